@@ -1,0 +1,1 @@
+"""Leader election: a pure state machine, and the driver that connects it to Kubernetes."""

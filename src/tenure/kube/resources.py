@@ -1,0 +1,38 @@
+"""Kinds of object, and where the API serves them."""
+
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+Object = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Resource:
+    group: str
+    version: str
+    plural: str
+    kind: str
+    namespaced: bool = True
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def name(self) -> str:
+        """The name that kubectl and RBAC messages use, such as `leases.coordination.k8s.io`."""
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    def path(
+        self, namespace: str | None = None, name: str | None = None, subresource: str | None = None
+    ) -> str:
+        """Return the percent-encoded path of the collection, an object, or its subresource."""
+        scope = ["namespaces", namespace] if namespace and self.namespaced else []
+        segments = [self.group, self.version, *scope, self.plural, name, subresource]
+        root = "/apis/" if self.group else "/api/"
+        return root + "/".join(quote(segment, safe="") for segment in segments if segment)
+
+
+LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease")
+EVENTS = Resource("", "v1", "events", "Event")

@@ -1,0 +1,1 @@
+"""Running a command so that none of its processes outlives a term."""
