@@ -1,0 +1,126 @@
+"""Start, inspect or stop a real local control plane.
+
+It is etcd, kube-apiserver and kube-controller-manager on loopback, with no kubelet.
+"""
+
+import argparse
+import json
+import os
+import shlex
+import signal
+import sys
+from pathlib import Path
+
+from tenure.errors import TenureError
+from tenure.sandbox import DEFAULT_VERSION, require_extra
+
+EXAMPLE = """example:
+  eval "$(tenure sandbox up)"
+  kubectl get leases --all-namespaces
+  tenure sandbox down"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = EXAMPLE
+    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
+
+    def add(name: str, summary: str) -> argparse.ArgumentParser:
+        action = actions.add_parser(name, help=summary, description=summary, epilog=EXAMPLE)
+        action.set_defaults(action=name)
+        action.add_argument(
+            "--dir", help="the sandbox's folder (default: $XDG_STATE_HOME/tenure/sandbox)"
+        )
+        return action
+
+    up = add("up", "start the sandbox, and print the export line that selects it")
+    up.add_argument("--version", help=f"the Kubernetes release (default: {DEFAULT_VERSION})")
+    up.add_argument("--masters", type=int, metavar="N", help="how many API servers (default: 1)")
+    status = add("status", "show the sandbox's processes; exit 1 unless all are running")
+    status.add_argument("-o", "--output", choices=["text", "json"], default="text")
+    add("down", "stop the sandbox and delete its data")
+
+
+def execute(args: argparse.Namespace) -> int:
+    require_extra()
+    if args.dir == "":
+        raise TenureError("--dir is empty; name a folder, or leave the flag out")
+    home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+    directory = Path(os.path.realpath(args.dir or home / "tenure" / "sandbox"))
+    if args.action == "up":
+        return _up(directory, args.version, args.masters)
+    if args.action == "status":
+        return _status(directory, args.output)
+    return _down(directory)
+
+
+def _up(directory: Path, version: str | None, masters: int | None) -> int:
+    from tenure.sandbox.binaries import parse_version
+    from tenure.sandbox.control_plane import AlreadyRunning, Sandbox
+
+    if os.pathsep in str(directory):
+        raise TenureError(f"KUBECONFIG and PATH cannot hold the ':' in {directory}; change --dir")
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    sandbox = Sandbox(
+        directory,
+        version=DEFAULT_VERSION if version is None else version,
+        masters=1 if masters is None else masters,
+    )
+    try:
+        with sandbox:
+            sandbox.detach()
+        print(f"The sandbox is ready at {', '.join(sandbox.servers)}", file=sys.stderr)
+    except AlreadyRunning as running:
+        found = running.found
+        advice = f"run 'tenure sandbox down --dir {shlex.quote(str(directory))}' first"
+        if stopped := found.stopped():
+            raise TenureError(f"the sandbox has lost {', '.join(stopped)}; {advice}") from None
+        wanted = parse_version(version) if version else ()
+        same_version = parse_version(found.version)[: len(wanted)] == wanted
+        if not same_version or masters not in (None, len(found.servers)):
+            flags = f"--version {found.version} --masters {len(found.servers)}"
+            raise TenureError(f"the sandbox is running with {flags}; {advice}") from None
+        print(f"The sandbox is already running at {', '.join(found.servers)}", file=sys.stderr)
+    kubeconfig, programs = (shlex.quote(str(directory / name)) for name in ("kubeconfig", "bin"))
+    print(f'export KUBECONFIG={kubeconfig} PATH={programs}:"$PATH"')
+    return 0
+
+
+def _status(directory: Path, output: str) -> int:
+    from tenure.sandbox import state
+
+    found = state.load(directory)
+    processes = found.processes if found else {}
+    alive = {name: process.running() for name, process in processes.items()}
+    running = found is not None and found.ready and all(alive.values())
+    if output == "json":
+        report = {
+            "running": running,
+            "directory": str(directory),
+            "kubeconfig": str(directory / "kubeconfig") if found else None,
+            "version": found.version if found else None,
+            "servers": found.servers if found else [],
+            "processes": [
+                {"name": name, "pid": process.pid, "running": alive[name]}
+                for name, process in processes.items()
+            ],
+        }
+        print(json.dumps(report, indent=2))
+    elif found is None:
+        print(f"No sandbox in {directory}; 'tenure sandbox up' starts one")
+    else:
+        print(f"Kubernetes {found.version} is {'' if running else 'not '}running in {directory}")
+        urls = {f"master-{index}": server for index, server in enumerate(found.servers)}
+        for name, process in processes.items():
+            condition = "running" if alive[name] else "stopped"
+            print(f"  {name:<20}{condition}  pid {process.pid:<9}{urls.get(name, '')}".rstrip())
+    return 0 if running else 1
+
+
+def _down(directory: Path) -> int:
+    from tenure.sandbox import state
+
+    removed = state.remove(directory)
+    print(f"{'Removed the' if removed else 'No'} sandbox in {directory}", file=sys.stderr)
+    return 0
