@@ -1,0 +1,124 @@
+"""Keeping a user's token and certificate current."""
+
+import asyncio
+import math
+import ssl
+import time
+from dataclasses import dataclass
+
+from tenure.kube.errors import KubeError
+from tenure.kube.files import read_text
+from tenure.kube.settings import Config, Plugin, Source
+from tenure.kube.tls import tls_context
+from tenure.text import printable
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Credential:
+    """What one request presents. Connections are pooled by `tls`, so a new one redials."""
+
+    token: str
+    pair: tuple[str, str]
+    tls: ssl.SSLContext
+    expires: float = math.inf
+
+
+class Credentials:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._last: Credential | None = None
+        self._rejected: Credential | None = None
+        self._plugin_run: asyncio.Task[Credential] | None = None
+
+    def check(self) -> None:
+        """Raise if the certificates or the token are unusable. No plugin is run."""
+        self._from_files()
+
+    async def current(self) -> Credential:
+        plugin, last = self._config.plugin, self._last
+        if plugin is None:
+            return self._from_files()
+        if last and last is not self._rejected and time.time() < last.expires:
+            return last
+        if self._plugin_run is None or self._plugin_run.done():
+            self._plugin_run = asyncio.create_task(self._from_plugin(plugin))
+            # Every request may have given up by the time it fails.
+            self._plugin_run.add_done_callback(lambda run: run.cancelled() or run.exception())
+        run = self._plugin_run
+        # Waiting does not cancel the run, so a plugin slower than one request still finishes.
+        await asyncio.wait([run])
+        if run.cancelled():
+            raise KubeError("the client was closed while its credential plugin ran")
+        return run.result()
+
+    def reject(self, credential: Credential) -> None:
+        """Note a 401. A late one, for a credential since replaced, changes nothing."""
+        if credential is self._last:
+            self._rejected = credential
+
+    def redial(self, credential: Credential) -> None:
+        """Keep later requests off the connections that were opened with `credential`."""
+        if credential is self._last and credential is not self._rejected:
+            self._last = None
+            self._use(credential.token, credential.pair, credential.expires)
+
+    async def close(self) -> None:
+        if self._plugin_run:
+            self._plugin_run.cancel()
+            await asyncio.wait([self._plugin_run])
+
+    def _from_files(self) -> Credential:
+        # Reading them costs far less than the request, and so no rotation is ever missed.
+        config, last = self._config, self._last
+        try:
+            token = _read(config.token, "token file")
+            pair = _read(config.certificate, "client certificate"), _read(config.key, "client key")
+            if last and (token, pair) == (last.token, last.pair):
+                return last
+            return self._use(token, pair)
+        except KubeError:
+            # Halfway through a rotation, a file is missing or a key is not its certificate's.
+            if last is None or last is self._rejected:
+                raise
+            return last
+
+    async def _from_plugin(self, plugin: Plugin) -> Credential:
+        from tenure.kube.exec_plugin import run
+
+        issued = await run(plugin)
+        expiry = issued.expiration_timestamp
+        return self._use(
+            (issued.token or "").strip(),
+            (issued.client_certificate_data or "", issued.client_key_data or ""),
+            expiry.timestamp() if expiry else math.inf,
+        )
+
+    def _use(self, token: str, pair: tuple[str, str], expires: float = math.inf) -> Credential:
+        config = self._config
+        if not (token.isascii() and token.isprintable()):
+            raise KubeError("the token is not one line of ASCII text; copy it again")
+        if self._last and self._last.pair == pair:
+            tls = self._last.tls
+        else:
+            tls = tls_context(
+                ca=config.ca,
+                insecure=config.insecure,
+                server_name=config.server_name,
+                certificate=pair[0],
+                key=pair[1],
+            )
+        self._last = Credential(token, pair, tls, expires)
+        return self._last
+
+
+def _read(source: Source, what: str) -> str:
+    if not source.path:
+        return source.text
+    try:
+        if text := read_text(source.path, what):
+            return text
+        raise KubeError(printable(f"the {what} {source.path} is empty"))
+    except KubeError:
+        if source.text:  # `token` stands in for a `tokenFile` that is not there
+            return source.text
+        raise

@@ -1,0 +1,43 @@
+"""The ways in which a request to the API fails."""
+
+from http.client import responses
+
+from tenure.errors import TenureError
+from tenure.kube.resources import Object
+from tenure.text import printable
+
+
+class KubeError(TenureError):
+    """A request failed. Raised as it is when there are no credentials to send."""
+
+
+class Unreachable(KubeError):
+    """There was no usable answer. A write may have been applied all the same."""
+
+
+class ApiError(KubeError):
+    """The server, or a proxy in front of it, answered with a failure.
+
+    `body` is the Status object, and is empty when the answer was anything else.
+    """
+
+    def __init__(
+        self, status: int, body: Object | None = None, retry_after: float | None = None
+    ) -> None:
+        super().__init__(status, body, retry_after)
+        self.status = status
+        self.body: Object = body or {}
+        self.reason = printable(str(self.body.get("reason") or ""))
+        self.message = printable(str(self.body.get("message") or responses.get(status, "failure")))
+        details = self.body.get("details")
+        self.details: Object = details if isinstance(details, dict) else {}
+        delay = self.details.get("retryAfterSeconds")
+        if retry_after is None and isinstance(delay, int) and delay >= 0:
+            retry_after = float(delay)
+        self.retry_after = retry_after
+
+    def __str__(self) -> str:
+        text = f"{self.message} (HTTP {self.status})"
+        if self.status == 401:
+            return f"{text}: the cluster did not accept the credentials; log in again or renew them"
+        return text

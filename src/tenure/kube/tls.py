@@ -1,0 +1,65 @@
+"""TLS contexts that accept and refuse the same servers as kubectl."""
+
+import os
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tenure.kube.errors import KubeError
+
+
+class _Context(ssl.SSLContext):
+    server_name = ""
+
+    # Setting the name here covers every route; the SOCKS connector has no option for it.
+    def wrap_bio(self, *args: Any, **options: Any) -> ssl.SSLObject:
+        if self.server_name:
+            options["server_hostname"] = self.server_name
+        return super().wrap_bio(*args, **options)
+
+
+def tls_context(
+    *, ca: str, insecure: bool, server_name: str, certificate: str, key: str
+) -> ssl.SSLContext:
+    """Build a context from PEM text. With no `ca`, it trusts what the system does."""
+    # Not create_default_context: since Python 3.13 that is strict about extensions, which
+    # many cluster CAs lack.
+    context = _Context(ssl.PROTOCOL_TLS_CLIENT)
+    context.server_name = server_name
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.hostname_checks_common_name = False
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # Go trusts an intermediate as a root
+    if insecure:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    elif ca:
+        try:
+            context.load_verify_locations(cadata=ca.encode("ascii", "ignore").decode())
+        except (ssl.SSLError, ValueError):
+            raise KubeError("the certificate authority is not a PEM certificate") from None
+    else:
+        context.load_default_certs()
+    if certificate or key:
+        try:
+            with _piped(certificate) as certificate_path, _piped(key) as key_path:
+                # Without a password, OpenSSL would ask for one on the terminal.
+                context.load_cert_chain(certificate_path, key_path, password="")
+        except OSError:
+            raise KubeError(
+                "the client certificate and key are not a matching, unencrypted PEM pair"
+            ) from None
+    return context
+
+
+@contextmanager
+def _piped(text: str) -> Iterator[str]:
+    """Give `text` a path, since `ssl` loads keys only by path, without putting it on a disk."""
+    reader, writer = os.pipe()
+    try:
+        with open(writer, "wb", buffering=0) as pipe:
+            os.set_blocking(writer, False)  # what overflows the pipe fails to load, never hangs
+            pipe.write(f"{text}\n".encode())
+        yield f"/dev/fd/{reader}"
+    finally:
+        os.close(reader)
