@@ -131,4 +131,6 @@ class Commands:
         ]
         if self.release < (1, 22):
             command.append("--port=0")
+        if self.release >= (1, 30):
+            command.append("--feature-gates=WatchListClient=false")
         return command

@@ -63,17 +63,17 @@ class Sandbox:
         self._reaper: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
-        # Refuse a wrong folder before the download, and a wrong version before making a folder.
-        self._inspect_folder()
-        self._commands = Commands(
-            binaries.kubernetes(self._version),
-            self.directory,
-            self._release,
-            self._etcd_url,
-            self._etcd_peer_url,
-        )
-        created = not self.directory.exists()
         try:
+            # Refuse a wrong folder before the download, and a wrong version before any change.
+            self._inspect_folder()
+            self._commands = Commands(
+                binaries.kubernetes(self._version),
+                self.directory,
+                self._release,
+                self._etcd_url,
+                self._etcd_peer_url,
+            )
+            created = not self.directory.exists()
             with state.locked(self.directory):
                 self._claim_folder(created)
                 self._start()
@@ -133,7 +133,9 @@ class Sandbox:
             if found.ready and len(found.stopped()) < len(found.processes):
                 raise AlreadyRunning(self.directory, found)
         elif self.directory.exists():
-            if any(not p.name.startswith(state.STATE_FILE) for p in self.directory.iterdir()):
+            # Outside the lock, another start may have written its record since we looked.
+            names = os.listdir(self.directory)
+            if names and not {state.STATE_FILE, state.DRAFT_FILE}.intersection(names):
                 raise TenureError(
                     f"{self.directory} holds files that are no sandbox's; "
                     "choose a new or empty folder"

@@ -15,6 +15,7 @@ from tenure.errors import TenureError
 
 FORMAT = 1
 STATE_FILE = "tenure-sandbox.json"
+DRAFT_FILE = f"{STATE_FILE}.new"
 _FOLDERS = ("bin", "etcd", "home", "logs", "pki")
 
 
@@ -61,7 +62,7 @@ class State(_Header):
         return [name for name, process in self.processes.items() if not process.running()]
 
     def save(self, directory: Path) -> None:
-        draft = directory / f"{STATE_FILE}.new"
+        draft = directory / DRAFT_FILE
         draft.write_bytes(msgspec.json.encode(self))
         draft.replace(directory / STATE_FILE)
 
@@ -119,7 +120,7 @@ def clear(directory: Path, state: State) -> None:
         with suppress(FileNotFoundError):
             shutil.rmtree(directory / name)
     # The record goes last, so that an interrupted removal can be run again.
-    for name in ("kubeconfig", f"{STATE_FILE}.new", STATE_FILE):
+    for name in ("kubeconfig", DRAFT_FILE, STATE_FILE):
         (directory / name).unlink(missing_ok=True)
 
 
