@@ -199,7 +199,10 @@ class Client:
         except KubeError:
             raise
         except Exception as error:
-            raise self._unreachable(explain(error)) from None
+            cause = explain(error)
+            if isinstance(error, TimeoutError) and self._credentials.refreshing:
+                cause += " waiting for the credential plugin"
+            raise self._unreachable(cause) from None
 
     def _unreachable(self, cause: str) -> Unreachable:
         proxy = self.config.proxy

@@ -30,6 +30,10 @@ class Credentials:
         self._rejected: Credential | None = None
         self._plugin_run: asyncio.Task[Credential] | None = None
 
+    @property
+    def refreshing(self) -> bool:
+        return self._plugin_run is not None and not self._plugin_run.done()
+
     def check(self) -> None:
         """Raise if the certificates or the token are unusable. No plugin is run."""
         self._from_files()

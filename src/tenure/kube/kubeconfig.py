@@ -147,7 +147,7 @@ def _parse(path: str) -> _File:
     except (yaml.YAMLError, ValueError, LookupError):
         raise invalid("is not YAML text; check the path, or save it as UTF-8") from None
     if file.kind != "Config":
-        raise invalid(f"holds a {file.kind}, not a Config; check the path")
+        raise invalid(f'has the kind "{file.kind}", not "Config"; check the path')
     for section in ("clusters", "users", "contexts"):
         seen = set()
         for entry in getattr(file, section):
