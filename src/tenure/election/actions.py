@@ -1,0 +1,54 @@
+"""What the state machine asks of its driver. `part` indexes the objects that make up the lock."""
+
+from msgspec import Struct
+
+from tenure.election.record import Mark, Record, Snapshot
+
+
+class Read(Struct, frozen=True):
+    part: int
+
+
+class Write(Struct, frozen=True):
+    """Store the record and the mark if the object is still exactly `base`."""
+
+    part: int
+    base: Snapshot
+    record: Record
+    mark: Mark
+
+
+class Rewatch(Struct, frozen=True):
+    """The watch has stalled: replace it."""
+
+    part: int
+
+
+class Begin(Struct, frozen=True):
+    """Start the work. It may run until `deadline`."""
+
+    token: int
+    deadline: float
+
+
+class Extend(Struct, frozen=True):
+    deadline: float
+
+
+class End(Struct, frozen=True):
+    """The term is over: stop the work, and say when it has stopped."""
+
+    reason: str
+
+
+class Announce(Struct, frozen=True):
+    """The leader has changed. None means that nobody is known to lead."""
+
+    leader: str | None
+
+
+class Done(Struct, frozen=True):
+    """The campaign has stopped, and has released what it could."""
+
+
+Action = Read | Write | Rewatch | Begin | Extend | End | Announce | Done

@@ -1,0 +1,138 @@
+"""`tenure.lead`."""
+
+import asyncio
+import os
+from dataclasses import replace
+from types import TracebackType
+
+from tenure.election.hold import Hold
+from tenure.election.settings import Settings, new_holder, split_lock
+from tenure.election.term import AsyncTerm, Term
+from tenure.election.timings import Duration, choose_timings, seconds
+from tenure.errors import TenureError
+from tenure.kube.config import Config, load_config
+
+
+class Leadership:
+    """What `lead` returns. Each `with` or `async with` on it waits for a term of its own."""
+
+    def __init__(
+        self,
+        config: Config,
+        settings: Settings,
+        identity: str | None,
+        hang_limit: float,
+        exit_on_overrun: bool,
+    ) -> None:
+        self._config = config
+        self._settings = settings
+        self._identity = identity
+        self._hang_limit = hang_limit
+        self._exit_on_overrun = exit_on_overrun
+        self._in_use = False
+
+    def _new_hold(self) -> Hold:
+        if self._in_use:
+            raise RuntimeError("this lead() is already in use; call tenure.lead() again")
+        settings = replace(self._settings, holder=new_holder(self._identity))
+        self._hold = Hold(self._config, settings, exit_on_overrun=self._exit_on_overrun)
+        self._in_use = True
+        return self._hold
+
+    def __enter__(self) -> Term:
+        hold = self._new_hold()
+        hold.start()
+        try:
+            term = Term(hold.validity, hold.won.result(), hold.settings.holder)
+            term.check()
+        except BaseException:
+            self._in_use = False
+            hold.finish().result()
+            raise
+        return term
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        hold, self._in_use = self._hold, False
+        if hold.validity.forked:
+            return
+        overran = not hold.validity.remaining() and not hold.validity.told
+        hold.finish().result()
+        if overran and not kind:
+            raise hold.validity.loss()
+
+    async def __aenter__(self) -> AsyncTerm:
+        hold, over = self._new_hold(), asyncio.Event()
+        task = asyncio.current_task()
+        assert task
+        self._task, self._cancelling = task, task.cancelling()
+        self._inside = self._cancelled = False
+
+        def interrupt() -> None:
+            over.set()
+            if self._inside and self._over is over:
+                self._cancelled = task.cancel()
+
+        self._over = over
+        hold.attach(asyncio.get_running_loop(), interrupt, self._hang_limit)
+        hold.start()
+        try:
+            token = await asyncio.wrap_future(hold.won)
+            term = AsyncTerm(hold.validity, token, hold.settings.holder, over)
+            term.check()
+        except BaseException:
+            self._in_use = False
+            await asyncio.shield(asyncio.wrap_future(hold.finish()))
+            raise
+        self._inside = True
+        return term
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        hold, self._in_use, self._inside = self._hold, False, False
+        if hold.validity.forked:
+            return
+        self._over.set()
+        overran = not hold.validity.remaining() and not hold.validity.told
+        # As in asyncio.timeout: a cancellation that somebody else asked for too must go on.
+        only_ours = self._cancelled and self._task.uncancel() <= self._cancelling
+        await asyncio.shield(asyncio.wrap_future(hold.finish()))
+        if (overran and not kind) or (only_ours and kind is asyncio.CancelledError):
+            raise hold.validity.loss() from None
+
+
+def lead(
+    lock: str,
+    *,
+    identity: str | None = None,
+    preset: str = "kubernetes",
+    lease_duration: Duration | None = None,
+    renew_deadline: Duration | None = None,
+    retry_period: Duration | None = None,
+    wait_after_create: bool = False,
+    hang_limit: Duration = 60,
+    exit_on_overrun: bool = True,
+    kubeconfig: str | os.PathLike[str] | None = None,
+    context: str | None = None,
+) -> Leadership:
+    """Wait to lead `NAMESPACE/NAME`, run the body of the `with` or `async with`, and release.
+
+    When the term is lost, an async body is cancelled, and a synchronous one learns of it from
+    `term.check()` or `term.sleep()`. Either way the block raises `LeadershipLost`. If the body is
+    still running as the lease is about to pass on, the process exits, unless `exit_on_overrun` is
+    false. An event loop that stays blocked for `hang_limit` ends the term.
+
+    Durations are seconds, `timedelta`s or Go durations. Raises `TenureError` for settings,
+    credentials or rights that cannot work.
+    """
+    namespace, name = split_lock(lock)
+    timings = choose_timings(preset, lease_duration, renew_deadline, retry_period)
+    if not (limit := seconds(hang_limit, "hang limit")):
+        raise TenureError("the hang limit must be positive; 60s is usual")
+    config = load_config(kubeconfig, context)
+    settings = Settings(
+        namespace or config.namespace, name, timings, wait_after_create=wait_after_create
+    )
+    return Leadership(config, settings, identity, limit, exit_on_overrun)

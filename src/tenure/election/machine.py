@@ -1,0 +1,266 @@
+"""The election, as a state machine with no I/O and no clock.
+
+A driver reports what happened through the input methods, then calls `advance` and carries out the
+actions, and calls `advance` again at `wake_at`.
+
+    STANDBY --every object holds a fresh write of ours--> LEADING
+    LEADING --deadline passed, or an object changed-----> LOST
+    LEADING, LOST --the work has stopped----------------> STANDBY
+    STANDBY --asked to stop, and nothing to release-----> DONE
+
+A lock is one or more objects, each an election of its own (a `Seat`), and a term needs them all.
+So two candidates exclude each other whenever their locks share an object.
+"""
+
+from collections.abc import Iterator
+from enum import Enum, auto
+from math import ceil, inf
+
+from tenure.election.actions import Action, Announce, Begin, Done, End, Extend, Read, Rewatch, Write
+from tenure.election.pace import Pace
+from tenure.election.record import ABSENT, Mark, Record, Snapshot, State, timestamp
+from tenure.election.seat import Seat, Sent
+from tenure.election.timings import Timings
+
+LONGEST_RELEASE = 5.0
+
+
+class Phase(Enum):
+    STANDBY = auto()
+    LEADING = auto()
+    LOST = auto()
+    DONE = auto()
+
+
+class Elector:
+    def __init__(
+        self,
+        holder: str,
+        timings: Timings,
+        parts: int = 1,
+        *,
+        candidate: bool = True,
+        wait_after_create: bool = False,
+    ) -> None:
+        self.holder = holder
+        self.timings = timings
+        self.seats = [Seat(holder, timings, wait_after_create) for _ in range(parts)]
+        self.phase = Phase.STANDBY
+        self.deadline = -inf
+        self.wake_at = -inf
+        self.leader: str | None = None
+        self._paces = [Pace(timings) for _ in range(parts)]
+        self._candidate = candidate
+        self._announced = False
+        self._serial = 0
+        # Writes up to this one belong to earlier terms, and cannot start another.
+        self._spent = 0
+        self._stopping = False
+        self._give_up_at = inf
+        self._abandoned = ""
+
+    # Inputs
+
+    def replied(self, now: float, part: int, snapshot: Snapshot, asked_at: float) -> None:
+        """A read or a write, sent at `asked_at`, was answered with the object's state."""
+        self._paces[part].answered(asked_at)
+        if self.seats[part].observe(now, snapshot, asked_at):
+            self._paces[part].news(now, snapshot.version)
+
+    def write_failed(self, write: Write, *, refused: bool) -> None:
+        """Unless the server itself `refused` it, the write may have applied, or may still."""
+        if refused:
+            self.seats[write.part].refused(write.mark)
+        self._paces[write.part].must_read = True
+
+    def watched(self, now: float, part: int, snapshot: Snapshot) -> None:
+        self._paces[part].watched(snapshot.version, self.seats[part].version)
+        self.replied(now, part, snapshot, -inf)
+
+    def watched_deletion(self, now: float, part: int, uid: str) -> None:
+        if self.seats[part].snapshot.uid == uid:
+            self.replied(now, part, ABSENT, now)
+
+    def watch_changed(self, part: int, *, watching: bool) -> None:
+        self._paces[part].watch_changed(watching)
+
+    def abandon(self, reason: str) -> None:
+        """End the term now, because the work could no longer be stopped on time."""
+        if self.phase is Phase.LEADING:
+            self._abandoned = reason
+
+    def work_stopped(self) -> None:
+        """Nothing that the term started is running. Only now may the lock be released."""
+        if self.phase in (Phase.LEADING, Phase.LOST):
+            self.phase, self._spent, self._abandoned = Phase.STANDBY, self._serial, ""
+            for pace in self._paces:
+                pace.next_write_at = -inf
+
+    def stop(self) -> None:
+        """Campaign no more. A running term is renewed until its work has stopped."""
+        self._stopping = True
+
+    # Decisions
+
+    def advance(self, now: float, wall: float) -> list[Action]:
+        """Return what to do at `now`. The time of day, `wall`, is only written, never compared."""
+        self.wake_at = inf
+        actions: list[Action] = []
+        if self.phase is Phase.STANDBY and self._candidate:
+            actions += self._leave(now, wall) if self._stopping else self._campaign(now, wall)
+        elif self.phase is Phase.STANDBY and self._stopping:
+            actions += self._finish()
+        if self.phase is Phase.LEADING:
+            actions += self._lead(now, wall)
+        if self.phase is not Phase.DONE:
+            actions += self._look(now)
+            actions += self._announce(now)
+        return actions
+
+    def _due(self, now: float, at: float) -> bool:
+        """Whether `at` has come. If not, wake up for it."""
+        if at > now:
+            self.wake_at = min(self.wake_at, at)
+        return at <= now
+
+    def _campaign(self, now: float, wall: float) -> Iterator[Action]:
+        for part, seat in enumerate(self.seats):
+            if seat.needs_reserving:
+                yield from self._reserve(now, wall, part)
+        if not self._due(now, max(seat.free_at for seat in self.seats)):
+            # Half of a dual lock is of no use to us, and would hold up the others.
+            yield from self._release(now, wall, self.timings.retry)
+        elif (deadline := self._confirmed_until()) > now + self.timings.shortest_retry:
+            self.phase, self.deadline = Phase.LEADING, deadline
+            # Versions come from etcd's revision, so they keep rising when the lock is deleted.
+            yield Begin(max(seat.version for seat in self.seats), deadline)
+        else:
+            yield from self._hold(now, wall, self._stalest(), self.timings.retry)
+
+    def _lead(self, now: float, wall: float) -> Iterator[Action]:
+        # Checked before any extension, so that a late confirmation revives nothing.
+        if reason := self._loss(now):
+            self.phase = Phase.LOST
+            yield End(reason)
+            return
+        if (deadline := self._confirmed_until()) > self.deadline:
+            self.deadline = deadline
+            self._due(now, deadline)
+            yield Extend(deadline)
+        part = self._stalest()
+        if self._due(now, self._renewed_at(part) + self.timings.retry):
+            # Attempts do not wait for one another, and come faster as the deadline nears.
+            patience = min(self.timings.retry, (self.deadline - now) / 3)
+            yield from self._hold(now, wall, part, max(patience, self.timings.shortest_retry))
+
+    def _loss(self, now: float) -> str:
+        if self._due(now, self.deadline):
+            return "timed out waiting for the condition"
+        for seat in self.seats:
+            if not seat.snapshot.uid:
+                return "the lock was deleted"
+            if not self._confirmed(seat):
+                return f"another writer changed the lock; it names {seat.snapshot.record.holder!r}"
+        return self._abandoned
+
+    def _leave(self, now: float, wall: float) -> Iterator[Action]:
+        allowance = min(self.timings.request_timeout, LONGEST_RELEASE)
+        self._give_up_at = min(self._give_up_at, now + allowance)
+        pending = any(self._releasable(now, seat) or seat.claim_in_doubt for seat in self.seats)
+        if pending and not self._due(now, self._give_up_at):
+            yield from self._release(now, wall, allowance / 5)
+        else:
+            yield from self._finish()
+
+    def _finish(self) -> Iterator[Action]:
+        self.phase, self.wake_at = Phase.DONE, inf
+        yield Done()
+
+    def _look(self, now: float) -> Iterator[Action]:
+        for part, pace in enumerate(self._paces):
+            renewing = self.phase is Phase.LEADING
+            if self._due(now, pace.next_read_at(renewing)):
+                pace.asked_at, pace.must_read = now, False
+                self._due(now, pace.next_read_at(renewing))
+                yield Read(part)
+            if self._due(now, pace.stalled_at):
+                pace.watch_changed(False)
+                self._due(now, pace.next_read_at(renewing))
+                yield Rewatch(part)
+
+    def _announce(self, now: float) -> Iterator[Action]:
+        if not all(seat.seen for seat in self.seats):
+            return
+        leader = self.holder if self.phase is Phase.LEADING else None
+        for seat in self.seats:
+            holder, mark = seat.snapshot.record.holder, seat.snapshot.holder_mark
+            at_work = holder not in ("", self.holder) and (not mark or mark.state == State.HELD)
+            if at_work and not self._due(now, seat.expires_at):
+                leader = holder
+        if leader != self.leader or not self._announced:
+            self.leader, self._announced = leader, True
+            yield Announce(leader)
+
+    # Our own writes
+
+    def _confirmed(self, seat: Seat) -> Sent | None:
+        own = seat.own
+        return (
+            own if own and own.mark.state == State.HELD and own.mark.serial > self._spent else None
+        )
+
+    def _confirmed_until(self) -> float:
+        writes = map(self._confirmed, self.seats)
+        return min(own.counts_from if own else -inf for own in writes) + self.timings.renew
+
+    def _renewed_at(self, part: int) -> float:
+        own = self._confirmed(self.seats[part])
+        return own.at if own else -inf
+
+    def _stalest(self) -> int:
+        """The object to write next. Ties go to the first, which keeps client-go's order."""
+        return min(range(len(self.seats)), key=self._renewed_at)
+
+    def _hold(self, now: float, wall: float, part: int, patience: float) -> Iterator[Action]:
+        stamp = timestamp(wall)
+        if own := next(filter(None, map(self._confirmed, self.seats)), None):
+            acquired, transitions = own.record.acquire_time, own.record.transitions
+        else:
+            acquired, transitions = stamp, max(map(self._next_count, self.seats))
+        record = Record(self.holder, self.timings.lease, acquired, stamp, transitions)
+        yield from self._write(now, part, record, State.HELD, patience)
+
+    def _next_count(self, seat: Seat) -> int:
+        record = seat.snapshot.record
+        return record.transitions + (bool(seat.snapshot.uid) and record.holder != self.holder)
+
+    def _reserve(self, now: float, wall: float, part: int) -> Iterator[Action]:
+        """Re-create a deleted object at once, so that newcomers and Go candidates wait as well."""
+        stamp, lease = timestamp(wall), ceil(self.seats[part].destroyed_lease)
+        record = Record(self.holder, lease, stamp, stamp, 0)
+        yield from self._write(now, part, record, State.RESERVED, self.timings.retry)
+
+    def _releasable(self, now: float, seat: Seat) -> bool:
+        # Behind a barrier, a release would invite newcomers who know nothing of the barrier.
+        return seat.names_us and now >= seat.barrier
+
+    def _release(self, now: float, wall: float, patience: float) -> Iterator[Action]:
+        for part, seat in enumerate(self.seats):
+            if self._releasable(now, seat):
+                stamp = timestamp(wall)
+                record = Record("", 1, stamp, stamp, seat.snapshot.record.transitions)
+                yield from self._write(now, part, record, State.RELEASED, patience)
+                return
+
+    def _write(
+        self, now: float, part: int, record: Record, state: State, patience: float
+    ) -> Iterator[Action]:
+        """Write, unless a write against this same snapshot is within its `patience`."""
+        seat, pace = self.seats[part], self._paces[part]
+        if self._due(now, pace.next_write_at):
+            self._serial += 1
+            mark = Mark(record.holder or self.holder, state, record.duration, self._serial)
+            seat.sending(now, record, mark)
+            pace.asked_at, pace.next_write_at = now, now + patience
+            self._due(now, pace.next_write_at)
+            yield Write(part, seat.snapshot, record, mark)

@@ -1,0 +1,71 @@
+"""What a lock object says, whatever its kind."""
+
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct, structs
+
+
+class Record(Struct, frozen=True):
+    """client-go's election record. Its times are text, because no decision may depend on them."""
+
+    holder: str = ""
+    duration: float = 0
+    acquire_time: str = ""
+    renew_time: str = ""
+    transitions: int = 0
+
+    def in_whole_seconds(self) -> "Record":
+        """The record as client-go compares it, and as an annotation stores it."""
+        acquired, renewed = (f"{time[:19]}Z" for time in (self.acquire_time, self.renew_time))
+        return structs.replace(self, acquire_time=acquired, renew_time=renewed)
+
+
+def timestamp(wall: float) -> str:
+    return datetime.fromtimestamp(wall, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+class State(StrEnum):
+    HELD = "held"
+    RELEASED = "released"
+    # Re-created after a deletion. Nobody, the writer included, may lead until it has expired.
+    RESERVED = "reserved"
+
+
+class Mark(Struct, frozen=True, rename="camel"):
+    """Tenure's own lease, stored beside the record and changed by every write of ours.
+
+    Other electors keep annotations that they do not know. So the mark outlives whatever they do to
+    the record, and two Tenure terms stay apart even when one of them blanks a live record.
+    """
+
+    holder: str
+    # A `State`. One that a later release adds counts as held.
+    state: str
+    duration_seconds: float
+    # Counts the writer's writes, so that each can be recognised when it is read back.
+    serial: int
+
+
+class Snapshot(Struct, frozen=True):
+    """One lock object at one version. Without a uid, it says that the object does not exist."""
+
+    uid: str = ""
+    version: int = 0
+    record: Record = Record()
+    # The record as stored. Any change of it is a sign of life, in fields that we ignore too.
+    fingerprint: str = ""
+    mark: Mark | None = None
+    # Why this object must not be taken, however long it stays unchanged.
+    problem: str = ""
+    # The whole object, so that a write keeps what others own.
+    body: Any = None
+
+    @property
+    def holder_mark(self) -> Mark | None:
+        """The mark, if it speaks of the record's present holder."""
+        return self.mark if self.mark and self.mark.holder == self.record.holder else None
+
+
+ABSENT = Snapshot()

@@ -1,0 +1,137 @@
+"""Log lines, events and metrics, worded as client-go words them so that existing tools match."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+
+from prometheus_client import Counter, Gauge
+
+from tenure.election.actions import Write
+from tenure.election.locks import LockObject
+from tenure.election.record import Snapshot, State, timestamp
+from tenure.election.settings import Settings
+from tenure.kube.errors import KubeError
+from tenure.kube.resources import EVENTS, LEASES
+from tenure.kube.rights import explain_denial
+from tenure.log import log
+
+STATUS = Gauge("leader_election_master_status", "1 on the leader, 0 on a standby.", ["name"])
+SLOW_PATH = Counter("leader_election_slowpath", "Renewals that needed a fresh read.", ["name"])
+
+EVENT_TIMEOUT = 10.0
+EVENT_FLUSH = 1.0
+
+
+def explain(error: KubeError, part: LockObject) -> str:
+    # RBAC cannot limit a POST by name, and only a Lease can be created without one.
+    name = part.name if part.resource == LEASES else None
+    verbs = ("get", "watch", "create", "update")
+    return explain_denial(error, part.resource, part.namespace, verbs, name)
+
+
+class Report:
+    def __init__(self, settings: Settings, parts: Sequence[LockObject]) -> None:
+        self.log = logging.LoggerAdapter(log, {"lock": settings.lock, "identity": settings.holder})
+        self._settings = settings
+        self._parts = parts
+        self._events: set[asyncio.Task[None]] = set()
+        self._said: set[str] = set()
+        # The objects of the running term. They outlive a deletion, so its end can be reported.
+        self._held: Sequence[Snapshot] = ()
+        self._last_error = ""
+
+    def campaigning(self) -> None:
+        STATUS.labels(self._settings.name)
+        SLOW_PATH.labels(self._settings.name)
+        self.log.info("attempting to acquire leader lease %s...", self._settings.lock)
+
+    def began(self, snapshots: Sequence[Snapshot]) -> None:
+        self._held, self._last_error = snapshots, ""
+        STATUS.labels(self._settings.name).inc()
+        self.log.info("successfully acquired lease %s", self._settings.lock)
+        self._record("became leader")
+
+    def renewed(self) -> None:
+        self._last_error = ""
+
+    def lost(self, reason: str) -> None:
+        cause = f" (last error: {self._last_error})" if self._last_error else ""
+        self.log.error("failed to renew lease %s: %s%s", self._settings.lock, reason, cause)
+        self.ended()
+
+    def ended(self) -> None:
+        if self._held:
+            STATUS.labels(self._settings.name).dec()
+            self.log.info("%s stopped leading %s", self._settings.holder, self._settings.lock)
+            self._record("stopped leading")
+            self._held = ()
+
+    def leader(self, holder: str | None) -> None:
+        if holder and holder != self._settings.holder:
+            self.log.info("%s is led by %s", self._settings.lock, holder)
+
+    def read_failed(self, part: LockObject, error: KubeError) -> None:
+        cause = explain(error, part)
+        self.log.error("error retrieving resource lock %s: %s", self._settings.lock, cause)
+
+    def write_failed(self, write: Write, error: KubeError, *, conflict: bool) -> None:
+        if self._held:
+            SLOW_PATH.labels(self._settings.name).inc()
+        if conflict:
+            return
+        self._last_error = explain(error, self._parts[write.part])
+        if write.mark.state == State.RELEASED:
+            self.log.error("Failed to release lock: %s", self._last_error)
+        elif write.base.uid:
+            self.log.error("Failed to update lock: %s", self._last_error)
+        else:
+            self.log.error("error initially creating leader election record: %s", self._last_error)
+
+    def once(self, message: str) -> None:
+        """Warn of a standing condition without repeating it at every retry."""
+        if message not in self._said:
+            self._said.add(message)
+            self.log.warning("%s", message)
+
+    def _record(self, what: str) -> None:
+        for part, snapshot in zip(self._parts, self._held, strict=True):
+            task = asyncio.create_task(
+                self._post(part, snapshot, f"{self._settings.holder} {what}")
+            )
+            self._events.add(task)
+            task.add_done_callback(self._events.discard)
+
+    async def _post(self, part: LockObject, snapshot: Snapshot, message: str) -> None:
+        stamp = timestamp(time.time())
+        event = {
+            "metadata": {"name": f"{part.name[:230].rstrip('.-')}.{time.time_ns():x}"},
+            "involvedObject": {
+                "apiVersion": part.resource.api_version,
+                "kind": part.resource.kind,
+                "namespace": part.namespace,
+                "name": part.name,
+                "uid": snapshot.uid,
+                "resourceVersion": str(snapshot.version),
+            },
+            "type": "Normal",
+            "reason": "LeaderElection",
+            "message": message,
+            "source": {"component": self._settings.holder},
+            "firstTimestamp": stamp,
+            "lastTimestamp": stamp,
+            "count": 1,
+        }
+        path = EVENTS.path(part.namespace)
+        try:
+            await part.client.request("POST", path, body=event, timeout=EVENT_TIMEOUT)
+        except KubeError as error:
+            cause = explain_denial(error, EVENTS, part.namespace, ["create"])
+            self.once(f"could not record an event on {self._settings.lock}: {cause}")
+
+    async def flush(self) -> None:
+        """Give the last events a moment, once the lock has been released."""
+        if self._events:
+            _, late = await asyncio.wait(self._events, timeout=EVENT_FLUSH)
+            for task in late:
+                task.cancel()

@@ -1,0 +1,53 @@
+"""One candidate's settings, checked before anything is sent."""
+
+import re
+import secrets
+import socket
+from dataclasses import dataclass
+
+from tenure.election.timings import Timings
+from tenure.errors import TenureError
+
+LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+LONGEST_IDENTITY = 253
+
+
+@dataclass(frozen=True)
+class Settings:
+    namespace: str
+    name: str
+    timings: Timings
+    holder: str = ""
+    kind: str = "leases"
+    wait_after_create: bool = False
+
+    @property
+    def lock(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+def split_lock(lock: str) -> tuple[str | None, str]:
+    """Split `NAMESPACE/NAME`. A bare name leaves the namespace to the credentials."""
+    namespace, slash, name = lock.rpartition("/")
+    good_namespace = not slash or (len(namespace) <= 63 and re.fullmatch(LABEL, namespace))
+    if not good_namespace or len(name) > 253 or not re.fullmatch(rf"{LABEL}(\.{LABEL})*", name):
+        raise TenureError(
+            f"{lock[:320]!r} is not a lock name; give NAMESPACE/NAME in lower-case letters, "
+            "digits and '-' (at most 63 and 253 of them), as in billing/invoicer"
+        )
+    return namespace or None, name
+
+
+def new_holder(identity: str | None) -> str:
+    """Return `NAME_nonce`. The nonce keeps two replicas with one name apart."""
+    name = socket.gethostname() if identity is None else identity
+    if not 0 < len(name) <= LONGEST_IDENTITY or not name.isprintable() or " " in name:
+        raise TenureError(
+            f"{name[:LONGEST_IDENTITY]!r} is not an identity; give 1 to {LONGEST_IDENTITY} "
+            "printable characters without spaces, such as the pod's name"
+        )
+    return f"{name}_{secrets.token_hex(8)}"
+
+
+def identity_of(holder: str) -> str:
+    return holder.rpartition("_")[0] or holder

@@ -1,0 +1,99 @@
+"""What the body of `tenure.lead` holds."""
+
+import asyncio
+import os
+import threading
+from contextlib import suppress
+from math import inf
+
+from tenure.election import clock
+from tenure.errors import LeadershipLost
+
+
+class Validity:
+    """Whether a term still holds. The election's thread writes it, and any thread reads it."""
+
+    def __init__(self, lock: str) -> None:
+        self.deadline = -inf
+        self.over = threading.Event()
+        # Whether the body has been given a `LeadershipLost`.
+        self.told = False
+        self._lock = lock
+        self._reason = ""
+        self._pid = os.getpid()
+
+    @property
+    def forked(self) -> bool:
+        return os.getpid() != self._pid
+
+    def end(self, reason: str) -> None:
+        self._reason = self._reason or reason
+        self.over.set()
+
+    def remaining(self) -> float:
+        if self.forked or self._reason:
+            return 0.0
+        remaining = self.deadline - clock.now()
+        if remaining <= 0:
+            # Recorded, so that a renewal confirmed a moment later cannot take it back.
+            self.end("it was not renewed in time")
+        return max(remaining, 0.0)
+
+    def loss(self) -> LeadershipLost:
+        self.told = True
+        reason = "a forked process holds no term" if self.forked else self._reason
+        return LeadershipLost(f"no longer leading {self._lock}: {reason}")
+
+
+class BaseTerm:
+    def __init__(self, validity: Validity, token: int, identity: str) -> None:
+        self._validity = validity
+        self._token = token
+        self._identity = identity
+
+    @property
+    def token(self) -> int:
+        """A fencing token: higher than that of every earlier term of this lock."""
+        return self._token
+
+    @property
+    def identity(self) -> str:
+        """The holder that the lock names, `NAME_nonce`."""
+        return self._identity
+
+    @property
+    def remaining(self) -> float:
+        """Seconds for which the term holds even if no renewal succeeds; 0 once it is over."""
+        return self._validity.remaining()
+
+    def check(self) -> None:
+        """Raise `LeadershipLost` if the term is over."""
+        if not self.remaining:
+            raise self._validity.loss()
+
+
+class Term(BaseTerm):
+    """One unbroken stretch of leadership, given by `with tenure.lead(...)`."""
+
+    def sleep(self, seconds: float) -> None:
+        """Sleep, but raise `LeadershipLost` as soon as the term is over."""
+        until = clock.now() + seconds
+        while (remaining := self.remaining) and (wanted := until - clock.now()) > 0:
+            self._validity.over.wait(min(wanted, remaining))
+        self.check()
+
+
+class AsyncTerm(BaseTerm):
+    """One unbroken stretch of leadership, given by `async with tenure.lead(...)`."""
+
+    def __init__(self, validity: Validity, token: int, identity: str, over: asyncio.Event) -> None:
+        super().__init__(validity, token, identity)
+        self._over = over
+
+    async def sleep(self, seconds: float) -> None:
+        """Sleep, but raise `LeadershipLost` as soon as the term is over, in any task."""
+        self.check()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._over.wait()
+        self.check()

@@ -1,0 +1,35 @@
+"""Turning a refusal by RBAC into the commands that cure it."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from tenure.kube.errors import ApiError, KubeError
+from tenure.kube.resources import Resource
+
+DENIAL = re.compile(r'User "(?P<user>.+?)" cannot (?P<verb>\w+) resource')
+
+
+def explain_denial(
+    error: KubeError,
+    resource: Resource,
+    namespace: str,
+    verbs: Sequence[str],
+    name: str | None = None,
+) -> str:
+    """Describe `error`. If RBAC caused it, add a Role with `verbs`, limited to `name` if given."""
+    denial = DENIAL.search(error.message) if isinstance(error, ApiError) else None
+    if not denial:
+        return str(error)
+    user, role = denial["user"], "-".join(filter(None, ["tenure", resource.plural, name]))
+    kubectl = ["kubectl", "-n", namespace, "create"]
+    rule = [f"--verb={','.join(verbs)}", f"--resource={resource.name}"]
+    if name:
+        rule.append(f"--resource-name={name}")
+    account = user.removeprefix("system:serviceaccount:")
+    subject = f"--user={user}" if account == user else f"--serviceaccount={account}"
+    return (
+        f"forbidden: {user} cannot {denial['verb']} {resource.name} in namespace {namespace}. "
+        f"This Role fixes it: {shlex.join([*kubectl, 'role', role, *rule])} && "
+        f"{shlex.join([*kubectl, 'rolebinding', role, f'--role={role}', subject])}"
+    )
