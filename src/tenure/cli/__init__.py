@@ -7,6 +7,7 @@ chosen one is imported, so that a standby does not carry the others in memory.
 import argparse
 import importlib
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -61,6 +62,9 @@ def build_parser(load: Sequence[str]) -> Parser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    if os.getpid() == 1:
+        # A container's first process would ignore SIGTERM until its command sets a handler.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         args = build_parser(argv[:1]).parse_args(argv or ["--help"])
         status: int = args.execute(args)

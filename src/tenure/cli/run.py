@@ -1,0 +1,61 @@
+"""Run COMMAND only while this replica leads.
+
+The command gets TENURE_TOKEN and TENURE_IDENTITY. When it ends, the lock is
+released and tenure exits with its status. Without a command, this is a sidecar
+that serves the --listen endpoints.
+"""
+
+import argparse
+import asyncio
+from contextlib import AsyncExitStack
+
+from tenure.election.flags import add_election_flags, read_election_flags
+from tenure.election.timings import seconds
+from tenure.errors import TenureError
+from tenure.kube.client import Client
+from tenure.log import log_to_stderr
+from tenure.supervise.command import check_command
+from tenure.supervise.replica import Replica
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s --lock NS/NAME [options] -- COMMAND [ARG ...]"
+    parser.epilog = "example:\n  tenure run --lock billing/invoicer -- python invoicer.py"
+    parser.add_argument(
+        "--grace",
+        metavar="DURATION",
+        default="25s",
+        help="the longest time between SIGTERM and SIGKILL (default: 25s)",
+    )
+    parser.add_argument(
+        "--on-loss",
+        choices=("rejoin", "exit"),
+        default="rejoin",
+        help="after a lost term, stand by again (the default) or exit with status 1",
+    )
+    add_election_flags(parser)
+    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def execute(args: argparse.Namespace) -> int:
+    argv = args.command[1:] if args.command[:1] == ["--"] else args.command
+    if argv:
+        check_command(argv)
+    elif not args.listen:
+        raise TenureError("no command to run; give one after --, or use --listen for a sidecar")
+    log_to_stderr(args.log_format)
+    return asyncio.run(_run(args, argv))
+
+
+async def _run(args: argparse.Namespace, argv: list[str]) -> int:
+    grace = seconds(args.grace, "grace period")
+    config, settings = read_election_flags(args)
+    async with Client(config) as client, AsyncExitStack() as stack:
+        replica = Replica(client, settings, argv, grace, rejoin=args.on_loss == "rejoin")
+        if args.listen:
+            # Loaded only when asked for: the server costs every replica memory and start-up time.
+            from tenure.election.status import application, parse_address, serve
+
+            address = parse_address(args.listen)
+            await stack.enter_async_context(serve(application(replica.campaign), address))
+        return await replica.run()

@@ -1,0 +1,99 @@
+"""One replica of `tenure run`: what terms, signals and the command's exit mean to each other."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from math import inf
+
+from tenure.election import clock
+from tenure.election.driver import Campaign
+from tenure.election.settings import Settings
+from tenure.kube.client import Client
+from tenure.log import log
+from tenure.supervise.command import Command
+
+SHUTDOWN = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
+FORWARDED = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
+LOST = 1
+
+
+class Replica:
+    """With no `argv` it is a sidecar, whose terms run nothing."""
+
+    def __init__(
+        self, client: Client, settings: Settings, argv: Sequence[str], grace: float, rejoin: bool
+    ) -> None:
+        self.campaign = Campaign(client, settings, self)
+        self._allowance = settings.timings.stop_allowance
+        self._grace = grace
+        self._rejoin = rejoin
+        self._loop = asyncio.get_running_loop()
+        env = os.environ | {"TENURE_IDENTITY": settings.holder}
+        self._command = Command(argv, env, self._exited) if argv else None
+        self._status = 0
+        self._stopping = self._lost = False
+        self._deadline = self._grace_ends = inf
+
+    async def run(self) -> int:
+        for number in SHUTDOWN:
+            self._loop.add_signal_handler(number, self._shut_down, number)
+        for number in FORWARDED:
+            self._loop.add_signal_handler(number, self._forward, number)
+        async with AsyncExitStack() as stack:
+            if self._command:
+                stack.callback(self._command.close)
+                await self._command.ready()
+            await self.campaign.run()
+        return self._status
+
+    def begin(self, token: int, deadline: float) -> None:
+        self._lost, self._deadline, self._grace_ends = False, deadline, inf
+        if self._command:
+            self._command.start(token, deadline, self._kill_at())
+
+    def extend(self, deadline: float) -> None:
+        self._deadline = deadline
+        self._set_times()
+
+    def end(self, reason: str) -> None:
+        self._lost = True
+        self._start_grace()
+        if not self._command:
+            self._loop.call_soon(self._exited, 0, True)
+
+    def _kill_at(self) -> float:
+        return min(self._deadline + min(self._allowance, self._grace), self._grace_ends)
+
+    def _set_times(self) -> None:
+        if self._command:
+            self._command.set_times(0 if self._lost else self._deadline, self._kill_at())
+
+    def _start_grace(self) -> None:
+        self._grace_ends = min(self._grace_ends, clock.now() + self._grace)
+        self._set_times()
+
+    def _forward(self, number: int) -> None:
+        if self._command:
+            self._command.signal(number)
+
+    def _shut_down(self, number: int) -> None:
+        self._stopping = True
+        if self._command and self._command.running:
+            self._forward(number)
+            self._start_grace()
+            self.campaign.stop()
+        else:
+            self.campaign.work_stopped(stop=True)
+
+    def _exited(self, status: int, expired: bool) -> None:
+        lost = self._lost or expired
+        rejoin = lost and self._rejoin and not self._stopping
+        if not rejoin:
+            self._status = LOST if lost and not self._stopping else status
+        self.campaign.work_stopped(stop=not rejoin)
+        if self._command:
+            log.info("the command ended with status %d", status)
+        if lost:
+            log.warning("leader election lost; %s", "standing by" if rejoin else "exiting")
