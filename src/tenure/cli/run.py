@@ -43,13 +43,13 @@ def execute(args: argparse.Namespace) -> int:
         check_command(argv)
     elif not args.listen:
         raise TenureError("no command to run; give one after --, or use --listen for a sidecar")
-    log_to_stderr(args.log_format)
     return asyncio.run(_run(args, argv))
 
 
 async def _run(args: argparse.Namespace, argv: list[str]) -> int:
     grace = seconds(args.grace, "grace period")
     config, settings = read_election_flags(args)
+    log_to_stderr(args.log_format)
     async with Client(config) as client, AsyncExitStack() as stack:
         replica = Replica(client, settings, argv, grace, rejoin=args.on_loss == "rejoin")
         if args.listen:

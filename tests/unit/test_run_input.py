@@ -1,0 +1,33 @@
+"""Input that `tenure run` refuses before it talks to any cluster."""
+
+import pytest
+
+from tenure.cli import main
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--lock a/b --lease-duration 10s -- true", "longer than the renew deadline (10s)"),
+        ("--lock a/b --retry-period 9s -- true", "over 1.2 times the retry period (9s)"),
+        ("--lock a/b --retry-period 0s -- true", "must be positive"),
+        ("--lock a/b --lease-duration 15500ms -- true", "whole seconds"),
+        ("--lock a/b --lease-duration 15 -- true", "as in 15s"),
+        ("--lock a/b --lease-duration 9999h -- true", "between 0s and 24h"),
+        ("--lock a/b --grace=-1s -- true", "out of range"),
+        ("--lock a/b --preset fast -- true", "invalid choice"),
+        ("--lock A/b -- true", "not a lock name"),
+        ("--lock a/b/c -- true", "not a lock name"),
+        ("--lock /b -- true", "not a lock name"),
+        ("--lock a/.. -- true", "not a lock name"),
+        ("--lock a/b --identity=\x1b -- true", "not an identity"),
+        ("--lock a/b -- no-such-program", "cannot run 'no-such-program'"),
+        ("--lock a/b", "no command to run"),
+        ("-- true", "--lock"),
+        ("--lock a/b -- true", "tenure sandbox up"),
+    ],
+)
+def test_bad_input_gets_one_line(flags, cause, capsys):
+    assert main(["run", *flags.split(" ")]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
