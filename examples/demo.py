@@ -1,0 +1,130 @@
+"""Three replicas on a real control plane: stop one leader, crash the next, and time the gaps.
+
+Run it with `make run`. It uses only the `tenure` and `kubectl` commands.
+"""
+
+import os
+import select
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+NAMES = ("ada", "bob", "cyd")
+# The replicated program says who it is, then idles.
+PROGRAM = 'echo "$TENURE_IDENTITY $TENURE_TOKEN $$"; exec sleep 600'
+INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+PATIENCE = 60
+
+
+class Leader(NamedTuple):
+    name: str
+    token: int
+    command_pid: int
+
+
+class Replicas:
+    """Copies of `tenure run` on one lock. Their commands all print to one pipe."""
+
+    def __init__(self, folder: Path) -> None:
+        self.processes: dict[str, subprocess.Popen] = {}
+        self._log = folder / "replicas.log"
+        self._heard, self._said = os.pipe()
+
+    def start(self) -> None:
+        print(f"$ tenure run --lock default/demo --identity NAME -- sh -c '{PROGRAM}'")
+        with self._log.open("a") as log:
+            for name in NAMES:
+                command = ["tenure", "run", "--lock", "default/demo", "--identity", name]
+                self.processes[name] = subprocess.Popen(
+                    [*command, "--", "sh", "-c", PROGRAM], stdout=self._said, stderr=log
+                )
+        limit = time.monotonic() + PATIENCE
+        while self._log.read_text().count("is led by") < len(NAMES) - 1:
+            if time.monotonic() > limit or any(p.poll() for p in self.processes.values()):
+                sys.exit(f"The replicas did not start:\n{self._log.read_text()}")
+            time.sleep(0.05)
+
+    def next_leader(self) -> Leader:
+        if not select.select([self._heard], [], [], PATIENCE)[0]:
+            sys.exit(f"No replica took the lead:\n{self._log.read_text()}")
+        identity, token, pid = os.read(self._heard, 4096).decode().split()
+        return Leader(identity.rpartition("_")[0], int(token), int(pid))
+
+    def fail_over(self, pid: int, number: signal.Signals) -> Leader:
+        # Let the last step's processes finish starting or exiting, so that only the gap is timed.
+        time.sleep(1)
+        signalled = time.monotonic()
+        os.kill(pid, number)
+        leader = self.next_leader()
+        gap = (time.monotonic() - signalled) * 1000
+        print(f"{leader.name} leads with token {leader.token}, after a gap of {gap:.0f} ms.")
+        return leader
+
+    def stop(self) -> None:
+        for process in self.processes.values():
+            process.terminate()
+        for process in self.processes.values():
+            process.wait()
+
+
+def run(*command: str) -> str:
+    print("$", shlex.join(command))
+    result = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    if result.returncode:
+        sys.exit(result.returncode)
+    return result.stdout
+
+
+def demo(folder: Path, cleanup: ExitStack) -> None:
+    print("1. Start etcd, an API server and a controller manager on loopback")
+    sandbox = str(folder / "sandbox")
+    cleanup.callback(subprocess.run, ["tenure", "sandbox", "down", "--dir", sandbox])
+    export = run("tenure", "sandbox", "up", "--dir", sandbox)
+    for assignment in shlex.split(export)[1:]:
+        name, _, value = assignment.partition("=")
+        os.environ[name] = value.replace("$PATH", os.environ["PATH"])
+
+    print(f"\n2. Start three replicas: {', '.join(NAMES)}")
+    replicas = Replicas(folder)
+    cleanup.callback(replicas.stop)
+    replicas.start()
+    leader = replicas.next_leader()
+    print(f"{leader.name} leads with token {leader.token}. The other two stand by.")
+
+    print(f"\n3. Stop {leader.name} with SIGTERM, as a rollout would")
+    leader = replicas.fail_over(replicas.processes[leader.name].pid, signal.SIGTERM)
+
+    print(f"\n4. Crash {leader.name}'s command with SIGKILL")
+    replicas.fail_over(leader.command_pid, signal.SIGKILL)
+
+    print("\n5. See what the cluster recorded")
+    print(run("kubectl", "get", "lease", "demo"), end="")
+    print(run("kubectl", "events", "--for", "lease/demo"), end="")
+
+    print("\n6. Clean up")
+
+
+def on_interrupt(handler) -> None:
+    for number in INTERRUPTS:
+        signal.signal(number, handler)
+
+
+def main() -> None:
+    sys.stdout.reconfigure(line_buffering=True)
+    on_interrupt(lambda number, _: sys.exit(128 + number))
+    with tempfile.TemporaryDirectory(prefix="tenure-demo-") as folder, ExitStack() as cleanup:
+        try:
+            demo(Path(folder), cleanup)
+        finally:
+            # A second Ctrl-C must not leave a control plane running.
+            on_interrupt(signal.SIG_IGN)
+
+
+if __name__ == "__main__":
+    main()
