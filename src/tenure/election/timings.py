@@ -69,7 +69,7 @@ class Timings:
 
     @property
     def shortest_retry(self) -> float:
-        return self.renew / 50
+        return min(self.renew / 50, self.retry)
 
     @property
     def counts_whole_seconds(self) -> bool:
