@@ -5,7 +5,7 @@ import time
 
 import pytest
 from support.fleet import SHORT, Fleet, dead, timings
-from support.waiting import until
+from support.waiting import succeeds, until
 
 from tenure.sandbox import Sandbox
 
@@ -117,6 +117,18 @@ def test_a_leader_ends_its_term_when_its_lock_is_deleted(fleet):
     fleet.kubectl("delete", "lease", "job", "--wait=false")
     first.logs("the lock was deleted")
     assert fleet.stint(2).token > fleet.stint(1).token
+
+
+@pytest.mark.parametrize("damage", ["delete", "replace"])
+def test_a_leader_that_is_still_stopping_keeps_newcomers_out(fleet, damage):
+    first = fleet.lead("a", "--grace=10m", habits=["stubborn"])
+    blank = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "job"}}
+    # A replace loses to a renewal now and then.
+    until(lambda: succeeds(fleet.kubectl, damage, "-f", "-", input=json.dumps(blank)))
+    first.logs("nobody leads for 600s")
+    fleet.start("b").logs("nobody leads for 600s")
+    assert [stint.name for stint in fleet.stints()] == ["a"]
+    assert not dead(fleet.stint(1).pids["work"])
 
 
 def test_a_newcomer_can_wait_out_a_deletion_that_it_never_saw(fleet, relay):

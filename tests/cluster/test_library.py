@@ -95,6 +95,30 @@ async def test_loss_cancels_an_async_body_and_wakes_its_helpers(fleet, lead):
         await helper
 
 
+async def test_a_loss_that_a_task_group_notices_first_is_a_plain_loss(fleet, lead):
+    async def child(term):
+        blank(fleet)
+        until(lambda: term.remaining == 0)
+        term.check()
+
+    with pytest.raises(tenure.LeadershipLost):
+        async with lead() as term, asyncio.TaskGroup() as group:
+            group.create_task(child(term))
+
+
+async def test_a_term_that_ended_before_its_body_began_is_no_overrun(fleet, lead):
+    async def work():
+        async with lead(lease_duration=5, renew_deadline=3.5, hang_limit=0.3):
+            pytest.fail("ran outside its term")
+
+    standby = asyncio.create_task(work())
+    await asyncio.sleep(0)
+    until(lambda: fleet.kubectl("get", "leases", "-o", "name"))  # Blocks this loop, as does:
+    fleet.lead("b", *SHORT)
+    with pytest.raises(tenure.LeadershipLost):
+        await standby
+
+
 def test_loss_interrupts_a_synchronous_sleep(fleet, lead):
     with pytest.raises(tenure.LeadershipLost, match="deleted"), lead() as term:
         threading.Thread(

@@ -69,6 +69,15 @@ def test_a_command_that_ignores_sigterm_is_killed_after_the_grace(fleet):
     assert all(map(dead, fleet.stint(1).pids.values()))
 
 
+def test_the_command_gets_its_surroundings_unchanged_and_any_signal(fleet):
+    script = "env; kill -HUP $$; trap 'exit 9' ALRM; echo ready; while :; do sleep 0.05; done"
+    replica = fleet.start("a", command=["/bin/sh", "-c", script], under=["nohup", "env", "-i"])
+    replica.logs("\nready")
+    replica.signal(signal.SIGALRM)
+    assert replica.wait() == 9
+    assert "LC_CTYPE" not in replica.log
+
+
 def test_a_standby_leaves_quietly(fleet):
     fleet.lead("a")
     assert fleet.stand_by("b").stop() == 0

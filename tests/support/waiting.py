@@ -3,6 +3,8 @@
 import asyncio
 import time
 
+from tenure import TenureError
+
 
 def until(condition, timeout=60):
     """Return the first true value of `condition()`."""
@@ -11,6 +13,14 @@ def until(condition, timeout=60):
         assert time.monotonic() < limit, f"still false after {timeout} s"
         time.sleep(0.02)
     return value
+
+
+def succeeds(call, *args, **options):
+    try:
+        call(*args, **options)
+    except TenureError:
+        return False
+    return True
 
 
 async def eventually(condition, timeout=60):

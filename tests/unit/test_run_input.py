@@ -31,3 +31,19 @@ def test_bad_input_gets_one_line(flags, cause, capsys):
     assert main(["run", *flags.split(" ")]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        (b"#!/no/such\n", "no interpreter '/no/such'"),
+        (b"#!/bin/sh\r\ntrue\r\n", "Unix line endings"),
+        (b"true\n", "#!/bin/sh"),
+    ],
+)
+def test_a_script_that_the_kernel_would_refuse_gets_one_line(script, cause, tmp_path, capsys):
+    path = tmp_path / "script"
+    path.write_bytes(script)
+    path.chmod(0o755)
+    assert main(["run", "--lock", "a/b", "--", str(path)]) == 2
+    assert cause in capsys.readouterr().err

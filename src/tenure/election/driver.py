@@ -176,12 +176,8 @@ class Campaign:
                     self._report.once(f"this replica could not take over: {explain(error, part)}")
 
     def _replied(self, index: int, snapshot: Snapshot, asked_at: float) -> None:
-        self._warn_of(snapshot)
+        self._report.seen(snapshot)
         self.elector.replied(clock.now(), index, snapshot, asked_at)
-
-    def _warn_of(self, snapshot: Snapshot) -> None:
-        if snapshot.problem and self._work:
-            self._report.once(f"treating {self.settings.lock} as held: {snapshot.problem}")
 
     async def _read(self, index: int) -> None:
         part, asked_at = self._parts[index], clock.now()
@@ -229,7 +225,7 @@ class Campaign:
                 if kind == "DELETED":
                     self.elector.watched_deletion(clock.now(), index, part.decode(body).uid)
                 elif kind != "BOOKMARK":
-                    self._warn_of(snapshot := part.decode(body))
+                    self._report.seen(snapshot := part.decode(body))
                     self.elector.watched(clock.now(), index, snapshot)
                 self._advance()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -17,7 +18,7 @@ from tenure.log import log
 
 
 class Hold:
-    """`start` and `finish` are for the caller's thread. The rest runs in the background."""
+    """The caller's thread uses `attach`, `start`, `enter` and `finish`, and nothing else."""
 
     def __init__(self, config: Config, settings: Settings, *, exit_on_overrun: bool) -> None:
         self.settings = settings
@@ -31,6 +32,7 @@ class Hold:
         self._finished = asyncio.Event()
         self._overrun: asyncio.TimerHandle | None = None
         self._backstop: Backstop | None = None
+        self._arming = threading.Lock()
         self._body_loop: asyncio.AbstractEventLoop | None = None
         self._interrupt: Callable[[], None] = lambda: None
         self._hang_limit = 0.0
@@ -44,6 +46,15 @@ class Hold:
 
     def start(self) -> None:
         self._running = asyncio.run_coroutine_threadsafe(self._run(), self._loop)
+
+    def enter(self) -> None:
+        """Say that the body is about to run. From here on, overrunning ends the process."""
+        with self._arming:
+            if not self.validity.remaining():
+                raise self.validity.loss()
+            if self._exit_on_overrun:
+                self._backstop = Backstop()
+                self._backstop.set(self.validity.deadline + self.settings.timings.stop_allowance)
 
     def finish(self) -> Future[None]:
         """Say that the body has stopped. The result is ready once the lock is released."""
@@ -94,28 +105,28 @@ class Hold:
                 self._body_loop.call_soon_threadsafe(callback, *args)
 
     def begin(self, token: int, deadline: float) -> None:
-        if self._exit_on_overrun:
-            self._backstop = Backstop()
         self.extend(deadline)
         self._began.set()
         self.won.set_result(token)
 
     def extend(self, deadline: float) -> None:
-        if self._backstop:
-            exit_at = deadline + self.settings.timings.stop_allowance
-            self._backstop.set(exit_at)
-            if self._overrun:
-                self._overrun.cancel()
-            # A little ahead of the kernel's timer, which cannot say why.
-            warn_at = exit_at - self.settings.timings.stop_allowance / 10
-            self._overrun = self._loop.call_later(warn_at - clock.now(), self._exit)
-        self.validity.deadline = deadline
+        allowance = self.settings.timings.stop_allowance
+        with self._arming:
+            if self._backstop:
+                self._backstop.set(deadline + allowance)
+            self.validity.deadline = deadline
+        if self._overrun:
+            self._overrun.cancel()
+        # A little ahead of the kernel's timer, which cannot say why.
+        self._overrun = self._loop.call_later(deadline + 0.9 * allowance - clock.now(), self._exit)
 
     def end(self, reason: str) -> None:
         self.validity.end(reason)
         self._on_body_loop(self._interrupt)
 
     def _exit(self) -> None:
+        if not self._backstop:
+            return
         log.critical(
             "leader election lost: the work under %s did not stop, so the process exits. Call "
             "term.check() more often, or fence with term.token and set exit_on_overrun=False",

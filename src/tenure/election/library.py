@@ -9,7 +9,7 @@ from tenure.election.hold import Hold
 from tenure.election.settings import Settings, new_holder, split_lock
 from tenure.election.term import AsyncTerm, Term
 from tenure.election.timings import Duration, choose_timings, seconds
-from tenure.errors import TenureError
+from tenure.errors import LeadershipLost, TenureError
 from tenure.kube.config import Config, load_config
 
 
@@ -44,7 +44,7 @@ class Leadership:
         hold.start()
         try:
             term = Term(hold.validity, hold.won.result(), hold.settings.holder)
-            term.check()
+            hold.enter()
         except BaseException:
             self._in_use = False
             hold.finish().result()
@@ -80,7 +80,7 @@ class Leadership:
         try:
             token = await asyncio.wrap_future(hold.won)
             term = AsyncTerm(hold.validity, token, hold.settings.holder, over)
-            term.check()
+            hold.enter()
         except BaseException:
             self._in_use = False
             await asyncio.shield(asyncio.wrap_future(hold.finish()))
@@ -100,6 +100,9 @@ class Leadership:
         only_ours = self._cancelled and self._task.uncancel() <= self._cancelling
         await asyncio.shield(asyncio.wrap_future(hold.finish()))
         if (overran and not kind) or (only_ours and kind is asyncio.CancelledError):
+            raise hold.validity.loss() from None
+        if isinstance(error, ExceptionGroup) and not error.split(LeadershipLost)[1]:
+            # A TaskGroup's children noticed first. `except LeadershipLost` must catch that too.
             raise hold.validity.loss() from None
 
 

@@ -112,6 +112,8 @@ class Elector:
             actions += self._finish()
         if self.phase is Phase.LEADING:
             actions += self._lead(now, wall)
+        if self.phase is Phase.LOST:
+            actions += self._reserve(now, wall)
         if self.phase is not Phase.DONE:
             actions += self._look(now)
             actions += self._announce(now)
@@ -124,9 +126,7 @@ class Elector:
         return at <= now
 
     def _campaign(self, now: float, wall: float) -> Iterator[Action]:
-        for part, seat in enumerate(self.seats):
-            if seat.needs_reserving:
-                yield from self._reserve(now, wall, part)
+        yield from self._reserve(now, wall)
         if not self._due(now, max(seat.free_at for seat in self.seats)):
             # Half of a dual lock is of no use to us, and would hold up the others.
             yield from self._release(now, wall, self.timings.retry)
@@ -234,11 +234,13 @@ class Elector:
         record = seat.snapshot.record
         return record.transitions + (bool(seat.snapshot.uid) and record.holder != self.holder)
 
-    def _reserve(self, now: float, wall: float, part: int) -> Iterator[Action]:
-        """Re-create a deleted object at once, so that newcomers and Go candidates wait as well."""
-        stamp, lease = timestamp(wall), ceil(self.seats[part].destroyed_lease)
-        record = Record(self.holder, lease, stamp, stamp, 0)
-        yield from self._write(now, part, record, State.RESERVED, self.timings.retry)
+    def _reserve(self, now: float, wall: float) -> Iterator[Action]:
+        """Fill a deleted or wiped object at once, so that newcomers and Go candidates wait too."""
+        for part, seat in enumerate(self.seats):
+            if seat.needs_reserving:
+                stamp, count = timestamp(wall), seat.snapshot.record.transitions
+                record = Record(self.holder, ceil(seat.destroyed_lease), stamp, stamp, count)
+                yield from self._write(now, part, record, State.RESERVED, self.timings.retry)
 
     def _releasable(self, now: float, seat: Seat) -> bool:
         # Behind a barrier, a release would invite newcomers who know nothing of the barrier.

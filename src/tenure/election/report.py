@@ -71,6 +71,17 @@ class Report:
         if holder and holder != self._settings.holder:
             self.log.info("%s is led by %s", self._settings.lock, holder)
 
+    def seen(self, snapshot: Snapshot) -> None:
+        """Explain a lock that nobody leads and nobody may take."""
+        lock, mark = self._settings.lock, snapshot.holder_mark
+        if snapshot.problem:
+            self.once(f"treating {lock} as held: {snapshot.problem}")
+        elif mark and mark.state == State.RESERVED:
+            self.once(
+                f"{lock} was missing or wiped at {snapshot.record.acquire_time[:19]}Z, and a "
+                f"leader may still be at work; nobody leads for {mark.duration_seconds:g}s"
+            )
+
     def read_failed(self, part: LockObject, error: KubeError) -> None:
         cause = explain(error, part)
         self.log.error("error retrieving resource lock %s: %s", self._settings.lock, cause)

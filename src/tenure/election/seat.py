@@ -34,6 +34,8 @@ class Seat:
         # Until then, a leader may be at work whose record was destroyed.
         self.barrier = -inf
         self.destroyed_lease = timings.lease
+        # Whether a newcomer would take it, though a leader may be at work.
+        self.needs_reserving = False
 
     def observe(self, now: float, new: Snapshot, asked_at: float = -inf) -> bool:
         """Take in a reply to a request sent at `asked_at`, or a watch event. True if it is news.
@@ -62,6 +64,10 @@ class Seat:
         self.snapshot, self.seen, self.changed_at = new, True, now
         if new.uid:
             self._existed, self.version = True, new.version
+            blank = not (new.record.holder or new.mark or new.problem)
+            self.needs_reserving = blank and now < self.barrier
+        else:
+            self.needs_reserving = self._existed or self._wait_after_create
         return True
 
     def _history_lost(self, old: Snapshot, new: Snapshot) -> bool:
@@ -99,12 +105,6 @@ class Seat:
     @property
     def claim_in_doubt(self) -> bool:
         return any(mark.state == State.HELD for mark in self._in_doubt)
-
-    @property
-    def needs_reserving(self) -> bool:
-        """Whether it is missing, and a leader may be at work all the same."""
-        wary = self._existed or self._wait_after_create
-        return self.seen and not self.snapshot.uid and wary
 
     @property
     def names_us(self) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import shutil
 import signal
 import socket
@@ -28,17 +29,28 @@ def check_command(argv: Sequence[str]) -> None:
         raise TenureError("supervising a command needs Linux; elsewhere, use tenure.lead()")
     if os.path.realpath("/proc/self") != f"/proc/{os.getpid()}":
         raise TenureError("/proc does not show this process; mount this PID namespace's own /proc")
-    if not shutil.which(argv[0]):
+    if not (path := shutil.which(argv[0])):
         raise TenureError(
             f"cannot run {argv[0]!r}: not found or not executable; check its path and permissions"
         )
+    # A program may be executable without being readable.
+    with contextlib.suppress(OSError), open(path, "rb") as program:
+        line = program.readline(256)
+        if script := re.match(rb"#![ \t]*([^ \t\n]+)", line):
+            if not os.access(script[1], os.X_OK):
+                raise TenureError(
+                    f"cannot run {argv[0]!r}: there is no interpreter {os.fsdecode(script[1])!r}; "
+                    "correct its first line, and save it with Unix line endings"
+                )
+        elif b"\0" not in line and not line.startswith(b"\x7fELF"):
+            raise TenureError(f"cannot run {argv[0]!r}: start it with a line such as #!/bin/sh")
 
 
 class Command:
     def __init__(self, argv: Sequence[str], env: Mapping[str, str], on_exit: OnExit) -> None:
         self.running = False
         self._argv = argv
-        self._env = env
+        self._env = tree.original_environment() | dict(env)
         self._on_exit = on_exit
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
@@ -106,11 +118,13 @@ class Command:
         if not data:
             self._loop.remove_reader(self._channel)
         for line in data.splitlines():
-            if line == b"ready":
-                self._ready.set()
-            else:
-                status, expired = map(int, line.split())
-                self._exited(status, bool(expired))
+            match line.decode().split():
+                case ["ready"]:
+                    self._ready.set()
+                case ["failed", errno]:
+                    log.error("cannot run %r: %s", self._argv[0], os.strerror(int(errno)))
+                case ["exited", status, expired]:
+                    self._exited(int(status), expired == "1")
 
     def _back_up(self, kill_at: float) -> None:
         if self._timer:

@@ -1,7 +1,6 @@
 """One replica of `tenure run`: what terms, signals and the command's exit mean to each other."""
 
 import asyncio
-import os
 import signal
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
@@ -15,7 +14,12 @@ from tenure.log import log
 from tenure.supervise.command import Command
 
 SHUTDOWN = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
-FORWARDED = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
+# Those that cannot be caught, report on this process itself, or do job control.
+OUR_OWN = "KILL STOP CHLD PIPE XFSZ XCPU ILL TRAP ABRT BUS FPE SEGV SYS TSTP TTIN TTOU CONT"
+FORWARDED = signal.valid_signals() - {
+    *SHUTDOWN,
+    *(signal.Signals[f"SIG{n}"] for n in OUR_OWN.split()),
+}
 LOST = 1
 
 
@@ -30,7 +34,7 @@ class Replica:
         self._grace = grace
         self._rejoin = rejoin
         self._loop = asyncio.get_running_loop()
-        env = os.environ | {"TENURE_IDENTITY": settings.holder}
+        env = {"TENURE_IDENTITY": settings.holder}
         self._command = Command(argv, env, self._exited) if argv else None
         self._status = 0
         self._stopping = self._lost = False
@@ -40,7 +44,8 @@ class Replica:
         for number in SHUTDOWN:
             self._loop.add_signal_handler(number, self._shut_down, number)
         for number in FORWARDED:
-            self._loop.add_signal_handler(number, self._forward, number)
+            if signal.getsignal(number) != signal.SIG_IGN:
+                self._loop.add_signal_handler(number, self._forward, number)
         async with AsyncExitStack() as stack:
             if self._command:
                 stack.callback(self._command.close)
@@ -58,7 +63,7 @@ class Replica:
         self._set_times()
 
     def end(self, reason: str) -> None:
-        self._lost = True
+        self._lost, self._deadline = True, min(self._deadline, clock.now())
         self._start_grace()
         if not self._command:
             self._loop.call_soon(self._exited, 0, True)

@@ -1,4 +1,4 @@
-"""Finding and killing every descendant of this process (Linux).
+"""Adopting, finding and killing every descendant of this process (Linux).
 
 The watchdog loads this file outside the package, so it imports only the standard library.
 """
@@ -21,6 +21,13 @@ def adopt_orphans() -> None:
 
 def die_with_parent() -> None:
     _libc.prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+
+
+def original_environment() -> dict[str, str]:
+    """The environment as this process got it, before Python added its own LC_CTYPE."""
+    with open("/proc/self/environ", "rb") as file:
+        entries = os.fsdecode(file.read()).split("\0")
+    return dict(entry.split("=", 1) for entry in entries if entry.find("=") > 0)
 
 
 def kill_descendants() -> None:

@@ -4,7 +4,7 @@ It is given absolute times, so it needs nothing more from a supervisor that is s
 of its socket tells it of one that died. It runs as a script without site-packages, to stay small.
 
     Orders:   start TOKEN TERM_AT KILL_AT | times TERM_AT KILL_AT | signal NUMBER
-    Reports:  ready | STATUS EXPIRED, once the command and all its descendants are dead
+    Reports:  ready | failed ERRNO | exited STATUS EXPIRED (once the whole tree is dead)
 """
 
 import contextlib
@@ -43,6 +43,9 @@ class Watchdog:
     def __init__(self, channel: int, command: list[str]) -> None:
         self._channel = channel
         self._command = command
+        self._env = tree.original_environment()
+        # What we were started ignoring, as under nohup, stays ignored in the command.
+        self._caught = [n for n in OVERHEARD if signal.getsignal(n) != signal.SIG_IGN]
         self._unread = b""
         self._orphaned = False
         self._pid = 0
@@ -55,7 +58,7 @@ class Watchdog:
         os.set_inheritable(self._channel, False)
         woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        for number in (signal.SIGCHLD, *OVERHEARD):
+        for number in (signal.SIGCHLD, *self._caught):
             signal.signal(number, lambda *_: None)
         self._report("ready")
         while self._pid or not self._orphaned:
@@ -98,7 +101,7 @@ class Watchdog:
         self._status, self._expired = None, False
         if now() >= self._term_at:
             # The order was delayed past its term.
-            self._report("1 1")
+            self._report("exited 1 1")
             return
         # Held back across the fork, or an early signal would be lost on our handlers in the child.
         signal.pthread_sigmask(signal.SIG_BLOCK, OVERHEARD)
@@ -110,12 +113,12 @@ class Watchdog:
             # A group of its own, so that `kill 0` in a script spares the watchdog.
             os.setpgid(0, 0)
             tree.die_with_parent()
-            for number in (signal.SIGPIPE, signal.SIGXFSZ, *OVERHEARD):
+            for number in (signal.SIGPIPE, signal.SIGXFSZ, *self._caught):
                 signal.signal(number, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, OVERHEARD)
-            os.execvpe(self._command[0], self._command, os.environ | {"TENURE_TOKEN": token})
+            os.execvpe(self._command[0], self._command, self._env | {"TENURE_TOKEN": token})
         except OSError as error:
-            os.write(2, f"tenure: cannot run {self._command[0]!r}: {error.strerror}\n".encode())
+            self._report(f"failed {error.errno}")
         finally:
             os._exit(127)
 
@@ -130,7 +133,7 @@ class Watchdog:
         self._status = statuses.get(self._pid, self._status)
         if not alive:
             self._pid = 0
-            self._report(f"{self._status} {self._expired:d}")
+            self._report(f"exited {self._status} {self._expired:d}")
             return
         if self._status is not None:
             self._kill_at = 0
