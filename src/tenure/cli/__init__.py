@@ -17,6 +17,7 @@ from tenure.text import printable
 
 COMMANDS = {
     "run": "run a command on exactly one replica at a time",
+    "handover": "move leadership to another replica",
     "sandbox": "start, inspect or stop a real local control plane",
 }
 

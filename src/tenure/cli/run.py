@@ -7,12 +7,20 @@ that serves the --listen endpoints.
 
 import argparse
 import asyncio
+import os
+from collections.abc import Callable
 from contextlib import AsyncExitStack
+from functools import partial
 
-from tenure.election.flags import add_election_flags, read_election_flags
+from tenure.election.driver import Campaign
+from tenure.election.flags import ElectionFlags, add_election_flags
+from tenure.election.roles import Candidate, Work
+from tenure.election.solo import Solo
 from tenure.election.timings import seconds
+from tenure.election.witness import Witness
 from tenure.errors import TenureError
 from tenure.kube.client import Client
+from tenure.kube.config import load_config
 from tenure.log import log_to_stderr
 from tenure.supervise.command import check_command
 from tenure.supervise.replica import Replica
@@ -48,10 +56,20 @@ def execute(args: argparse.Namespace) -> int:
 
 async def _run(args: argparse.Namespace, argv: list[str]) -> int:
     grace = seconds(args.grace, "grace period")
-    config, settings = read_election_flags(args)
-    log_to_stderr(args.log_format)
-    async with Client(config) as client, AsyncExitStack() as stack:
-        replica = Replica(client, settings, argv, grace, rejoin=args.on_loss == "rejoin")
+    flags = ElectionFlags(args)
+    config = load_config(args.kubeconfig, args.context) if args.leader_elect else None
+    settings = flags.settings(config)
+    async with AsyncExitStack() as stack:
+        candidacy: Callable[[Work], Candidate] = partial(Solo, settings)
+        if config:
+            client = await stack.enter_async_context(Client(config))
+            if witness := Witness.of(settings):
+                stack.callback(witness.close)
+                # The watchdog and the command hold its lock too, for as long as any of them lives.
+                os.set_inheritable(witness.fd, True)
+            candidacy = partial(Campaign, client, settings, witness=witness)
+        log_to_stderr(args.log_format)
+        replica = Replica(candidacy, argv, grace, rejoin=args.on_loss == "rejoin")
         if args.listen:
             # Loaded only when asked for: the server costs every replica memory and start-up time.
             from tenure.election.status import application, parse_address, serve

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from tenure.election.record import Mark, Record, Snapshot
+from tenure.election.record import Handover, Mark, Record, Snapshot
 
 
 class Read(Struct, frozen=True):
@@ -10,12 +10,21 @@ class Read(Struct, frozen=True):
 
 
 class Write(Struct, frozen=True):
-    """Store the record and the mark if the object is still exactly `base`."""
+    """Store the record, the mark and the request, if the object is still exactly `base`."""
 
     part: int
     base: Snapshot
     record: Record
     mark: Mark
+    handover: Handover | None = None
+
+
+class Accept(Struct, frozen=True):
+    """Store only this answered request, if the object is still exactly `base`."""
+
+    part: int
+    base: Snapshot
+    handover: Handover
 
 
 class Rewatch(Struct, frozen=True):
@@ -35,6 +44,12 @@ class Extend(Struct, frozen=True):
     deadline: float
 
 
+class Drain(Struct, frozen=True):
+    """Ask the work to stop, and say when it has. The term is renewed until then."""
+
+    successor: str
+
+
 class End(Struct, frozen=True):
     """The term is over: stop the work, and say when it has stopped."""
 
@@ -51,4 +66,4 @@ class Done(Struct, frozen=True):
     """The campaign has stopped, and has released what it could."""
 
 
-Action = Read | Write | Rewatch | Begin | Extend | End | Announce | Done
+Action = Read | Write | Accept | Rewatch | Begin | Extend | Drain | End | Announce | Done

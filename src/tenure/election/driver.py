@@ -1,36 +1,41 @@
 """Carries out the state machine's actions against Kubernetes, and feeds it the results."""
 
 import asyncio
-import random
 import time
 from collections.abc import Callable, Coroutine
 from math import inf
-from typing import Any, Protocol
+from typing import Any
 
 from tenure.election import clock
-from tenure.election.actions import Announce, Begin, Done, End, Extend, Read, Rewatch, Write
+from tenure.election.actions import (
+    Accept,
+    Announce,
+    Begin,
+    Done,
+    Drain,
+    End,
+    Extend,
+    Read,
+    Rewatch,
+    Write,
+)
 from tenure.election.formats import KINDS
 from tenure.election.locks import LockObject, is_conflict
 from tenure.election.machine import Elector, Phase
+from tenure.election.pod_label import Labeller
 from tenure.election.record import Snapshot
 from tenure.election.report import Report, explain
+from tenure.election.roles import Standing, Work
 from tenure.election.settings import Settings
+from tenure.election.watching import keep_watching
+from tenure.election.witness import Witness
 from tenure.errors import TenureError
 from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError
 
 # A cold credential plugin can take far longer than any later request may.
 FIRST_CONTACT_TIMEOUT = 15.0
-
-
-class Work(Protocol):
-    """What a term runs. Each method returns at once, and none calls back into the campaign."""
-
-    def begin(self, token: int, deadline: float) -> None: ...
-
-    def extend(self, deadline: float) -> None: ...
-
-    def end(self, reason: str) -> None: ...
+WITNESS_POLL = 0.05
 
 
 class Campaign:
@@ -41,6 +46,7 @@ class Campaign:
         client: Client,
         settings: Settings,
         work: Work | None,
+        witness: Witness | None = None,
         on_leader: Callable[[str | None], None] = lambda holder: None,
     ) -> None:
         self.settings = settings
@@ -52,7 +58,10 @@ class Campaign:
             candidate=work is not None,
             wait_after_create=settings.wait_after_create,
         )
-        self.token: int | None = None
+        self._token = 0
+        self._witness = witness
+        label = settings.pod_label
+        self._labeller = label and Labeller(client, label, min(settings.timings.retry, 2))
         self._client = client
         self._work = work
         self._on_leader = on_leader
@@ -82,6 +91,10 @@ class Campaign:
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
+            if self._witness:
+                self._witness.needed = any(seat.names_us for seat in self.elector.seats)
+            if self._labeller:
+                await self._labeller.close()
             await self._report.flush()
 
     def stop(self) -> None:
@@ -100,10 +113,24 @@ class Campaign:
             self._report.ended()
             self._report.campaigning()
             self._advance()
+        self._label()
 
     def abandon(self, reason: str) -> None:
         self.elector.abandon(reason)
         self._advance()
+
+    def standing(self) -> Standing:
+        elector, timings = self.elector, self.settings.timings
+        remaining = elector.deadline - clock.now()
+        leading = elector.phase is Phase.LEADING and remaining > 0
+        return Standing(
+            leader=elector.leader if leading or elector.leader != elector.holder else None,
+            token=self._token if leading else None,
+            remaining=remaining if leading else 0,
+            # An API outage leaves a replica ready: all would fail together, and empty the Service.
+            ready=all(seat.seen for seat in elector.seats),
+            healthy=elector.phase is not Phase.LOST or remaining > timings.renew - timings.lease,
+        )
 
     async def _start(self) -> None:
         for index, part in enumerate(self._parts):
@@ -114,12 +141,21 @@ class Campaign:
                 # A pod has a cluster for certain, so it waits for the API to come back.
                 if not self._client.config.in_cluster or is_setup_error(error):
                     raise self._unusable(part, error) from None
+        if self._labeller:
+            await self._labeller.check()
         if self._work:
+            self._report.settings()
             self._report.campaigning()
         self._started = True
+        # A restarted container may find its own pod still labelled.
+        self._label()
         self._advance()
         for index in range(len(self._parts)):
-            self._watches[index] = self._spawn(self._watch(index))
+            self._watch(index)
+
+    def _label(self) -> None:
+        if self._labeller and self._started:
+            self._labeller.set_leading(self.elector.phase is Phase.LEADING)
 
     def _unusable(self, part: LockObject, error: KubeError) -> TenureError:
         cause = explain(error, part)
@@ -134,21 +170,24 @@ class Campaign:
             match action:
                 case Read(part):
                     self._spawn(self._read(part))
-                case Write():
+                case Write() | Accept():
                     self._spawn(self._write(action))
                 case Rewatch(part):
-                    self._watches[part].cancel()
-                    self._watches[part] = self._spawn(self._watch(part))
+                    self._watch(part)
                 case Begin(token, deadline) if self._work:
-                    self.token = token
+                    self._token = token
                     self._work.begin(token, deadline)
-                    self._report.began([seat.snapshot for seat in self.elector.seats])
+                    self._began()
                 case Extend(deadline) if self._work:
                     self._work.extend(deadline)
                     self._report.renewed()
+                case Drain(successor) if self._work:
+                    self._work.drain(successor)
+                    self._report.log.info("handing %s over to %s", self.settings.lock, successor)
                 case End(reason) if self._work:
                     self._work.end(reason)
                     self._report.lost(reason)
+                    self._label()
                 case Announce(leader):
                     self._announce(leader)
                 case Done():
@@ -158,6 +197,12 @@ class Campaign:
         if self.elector.wake_at < inf:
             self._timer = self._loop.call_later(self.elector.wake_at - clock.now(), self._advance)
 
+    def _began(self) -> None:
+        self._report.began([seat.snapshot for seat in self.elector.seats])
+        self._label()
+        if self._witness:
+            self._witness.forget_the_dead()
+
     def _announce(self, leader: str | None) -> None:
         if leader and not self._established:
             self._established = True
@@ -165,6 +210,17 @@ class Campaign:
                 self._spawn(self._check_rights())
         self._report.leader(leader)
         self._on_leader(leader)
+        if self._witness and leader and leader != self.settings.holder:
+            self._spawn(self._await_death(self._witness, leader))
+
+    async def _await_death(self, witness: Witness, holder: str) -> None:
+        while self.elector.leader == holder and witness.knows(holder):
+            if witness.proves_dead(holder):
+                self._report.log.info("the state directory proves that %s is dead", holder)
+                self.elector.proved_dead(holder)
+                self._advance()
+                return
+            await asyncio.sleep(WITNESS_POLL)
 
     async def _check_rights(self) -> None:
         """Tell a standby now, and not on the day it is needed, that it could not take over."""
@@ -187,7 +243,7 @@ class Campaign:
             self._report.read_failed(part, error)
         self._advance()
 
-    async def _write(self, write: Write) -> None:
+    async def _write(self, write: Write | Accept) -> None:
         part, asked_at = self._parts[write.part], clock.now()
         try:
             snapshot = await part.write(write, self.settings.timings.request_timeout)
@@ -201,33 +257,13 @@ class Campaign:
             self.elector.write_failed(write, refused=refused)
         self._advance()
 
-    async def _watch(self, index: int) -> None:
-        part, timings = self._parts[index], self.settings.timings
-        while True:
-            opened_at, pause = clock.now(), min(timings.retry, 5) * random.uniform(0.5, 1)
-            try:
-                await self._follow(index)
-            except KubeError as error:
-                if isinstance(error, ApiError) and error.status == 403:
-                    pause = 4 * timings.lease
-                    self._report.once(f"polling, which is slower: {explain(error, part)}")
-                elif isinstance(error, ApiError) and error.retry_after:
-                    pause = max(pause, min(error.retry_after, timings.lease))
-            self.elector.watch_changed(index, watching=False)
-            self._advance()
-            await asyncio.sleep(opened_at + pause - clock.now())
-
-    async def _follow(self, index: int) -> None:
-        part = self._parts[index]
-        async with part.watch() as events:
-            self.elector.watch_changed(index, watching=True)
-            async for kind, body in events:
-                if kind == "DELETED":
-                    self.elector.watched_deletion(clock.now(), index, part.decode(body).uid)
-                elif kind != "BOOKMARK":
-                    self._report.seen(snapshot := part.decode(body))
-                    self.elector.watched(clock.now(), index, snapshot)
-                self._advance()
+    def _watch(self, index: int) -> None:
+        if stalled := self._watches.get(index):
+            stalled.cancel()
+        watching = keep_watching(
+            self._parts[index], index, self.elector, self._report, self._advance
+        )
+        self._watches[index] = self._spawn(watching)
 
     def _spawn(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = self._loop.create_task(job)

@@ -1,10 +1,16 @@
 """The election's command-line flags, the same for every command that campaigns."""
 
 import argparse
+import os
+import socket
 
-from tenure.election.settings import Settings, new_holder, split_lock
+from tenure.election.formats import KINDS
+from tenure.election.settings import PodLabel, Settings, new_holder, split_label, split_lock
 from tenure.election.timings import PRESETS, choose_timings
-from tenure.kube.config import Config, load_config
+from tenure.errors import TenureError
+from tenure.kube.config import Config
+
+TRUTH = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 
 
 def add_cluster_flags(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +21,17 @@ def add_cluster_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_election_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("election").add_argument
-    add("--lock", metavar="NS/NAME", required=True, help="the lock that the replicas share")
+    add("--lock", metavar="NS/NAME", help="the lock that the replicas share")
+    add("--leader-elect-resource-namespace", metavar="NS", help="the first half of --lock")
+    add("--leader-elect-resource-name", metavar="NAME", help="the second half of --lock")
+    add(
+        "--lock-kind",
+        "--leader-elect-resource-lock",
+        choices=KINDS,
+        default="leases",
+        metavar="KIND",
+        help=f"{', '.join(KINDS)} (default: leases)",
+    )
     add("--identity", metavar="NAME", help="this replica's name (default: the host name)")
     add(
         "--preset",
@@ -28,11 +44,22 @@ def add_election_flags(parser: argparse.ArgumentParser) -> None:
         "renew-deadline": "how long a leader carries on without a renewal",
         "retry-period": "the time between renewals",
     }.items():
-        add(f"--{flag}", metavar="DURATION", help=meaning)
+        add(f"--{flag}", f"--leader-elect-{flag}", metavar="DURATION", help=meaning)
     add(
         "--wait-after-create",
         action="store_true",
         help="wait one lease before leading a new lock, in case it was just deleted",
+    )
+    add("--state-dir", metavar="DIR", help="a local folder that lets a restart lead at once")
+    add("--label-pod", metavar="KEY=VALUE", help="keep this label on the leader's pod alone")
+    add(
+        "--leader-elect",
+        nargs="?",
+        type=boolean,
+        const=True,
+        default=True,
+        metavar="BOOL",
+        help="false runs alone, with no lock (default: true)",
     )
     add = parser.add_argument_group("status").add_argument
     add("--listen", metavar="HOST:PORT", help="serve /healthz, /readyz, /leader and /metrics")
@@ -40,17 +67,51 @@ def add_election_flags(parser: argparse.ArgumentParser) -> None:
     add_cluster_flags(parser)
 
 
-def read_election_flags(args: argparse.Namespace) -> tuple[Config, Settings]:
-    namespace, name = split_lock(args.lock)
-    timings = choose_timings(
-        args.preset, args.lease_duration, args.renew_deadline, args.retry_period
-    )
-    holder = new_holder(args.identity)
-    config = load_config(args.kubeconfig, args.context)
-    return config, Settings(
-        namespace or config.namespace,
-        name,
-        timings,
-        holder,
-        wait_after_create=args.wait_after_create,
-    )
+def boolean(text: str) -> bool:
+    if text.lower() not in TRUTH:
+        raise argparse.ArgumentTypeError(f"give true or false, not {text!r}")
+    return TRUTH[text.lower()]
+
+
+class ElectionFlags:
+    """Checked in full before any credentials are read."""
+
+    def __init__(self, args: argparse.Namespace, default_lock: str | None = None) -> None:
+        self._args = args
+        self._namespace, self._name = _choose_lock(args, default_lock)
+        self._timings = choose_timings(
+            args.preset, args.lease_duration, args.renew_deadline, args.retry_period
+        )
+        self._holder = new_holder(args.identity)
+        self._label = None if args.label_pod is None else split_label(args.label_pod)
+
+    def settings(self, config: Config | None) -> Settings:
+        args = self._args
+        namespace = self._namespace or (config.namespace if config else "default")
+        label = None
+        if self._label:
+            home = config.namespace if config and config.in_cluster else namespace
+            pod = os.environ.get("POD_NAME") or args.identity or socket.gethostname()
+            label = PodLabel(*self._label, os.environ.get("POD_NAMESPACE") or home, pod)
+        return Settings(
+            namespace,
+            self._name,
+            self._timings,
+            self._holder,
+            kind=args.lock_kind,
+            wait_after_create=args.wait_after_create,
+            state_dir=args.state_dir,
+            pod_label=label,
+        )
+
+
+def _choose_lock(args: argparse.Namespace, default: str | None) -> tuple[str | None, str]:
+    lock = default if args.lock is None else args.lock
+    halves = (None, None) if lock is None else split_lock(lock)
+    spelt = args.leader_elect_resource_namespace, args.leader_elect_resource_name
+    if args.lock and any(a and b and a != b for a, b in zip(halves, spelt, strict=True)):
+        raise TenureError("--lock and --leader-elect-resource-* name different locks; keep one")
+    namespace, name = spelt[0] or halves[0], spelt[1] or halves[1]
+    if not name and args.leader_elect:
+        raise TenureError("no lock was named; give --lock NS/NAME, the same on every replica")
+    return split_lock("/".join(filter(None, [namespace, name or "none"])))

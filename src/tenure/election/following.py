@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from tenure.election.background import background
 from tenure.election.driver import Campaign
-from tenure.election.settings import Settings, split_lock
+from tenure.election.settings import Settings, check_kind, split_lock
 from tenure.election.timings import choose_timings
 from tenure.kube.config import Config, load_config
 
@@ -27,7 +27,7 @@ class Following:
         async def watch() -> None:
             try:
                 async with background().client(self._config) as client:
-                    await Campaign(client, self._settings, None, deliver).run()
+                    await Campaign(client, self._settings, None, on_leader=deliver).run()
             except Exception as error:
                 deliver(error)
 
@@ -63,6 +63,7 @@ class Following:
 def follow(
     lock: str,
     *,
+    lock_kind: str = "leases",
     preset: str = "kubernetes",
     kubeconfig: str | os.PathLike[str] | None = None,
     context: str | None = None,
@@ -74,4 +75,6 @@ def follow(
     namespace, name = split_lock(lock)
     timings = choose_timings(preset, None, None, None)
     config = load_config(kubeconfig, context)
-    return Following(config, Settings(namespace or config.namespace, name, timings))
+    return Following(
+        config, Settings(namespace or config.namespace, name, timings, kind=check_kind(lock_kind))
+    )

@@ -4,8 +4,9 @@ from typing import Protocol
 
 import msgspec
 
+from tenure.election.annotation import LEADER, read_record, record_fields
 from tenure.election.record import Record
-from tenure.kube.resources import LEASES, Object, Resource
+from tenure.kube.resources import CONFIGMAPS, ENDPOINTS, LEASES, Object, Resource
 
 
 class Format(Protocol):
@@ -45,9 +46,50 @@ class LeaseFormat:
             "leaseDurationSeconds": int(record.duration),
             "acquireTime": record.acquire_time,
             "renewTime": record.renew_time,
-            "leaseTransitions": record.transitions,
+            "leaseTransitions": record.transitions % 2**31,
         }
         return body | {"spec": (body.get("spec") or {}) | spec}
 
 
-KINDS: dict[str, tuple[Format, ...]] = {"leases": (LeaseFormat(),)}
+class AnnotationFormat:
+    def __init__(self, resource: Resource) -> None:
+        self.resource = resource
+
+    def decode(self, body: Object) -> tuple[Record, str, str]:
+        text = annotations_of(body).get(LEADER)
+        try:
+            return Record() if text is None else read_record(text), text or "", ""
+        except ValueError as error:
+            problem = (
+                f"the record on its {self.resource.kind} cannot be read ({error}); "
+                f"once sure that nobody leads, remove the annotation {LEADER}"
+            )
+            return Record(), text or "", problem
+
+    def encode(self, body: Object, record: Record) -> Object:
+        return annotate(body, LEADER, record_fields(record))
+
+
+def annotations_of(body: Object) -> dict[str, str]:
+    return body["metadata"].get("annotations") or {}
+
+
+def annotate(body: Object, key: str, value: object) -> Object:
+    """Return a copy of `body` with `value`, as compact JSON, in an annotation. None removes it."""
+    annotations = {name: text for name, text in annotations_of(body).items() if name != key}
+    if value is not None:
+        annotations[key] = msgspec.json.encode(value).decode()
+    return body | {"metadata": body["metadata"] | {"annotations": annotations}}
+
+
+_lease = LeaseFormat()
+_configmap, _endpoints = AnnotationFormat(CONFIGMAPS), AnnotationFormat(ENDPOINTS)
+
+# The objects of each kind of lock, in the order in which client-go writes them.
+KINDS: dict[str, tuple[Format, ...]] = {
+    "leases": (_lease,),
+    "configmaps": (_configmap,),
+    "endpoints": (_endpoints,),
+    "configmapsleases": (_configmap, _lease),
+    "endpointsleases": (_endpoints, _lease),
+}

@@ -13,6 +13,7 @@ from tenure.election.backstop import Backstop
 from tenure.election.driver import Campaign
 from tenure.election.settings import Settings
 from tenure.election.term import Validity
+from tenure.election.witness import Witness
 from tenure.kube.config import Config
 from tenure.log import log
 
@@ -27,6 +28,7 @@ class Hold:
         self.won: Future[int] = Future()
         self.won.set_running_or_notify_cancel()
         self._config = config
+        self._witness = Witness.of(settings)
         self._exit_on_overrun = exit_on_overrun
         self._loop = background().loop
         self._finished = asyncio.Event()
@@ -65,7 +67,7 @@ class Hold:
     async def _run(self) -> None:
         try:
             async with background().client(self._config) as client:
-                campaign = Campaign(client, self.settings, self)
+                campaign = Campaign(client, self.settings, self, self._witness)
                 self._release = asyncio.create_task(self._release_when_finished(campaign))
                 await campaign.run()
         except Exception as error:
@@ -73,6 +75,10 @@ class Hold:
                 log.exception("the election for %s failed", self.settings.lock)
             else:
                 self.won.set_exception(error)
+        # Not before the body has stopped, even if the campaign failed.
+        await self._finished.wait()
+        if self._witness:
+            self._witness.close()
 
     async def _release_when_finished(self, campaign: Campaign) -> None:
         pulse = asyncio.create_task(self._take_pulse(campaign))
@@ -119,6 +125,9 @@ class Hold:
             self._overrun.cancel()
         # A little ahead of the kernel's timer, which cannot say why.
         self._overrun = self._loop.call_later(deadline + 0.9 * allowance - clock.now(), self._exit)
+
+    def drain(self, successor: str) -> None:
+        self.end(f"it is being handed over to {successor}")
 
     def end(self, reason: str) -> None:
         self.validity.end(reason)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from types import TracebackType
 
 from tenure.election.hold import Hold
-from tenure.election.settings import Settings, new_holder, split_lock
+from tenure.election.settings import Settings, check_kind, new_holder, split_lock
 from tenure.election.term import AsyncTerm, Term
 from tenure.election.timings import Duration, choose_timings, seconds
 from tenure.errors import LeadershipLost, TenureError
@@ -109,12 +109,14 @@ class Leadership:
 def lead(
     lock: str,
     *,
+    lock_kind: str = "leases",
     identity: str | None = None,
     preset: str = "kubernetes",
     lease_duration: Duration | None = None,
     renew_deadline: Duration | None = None,
     retry_period: Duration | None = None,
     wait_after_create: bool = False,
+    state_dir: str | os.PathLike[str] | None = None,
     hang_limit: Duration = 60,
     exit_on_overrun: bool = True,
     kubeconfig: str | os.PathLike[str] | None = None,
@@ -136,6 +138,11 @@ def lead(
         raise TenureError("the hang limit must be positive; 60s is usual")
     config = load_config(kubeconfig, context)
     settings = Settings(
-        namespace or config.namespace, name, timings, wait_after_create=wait_after_create
+        namespace or config.namespace,
+        name,
+        timings,
+        kind=check_kind(lock_kind),
+        wait_after_create=wait_after_create,
+        state_dir=None if state_dir is None else os.fspath(state_dir),
     )
     return Leadership(config, settings, identity, limit, exit_on_overrun)

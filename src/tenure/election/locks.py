@@ -2,17 +2,21 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
+from typing import TypeVar
 
 import msgspec
 
-from tenure.election.actions import Write
-from tenure.election.formats import Format
-from tenure.election.record import ABSENT, Mark, Snapshot
+from tenure.election.actions import Accept, Write
+from tenure.election.formats import Format, annotate, annotations_of
+from tenure.election.record import ABSENT, Handover, Mark, Snapshot
 from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, Unreachable
 from tenure.kube.resources import LEASES, Object
 
 MARK = "tenure.dev/term"
+HANDOVER = "tenure.dev/handover"
+
+T = TypeVar("T")
 
 
 class LockObject:
@@ -33,10 +37,13 @@ class LockObject:
                 return ABSENT
             raise
 
-    async def write(self, write: Write, timeout: float) -> Snapshot:
+    async def write(self, write: Write | Accept, timeout: float) -> Snapshot:
         """The base's uid and resourceVersion go with the body, and make the write conditional."""
+        if isinstance(write, Accept):
+            return await self.set_handover(write.base, write.handover, timeout)
         base = write.base.body or {"metadata": {"name": self.name, "namespace": self.namespace}}
         body = annotate(self._format.encode(base, write.record), MARK, write.mark)
+        body = annotate(body, HANDOVER, write.handover)
         body |= {"apiVersion": self.resource.api_version, "kind": self.resource.kind}
         # PUT creates a Lease and never overwrites one, and unlike POST, RBAC can limit it by name.
         if write.base.uid or self.resource == LEASES:
@@ -44,6 +51,12 @@ class LockObject:
         else:
             method, path = "POST", self.resource.path(self.namespace)
         return self.decode(await self.client.request(method, path, body=body, timeout=timeout))
+
+    async def set_handover(
+        self, base: Snapshot, request: Handover | None, timeout: float
+    ) -> Snapshot:
+        body = annotate(base.body, HANDOVER, request)
+        return self.decode(await self.client.request("PUT", self._path, body=body, timeout=timeout))
 
     async def rehearse(self, snapshot: Snapshot, timeout: float) -> None:
         """Send an update that changes nothing, to learn whether it would be allowed."""
@@ -69,21 +82,16 @@ class LockObject:
         # The server keeps the managed fields of a write that leaves them out.
         metadata.pop("managedFields", None)
         record, fingerprint, problem = self._format.decode(body)
-        mark = None
-        if text := (metadata.get("annotations") or {}).get(MARK):
-            try:
-                mark = msgspec.json.decode(text, type=Mark)
-            except msgspec.DecodeError:
-                # Without a mark the holder counts as foreign, which is the longer wait.
-                mark = None
-        return Snapshot(uid, version, record, fingerprint, mark, problem, body)
+        # Without a readable mark the holder counts as foreign, which is the longer wait.
+        mark, handover = _read(body, MARK, Mark), _read(body, HANDOVER, Handover)
+        return Snapshot(uid, version, record, fingerprint, mark, problem, body, handover)
 
 
-def annotate(body: Object, key: str, value: object) -> Object:
-    """Return a copy of `body` with `value`, as compact JSON, in an annotation."""
-    metadata = body["metadata"]
-    annotations = (metadata.get("annotations") or {}) | {key: msgspec.json.encode(value).decode()}
-    return body | {"metadata": metadata | {"annotations": annotations}}
+def _read(body: Object, key: str, shape: type[T]) -> T | None:
+    try:
+        return msgspec.json.decode(annotations_of(body)[key], type=shape)
+    except (KeyError, msgspec.DecodeError, RecursionError):
+        return None
 
 
 def is_conflict(error: ApiError) -> bool:

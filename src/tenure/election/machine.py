@@ -16,9 +16,23 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from math import ceil, inf
 
-from tenure.election.actions import Action, Announce, Begin, Done, End, Extend, Read, Rewatch, Write
+from msgspec import structs
+
+from tenure.election.actions import (
+    Accept,
+    Action,
+    Announce,
+    Begin,
+    Done,
+    Drain,
+    End,
+    Extend,
+    Read,
+    Rewatch,
+    Write,
+)
 from tenure.election.pace import Pace
-from tenure.election.record import ABSENT, Mark, Record, Snapshot, State, timestamp
+from tenure.election.record import ABSENT, Handover, Mark, Record, Snapshot, State, timestamp
 from tenure.election.seat import Seat, Sent
 from tenure.election.timings import Timings
 
@@ -58,6 +72,8 @@ class Elector:
         self._stopping = False
         self._give_up_at = inf
         self._abandoned = ""
+        # Who gets the lock once the work has stopped.
+        self._successor = ""
 
     # Inputs
 
@@ -67,9 +83,9 @@ class Elector:
         if self.seats[part].observe(now, snapshot, asked_at):
             self._paces[part].news(now, snapshot.version)
 
-    def write_failed(self, write: Write, *, refused: bool) -> None:
+    def write_failed(self, write: Write | Accept, *, refused: bool) -> None:
         """Unless the server itself `refused` it, the write may have applied, or may still."""
-        if refused:
+        if refused and isinstance(write, Write):
             self.seats[write.part].refused(write.mark)
         self._paces[write.part].must_read = True
 
@@ -83,6 +99,11 @@ class Elector:
 
     def watch_changed(self, part: int, *, watching: bool) -> None:
         self._paces[part].watch_changed(watching)
+
+    def proved_dead(self, holder: str) -> None:
+        """Every process that worked for `holder` is gone, for good."""
+        for seat in self.seats:
+            seat.harmless.add(holder)
 
     def abandon(self, reason: str) -> None:
         """End the term now, because the work could no longer be stopped on time."""
@@ -127,9 +148,12 @@ class Elector:
 
     def _campaign(self, now: float, wall: float) -> Iterator[Action]:
         yield from self._reserve(now, wall)
-        if not self._due(now, max(seat.free_at for seat in self.seats)):
+        if not any(self._releasable(now, seat) for seat in self.seats):
+            self._successor = ""
+        if self._successor or not self._due(now, max(seat.free_at for seat in self.seats)):
             # Half of a dual lock is of no use to us, and would hold up the others.
             yield from self._release(now, wall, self.timings.retry)
+            yield from self._accept(now)
         elif (deadline := self._confirmed_until()) > now + self.timings.shortest_retry:
             self.phase, self.deadline = Phase.LEADING, deadline
             # Versions come from etcd's revision, so they keep rising when the lock is deleted.
@@ -147,6 +171,11 @@ class Elector:
             self.deadline = deadline
             self._due(now, deadline)
             yield Extend(deadline)
+        for seat in self.seats:
+            request = seat.request(now)
+            if request and request.accepted_by and not self._successor:
+                self._successor = request.accepted_by
+                yield Drain(self._successor)
         part = self._stalest()
         if self._due(now, self._renewed_at(part) + self.timings.retry):
             # Attempts do not wait for one another, and come faster as the deadline nears.
@@ -194,8 +223,8 @@ class Elector:
         leader = self.holder if self.phase is Phase.LEADING else None
         for seat in self.seats:
             holder, mark = seat.snapshot.record.holder, seat.snapshot.holder_mark
-            at_work = holder not in ("", self.holder) and (not mark or mark.state == State.HELD)
-            if at_work and not self._due(now, seat.expires_at):
+            at_work = holder not in seat.harmless and (not mark or mark.state == State.HELD)
+            if holder and at_work and not self._due(now, seat.expires_at):
                 leader = holder
         if leader != self.leader or not self._announced:
             self.leader, self._announced = leader, True
@@ -228,7 +257,11 @@ class Elector:
         else:
             acquired, transitions = stamp, max(map(self._next_count, self.seats))
         record = Record(self.holder, self.timings.lease, acquired, stamp, transitions)
-        yield from self._write(now, part, record, State.HELD, patience)
+        # A request lasts for one term at most: renewals keep it, and every other write drops it.
+        seat, request = self.seats[part], None
+        if self.phase is Phase.LEADING:
+            request = seat.snapshot.handover if self._successor else seat.request(now)
+        yield from self._write(now, part, record, State.HELD, patience, request)
 
     def _next_count(self, seat: Seat) -> int:
         record = seat.snapshot.record
@@ -244,25 +277,58 @@ class Elector:
 
     def _releasable(self, now: float, seat: Seat) -> bool:
         # Behind a barrier, a release would invite newcomers who know nothing of the barrier.
-        return seat.names_us and now >= seat.barrier
+        if not seat.names_us or now < seat.barrier:
+            return False
+        # The rest of an offered dual lock is on its way.
+        offered = seat.snapshot.mark and seat.snapshot.mark.state == State.OFFERED
+        return self._stopping or not offered
 
     def _release(self, now: float, wall: float, patience: float) -> Iterator[Action]:
         for part, seat in enumerate(self.seats):
             if self._releasable(now, seat):
-                stamp = timestamp(wall)
-                record = Record("", 1, stamp, stamp, seat.snapshot.record.transitions)
-                yield from self._write(now, part, record, State.RELEASED, patience)
+                stamp, count = timestamp(wall), seat.snapshot.record.transitions
+                record, state = Record("", 1, stamp, stamp, count), State.RELEASED
+                if self._successor:
+                    # An empty holder would let anyone win.
+                    record = Record(self._successor, self.timings.lease, stamp, stamp, count + 1)
+                    state = State.OFFERED
+                yield from self._write(now, part, record, state, patience)
                 return
 
+    def _accept(self, now: float) -> Iterator[Action]:
+        for part, seat in enumerate(self.seats):
+            request = seat.request(now)
+            if not request or request.accepted_by or request.holder == self.holder:
+                continue
+            wanted = not request.to or request.is_for(self.holder)
+            able = all(
+                other.snapshot.record.holder == request.holder or other.free_at <= now
+                for other in self.seats
+            )
+            if wanted and able and self._may_write(now, part, self.timings.retry):
+                yield Accept(part, seat.snapshot, structs.replace(request, accepted_by=self.holder))
+
     def _write(
-        self, now: float, part: int, record: Record, state: State, patience: float
+        self,
+        now: float,
+        part: int,
+        record: Record,
+        state: State,
+        patience: float,
+        request: Handover | None = None,
     ) -> Iterator[Action]:
-        """Write, unless a write against this same snapshot is within its `patience`."""
-        seat, pace = self.seats[part], self._paces[part]
-        if self._due(now, pace.next_write_at):
+        if self._may_write(now, part, patience):
             self._serial += 1
-            mark = Mark(record.holder or self.holder, state, record.duration, self._serial)
-            seat.sending(now, record, mark)
-            pace.asked_at, pace.next_write_at = now, now + patience
-            self._due(now, pace.next_write_at)
-            yield Write(part, seat.snapshot, record, mark)
+            duration = self.timings.offer if state == State.OFFERED else record.duration
+            mark = Mark(record.holder or self.holder, state, duration, self._serial)
+            self.seats[part].sending(now, record, mark)
+            yield Write(part, self.seats[part].snapshot, record, mark, request)
+
+    def _may_write(self, now: float, part: int, patience: float) -> bool:
+        """Take a turn to write, unless one against this same snapshot is within its patience."""
+        pace = self._paces[part]
+        if not self._due(now, pace.next_write_at):
+            return False
+        pace.asked_at, pace.next_write_at = now, now + patience
+        self._due(now, pace.next_write_at)
+        return True

@@ -31,6 +31,8 @@ class State(StrEnum):
     RELEASED = "released"
     # Re-created after a deletion. Nobody, the writer included, may lead until it has expired.
     RESERVED = "reserved"
+    # Handed to the holder by the last leader. The holder leads only after a write of its own.
+    OFFERED = "offered"
 
 
 class Mark(Struct, frozen=True, rename="camel"):
@@ -48,6 +50,25 @@ class Mark(Struct, frozen=True, rename="camel"):
     serial: int
 
 
+def identity_of(holder: str) -> str:
+    return holder.rpartition("_")[0] or holder
+
+
+class Handover(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """A request that `holder` step down. It lasts for `ttl_seconds` on the leader's clock."""
+
+    nonce: str
+    holder: str
+    ttl_seconds: float
+    # An identity or a full holder. Empty for any standby.
+    to: str = ""
+    # The standby that answered. Until one has, the leader carries on.
+    accepted_by: str = ""
+
+    def is_for(self, holder: str) -> bool:
+        return self.to in (holder, identity_of(holder))
+
+
 class Snapshot(Struct, frozen=True):
     """One lock object at one version. Without a uid, it says that the object does not exist."""
 
@@ -61,6 +82,7 @@ class Snapshot(Struct, frozen=True):
     problem: str = ""
     # The whole object, so that a write keeps what others own.
     body: Any = None
+    handover: Handover | None = None
 
     @property
     def holder_mark(self) -> Mark | None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from prometheus_client import Counter, Gauge
 
-from tenure.election.actions import Write
+from tenure.election.actions import Accept, Write
 from tenure.election.locks import LockObject
 from tenure.election.record import Snapshot, State, timestamp
 from tenure.election.settings import Settings
@@ -40,6 +40,17 @@ class Report:
         # The objects of the running term. They outlive a deletion, so its end can be reported.
         self._held: Sequence[Snapshot] = ()
         self._last_error = ""
+
+    def settings(self) -> None:
+        settings, timings = self._settings, self._settings.timings
+        self.log.info(
+            f"campaigning as {settings.holder} on {settings.kind} {settings.lock}: "
+            f"lease duration {timings.lease:g}s, renew deadline {timings.renew:g}s, "
+            f"retry period {timings.retry:g}s; a leader survives an API outage of "
+            f"{max(timings.outage_survived, 0):.1f}s"
+        )
+        if not timings.counts_whole_seconds:
+            self.log.warning("these timings are too short to share a lock with client-go safely")
 
     def campaigning(self) -> None:
         STATUS.labels(self._settings.name)
@@ -86,13 +97,13 @@ class Report:
         cause = explain(error, part)
         self.log.error("error retrieving resource lock %s: %s", self._settings.lock, cause)
 
-    def write_failed(self, write: Write, error: KubeError, *, conflict: bool) -> None:
+    def write_failed(self, write: Write | Accept, error: KubeError, *, conflict: bool) -> None:
         if self._held:
             SLOW_PATH.labels(self._settings.name).inc()
         if conflict:
             return
         self._last_error = explain(error, self._parts[write.part])
-        if write.mark.state == State.RELEASED:
+        if isinstance(write, Write) and write.mark.state == State.RELEASED:
             self.log.error("Failed to release lock: %s", self._last_error)
         elif write.base.uid:
             self.log.error("Failed to update lock: %s", self._last_error)

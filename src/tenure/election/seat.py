@@ -4,7 +4,7 @@ from math import inf
 
 from msgspec import Struct
 
-from tenure.election.record import ABSENT, Mark, Record, Snapshot, State
+from tenure.election.record import ABSENT, Handover, Mark, Record, Snapshot, State
 from tenure.election.timings import Timings
 
 
@@ -20,7 +20,8 @@ class Sent(Struct, frozen=True):
 
 class Seat:
     def __init__(self, holder: str, timings: Timings, wait_after_create: bool) -> None:
-        self._holder = holder
+        # Holders whose records need no waiting out: this candidate, and those proved dead.
+        self.harmless = {holder}
         self._timings = timings
         self._wait_after_create = wait_after_create
         self.snapshot = ABSENT
@@ -31,6 +32,7 @@ class Seat:
         self._in_doubt: dict[Mark, Sent] = {}
         self.version = 0
         self.changed_at = self._record_changed_at = self._mark_changed_at = -inf
+        self._request_expires_at = -inf
         # Until then, a leader may be at work whose record was destroyed.
         self.barrier = -inf
         self.destroyed_lease = timings.lease
@@ -57,6 +59,8 @@ class Seat:
             self._record_changed_at = now
         if (new.uid, new.mark) != (old.uid, old.mark):
             self._mark_changed_at = now
+        if new.handover and (not old.handover or old.handover.nonce != new.handover.nonce):
+            self._request_expires_at = now + new.handover.ttl_seconds
 
         self.own = self._recognise(old, new)
         # Every write in doubt was conditional on an earlier state, so none can apply any more.
@@ -102,6 +106,12 @@ class Seat:
     def refused(self, mark: Mark) -> None:
         self._in_doubt.pop(mark, None)
 
+    def request(self, now: float) -> Handover | None:
+        """The handover that is being asked of the present holder, unless it has expired."""
+        request, mark = self.snapshot.handover, self.snapshot.holder_mark
+        current = request and mark and (mark.holder, mark.state) == (request.holder, State.HELD)
+        return request if current and now < self._request_expires_at else None
+
     @property
     def claim_in_doubt(self) -> bool:
         return any(mark.state == State.HELD for mark in self._in_doubt)
@@ -133,11 +143,14 @@ class Seat:
         return free_at
 
     def _is_ours(self, mark: Mark) -> bool:
-        return mark.holder == self._holder and mark.state != State.RESERVED
+        return mark.holder in self.harmless and mark.state != State.RESERVED
 
     def _lease_of(self, snapshot: Snapshot) -> float:
         record, mark = snapshot.record, snapshot.mark
         marked = mark.duration_seconds if mark and mark.state != State.RELEASED else 0
+        if snapshot.holder_mark and snapshot.holder_mark.state == State.OFFERED:
+            # Nobody works on an offer, so it need not be waited out in full.
+            return marked
         if snapshot.holder_mark or not record.holder:
             return max(record.duration, marked)
         return max(record.duration, marked, self._timings.foreign_lease)

@@ -5,11 +5,21 @@ import secrets
 import socket
 from dataclasses import dataclass
 
+from tenure.election.formats import KINDS
 from tenure.election.timings import Timings
 from tenure.errors import TenureError
 
 LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+WORD = r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
 LONGEST_IDENTITY = 253
+
+
+@dataclass(frozen=True)
+class PodLabel:
+    key: str
+    value: str
+    namespace: str
+    pod: str
 
 
 @dataclass(frozen=True)
@@ -20,6 +30,8 @@ class Settings:
     holder: str = ""
     kind: str = "leases"
     wait_after_create: bool = False
+    state_dir: str | None = None
+    pod_label: PodLabel | None = None
 
     @property
     def lock(self) -> str:
@@ -49,5 +61,14 @@ def new_holder(identity: str | None) -> str:
     return f"{name}_{secrets.token_hex(8)}"
 
 
-def identity_of(holder: str) -> str:
-    return holder.rpartition("_")[0] or holder
+def check_kind(kind: str) -> str:
+    if kind not in KINDS:
+        raise TenureError(f"there is no lock kind {kind!r}; choose one of {', '.join(KINDS)}")
+    return kind
+
+
+def split_label(label: str) -> tuple[str, str]:
+    key, _, value = label.partition("=")
+    if len(label) > 380 or not re.fullmatch(rf"({LABEL}(\.{LABEL})*/)?{WORD}={WORD}", label):
+        raise TenureError(f"{label[:380]!r} is not a label; give KEY=VALUE, as in role=leader")
+    return key, value

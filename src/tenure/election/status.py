@@ -2,15 +2,14 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from math import inf
 from typing import Any
 
 from aiohttp import web
 from prometheus_client import generate_latest
 
-from tenure.election import clock
-from tenure.election.driver import Campaign
-from tenure.election.machine import Phase
-from tenure.election.settings import identity_of
+from tenure.election.record import identity_of
+from tenure.election.roles import Candidate
 from tenure.errors import TenureError
 
 Address = tuple[str | None, int]
@@ -24,39 +23,32 @@ def parse_address(text: str) -> Address:
     return host.strip("[]") or None, int(port)
 
 
-def describe(campaign: Campaign) -> dict[str, Any]:
-    elector = campaign.elector
-    remaining = elector.deadline - clock.now() if elector.phase is Phase.LEADING else 0
-    leading = remaining > 0
-    holder = elector.leader if leading or elector.leader != elector.holder else None
+def describe(candidate: Candidate) -> dict[str, Any]:
+    standing = candidate.standing()
     return {
-        "lock": campaign.settings.lock,
-        "holder": holder,
-        "name": identity_of(holder) if holder else None,
-        "identity": elector.holder,
-        "isLeader": leading,
-        "token": campaign.token if leading else None,
-        "remainingSeconds": round(remaining, 3) if leading else None,
+        "lock": candidate.settings.lock,
+        "holder": standing.leader,
+        "name": standing.leader and identity_of(standing.leader),
+        "identity": candidate.settings.holder,
+        "isLeader": standing.token is not None,
+        "token": standing.token,
+        "remainingSeconds": round(standing.remaining, 3) if 0 < standing.remaining < inf else None,
     }
 
 
-def application(campaign: Campaign) -> web.Application:
-    elector = campaign.elector
-
+def application(candidate: Candidate) -> web.Application:
     async def healthz(_: web.Request) -> web.Response:
-        overdue = clock.now() - elector.deadline > elector.timings.lease - elector.timings.renew
-        if elector.phase is Phase.LOST and overdue:
+        if not candidate.standing().healthy:
             return web.Response(status=500, text="the work has outlived its lease\n")
         return web.Response(text="ok\n")
 
     async def readyz(_: web.Request) -> web.Response:
-        # An API outage leaves a replica ready: all would fail together and empty the Service.
-        if not all(seat.seen for seat in elector.seats):
+        if not candidate.standing().ready:
             return web.Response(status=503, text="the lock has not been read yet\n")
         return web.Response(text="ok\n")
 
     async def leader(_: web.Request) -> web.Response:
-        return web.json_response(describe(campaign), headers={"Cache-Control": "no-store"})
+        return web.json_response(describe(candidate), headers={"Cache-Control": "no-store"})
 
     async def metrics(_: web.Request) -> web.Response:
         kind = "text/plain; version=0.0.4; charset=utf-8"

@@ -64,6 +64,11 @@ class Timings:
         return max(self.lease, self.retry + 2 * self.renew)
 
     @property
+    def offer(self) -> float:
+        """How long a handover's target has the lock to itself. One that polls needs a period."""
+        return min(self.lease, 2 * self.retry + 1)
+
+    @property
     def request_timeout(self) -> float:
         return self.renew / 2
 

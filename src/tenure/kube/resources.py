@@ -35,4 +35,7 @@ class Resource:
 
 
 LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease")
+CONFIGMAPS = Resource("", "v1", "configmaps", "ConfigMap")
+ENDPOINTS = Resource("", "v1", "endpoints", "Endpoints")
+PODS = Resource("", "v1", "pods", "Pod")
 EVENTS = Resource("", "v1", "events", "Event")

@@ -2,14 +2,12 @@
 
 import asyncio
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from math import inf
 
 from tenure.election import clock
-from tenure.election.driver import Campaign
-from tenure.election.settings import Settings
-from tenure.kube.client import Client
+from tenure.election.roles import Candidate, Work
 from tenure.log import log
 from tenure.supervise.command import Command
 
@@ -27,9 +25,14 @@ class Replica:
     """With no `argv` it is a sidecar, whose terms run nothing."""
 
     def __init__(
-        self, client: Client, settings: Settings, argv: Sequence[str], grace: float, rejoin: bool
+        self,
+        candidacy: Callable[[Work], Candidate],
+        argv: Sequence[str],
+        grace: float,
+        rejoin: bool,
     ) -> None:
-        self.campaign = Campaign(client, settings, self)
+        self.campaign = candidacy(self)
+        settings = self.campaign.settings
         self._allowance = settings.timings.stop_allowance
         self._grace = grace
         self._rejoin = rejoin
@@ -37,7 +40,7 @@ class Replica:
         env = {"TENURE_IDENTITY": settings.holder}
         self._command = Command(argv, env, self._exited) if argv else None
         self._status = 0
-        self._stopping = self._lost = False
+        self._stopping = self._lost = self._yielding = False
         self._deadline = self._grace_ends = inf
 
     async def run(self) -> int:
@@ -54,13 +57,22 @@ class Replica:
         return self._status
 
     def begin(self, token: int, deadline: float) -> None:
-        self._lost, self._deadline, self._grace_ends = False, deadline, inf
+        self._lost = self._yielding = False
+        self._deadline, self._grace_ends = deadline, inf
         if self._command:
             self._command.start(token, deadline, self._kill_at())
 
     def extend(self, deadline: float) -> None:
         self._deadline = deadline
         self._set_times()
+
+    def drain(self, successor: str) -> None:
+        self._yielding = True
+        if not self._stopping:
+            self._forward(signal.SIGTERM)
+        self._start_grace()
+        if not self._command:
+            self._loop.call_soon(self._exited, 0, False)
 
     def end(self, reason: str) -> None:
         self._lost, self._deadline = True, min(self._deadline, clock.now())
@@ -94,7 +106,7 @@ class Replica:
 
     def _exited(self, status: int, expired: bool) -> None:
         lost = self._lost or expired
-        rejoin = lost and self._rejoin and not self._stopping
+        rejoin = (self._rejoin if lost else self._yielding) and not self._stopping
         if not rejoin:
             self._status = LOST if lost and not self._stopping else status
         self.campaign.work_stopped(stop=not rejoin)

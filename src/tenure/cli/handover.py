@@ -1,0 +1,52 @@
+"""Move leadership to another replica, and wait until it has moved.
+
+The leader drains as on SIGTERM and becomes a standby. Exit status 1 means that
+leadership did not move as asked.
+"""
+
+import argparse
+import asyncio
+import sys
+
+from tenure.election.flags import add_cluster_flags
+from tenure.election.formats import KINDS
+from tenure.election.handover import NotMoved, hand_over
+from tenure.election.settings import split_lock
+from tenure.election.timings import seconds
+from tenure.errors import TenureError
+from tenure.kube.client import Client
+from tenure.kube.config import load_config
+from tenure.text import printable
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "example:\n  tenure handover billing/invoicer --to master-2"
+    add = parser.add_argument
+    add("lock", metavar="NS/NAME", help="the lock")
+    add("--to", metavar="NAME", help="a replica's --identity or full holder (default: any standby)")
+    add("--lock-kind", choices=KINDS, metavar="KIND", help="default: whichever has a holder")
+    add("--timeout", metavar="DURATION", default="60s", help="how long to wait (default: 60s)")
+    add_cluster_flags(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    try:
+        old, new = asyncio.run(_hand_over(args))
+    except NotMoved as refusal:
+        print(f"tenure: {printable(str(refusal))}", file=sys.stderr)
+        return 1
+    outcome = f"{new} already leads" if old == new else f"moved from {old} to {new}"
+    print(printable(f"{args.lock}: {outcome}"))
+    return 0
+
+
+async def _hand_over(args: argparse.Namespace) -> tuple[str, str]:
+    namespace, name = split_lock(args.lock)
+    timeout = seconds(args.timeout, "timeout")
+    if args.to == "":
+        raise TenureError("--to is empty; name a replica, or leave the flag out for any standby")
+    config = load_config(args.kubeconfig, args.context)
+    async with Client(config) as client:
+        return await hand_over(
+            client, namespace or config.namespace, name, args.lock_kind, args.to or "", timeout
+        )

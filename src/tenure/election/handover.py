@@ -1,0 +1,141 @@
+"""Asking a leader to hand over, from outside the election."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+
+from tenure.election import clock
+from tenure.election.formats import KINDS
+from tenure.election.locks import LockObject
+from tenure.election.record import Handover, Snapshot, State
+from tenure.errors import TenureError
+from tenure.kube.client import Client
+from tenure.kube.errors import ApiError, KubeError
+from tenure.kube.rights import explain_denial
+
+POLL = 0.05
+REQUEST_TIMEOUT = 10.0
+SHORTEST_OFFER = 5.0
+
+
+class NotMoved(TenureError):
+    """The lock was read, and leadership did not go where it was asked to."""
+
+
+async def hand_over(
+    client: Client, namespace: str, name: str, kind: str | None, to: str, timeout: float
+) -> tuple[str, str]:
+    """Move leadership to `to`, or to any standby. Return the old holder and the new one."""
+    part = await _find(client, namespace, name, kind)
+    try:
+        return await _Request(part, to, timeout).run()
+    except KubeError as error:
+        cause = explain_denial(error, part.resource, namespace, ("get", "update"), name)
+        raise TenureError(f"cannot hand over {namespace}/{name}: {cause}") from None
+
+
+async def _find(client: Client, namespace: str, name: str, kind: str | None) -> LockObject:
+    """Return the lock's object that has a holder, preferring the Lease."""
+    kinds = [kind] if kind else ["leases", "configmaps", "endpoints"]
+    failure = None
+    for part in (LockObject(client, KINDS[each][-1], namespace, name) for each in kinds):
+        try:
+            snapshot = await part.read(REQUEST_TIMEOUT)
+        except ApiError as error:
+            cause = explain_denial(error, part.resource, namespace, ("get", "update"), name)
+            failure = failure or TenureError(f"cannot read the lock {namespace}/{name}: {cause}")
+        else:
+            if snapshot.record.holder or snapshot.problem:
+                return part
+    raise failure or NotMoved(f"nobody holds {namespace}/{name}; check the name and the namespace")
+
+
+def _leader(snapshot: Snapshot) -> str:
+    mark = snapshot.holder_mark
+    return mark.holder if mark and mark.state == State.HELD else ""
+
+
+class _Request:
+    def __init__(self, part: LockObject, to: str, timeout: float) -> None:
+        self._part = part
+        self._lock = f"{part.namespace}/{part.name}"
+        self._to = to
+        self._timeout = timeout
+        self._nonce = secrets.token_hex(8)
+
+    async def run(self) -> tuple[str, str]:
+        before, request = await self._post()
+        old = request.holder
+        if request.is_for(old):
+            return old, old
+        try:
+            await self._until(request.ttl_seconds, lambda seen: not self._unanswered(seen))
+        finally:
+            # Also on Ctrl-C: an unanswered request must not take effect behind the user's back.
+            seen = await self._withdraw()
+        same_term = seen.record.acquire_time == before.record.acquire_time
+        if _leader(seen) == old and same_term and not seen.handover:
+            who = f"no standby named {self._to}" if self._to else "no standby"
+            raise NotMoved(
+                f"{who} answered within {request.ttl_seconds:g}s, so {old} still leads "
+                f"{self._lock}; check that it runs, with this lock and the right to update it"
+            )
+
+        def settled(seen: Snapshot) -> bool:
+            ours = seen.handover and seen.handover.nonce == self._nonce
+            return bool(_leader(seen)) and not ours
+
+        seen = await self._until(self._timeout, settled)
+        new = _leader(seen)
+        if not settled(seen):
+            raise NotMoved(
+                f"the handover of {self._lock} was accepted, but is unfinished after "
+                f"{self._timeout:g}s; {old} may still be draining"
+            )
+        if new == old or (self._to and not request.is_for(new)):
+            raise NotMoved(f"the target did not take {self._lock} in time; {new} leads it now")
+        return old, new
+
+    async def _post(self) -> tuple[Snapshot, Handover]:
+        while True:
+            seen = await self._part.read(REQUEST_TIMEOUT)
+            if not _leader(seen):
+                raise NotMoved(f"cannot hand over {self._lock}: {self._why_not(seen)}")
+            if seen.handover:
+                raise NotMoved(f"a handover of {self._lock} is under way; try again afterwards")
+            # Long enough for a standby that polls to see it.
+            ttl = min(self._timeout, max(SHORTEST_OFFER, seen.record.duration / 3))
+            request = Handover(self._nonce, _leader(seen), ttl, self._to)
+            if request.is_for(request.holder) or await self._swap(seen, request):
+                return seen, request
+
+    def _why_not(self, seen: Snapshot) -> str:
+        if seen.problem:
+            return seen.problem
+        if seen.holder_mark or not seen.record.holder:
+            return "nobody leads it at the moment"
+        return f"its holder {seen.record.holder} is not Tenure; stop that process instead"
+
+    def _unanswered(self, seen: Snapshot) -> bool:
+        request = seen.handover
+        return bool(request and request.nonce == self._nonce and not request.accepted_by)
+
+    async def _withdraw(self) -> Snapshot:
+        while self._unanswered(seen := await self._part.read(REQUEST_TIMEOUT)):
+            await self._swap(seen, None)
+        return seen
+
+    async def _swap(self, seen: Snapshot, request: Handover | None) -> bool:
+        try:
+            await self._part.set_handover(seen, request, REQUEST_TIMEOUT)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            return False
+        return True
+
+    async def _until(self, timeout: float, done: Callable[[Snapshot], bool]) -> Snapshot:
+        limit = clock.now() + timeout
+        while not done(seen := await self._part.read(REQUEST_TIMEOUT)) and clock.now() < limit:
+            await asyncio.sleep(POLL)
+        return seen

@@ -1,0 +1,44 @@
+"""The two sides of a term: the work that it runs, and the candidacy that grants it."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from tenure.election.settings import Settings
+
+
+class Work(Protocol):
+    """Each method returns at once, and none calls back into the candidate."""
+
+    def begin(self, token: int, deadline: float) -> None: ...
+
+    def extend(self, deadline: float) -> None: ...
+
+    def drain(self, successor: str) -> None:
+        """Stop in good order. The term holds until then."""
+
+    def end(self, reason: str) -> None:
+        """Stop now. The term is over."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where a replica stands at one moment."""
+
+    leader: str | None
+    # None unless this replica leads.
+    token: int | None
+    remaining: float
+    ready: bool = True
+    healthy: bool = True
+
+
+class Candidate(Protocol):
+    settings: Settings
+
+    async def run(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+    def work_stopped(self, *, stop: bool = False) -> None: ...
+
+    def standing(self) -> Standing: ...
