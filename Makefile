@@ -4,7 +4,7 @@ READY := .venv/ready
 # Tests mostly wait on servers, so more workers than cores still pays.
 WORKERS ?= 3
 
-.PHONY: run test lint bench clean
+.PHONY: run test lint soak bench clean
 
 run: $(READY)
 	PATH="$(CURDIR)/$(BIN):$$PATH" python examples/demo.py
@@ -17,6 +17,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+soak: $(READY)
+	PYTHONPATH=tests $(BIN)/python -m simulation --histories 100000
+	PYTHONPATH=tests $(BIN)/python -m soak
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks
