@@ -1,0 +1,1 @@
+"""A bounded run of random faults against real replicas: `PYTHONPATH=tests python -m soak`."""
