@@ -3,4 +3,5 @@
 # Each is a module here with `run(trials)`, a default `TRIALS` and a docstring that titles it.
 BENCHMARKS = [
     "failover",
+    "handover",
 ]
