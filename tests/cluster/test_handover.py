@@ -5,7 +5,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.fleet import tenure
+from support.fleet import TENURE, tenure
 from support.waiting import until
 
 from tenure import LeadershipLost, lead
@@ -56,9 +56,38 @@ def test_an_absent_target_changes_nothing(fleet):
     result = hand_over(fleet, "--to", "nobody", "--timeout=1s")
     assert result.returncode == 1
     assert "no standby named nobody answered" in result.stderr
-    assert "already leads" in hand_over(fleet, "--to", "a").stdout
+    assert "already holds" in hand_over(fleet, "--to", "a").stdout
     assert HANDOVER not in fleet.get()["metadata"]["annotations"]
     assert [list(stint.pids) for stint in fleet.stints()] == [["work"]]
+
+
+def test_an_interrupted_request_is_withdrawn(fleet):
+    fleet.lead("a")
+    argv = [*TENURE, "handover", fleet.lock, "--kubeconfig", fleet.sandbox.kubeconfig]
+    request = fleet.launch(argv)
+    until(lambda: HANDOVER in fleet.get()["metadata"]["annotations"])
+    assert request.stop() == 130
+    assert HANDOVER not in fleet.get()["metadata"]["annotations"]
+
+
+def test_it_reaches_a_standby_that_knows_only_the_legacy_half(fleet):
+    fleet.lead("a", "--lock-kind=configmapsleases", "--retry-period=30s")
+    fleet.stand_by("b", "--lock-kind=configmaps")
+    assert hand_over(fleet, "--to", "b", "--timeout=4s").returncode == 0
+    assert fleet.stint(2).name == "b"
+
+
+def test_sigterm_during_a_handover_is_not_a_second_signal(fleet):
+    first = fleet.lead("a", "--retry-period=30s", habits=["drains"])
+    fleet.stand_by("b")
+    fleet.launch([*TENURE, "handover", fleet.lock, "--kubeconfig", fleet.sandbox.kubeconfig])
+    until(lambda: "SIGTERM" in fleet.stint(1).pids)
+    first.signal(signal.SIGTERM)
+    first.signal(signal.SIGHUP)
+    until(lambda: "SIGHUP" in fleet.stint(1).pids)
+    first.signal(signal.SIGUSR2)
+    assert first.wait() == 7
+    assert fleet.journal.read_text().count("SIGTERM") == 1
 
 
 def test_a_target_that_dies_after_accepting_costs_no_lease(fleet):

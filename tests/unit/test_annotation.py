@@ -37,7 +37,7 @@ def test_it_is_written_as_client_go_writes_it():
         ),
         ('{"holderIdentity":"java","leaseDuration":"PT1M30S"}', "java", 90, 0),
         ('{"HolderIdentity":"istio","holderKey":"^x","leaderTransitions":"2"}', "istio", 0, 2),
-        ('{"holderIdentity":"","leaseDurationSeconds":0,"renewTime":null}', "", 0, 0),
+        ('{"holderIdentity":"","leaseDurationSeconds":-1,"renewTime":null}', "", 0, 0),
         ('{"holderIdentity":null,"leaderTransitions":-1}', "", 0, 0),
         ("{}", "", 0, 0),
     ],

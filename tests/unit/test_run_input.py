@@ -27,6 +27,8 @@ from tenure.cli import main
         ("--lock a/b --leader-elect-resource-name c -- true", "different locks"),
         ("--lock a/b --label-pod role -- true", "give KEY=VALUE"),
         ("--lock a/b --label-pod a=b,c=d -- true", "give KEY=VALUE"),
+        ("--leader-elect=false --label-pod a=b -- true", "needs an election"),
+        ("--lock a/b --state-dir= -- true", "--state-dir is empty"),
         ("--lock a/b", "no command to run"),
         ("-- true", "--lock"),
         ("--lock a/b -- true", "tenure sandbox up"),

@@ -6,6 +6,7 @@ leadership did not move as asked.
 
 import argparse
 import asyncio
+import signal
 import sys
 
 from tenure.election.flags import add_cluster_flags
@@ -30,12 +31,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    # Unwind as for Ctrl-C, so that an unanswered request is withdrawn.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         old, new = asyncio.run(_hand_over(args))
     except NotMoved as refusal:
         print(f"tenure: {printable(str(refusal))}", file=sys.stderr)
         return 1
-    outcome = f"{new} already leads" if old == new else f"moved from {old} to {new}"
+    outcome = f"moved from {old} to {new}"
+    if old == new:
+        outcome = f"{new} already holds it (for a namesake, give its full holder or omit --to)"
     print(printable(f"{args.lock}: {outcome}"))
     return 0
 
@@ -43,6 +49,8 @@ def execute(args: argparse.Namespace) -> int:
 async def _hand_over(args: argparse.Namespace) -> tuple[str, str]:
     namespace, name = split_lock(args.lock)
     timeout = seconds(args.timeout, "timeout")
+    if timeout < 1:
+        raise TenureError("the timeout is too short for a standby to answer; give at least 1s")
     if args.to == "":
         raise TenureError("--to is empty; name a replica, or leave the flag out for any standby")
     config = load_config(args.kubeconfig, args.context)

@@ -30,7 +30,7 @@ def read_record(text: str) -> Record:
     transitions = str(fields.get("leadertransitions"))
     return Record(
         holder or "",
-        _seconds(duration),
+        _seconds(duration) if holder else 0,
         str(fields.get("acquiretime") or ""),
         str(fields.get("renewtime") or ""),
         min(int(transitions[:11]), INT32_MAX) if transitions.isdecimal() else 0,

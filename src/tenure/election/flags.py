@@ -83,6 +83,10 @@ class ElectionFlags:
             args.preset, args.lease_duration, args.renew_deadline, args.retry_period
         )
         self._holder = new_holder(args.identity)
+        if args.state_dir == "":
+            raise TenureError("--state-dir is empty; name a folder, or leave the flag out")
+        if args.label_pod and not args.leader_elect:
+            raise TenureError("--label-pod needs an election; drop it or --leader-elect=false")
         self._label = None if args.label_pod is None else split_label(args.label_pod)
 
     def settings(self, config: Config | None) -> Settings:

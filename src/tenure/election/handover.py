@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 
 from tenure.election import clock
 from tenure.election.formats import KINDS
@@ -22,32 +23,44 @@ class NotMoved(TenureError):
     """The lock was read, and leadership did not go where it was asked to."""
 
 
+class _Unanswered(NotMoved):
+    pass
+
+
 async def hand_over(
     client: Client, namespace: str, name: str, kind: str | None, to: str, timeout: float
 ) -> tuple[str, str]:
     """Move leadership to `to`, or to any standby. Return the old holder and the new one."""
-    part = await _find(client, namespace, name, kind)
-    try:
-        return await _Request(part, to, timeout).run()
-    except KubeError as error:
-        cause = explain_denial(error, part.resource, namespace, ("get", "update"), name)
-        raise TenureError(f"cannot hand over {namespace}/{name}: {cause}") from None
+    parts = await _find(client, namespace, name, kind)
+    # In mid-migration, the target may be looking at only one object of the leader's dual lock.
+    for part in parts[:-1]:
+        with suppress(_Unanswered):
+            return await _Request(part, to, timeout).run()
+    return await _Request(parts[-1], to, timeout).run()
 
 
-async def _find(client: Client, namespace: str, name: str, kind: str | None) -> LockObject:
-    """Return the lock's object that has a holder, preferring the Lease."""
+async def _find(client: Client, namespace: str, name: str, kind: str | None) -> list[LockObject]:
+    """Return the objects that name the latest holder. An abandoned one may name a dead holder."""
     kinds = [kind] if kind else ["leases", "configmaps", "endpoints"]
-    failure = None
-    for part in (LockObject(client, KINDS[each][-1], namespace, name) for each in kinds):
+    held, failure = {}, None
+    for form in (form for each in kinds for form in reversed(KINDS[each])):
+        part = LockObject(client, form, namespace, name)
         try:
             snapshot = await part.read(REQUEST_TIMEOUT)
         except ApiError as error:
-            cause = explain_denial(error, part.resource, namespace, ("get", "update"), name)
-            failure = failure or TenureError(f"cannot read the lock {namespace}/{name}: {cause}")
+            failure = failure or _refusal(part, error)
         else:
             if snapshot.record.holder or snapshot.problem:
-                return part
-    raise failure or NotMoved(f"nobody holds {namespace}/{name}; check the name and the namespace")
+                held[part] = snapshot
+    if not held:
+        raise failure or NotMoved(f"nobody holds {namespace}/{name}; check its name and namespace")
+    latest = max(held.values(), key=lambda snapshot: snapshot.version)
+    return [part for part, seen in held.items() if seen.record.holder == latest.record.holder]
+
+
+def _refusal(part: LockObject, error: KubeError) -> TenureError:
+    cause = explain_denial(error, part.resource, part.namespace, ("get", "update"), part.name)
+    return TenureError(f"cannot hand over {part.namespace}/{part.name}: {cause}")
 
 
 def _leader(snapshot: Snapshot) -> str:
@@ -64,6 +77,12 @@ class _Request:
         self._nonce = secrets.token_hex(8)
 
     async def run(self) -> tuple[str, str]:
+        try:
+            return await self._run()
+        except KubeError as error:
+            raise _refusal(self._part, error) from None
+
+    async def _run(self) -> tuple[str, str]:
         before, request = await self._post()
         old = request.holder
         if request.is_for(old):
@@ -71,13 +90,13 @@ class _Request:
         try:
             await self._until(request.ttl_seconds, lambda seen: not self._unanswered(seen))
         finally:
-            # Also on Ctrl-C: an unanswered request must not take effect behind the user's back.
+            # Also when interrupted: an unanswered request must not take effect behind the user's back.
             seen = await self._withdraw()
         same_term = seen.record.acquire_time == before.record.acquire_time
         if _leader(seen) == old and same_term and not seen.handover:
             who = f"no standby named {self._to}" if self._to else "no standby"
-            raise NotMoved(
-                f"{who} answered within {request.ttl_seconds:g}s, so {old} still leads "
+            raise _Unanswered(
+                f"{who} answered within {request.ttl_seconds:g}s, so {old} still holds "
                 f"{self._lock}; check that it runs, with this lock and the right to update it"
             )
 
@@ -90,7 +109,7 @@ class _Request:
         if not settled(seen):
             raise NotMoved(
                 f"the handover of {self._lock} was accepted, but is unfinished after "
-                f"{self._timeout:g}s; {old} may still be draining"
+                f"{self._timeout:g}s; {old} is still draining, or is dead and must expire"
             )
         if new == old or (self._to and not request.is_for(new)):
             raise NotMoved(f"the target did not take {self._lock} in time; {new} leads it now")

@@ -28,6 +28,7 @@ class Labeller:
         """Refuse a pod that does not exist, or that may not be patched."""
         try:
             await self._patch(self._label.pod, {}, {"dryRun": "All"})
+            await self._labelled()
         except ApiError as error:
             if error.body and error.status in (403, 404):
                 hint = "; set POD_NAME and POD_NAMESPACE" if error.status == 404 else ""
@@ -61,18 +62,22 @@ class Labeller:
                     log.warning("%s", said)
             await asyncio.sleep(self._retry)
 
-    async def _settle(self) -> str:
+    async def _labelled(self) -> tuple[set[str], str]:
         pods = await self._client.request(
             "GET", self._path, params=self._selector, accept=METADATA_LIST
         )
-        labelled = {pod["metadata"]["name"] for pod in pods.get("items") or []}
+        names = {pod["metadata"]["name"] for pod in pods.get("items") or []}
+        return names, pods["metadata"]["resourceVersion"]
+
+    async def _settle(self) -> str:
+        labelled, version = await self._labelled()
         own = {self._label.pod}
         # Clear before setting, so that a Service never routes to two.
         for name in labelled - own if self._leading else labelled & own:
             await self._patch(name, {self._label.key: None})
         if self._leading and not labelled & own:
             await self._patch(self._label.pod, {self._label.key: self._label.value})
-        return str(pods["metadata"]["resourceVersion"])
+        return version
 
     async def _wait_for_a_stray(self, version: str) -> None:
         """A late patch from an old leader, or an edit by hand, can undo `_settle`."""
@@ -93,4 +98,5 @@ class Labeller:
     def _describe(self, error: KubeError) -> str:
         label = self._label
         cause = explain_denial(error, PODS, label.namespace, ("list", "watch", "patch"))
-        return f"cannot keep {label.key}={label.value} on {label.namespace}/{label.pod}: {cause}"
+        pod = f"{label.namespace}/{label.pod}"
+        return f"cannot keep {label.key}={label.value} on {pod} alone: {cause}"

@@ -96,9 +96,11 @@ class Replica:
             self._command.signal(number)
 
     def _shut_down(self, number: int) -> None:
-        self._stopping = True
+        # Many programs abort on a second signal, and a handover has sent the first.
+        told, self._stopping = self._yielding and not self._stopping, True
         if self._command and self._command.running:
-            self._forward(number)
+            if not told:
+                self._forward(number)
             self._start_grace()
             self.campaign.stop()
         else:
