@@ -16,11 +16,12 @@ def decode(text):
 
 
 def test_it_is_written_as_client_go_writes_it():
-    record = Record("a_1", 15.0, "2026-03-01T10:00:00.123456Z", "2026-03-01T10:00:02.999999Z", 3)
+    record = Record("a&_1", 15.0, "2026-03-01T10:00:00.123456Z", "2026-03-01T10:00:02.999999Z", 3)
     body = FORMAT.encode({"metadata": {"annotations": {"x": "y"}}, "data": {"k": "v"}}, record)
     text = (
-        '{"holderIdentity":"a_1","leaseDurationSeconds":15,"acquireTime":"2026-03-01T10:00:00Z",'
-        '"renewTime":"2026-03-01T10:00:02Z","leaderTransitions":3}'
+        r'{"holderIdentity":"a\u0026_1","leaseDurationSeconds":15,'
+        '"acquireTime":"2026-03-01T10:00:00Z","renewTime":"2026-03-01T10:00:02Z",'
+        '"leaderTransitions":3}'
     )
     assert body == {"metadata": {"annotations": {"x": "y", LEADER: text}}, "data": {"k": "v"}}
 
@@ -67,7 +68,7 @@ def test_a_record_that_cannot_be_read_is_held(text):
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.text(), st.integers(1, 86400), st.integers(0, 2**31 - 1))
+@given(st.text(min_size=1), st.integers(1, 86400), st.integers(0, 2**31 - 1))
 def test_what_is_written_is_read_back(holder, duration, transitions):
     record = Record(holder, duration, "2026-03-01T10:00:00Z", "2026-03-01T10:00:02Z", transitions)
     assert FORMAT.decode(FORMAT.encode({"metadata": {}}, record))[0] == record

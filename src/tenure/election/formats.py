@@ -8,6 +8,8 @@ from tenure.election.annotation import LEADER, read_record, record_fields
 from tenure.election.record import Record
 from tenure.kube.resources import CONFIGMAPS, ENDPOINTS, LEASES, Object, Resource
 
+GO_ESCAPES = {ord(c): f"\\u{ord(c):04x}" for c in "<>&\u2028\u2029"}
+
 
 class Format(Protocol):
     @property
@@ -78,7 +80,7 @@ def annotate(body: Object, key: str, value: object) -> Object:
     """Return a copy of `body` with `value`, as compact JSON, in an annotation. None removes it."""
     annotations = {name: text for name, text in annotations_of(body).items() if name != key}
     if value is not None:
-        annotations[key] = msgspec.json.encode(value).decode()
+        annotations[key] = msgspec.json.encode(value).decode().translate(GO_ESCAPES)
     return body | {"metadata": body["metadata"] | {"annotations": annotations}}
 
 

@@ -109,7 +109,7 @@ class _Request:
         if not settled(seen):
             raise NotMoved(
                 f"the handover of {self._lock} was accepted, but is unfinished after "
-                f"{self._timeout:g}s; {old} is still draining, or is dead and must expire"
+                f"{self._timeout:g}s; {old} is draining, or dead and yet to expire"
             )
         if new == old or (self._to and not request.is_for(new)):
             raise NotMoved(f"the target did not take {self._lock} in time; {new} leads it now")
