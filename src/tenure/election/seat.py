@@ -26,7 +26,7 @@ class Seat:
         self._wait_after_create = wait_after_create
         self.snapshot = ABSENT
         self.seen = False
-        self._existed = False
+        self._existed = self._was_held = self._was_marked = False
         # The write of ours that the object holds now.
         self.own: Sent | None = None
         self._in_doubt: dict[Mark, Sent] = {}
@@ -51,9 +51,10 @@ class Seat:
         if self.seen and new.version <= self.version and asked_at < self.changed_at:
             return False
 
-        if old.uid and (new.uid != old.uid or (old.mark and not new.mark)):
+        history_lost = self._history_lost(old, new)
+        if old.uid and (new.uid != old.uid or history_lost):
             self.destroyed_lease = max(self._timings.lease, self._lease_of(old))
-        if self._history_lost(old, new):
+        if history_lost:
             self.barrier = max(self.barrier, now + self.destroyed_lease)
         if (new.uid, new.fingerprint) != (old.uid, old.fingerprint):
             self._record_changed_at = now
@@ -68,6 +69,8 @@ class Seat:
         self.snapshot, self.seen, self.changed_at = new, True, now
         if new.uid:
             self._existed, self.version = True, new.version
+            self._was_held |= new.record != Record()
+            self._was_marked |= bool(new.mark)
             blank = not (new.record.holder or new.mark or new.problem)
             self.needs_reserving = blank and now < self.barrier
         else:
@@ -77,9 +80,15 @@ class Seat:
     def _history_lost(self, old: Snapshot, new: Snapshot) -> bool:
         if not new.uid:
             return False
-        if new.uid == old.uid:
-            return bool(old.mark and not new.mark)
-        return self._existed or (self._wait_after_create and not new.mark)
+        if new.uid != old.uid:
+            return self._existed or (self._wait_after_create and not new.mark)
+        if new.mark or old.mark:
+            return not new.mark
+        # Between two unmarked states, a whole term may have begun unseen and been wiped.
+        if self._was_marked or self._wait_after_create:
+            return not new.record.holder
+        # A release by another elector leaves a record behind, and a wipe leaves none.
+        return self._was_held and new.record == Record()
 
     def _recognise(self, old: Snapshot, new: Snapshot) -> Sent | None:
         if not new.mark or new.problem:
