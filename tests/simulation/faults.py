@@ -1,0 +1,150 @@
+"""Starts and restarts the candidates of a plan, and does them harm until the calm."""
+
+from functools import partial
+
+from simulation.plan import DESTRUCTIVE
+from simulation.store import OBJECTS
+from tenure.election.record import State
+
+
+class Mischief:
+    def __init__(self, cluster, plan):
+        self._cluster, self._plan = cluster, plan
+        self._world, self._random = cluster.world, cluster.world.random
+        self._objects = sorted({name for kind in plan.kinds for name in OBJECTS[kind]})
+        self._destroyed = False
+
+    def begin(self):
+        plan, random, world = self._plan, self._random, self._world
+        peers = {"": 0, "tame": 1, "wild": random.randint(1, 2)}[plan.go]
+        for identity in ["a", "b", "c"][: plan.replicas] + ["go", "go"][:peers]:
+            world.after(random.choice((0, 0, plan.lease * random.random())), self._start, identity)
+        for _ in range(random.randint(4, 12)):
+            world.after(0.8 * world.calm_at * random.random(), self._strike)
+        self._cluster.store.on_write = self._written
+
+    def _start(self, identity):
+        plan, random, chance = self._plan, self._random, self._world.chance
+        kind, timings = random.choice(plan.kinds), random.choice(plan.timings)
+        rate = 1 - plan.drift * random.choice((0, 1, random.random()))
+        if identity != "go":
+            options = {
+                # The assumption about newcomers: whoever may meet a destroyed lock waits.
+                "wait_after_create": plan.wait_after_create or self._destroyed,
+                "may_watch": chance(0.85),
+                "witness": chance(0.3),
+                "stubborn": chance(0.6),
+            }
+        else:
+            options = {"go": True, "own_lease": chance(0.5), "blanks": plan.go == "wild"}
+            if plan.go == "tame":
+                rate, kind = 1.0, self._tame_kind(kind)
+        process = self._cluster.start(identity, kind, timings, rate, **options)
+        # One replica always comes back, so that there is somebody to lead.
+        if identity == "a" or chance(0.8):
+            process.on_exit = partial(self._restart, identity)
+
+    def _tame_kind(self, kind):
+        """Go's dual lock overwrites a lone Lease, and ignores losing the race for a ConfigMap."""
+        if "leases" in self._plan.kinds:
+            return "leases"
+        if "configmaps" in self._plan.kinds and not self._cluster.store.get("configmap").uid:
+            return "configmaps"
+        return kind
+
+    def _restart(self, identity):
+        delay = self._world.before_calm(self._plan.lease * self._random.random() ** 3)
+        self._world.after(delay, self._start, identity)
+
+    def _written(self, who, old, new):
+        """Races hide just after a change of hands, so faults gather there."""
+        accepted = new.handover and new.handover != old.handover and new.handover.accepted_by
+        offered = new.holder_mark and new.mark.state == State.OFFERED
+        moved = accepted or new.record.holder != old.record.holder
+        if moved and self._world.chance(0.5 if accepted or offered else 0.3):
+            victim = new.record.holder if offered else who
+            self._world.after(0.02 * self._random.random() ** 2, self._strike, victim)
+
+    def _strike(self, name=None):
+        living, random = self._cluster.living(), self._random
+        if self._world.now >= self._world.calm_at or not living:
+            return
+        named = [each for each in living if each.name == name]
+        leading = [each for each in self._cluster.referee.at_work if each.alive]
+        victim = random.choice(named or (leading if leading and random.random() < 0.6 else living))
+        fault = random.choice(self._plan.faults)
+        if fault in DESTRUCTIVE:
+            self._destroy(fault)
+        else:
+            getattr(self, f"_{fault}")(victim)
+        if self._world.chance(0.25):
+            self._world.after(self._plan.lease * random.random() ** 3, self._strike)
+
+    def _until(self, victim, what):
+        until = self._world.now + self._world.before_calm(
+            self._plan.lease * self._random.uniform(0, 2.5)
+        )
+        victim.note(what, "until", until)
+        return until
+
+    def _partition(self, victim):
+        way = self._random.choice(("cut off", "cut off", "mute", "deaf"))
+        until = self._until(victim, f"is {way}")
+        if way != "deaf":
+            victim.mute_until = until
+        if way != "mute":
+            victim.deaf_until = until
+
+    def _outage(self, victim):
+        until = self._until(victim, "and all others have connections refused")
+        for process in self._cluster.living():
+            process.refused_until = until
+
+    def _rough_network(self, victim):
+        victim.rough_until = self._until(victim, "has messages delayed, lost and duplicated")
+
+    def _pause(self, victim):
+        if not (victim.is_go and self._plan.go == "tame"):
+            victim.paused_until = self._until(victim, "is paused")
+
+    def _crash(self, victim):
+        victim.crash()
+
+    def _terminate(self, victim):
+        victim.note("is asked to stop")
+        victim.later(0, victim.terminate)
+
+    def _spoil_watch(self, victim):
+        if victim.is_go or not victim.watches:
+            return
+        part = self._random.choice(sorted(victim.watches))
+        if self._world.chance(0.5):
+            victim.note("has its watch stall")
+            victim.watches[part].stall()
+        else:
+            victim.note("has its watch break")
+            victim.later(0, victim.break_watch, part)
+
+    def _edit_label(self, victim):
+        self._cluster.store.edit_label(self._random.choice(victim.objects))
+
+    def _handover(self, victim):
+        name, ttl = victim.objects[-1], max(5, self._plan.lease / 3)
+        to = self._random.choice(("", "", "a", "b", victim.name, "nobody"))
+        self._cluster.request_handover(name, to, ttl)
+        # The command withdraws at expiry, or at once on Ctrl-C, or never if it is killed.
+        if self._world.chance(0.8):
+            delay = self._random.choice((ttl, ttl, 0.02 * self._random.random()))
+            self._world.after(delay, self._cluster.withdraw_handover, name)
+
+    def _destroy(self, fault):
+        # The assumption about newcomers again: one that does not wait knows every object.
+        for each in self._cluster.living():
+            if not (each.is_go or each.wait_after_create or len(each.known) == len(each.objects)):
+                return
+        self._destroyed, store = True, self._cluster.store
+        for name in self._random.sample(self._objects, self._random.randint(1, len(self._objects))):
+            if fault == "delete":
+                store.delete(name)
+            if fault == "wipe" or self._world.chance(0.2):
+                store.wipe(name)

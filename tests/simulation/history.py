@@ -1,0 +1,48 @@
+"""One history: faults for a few leases, then calm until a leader has emerged."""
+
+from dataclasses import dataclass
+
+from simulation.cluster import Cluster
+from simulation.faults import Mischief
+from simulation.plan import draw_plan
+from simulation.world import Violation, World
+
+
+@dataclass(frozen=True)
+class Outcome:
+    violation: Violation | None
+    terms: int
+    # How long a leader took to emerge, as a share of the bound.
+    recovery: float
+    transcript: list[str]
+
+
+def run_history(seed, *, recording=False, **fixed):
+    """`fixed` sets fields of the plan, in place of the seed."""
+    world = World(seed, recording=recording)
+    plan = draw_plan(world.random, **fixed)
+    world.note("plan", plan)
+    world.calm_at = plan.lease * world.random.uniform(2, 6)
+    world.at(world.calm_at, world.note, "calm", "no more faults")
+    cluster = Cluster(world, go_is_tame=plan.go == "tame", stale_watches=world.chance(0.5))
+    violation = None
+    try:
+        Mischief(cluster, plan).begin()
+        world.run(until=world.calm_at + plan.recovery_bound)
+        if not world.finished:
+            raise Violation("no leader", f"none {plan.recovery_bound:.1f}s after the last fault")
+    except Violation as error:
+        violation = error
+    except Exception as error:
+        error.add_note(f"in the history with seed {seed}")
+        raise
+    recovery = (world.now - world.calm_at) / plan.recovery_bound
+    return Outcome(violation, len(cluster.referee.terms), recovery, world.transcript)
+
+
+def replay(seed, **fixed):
+    """Run a history again, and return its transcript and verdict."""
+    outcome = run_history(seed, recording=True, **fixed)
+    verdict = f"seed {seed}: {outcome.violation or 'every check held'}"
+    command = f"replay: PYTHONPATH=tests python -m simulation --seed {seed}"
+    return "\n".join([*outcome.transcript, verdict, *([] if fixed else [command])])

@@ -1,0 +1,180 @@
+"""Ways to break each safety rule, as patches around the shipped code."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from math import inf
+
+from msgspec import structs
+
+from simulation.plan import SUBSECOND
+from simulation.replica import Replica
+from simulation.store import Store
+from tenure.election.machine import Elector, Phase
+from tenure.election.record import State
+from tenure.election.seat import Seat, Sent
+from tenure.election.timings import PRESETS, Timings
+
+
+@dataclass(frozen=True)
+class Mutation:
+    owner: type
+    attribute: str
+    # Takes the real method or property, and then its arguments.
+    broken: Callable
+    # The check that must catch it, and the kind of history in which to look.
+    check: str
+    plan: dict
+
+    def apply(self, monkeypatch):
+        real = vars(self.owner)[self.attribute]
+        if isinstance(real, property):
+            patched = property(lambda instance: self.broken(real.fget, instance))
+        else:
+
+            def patched(*args):
+                return self.broken(real, *args)
+
+        monkeypatch.setattr(self.owner, self.attribute, patched)
+
+
+MUTATIONS = {}
+
+
+def breaks(owner, attribute, check, *faults, go="", **plan):
+    def register(broken):
+        fixed = {"faults": faults, "go": go, **plan}
+        MUTATIONS[broken.__name__] = Mutation(owner, attribute, broken, check, fixed)
+        return broken
+
+    return register
+
+
+@breaks(Seat, "sending", "overlap", "partition", "rough_network")
+def owning_a_write_before_it_is_confirmed(real, seat, now, record, mark):
+    real(seat, now, record, mark)
+    seat.own = Sent(record, mark, now, now)
+
+
+@breaks(Seat, "observe", "overlap", "partition", "pause", "rough_network")
+def timing_the_term_from_the_reply(real, seat, now, new, asked_at):
+    before, news = seat.own, real(seat, now, new, asked_at)
+    if seat.own and seat.own is not before:
+        seat.own = structs.replace(seat.own, counts_from=now)
+    return news
+
+
+@breaks(Elector, "_loss", "revival", "pause", "rough_network")
+def reviving_a_term_with_a_late_reply(real, elector, now):
+    return "" if elector.deadline <= now < elector._confirmed_until() else real(elector, now)
+
+
+@breaks(Store, "matches", "overlap", "partition", "terminate")
+def writing_without_the_version(real, store, base, current):
+    return base.uid == current.uid
+
+
+@breaks(Store, "matches", "deposed", "delete", "spoil_watch")
+def writing_without_the_uid(real, store, base, current):
+    return not current.uid or real(store, base, current)
+
+
+@breaks(Elector, "advance", "overlap", "edit_label")
+def trusting_the_timestamp_in_the_record(real, elector, now, wall):
+    for seat in elector.seats:
+        if stamp := seat.snapshot.record.renew_time:
+            age = wall - datetime.fromisoformat(stamp).timestamp()
+            seat._record_changed_at = seat._mark_changed_at = now - age
+    return real(elector, now, wall)
+
+
+@breaks(Elector, "_loss", "deposed", "wipe", "pause", go="wild")
+def leading_on_after_a_foreign_change(real, elector, now):
+    reason = real(elector, now)
+    return "" if reason.startswith("another writer") else reason
+
+
+@breaks(Seat, "_history_lost", "overlap", "wipe", "partition")
+def taking_a_wipe_for_a_release(real, seat, old, new):
+    return new.uid != old.uid and real(seat, old, new)
+
+
+@breaks(Seat, "observe", "overlap", "delete", "partition")
+def taking_a_deletion_for_a_release(real, seat, now, new, asked_at):
+    news = real(seat, now, new, asked_at)
+    if not seat.snapshot.uid:
+        seat.needs_reserving = seat._existed = False
+    return news
+
+
+@breaks(Elector, "stop", "overlap", "terminate")
+def releasing_before_the_work_has_stopped(real, elector):
+    real(elector)
+    elector.work_stopped()
+
+
+@breaks(Seat, "free_at", "overlap", "pause", "partition", go="wild")
+def ignoring_the_mark_of_a_blanked_record(real, seat):
+    free_at = real(seat)
+    return free_at if seat.snapshot.record.holder or free_at == inf else seat.barrier
+
+
+@breaks(Elector, "_confirmed_until", "overlap", "terminate", kinds=("configmapsleases", "leases"))
+def leading_on_half_of_a_dual_lock(real, elector):
+    first = elector._confirmed(elector.seats[0])
+    if first and elector.phase is Phase.STANDBY:
+        return first.counts_from + elector.timings.renew
+    return real(elector)
+
+
+@breaks(
+    Timings, "counts_whole_seconds", "overlap with Go", "partition", go="tame", timings=(SUBSECOND,)
+)
+def counting_renewals_that_go_cannot_see(real, timings):
+    return False
+
+
+@breaks(
+    Timings,
+    "foreign_lease",
+    "overlap with Go",
+    "partition",
+    go="tame",
+    timings=(PRESETS["kubernetes"],),
+)
+def waiting_only_a_lease_for_go(real, timings):
+    return timings.lease
+
+
+@breaks(Seat, "observe", "overlap", "handover", "pause", "partition", replicas=3)
+def working_on_an_offer(real, seat, now, new, asked_at):
+    news, mark = real(seat, now, new, asked_at), new.holder_mark
+    if news and mark and mark.state == State.OFFERED and seat.names_us:
+        held = structs.replace(mark, state=State.HELD, serial=2**31)
+        seat.own = Sent(new.record, held, now, now)
+    return news
+
+
+@breaks(Replica, "provably_dead", "overlap", "crash")
+def taking_a_dead_wrapper_for_dead_work(real, replica):
+    return not replica.alive
+
+
+@breaks(Elector, "_campaign", "token", "delete", "wipe")
+def using_the_transition_count_as_the_token(real, elector, now, wall):
+    for action in real(elector, now, wall):
+        if hasattr(action, "token"):
+            action = structs.replace(action, token=elector.seats[0].snapshot.record.transitions)
+        yield action
+
+
+@breaks(Elector, "_look", "no leader", "spoil_watch", "terminate")
+def never_reading_beside_the_watch(real, elector, now):
+    elector._due(now, now + elector.timings.lease)
+    return ()
+
+
+@breaks(Elector, "_due", "spin", "crash")
+def waking_for_a_time_that_has_passed(real, elector, now, at):
+    elector.wake_at = min(elector.wake_at, at)
+    return at <= now

@@ -1,0 +1,79 @@
+"""What one history is made of. Each draws only a few kinds of fault, so that they meet often."""
+
+from dataclasses import dataclass
+
+from tenure.election.timings import PRESETS, Timings
+
+SUBSECOND = Timings(3, 2.6, 0.45)
+TIMINGS = (*PRESETS.values(), Timings(15, 10, 4), Timings(8, 4, 2), Timings(5, 4, 3), SUBSECOND)
+
+# Every pair within a fleet shares an object.
+FLEETS = (
+    ("leases",),
+    ("leases",),
+    ("configmaps",),
+    ("configmapsleases",),
+    ("configmaps", "configmapsleases"),
+    ("configmapsleases", "leases"),
+)
+
+FAULTS = (
+    "partition",
+    "outage",
+    "rough_network",
+    "pause",
+    "crash",
+    "terminate",
+    "spoil_watch",
+    "edit_label",
+    "handover",
+    "delete",
+    "wipe",
+)
+DESTRUCTIVE = {"delete", "wipe"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    timings: tuple[Timings, ...]
+    kinds: tuple[str, ...]
+    faults: tuple[str, ...]
+    replicas: int
+    # "", "tame" or "wild". Tenure must not overlap a tame Go peer, and cannot bind a wild one.
+    go: str
+    wait_after_create: bool
+
+    @property
+    def lease(self):
+        return max(each.lease for each in self.timings)
+
+    @property
+    def drift(self):
+        """How much slower than the fastest clock the slowest may run."""
+        return 0.999 * min((each.lease - each.renew) / (2 * each.lease) for each in self.timings)
+
+    @property
+    def recovery_bound(self):
+        """Twice the longest wait for a holder, and a lease, on the slowest clock."""
+        wait = max(max(each.lease, each.retry + 2 * each.renew) for each in self.timings)
+        return (2 * wait + self.lease) / (1 - self.drift)
+
+
+def draw_plan(random, **fixed):
+    go = fixed.get("go", random.choice(("", "", "tame", "wild")))
+    # A tame peer never meets a destroyed lock, which it would take at once.
+    possible = [fault for fault in FAULTS if go != "tame" or fault not in DESTRUCTIVE]
+    faults = fixed.get("faults", tuple(random.sample(possible, random.randint(2, 5))))
+    timings = (random.choice(TIMINGS),)
+    # A destroyed lock and Go's standbys both need one lease duration for all.
+    if go != "tame" and not DESTRUCTIVE & set(faults) and random.random() < 0.15:
+        timings = (Timings(15, 10, 4), Timings(8, 4, 2))
+    drawn = {
+        "timings": timings,
+        "kinds": random.choice(FLEETS),
+        "faults": faults,
+        "replicas": random.choice((2, 2, 3)),
+        "go": go,
+        "wait_after_create": random.random() < 0.25,
+    }
+    return Plan(**drawn | fixed)
