@@ -90,7 +90,7 @@ class _Request:
         try:
             await self._until(request.ttl_seconds, lambda seen: not self._unanswered(seen))
         finally:
-            # Also when interrupted: an unanswered request must not take effect behind the user's back.
+            # Even when interrupted: an unanswered request must not take effect later.
             seen = await self._withdraw()
         same_term = seen.record.acquire_time == before.record.acquire_time
         if _leader(seen) == old and same_term and not seen.handover:
