@@ -18,6 +18,10 @@ from tenure.text import printable
 COMMANDS = {
     "run": "run a command on exactly one replica at a time",
     "handover": "move leadership to another replica",
+    "leaders": "show who leads each election",
+    "history": "show who led when, and why it changed",
+    "doctor": "find what is wrong with the elections, and how to fix it",
+    "completion": "print a shell completion script",
     "sandbox": "start, inspect or stop a real local control plane",
 }
 

@@ -83,8 +83,12 @@ class LockObject:
         metadata.pop("managedFields", None)
         record, fingerprint, problem = self._format.decode(body)
         # Without a readable mark the holder counts as foreign, which is the longer wait.
-        mark, handover = _read(body, MARK, Mark), _read(body, HANDOVER, Handover)
+        mark, handover = mark_of(body), _read(body, HANDOVER, Handover)
         return Snapshot(uid, version, record, fingerprint, mark, problem, body, handover)
+
+
+def mark_of(body: Object) -> Mark | None:
+    return _read(body, MARK, Mark)
 
 
 def _read(body: Object, key: str, shape: type[T]) -> T | None:

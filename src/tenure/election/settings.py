@@ -61,6 +61,14 @@ def new_holder(identity: str | None) -> str:
     return f"{name}_{secrets.token_hex(8)}"
 
 
+def check_namespace(name: str) -> str:
+    if len(name) > 63 or not re.fullmatch(LABEL, name):
+        raise TenureError(
+            f"{name[:80]!r} is not a namespace; give lower-case letters, digits and '-'"
+        )
+    return name
+
+
 def check_kind(kind: str) -> str:
     if kind not in KINDS:
         raise TenureError(f"there is no lock kind {kind!r}; choose one of {', '.join(KINDS)}")

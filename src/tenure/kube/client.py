@@ -22,6 +22,7 @@ from tenure.text import printable
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
+METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 MAX_EVENT_BYTES = 32 * 2**20  # an object is at most 1.5 MiB in etcd, but JSON escapes swell it
 WATCH_SECONDS = (300, 600)

@@ -1,0 +1,72 @@
+"""The flags that say where evidence comes from, shared by `leaders`, `history` and `doctor`."""
+
+import argparse
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from tenure.cli.output import warn
+from tenure.election.flags import add_cluster_flags
+from tenure.election.settings import check_namespace
+from tenure.errors import TenureError
+from tenure.inspection.evidence import Evidence
+from tenure.inspection.sources.live import Cluster
+from tenure.kube.client import Client
+from tenure.kube.config import load_config
+
+
+def add_source_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-n", "--namespace", metavar="NS", type=check_namespace, help="default: every namespace")
+    add("-A", "--all-namespaces", action="store_true", help=argparse.SUPPRESS)
+    add = parser.add_argument_group("evidence, in place of a cluster").add_argument
+    add(
+        "--from",
+        dest="paths",
+        metavar="PATH",
+        nargs="+",
+        action="extend",
+        help="saved objects, logs, metrics, folders or archives; - is standard input",
+    )
+    add("--prometheus", metavar="URL", help="ask a Prometheus server which replicas say they lead")
+    add_cluster_flags(parser)
+
+
+def wants_cluster(args: argparse.Namespace) -> bool:
+    """Other evidence replaces the cluster, unless the cluster is named too."""
+    return bool(args.kubeconfig or args.context) or not (args.paths or args.prometheus)
+
+
+def gather(
+    args: argparse.Namespace,
+    *,
+    events: bool,
+    more: Callable[[Cluster], Awaitable[None]] | None = None,
+) -> Evidence:
+    """Read every source. `more` may ask the cluster further questions."""
+
+    async def from_cluster() -> Evidence:
+        async with Client(load_config(args.kubeconfig, args.context)) as client:
+            cluster = Cluster(client, args.namespace)
+            await cluster.read(events=events)
+            if more:
+                await more(cluster)
+            return cluster.evidence
+
+    evidence = asyncio.run(from_cluster()) if wants_cluster(args) else Evidence()
+    if args.prometheus:
+        from tenure.inspection.sources.prometheus import ask_prometheus
+
+        asyncio.run(ask_prometheus(evidence, args.prometheus))
+    if args.paths:
+        from tenure.inspection.sources.files import read_paths
+
+        read_paths(evidence, args.paths)
+    return evidence
+
+
+def report_gaps(evidence: Evidence, *, found: bool) -> None:
+    """Name what could not be read. Finding nothing then is an error, and not an empty answer."""
+    for message in dict.fromkeys(gap.message for gap in evidence.gaps):
+        warn(message)
+    if not found and any(gap.hides_elections for gap in evidence.gaps):
+        raise TenureError("no election was found, but not everything could be read")

@@ -1,0 +1,91 @@
+"""Printing tables and documents. Every cell is made printable here."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+
+from tenure.text import printable
+
+COLOURS = {"green": 32, "yellow": 33, "red": 31, "bold": 1, "dim": 2}
+GUTTER = "  "
+
+
+def warn(message: str) -> None:
+    print(f"tenure: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def paint(text: str, colour: str | None) -> str:
+    plain = (
+        not sys.stdout.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    )
+    return text if plain or not colour else f"\x1b[{COLOURS[colour]}m{text}\x1b[0m"
+
+
+def width() -> int | None:
+    """The terminal's width. A pipe has none, unless COLUMNS says so."""
+    if sys.stdout.isatty() or "COLUMNS" in os.environ:
+        return shutil.get_terminal_size().columns
+    return None
+
+
+def print_document(document: object, style: str, *, stream: bool = False) -> None:
+    """Print `json` or `yaml`. Both escape whatever could drive a terminal."""
+    if style == "json":
+        print(json.dumps(document, indent=None if stream else 2), flush=True)
+    else:
+        import yaml
+
+        text = yaml.dump(document, Dumper=yaml.CSafeDumper, sort_keys=False, explicit_start=stream)
+        print(text, end="", flush=True)
+
+
+class Table:
+    """Columns as kubectl prints them. Nothing is ever cut short.
+
+    If the rows are too wide for the terminal, the first `keys` cells of each, joined by a slash,
+    get a line of their own.
+    """
+
+    def __init__(self, header: Sequence[str], keys: int, colours: dict[str, str]) -> None:
+        self._header = header
+        self._keys = keys
+        self._colours = colours
+        self._widths: list[int] = []
+        self._stacked = False
+
+    def print(self, rows: Sequence[Sequence[str | None]]) -> None:
+        """Print rows, under the header the first time."""
+        lines = [[printable(cell or "-") for cell in row] for row in rows]
+        first = not self._widths
+        if first:
+            lines.insert(0, list(self._header))
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        self._widths = list(map(max, widths, self._widths or widths))
+        limit = width()
+        if first and limit:
+            self._stacked = sum(self._widths) + len(GUTTER) * (len(widths) - 1) > limit
+        for cells in lines:
+            print(self._stack(cells, limit) if self._stacked and limit else self._join(cells))
+        sys.stdout.flush()
+
+    def _join(self, cells: list[str]) -> str:
+        padded = map(self._pad, cells, self._widths)
+        return GUTTER.join(padded).rstrip()
+
+    def _pad(self, cell: str, size: int) -> str:
+        return paint(cell, self._colours.get(cell)) + " " * (size - len(cell))
+
+    def _stack(self, cells: list[str], limit: int) -> str:
+        keys = self._keys
+        lines, used = [paint("/".join(c for c in cells[:keys] if c != "-"), "bold")], limit
+        aligned = sum(size + len(GUTTER) for size in self._widths[keys:]) <= limit
+        for index, (cell, size) in enumerate(zip(cells[keys:], self._widths[keys:], strict=True)):
+            size = size if aligned or not index else len(cell)
+            if used + len(GUTTER) + len(cell) > limit:
+                lines.append("")
+                used = 0
+            lines[-1] += GUTTER + self._pad(cell, size)
+            used += len(GUTTER) + size
+        return "\n".join(line.rstrip() for line in lines)

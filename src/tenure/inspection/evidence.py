@@ -1,0 +1,177 @@
+"""The facts that every source produces and every view reads. Times are Unix seconds."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from math import inf
+
+# A capture's files are collected one after another, so its time is only roughly theirs.
+SLACK_FROM_START = 300
+SLACK_FROM_NEWEST = 1800
+
+
+@dataclass(eq=False)
+class Capture:
+    """What was collected in one go: a path given to `--from`."""
+
+    # When it says that it began, as must-gather does.
+    started_at: float | None = None
+    newest: float = -inf
+    dates: int = 0
+
+
+@dataclass(eq=False)
+class Source:
+    """What was read at one moment: a file, one command's output, or one answer of the API."""
+
+    name: str
+    capture: Capture = field(default_factory=Capture)
+    # The API server's clock, when there is one.
+    read_at: float | None = None
+    newest: float = -inf
+
+    def dated(self, time: float | None) -> None:
+        """Note a time that had already passed when this was read. Call it once for each fact."""
+        if time is not None:
+            self.newest = max(self.newest, time)
+            self.capture.newest = max(self.capture.newest, time)
+            self.capture.dates += 1
+
+    @property
+    def time(self) -> float:
+        """The earliest moment at which this can have been read."""
+        if self.read_at is not None:
+            return self.read_at
+        if self.capture.started_at is not None:
+            return max(self.newest, self.capture.started_at - SLACK_FROM_START)
+        return max(self.newest, self.capture.newest - SLACK_FROM_NEWEST)
+
+
+@dataclass(slots=True)
+class Lock:
+    """What one object says of one election."""
+
+    source: Source
+    # None for a cluster-scoped lock, or when the source does not say.
+    namespace: str | None
+    name: str
+    # leases, configmaps, endpoints, operator-lib, patroni, spring or kopf.
+    kind: str
+    # Empty when released, None when it cannot be read.
+    holder: str | None
+    duration: float | None = None
+    acquire_time: float | None = None
+    renew_time: float | None = None
+    transitions: int | None = None
+    # Set on a lock that is held for life: the uid of the pod that owns it.
+    owner_uid: str | None = None
+    note: str = ""
+
+
+@dataclass(slots=True)
+class Container:
+    name: str
+    # Its command and its arguments.
+    argv: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class Pod:
+    source: Source
+    namespace: str
+    name: str
+    uid: str = ""
+    node: str | None = None
+    ips: tuple[str, ...] = ()
+    hostname: str | None = None
+    host_network: bool = False
+    phase: str = ""
+    deleting: bool = False
+    # Equal among replicas of one workload, static pods included.
+    workload: str = ""
+    service_account: str = "default"
+    containers: tuple[Container, ...] = ()
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+
+@dataclass(slots=True)
+class Node:
+    source: Source
+    name: str
+    # Its other host names, and its addresses.
+    aliases: tuple[str, ...] = ()
+
+
+class What(StrEnum):
+    CAMPAIGNING = "campaigning"
+    ACQUIRED = "acquired"
+    RENEWED = "renewed"
+    # A standby's word that `holder` leads.
+    SEEN_LEADING = "seen leading"
+    # The term ended, cleanly or not: `cause` says which, where known.
+    STOPPED = "stopped"
+    # A read or a write of the lock failed.
+    ERROR = "error"
+
+
+@dataclass(slots=True)
+class Happening:
+    """An event or a log line. A run of like ones is folded into one, from `time` to `until`."""
+
+    source: Source
+    namespace: str | None
+    name: str
+    what: What
+    time: float | None
+    holder: str | None = None
+    # The pod whose log this is. For SEEN_LEADING and ERROR, that is not the holder's.
+    pod: str | None = None
+    pod_namespace: str | None = None
+    # leases, configmaps or endpoints, where it names the object.
+    kind: str | None = None
+    # connection refused, forbidden, timeout or clean stop.
+    cause: str | None = None
+    detail: str = ""
+    until: float | None = None
+    count: int = 1
+    # klog gives no year. If no other evidence does, `time` only orders and spaces the lines.
+    year_known: bool = True
+
+
+@dataclass(slots=True)
+class Gauge:
+    """One replica's `leader_election_master_status`. Its name need not be the lock's."""
+
+    source: Source
+    name: str
+    leading: bool
+    # Of the replica, from the scrape's labels.
+    namespace: str | None = None
+    pod: str | None = None
+    instance: str | None = None
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something that could not be read, and what to do about it."""
+
+    message: str
+    # Whether elections may be missing because of it, and not only details.
+    hides_elections: bool = True
+
+
+@dataclass
+class Evidence:
+    locks: list[Lock] = field(default_factory=list)
+    pods: list[Pod] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    happenings: list[Happening] = field(default_factory=list)
+    gauges: list[Gauge] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+    # Namespaces whose pods were all listed, so that a pod missing there is gone. None is all.
+    pods_listed: set[str | None] = field(default_factory=set)
+
+    def all_pods_known(self, namespace: str | None) -> bool:
+        return bool(self.pods_listed & {None, namespace})

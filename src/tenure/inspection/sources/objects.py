@@ -1,0 +1,110 @@
+"""Turning a Kubernetes object, from a cluster or a file, into facts."""
+
+import re
+
+from tenure.inspection.evidence import Container, Evidence, Gap, Happening, Node, Pod, Source, What
+from tenure.inspection.sources.shapes import locks_in
+from tenure.inspection.times import parse_time
+from tenure.kube.resources import Object
+
+LOCK_KINDS = {"Lease": "leases", "ConfigMap": "configmaps", "Endpoints": "endpoints"}
+EVENT = re.compile(r"(?P<holder>.+) (?P<what>became leader|stopped leading)")
+
+
+def absorb(evidence: Evidence, obj: Object, source: Source) -> bool:
+    """Add what `obj` says. False if it has no bearing on elections."""
+    try:
+        match obj.get("kind"):
+            case "Pod":
+                evidence.pods.append(_pod(obj, source))
+            case "Node":
+                evidence.nodes.append(_node(obj, source))
+            case "Event":
+                return _absorb_event(evidence, obj, source)
+            case "Lease" if obj["metadata"].get("namespace") == "kube-node-lease":
+                # No election, but a good clock.
+                source.dated(parse_time((obj.get("spec") or {}).get("renewTime")))
+                return False
+            case str():
+                locks = list(locks_in(obj, source))
+                for lock in locks:
+                    source.dated(lock.renew_time)
+                evidence.locks += locks
+                return bool(locks)
+            case _:
+                return False
+    except (AttributeError, KeyError, TypeError, ValueError):
+        advice = "collect it again with kubectl get -o yaml"
+        evidence.gaps.append(Gap(f"{source.name}: a {obj['kind']} is malformed; {advice}"))
+        return False
+    return True
+
+
+def _pod(obj: Object, source: Source) -> Pod:
+    metadata, spec, status = obj["metadata"], obj.get("spec") or {}, obj.get("status") or {}
+    ips = [status.get("podIP"), *(entry["ip"] for entry in status.get("podIPs") or [])]
+    return Pod(
+        source,
+        str(metadata.get("namespace") or "default"),
+        str(metadata["name"]),
+        uid=str(metadata.get("uid") or ""),
+        node=str(spec.get("nodeName") or "") or None,
+        ips=tuple(dict.fromkeys(map(str, filter(None, ips)))),
+        hostname=str(spec.get("hostname") or "") or None,
+        host_network=bool(spec.get("hostNetwork")),
+        phase=str(status.get("phase") or ""),
+        deleting=bool(metadata.get("deletionTimestamp")),
+        workload=_workload(metadata, spec),
+        service_account=str(spec.get("serviceAccountName") or "default"),
+        containers=tuple(
+            Container(
+                str(each.get("name")),
+                tuple(map(str, [*(each.get("command") or []), *(each.get("args") or [])])),
+            )
+            for each in spec.get("containers") or []
+        ),
+    )
+
+
+def _workload(metadata: Object, spec: Object) -> str:
+    name, labels = str(metadata["name"]), metadata.get("labels") or {}
+    for owner in metadata.get("ownerReferences") or []:
+        if owner["kind"] != "Node":
+            # The ReplicaSets of one Deployment are one workload, in mid-rollout above all.
+            return str(owner["name"]).removesuffix(f"-{labels.get('pod-template-hash')}")
+    # A static pod is named after its node.
+    if name.endswith(suffix := f"-{spec.get('nodeName')}"):
+        return name.removesuffix(suffix)
+    keys = ("app.kubernetes.io/instance", "app.kubernetes.io/name", "app", "component")
+    return "/".join(str(labels[key]) for key in keys if key in labels) or name
+
+
+def _node(obj: Object, source: Source) -> Node:
+    metadata, status = obj["metadata"], obj.get("status") or {}
+    aliases = [entry["address"] for entry in status.get("addresses") or []]
+    aliases.append((metadata.get("labels") or {}).get("kubernetes.io/hostname"))
+    return Node(source, str(metadata["name"]), tuple(map(str, filter(None, aliases))))
+
+
+def _absorb_event(evidence: Evidence, obj: Object, source: Source) -> bool:
+    """Read both the core form and that of events.k8s.io."""
+
+    def time_of(*keys: str) -> float | None:
+        return next(filter(None, (parse_time(obj.get(key)) for key in keys)), None)
+
+    first = time_of("firstTimestamp", "deprecatedFirstTimestamp", "eventTime")
+    last = time_of("lastTimestamp", "deprecatedLastTimestamp") or first
+    last = last or parse_time((obj.get("metadata") or {}).get("creationTimestamp"))
+    source.dated(last)
+    said = EVENT.fullmatch(str(obj.get("message") or obj.get("note")))
+    if obj.get("reason") != "LeaderElection" or not said:
+        return False
+    lock = obj.get("involvedObject") or obj["regarding"]
+    what = What.ACQUIRED if said["what"] == "became leader" else What.STOPPED
+    # A repeated event keeps only its first and its last time.
+    for time in dict.fromkeys([first or last, last]):
+        namespace = str(lock.get("namespace") or obj["metadata"].get("namespace") or "") or None
+        happening = Happening(source, namespace, str(lock["name"]), what, time, said["holder"])
+        happening.kind = LOCK_KINDS.get(lock.get("kind"))
+        evidence.happenings.append(happening)
+    return True

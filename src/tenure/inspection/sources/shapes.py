@@ -1,0 +1,171 @@
+"""The ways in which electors store a lock."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from tenure.election.annotation import LEADER, read_record
+from tenure.election.formats import annotations_of
+from tenure.election.locks import mark_of
+from tenure.election.record import State
+from tenure.inspection.evidence import Lock, Source
+from tenure.inspection.times import format_span, parse_time
+from tenure.kube.resources import Object
+
+SPRING_PREFIX = "leader.id."
+NOT_LEADING = {
+    State.RESERVED: "reserved after a deletion, until the last leader must have stopped",
+    State.OFFERED: "being handed over",
+}
+
+
+def locks_in(obj: Object, source: Source) -> Iterator[Lock]:
+    match obj["kind"]:
+        case "Lease" if not _is_heartbeat(obj["metadata"]):
+            yield _lease(obj, source)
+        case "ConfigMap" | "Endpoints" if LEADER in annotations_of(obj):
+            yield _annotated(obj, source)
+        case "ConfigMap" | "Endpoints" if _is_patroni(obj):
+            yield _patroni(obj, source)
+        case "ConfigMap":
+            yield from _for_life(obj, source)
+            yield from _spring(obj, source)
+        case "KopfPeering" | "ClusterKopfPeering":
+            yield _kopf(obj, source)
+
+
+def needs_data(configmap: Object) -> bool:
+    """Whether only its data can tell if it is a lock."""
+    metadata = configmap["metadata"]
+    labels = metadata.get("labels") or {}
+    spring = "leaders" in (metadata["name"], labels.get("kind"))
+    return spring or _owning_pod(metadata) is not None
+
+
+def _new(obj: Object, source: Source, kind: str, holder: str | None) -> Lock:
+    metadata = obj["metadata"]
+    namespace = metadata.get("namespace")
+    return Lock(source, namespace and str(namespace), str(metadata["name"]), kind, holder)
+
+
+def _is_heartbeat(metadata: Object) -> bool:
+    labels = metadata.get("labels") or {}
+    return (
+        metadata.get("namespace") == "kube-node-lease"
+        or "apiserver.kubernetes.io/identity" in labels
+        or labels.get("k8s.io/component") == "kube-apiserver"
+        or labels.get("k8s-app") == "konnectivity-server"
+        # Maintenance and reboot locks belong to their node.
+        or any(owner.get("kind") == "Node" for owner in metadata.get("ownerReferences") or [])
+    )
+
+
+def _lease(obj: Object, source: Source) -> Lock:
+    spec = obj.get("spec") or {}
+    lock = _new(obj, source, "leases", str(spec.get("holderIdentity") or ""))
+    lock.duration = _number(spec.get("leaseDurationSeconds"))
+    lock.acquire_time = parse_time(spec.get("acquireTime"))
+    lock.renew_time = parse_time(spec.get("renewTime"))
+    lock.transitions = _number(spec.get("leaseTransitions"))
+    return _qualified(lock, obj, "f:renewTime")
+
+
+def _annotated(obj: Object, source: Source) -> Lock:
+    text = str(annotations_of(obj)[LEADER])
+    lock = _new(obj, source, "configmaps" if obj["kind"] == "ConfigMap" else "endpoints", None)
+    try:
+        record = read_record(text)
+    except ValueError as error:
+        lock.note = f"its record cannot be read: {error}"
+        return lock
+    lock.holder, lock.duration = record.holder, record.duration or None
+    lock.acquire_time = parse_time(record.acquire_time)
+    lock.renew_time = parse_time(record.renew_time)
+    fields = msgspec.json.decode(text)
+    lock.transitions = record.transitions if "leaderTransitions" in fields else None
+    if str(fields.get("holderKey")).startswith("^"):
+        lock.note = "its holder runs in another cluster"
+    if lock.renew_time is None and parse_time(record.renew_time, assume_utc=True):
+        # The old Python client writes its own local time, with no zone.
+        lock.renew_time = _written_at(obj, f"f:{LEADER}")
+        if lock.renew_time is None:
+            lock.note = "its times have no zone; capture it with --show-managed-fields"
+    return _qualified(lock, obj, f"f:{LEADER}")
+
+
+def _qualified(lock: Lock, obj: Object, field: str) -> Lock:
+    mark = mark_of(obj)
+    if mark and mark.holder == lock.holder and mark.state in NOT_LEADING:
+        lock.holder, lock.note = "", NOT_LEADING[State(mark.state)]
+    written_at = _written_at(obj, field)
+    if lock.holder and written_at and lock.renew_time and lock.duration:
+        skew = abs(written_at - lock.renew_time)
+        if skew > lock.duration + 1:
+            lock.note = f"its renewTime was {format_span(skew)} off the server's clock when written"
+    return lock
+
+
+def _written_at(obj: Object, field: str) -> float | None:
+    """When the server last saw the owner of `field` write."""
+    entries = obj["metadata"].get("managedFields") or []
+    times = (parse_time(e.get("time")) for e in entries if field in str(e.get("fieldsV1")))
+    return max(filter(None, times), default=None)
+
+
+def _is_patroni(obj: Object) -> bool:
+    # Its sync and failover objects name a leader too, but have no time to live.
+    return {"ttl", "renewTime"} <= annotations_of(obj).keys()
+
+
+def _patroni(obj: Object, source: Source) -> Lock:
+    notes = annotations_of(obj)
+    lock = _new(obj, source, "patroni", str(notes.get("leader") or ""))
+    lock.duration, lock.transitions = _number(notes["ttl"]), _number(notes.get("transitions"))
+    lock.acquire_time = parse_time(notes.get("acquireTime"))
+    lock.renew_time = parse_time(notes["renewTime"])
+    return lock
+
+
+def _owning_pod(metadata: Object) -> Object | None:
+    owners: list[Object] = metadata.get("ownerReferences") or []
+    return owners[0] if len(owners) == 1 and owners[0].get("kind") == "Pod" else None
+
+
+def _for_life(obj: Object, source: Source) -> Iterator[Lock]:
+    if (owner := _owning_pod(obj["metadata"])) and not (obj.get("data") or obj.get("binaryData")):
+        lock = _new(obj, source, "operator-lib", str(owner["name"]))
+        lock.owner_uid = str(owner.get("uid") or "")
+        lock.acquire_time = parse_time(obj["metadata"].get("creationTimestamp"))
+        yield lock
+
+
+def _spring(obj: Object, source: Source) -> Iterator[Lock]:
+    for key, holder in (obj.get("data") or {}).items():
+        if str(key).startswith(SPRING_PREFIX):
+            lock = _new(obj, source, "spring", str(holder or ""))
+            lock.name += f":{key.removeprefix(SPRING_PREFIX)}"
+            yield lock
+
+
+def _kopf(obj: Object, source: Source) -> Lock:
+    """The live peer of the highest priority works. Several at that priority all pause."""
+    peers = []
+    for name, peer in (obj.get("status") or {}).items():
+        seen = parse_time((peer or {}).get("lastseen"), assume_utc=True)
+        if seen:
+            peers.append(
+                (int(peer.get("priority") or 0), seen, _number(peer.get("lifetime", 60)), name)
+            )
+    now = max([source.time, *(seen for _, seen, _, _ in peers)])
+    live = [peer for peer in peers if peer[1] + (peer[2] or 0) >= now]
+    lock = _new(obj, source, "kopf", "")
+    if peers:
+        best = max(live) if live else max(peers, key=lambda peer: peer[1])
+        priority, lock.renew_time, lock.duration, lock.holder = best
+        if sum(peer[0] == priority for peer in live) > 1:
+            lock.holder, lock.note = None, f"several peers have priority {priority}, so all pause"
+    return lock
+
+
+def _number(value: object) -> int | None:
+    return int(text) if (text := str(value)).isdecimal() and len(text) < 12 else None

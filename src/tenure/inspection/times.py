@@ -1,0 +1,32 @@
+"""Times as electors write them, and as we print them."""
+
+from datetime import UTC, datetime
+
+# Earlier than Kubernetes: a zero time, as Go and Java write for "never".
+EARLIEST = datetime(2014, 1, 1, tzinfo=UTC)
+LATEST = datetime(9999, 1, 1, tzinfo=UTC)
+
+
+def parse_time(value: object, *, assume_utc: bool = False) -> float | None:
+    """Read any ISO 8601 form. A time without a zone is unknown, unless UTC is the convention."""
+    try:
+        moment = value if isinstance(value, datetime) else datetime.fromisoformat(str(value))
+    except ValueError:
+        return None
+    if not moment.tzinfo and assume_utc:
+        moment = moment.replace(tzinfo=UTC)
+    return moment.timestamp() if moment.tzinfo and EARLIEST < moment < LATEST else None
+
+
+def format_time(time: float | None) -> str | None:
+    if time is None:
+        return None
+    return datetime.fromtimestamp(time, UTC).isoformat().replace("+00:00", "Z")
+
+
+def format_span(seconds: float) -> str:
+    """A length of time in its largest sensible unit, as kubectl shows an age."""
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f}{unit}"
+    return f"{max(seconds, 0):.0f}s"
