@@ -4,4 +4,5 @@
 BENCHMARKS = [
     "failover",
     "handover",
+    "leaders",
 ]
