@@ -45,10 +45,11 @@ class Mischief:
             process.on_exit = partial(self._restart, identity)
 
     def _tame_kind(self, kind):
-        """Go's dual lock overwrites a lone Lease, and ignores losing the race for a ConfigMap."""
+        """Go's dual lock overwrites a lone Lease, and creates one without the ConfigMap."""
         if "leases" in self._plan.kinds:
             return "leases"
-        if "configmaps" in self._plan.kinds and not self._cluster.store.get("configmap").uid:
+        complete = all(self._cluster.store.get(name).uid for name in ("configmap", "lease"))
+        if "configmaps" in self._plan.kinds and not complete:
             return "configmaps"
         return kind
 

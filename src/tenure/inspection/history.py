@@ -145,7 +145,7 @@ def _close(terms: list[Term], election: Election) -> None:
         if last.end is not None and abs(record.renew_time - last.end) <= SAME_MOMENT:
             last.cause = last.cause or CLEAN_STOP
         return
-    holders = {holder for holder, _ in election.rivals} or {election.holder}
+    holders = {election.holder, *(holder for holder, _ in election.rivals)}
     for term in {term.holder: term for term in terms}.values():
         live = election.state in (State.ACTIVE, State.SPLIT)
         term.ongoing = live and term.holder in holders and term.end is None
