@@ -1,0 +1,106 @@
+"""Reading Prometheus text: replicas' own gauges, and kube-state-metrics' view of Leases."""
+
+import re
+from collections.abc import Mapping
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from tenure.inspection.evidence import Evidence, Gap, Gauge, Lock, Source
+from tenure.inspection.sources.scanning import lines_with
+from tenure.inspection.times import EARLIEST, LATEST
+
+STATUS = "leader_election_master_status"
+NGINX_STATUS = "nginx_ingress_controller_leader_election_status"
+OWNER, RENEW_TIME = "kube_lease_owner", "kube_lease_renew_time"
+SAMPLE = re.compile(rf"\s*(?:{STATUS}|{NGINX_STATUS}|{OWNER}|{RENEW_TIME})\{{")
+API_SERVER = re.compile(r"(kube-)?apiserver-[a-z0-9]{26}")
+SERIES_LIMIT = 100_000
+
+# A scrape renames a label to exported_* when it has one of that name itself.
+NAMESPACE = ("exported_namespace", "namespace", "kubernetes_namespace")
+POD = ("exported_pod", "pod", "kubernetes_pod_name", "pod_name")
+
+
+class MetricsReader:
+    def __init__(self, evidence: Evidence, source: Source) -> None:
+        self._evidence, self._source = evidence, source
+        # Each key begins with the `cluster` label.
+        self._gauges: dict[tuple[str | bool | None, ...], Gauge] = {}
+        self._locks: dict[tuple[str | None, str | None, str], Lock] = {}
+        self._nodes: set[tuple[str | None, str | None, str]] = set()
+        self._heartbeat = 0.0
+        self._malformed = self._dropped = 0
+
+    def feed(self, text: str) -> None:
+        """Read any number of whole lines."""
+        for line in filter(SAMPLE.match, lines_with(text, ("leader_election_", "kube_lease_"))):
+            try:
+                (family,) = text_string_to_metric_families(line.strip())
+                (sample,) = family.samples
+                value = float(sample.value)
+            except (ValueError, IndexError, OverflowError):
+                self._malformed += 1
+            else:
+                self.add(sample.name, sample.labels, value)
+
+    def add(self, metric: str, labels: Mapping[str, str], value: float) -> None:
+        """Take one sample. A later one of the same series replaces it."""
+        if len(self._gauges) + len(self._locks) + len(self._nodes) >= SERIES_LIMIT:
+            self._dropped += 1
+        elif metric in (OWNER, RENEW_TIME) and labels.get("lease"):
+            self._add_lease(metric, labels, value)
+        elif metric in (STATUS, NGINX_STATUS) and labels.get("name") and value >= 0:
+            self._add_gauge(labels, value)
+        else:
+            self._malformed += 1
+
+    def close(self) -> bool:
+        """Hand over what was found. False if that is nothing."""
+        locks = {key: lock for key, lock in self._locks.items() if key not in self._nodes}
+        facts: list[tuple[object, Gauge | Lock]] = [(k[0], g) for k, g in self._gauges.items()]
+        facts += [(key[0], lock) for key, lock in locks.items()]
+        if len({cluster for cluster, _ in facts if cluster}) > 1:
+            # Each cluster has a leader of its own, and that is no split.
+            for cluster, fact in facts:
+                fact.name += f"@{cluster}" if cluster else ""
+        self._source.dated(self._heartbeat or None)
+        for lock in locks.values():
+            self._source.dated(lock.renew_time)
+        self._evidence.gauges += self._gauges.values()
+        self._evidence.locks += locks.values()
+        if self._malformed:
+            self._gap(f"{self._malformed:,} of its samples cannot be read; save the metrics again")
+        if self._dropped:
+            self._gap(f"only its first {SERIES_LIMIT:,} series were read; split it by namespace")
+        return bool(facts)
+
+    def _gap(self, message: str) -> None:
+        self._evidence.gaps.append(Gap(f"{self._source.name}: {message}"))
+
+    def _add_gauge(self, labels: Mapping[str, str], value: float) -> None:
+        namespace = _first(labels, "controller_namespace", *NAMESPACE)
+        pod = _first(labels, "controller_pod", *POD)
+        instance = _first(labels, "exported_instance", "instance")
+        gauge = Gauge(self._source, labels["name"], value > 0, namespace, pod, instance)
+        # Pages of several replicas, joined, repeat one series: a standby's must not replace
+        # the leader's.
+        replica = pod or instance or gauge.leading
+        self._gauges[labels.get("cluster"), gauge.name, namespace, replica] = gauge
+
+    def _add_lease(self, metric: str, labels: Mapping[str, str], value: float) -> None:
+        namespace, name = _first(labels, *NAMESPACE), labels["lease"]
+        key = (labels.get("cluster"), namespace, name)
+        renewed = metric == RENEW_TIME and EARLIEST.timestamp() < value < LATEST.timestamp()
+        if namespace == "kube-node-lease" or API_SERVER.fullmatch(name):
+            # No election, but a good clock.
+            self._heartbeat = max(self._heartbeat, value if renewed else 0)
+        elif labels.get("owner_kind") == "Node":
+            self._nodes.add(key)
+        else:
+            lock = self._locks.setdefault(key, Lock(self._source, namespace, name, "leases", None))
+            lock.holder = labels.get("lease_holder", lock.holder)
+            lock.renew_time = value if renewed else lock.renew_time
+
+
+def _first(labels: Mapping[str, str], *names: str) -> str | None:
+    return next(filter(None, map(labels.get, names)), None)

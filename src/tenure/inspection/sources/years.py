@@ -1,0 +1,83 @@
+"""Finding the year of klog's times. This machine's clock says nothing of a capture's age."""
+
+from datetime import UTC, datetime
+from functools import cache
+from math import inf
+
+from tenure.inspection.evidence import Evidence, Happening, Source
+
+DAY = 86400
+# Stand-ins for an unknown year.
+LEAP_YEAR, COMMON_YEAR = 2000, 2002
+YEAR = 366 * DAY
+# How much later than the other evidence a line may be. Past that, it is from the year before.
+AFTER_A_CAPTURE, AFTER_A_FACT = 2 * DAY, 90 * DAY
+
+
+def yearless(month: int, day: int, hour: int, minute: int, second: float) -> float | None:
+    midnight = _midnight(month, day)
+    return None if midnight is None else midnight + 3600 * hour + 60 * minute + second
+
+
+@cache
+def _midnight(month: int, day: int) -> float | None:
+    try:
+        return datetime(LEAP_YEAR, month, day, tzinfo=UTC).timestamp()
+    except ValueError:
+        return None
+
+
+def settle_years(evidence: Evidence) -> None:
+    """Call it once every source has been read."""
+    unsure = [event for event in evidence.happenings if not event.year_known]
+    if not unsure:
+        return
+    facts = (evidence.locks, evidence.pods, evidence.nodes, evidence.happenings, evidence.gauges)
+    overall = max(_latest(source) for source in {fact.source for kind in facts for fact in kind})
+    if overall == -inf:
+        _put_in_order(unsure)
+        return
+    for event in unsure:
+        own = _latest(event.source)
+        _move_before(event, own if own > -inf else overall)
+        event.year_known = True
+
+
+def _latest(source: Source) -> float:
+    """The latest time that a line captured along with `source` can have."""
+    if taken := source.read_at or source.capture.started_at:
+        return taken + AFTER_A_CAPTURE
+    return source.capture.newest + AFTER_A_FACT
+
+
+def _put_in_order(events: list[Happening]) -> None:
+    """The calendar is a circle, and the story ends where its longest silence begins."""
+    times = sorted({event.time for event in events if event.time is not None})
+    if not times:
+        return
+    silences = zip(times, [*times[1:], times[0] + YEAR], strict=True)
+    end = datetime.fromtimestamp(max(silences, key=lambda pair: pair[1] - pair[0])[0], UTC)
+    year = COMMON_YEAR
+    for moment in (datetime.fromtimestamp(time, UTC) for time in times):
+        if (moment.month, moment.day) == (2, 29):
+            year = LEAP_YEAR + (moment > end)
+    for event in events:
+        _move_before(event, _in_year(end, year) + 1)
+
+
+def _move_before(event: Happening, limit: float) -> None:
+    if event.time is None:
+        return
+    moment = datetime.fromtimestamp(event.time, UTC)
+    year = datetime.fromtimestamp(min(limit, 2.0**37), UTC).year
+    time = _in_year(moment, year)
+    if time > limit:
+        time = _in_year(moment, year - 1)
+    if event.until is not None:
+        event.until = time + (event.until - event.time)
+    event.time = time
+
+
+def _in_year(moment: datetime, year: int) -> float:
+    # Counted from the month's first day, so that 29 February fits any year.
+    return moment.replace(year=year, day=1).timestamp() + (moment.day - 1) * DAY
