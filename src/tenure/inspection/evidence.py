@@ -154,6 +154,18 @@ class Gauge:
 
 
 @dataclass(frozen=True)
+class Access:
+    """One thing that a user may or may not do to one object."""
+
+    user: str
+    verb: str
+    # leases, configmaps or endpoints.
+    resource: str
+    namespace: str
+    name: str
+
+
+@dataclass(frozen=True)
 class Gap:
     """Something that could not be read, and what to do about it."""
 
@@ -169,6 +181,8 @@ class Evidence:
     nodes: list[Node] = field(default_factory=list)
     happenings: list[Happening] = field(default_factory=list)
     gauges: list[Gauge] = field(default_factory=list)
+    # The API server's answers to access reviews.
+    allowed: dict[Access, bool] = field(default_factory=dict)
     gaps: list[Gap] = field(default_factory=list)
     # Namespaces whose pods were all listed, so that a pod missing there is gone. None is all.
     pods_listed: set[str | None] = field(default_factory=set)

@@ -1,0 +1,95 @@
+"""Find what is wrong with the elections, with the evidence and the fix for each.
+
+It changes nothing. The exit status is 0 when all is well, 1 with findings, and
+2 when it could not look.
+"""
+
+import argparse
+import shlex
+import textwrap
+from dataclasses import asdict
+from functools import partial
+
+from tenure.cli.gathering import add_source_flags, gather, report_gaps, wants_cluster
+from tenure.cli.output import paint, print_document, warn, width
+from tenure.errors import TenureError
+from tenure.inspection.doctor import Case, Finding, diagnose
+from tenure.inspection.doctor.reviews import review_access
+from tenure.inspection.elections import State
+from tenure.text import printable
+
+WIDTH = 80
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "examples:\n  tenure doctor -n billing\n  tenure doctor --from must-gather.tar.gz"
+    )
+    parser.add_argument("-o", "--output", choices=("text", "json", "yaml"), default="text")
+    add_source_flags(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    evidence = gather(args, events=True, more=partial(review_access, namespace=args.namespace))
+    case = Case(evidence, args.namespace)
+    findings = diagnose(case)
+    report_gaps(evidence, found=bool(findings or case.contests))
+    for election in (contest.election for contest in case.contests):
+        if election.state is State.UNKNOWN:
+            for note in election.notes:
+                warn(f"{election.lock}: {note}")
+    if not findings and any(gap.hides_elections for gap in evidence.gaps):
+        raise TenureError("nothing is wrong in what was read, but not everything could be read")
+    if not findings and not case.contests and not wants_cluster(args):
+        where = f" in {args.namespace}" if args.namespace else ""
+        raise TenureError(
+            f"the evidence shows no election{where}; collect kubectl get leases,pods -A -o yaml"
+        )
+    if args.output == "text":
+        for finding in findings:
+            print(*_lines(finding, width() or WIDTH), "", sep="\n")
+        print(
+            f"Checked {_count(len(case.contests), 'election')}: {_count(len(findings), 'finding')}."
+        )
+    else:
+        print_document(list(map(asdict, findings)), args.output)
+    return 1 if findings else 0
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number or 'no'} {noun}{'' if number == 1 else 's'}"
+
+
+def _lines(finding: Finding, limit: int) -> list[str]:
+    def wrap(text: str, lead: str) -> list[str]:
+        # Names stay whole, so that they can be copied and searched for.
+        return textwrap.wrap(
+            printable(text),
+            limit,
+            initial_indent=lead,
+            subsequent_indent=" " * len(lead),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+
+    advice, *commands = finding.fix.split("\n")
+    name = printable(finding.object)
+    between = " " if len(finding.rule) + len(name) + 2 <= limit else "\n  "
+    return [
+        f"{paint(finding.rule, 'red')}:{between}{paint(name, 'bold')}",
+        *wrap(finding.summary, "  "),
+        *(line for fact in finding.evidence for line in wrap(fact, "  - ")),
+        *wrap(advice, "  Fix: "),
+        *(_continued(command, limit) for command in commands),
+    ]
+
+
+def _continued(command: str, limit: int) -> str:
+    """Break a command between words, so that it still runs when pasted."""
+    program, *words = map(shlex.quote, shlex.split(command))
+    lines = [f"    {program}"]
+    for word in words:
+        if len(f"{lines[-1]} {word} \\") > limit:
+            lines.append(" " * 5)
+        lines[-1] += f" {word}"
+    return " \\\n".join(lines)

@@ -1,0 +1,28 @@
+"""What is wrong, and how to fix it. A rule is a pure function from a `Case` to its findings."""
+
+from collections.abc import Callable, Iterable
+
+from tenure.inspection.doctor import access, flapping, locks, metrics, replicas
+from tenure.inspection.doctor.case import Case
+from tenure.inspection.doctor.finding import Finding
+
+__all__ = ["RULES", "Case", "Finding", "diagnose"]
+
+# In the order of the report: two leaders, then none, then risks, then litter.
+RULES: tuple[Callable[[Case], Iterable[Finding]], ...] = (
+    locks.split_election,
+    metrics.two_leaders,
+    access.locked_out,
+    locks.dead_holder,
+    locks.expired_lock,
+    metrics.no_leader,
+    flapping.flapping,
+    replicas.unsafe_flags,
+    replicas.flags_disagree,
+    replicas.one_node,
+    locks.legacy_lock,
+)
+
+
+def diagnose(case: Case) -> list[Finding]:
+    return [finding for rule in RULES for finding in rule(case)]

@@ -1,0 +1,134 @@
+"""Candidates that RBAC keeps from their lock, by their logs and by access reviews."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tenure.election.formats import KINDS
+from tenure.inspection.doctor.candidates import Candidate, Contest
+from tenure.inspection.doctor.case import Case, ended, recent, when
+from tenure.inspection.doctor.finding import Finding, cite, fix, kubectl
+from tenure.inspection.elections import CLIENT_GO, State
+from tenure.inspection.evidence import Access, Happening, What
+
+# A candidate that is still refused logs so on every try, and a crash loop restarts within this.
+STILL_FAILING = 600
+ACCOUNT = "system:serviceaccount:"
+USER = re.compile(r'User \\*"([^"\\]+)\\*" cannot')
+RESOURCE = re.compile(rf'cannot \w+ (?:resource \\*")?({"|".join(CLIENT_GO)})')
+
+
+@dataclass(frozen=True)
+class Refusal:
+    user: str | None
+    resource: str
+    evidence: str
+
+
+def locked_out(case: Case) -> Iterator[Finding]:
+    for contest in case.contests:
+        by_user: dict[str | None, list[Refusal]] = defaultdict(list)
+        for refusal in (*_reviewed(case, contest), *_logged(case, contest)):
+            by_user[refusal.user].append(refusal)
+        for user, refusals in by_user.items():
+            resources = sorted({refusal.resource for refusal in refusals})
+            yield Finding(
+                "locked-out",
+                contest.election.lock,
+                f"RBAC keeps {user or 'a candidate'} from the lock, so it cannot lead.",
+                list(dict.fromkeys(refusal.evidence for refusal in refusals)),
+                _grant(contest, user, resources),
+            )
+
+
+def needs(case: Case, contest: Contest) -> Iterator[tuple[Candidate, Access]]:
+    """What each candidate must be allowed, leaving out what the leader's renewals prove."""
+    election = contest.election
+    existing = {lock.kind for lock in election.locks}
+    complete = not any(gap.hides_elections for gap in case.evidence.gaps)
+    for candidate in contest.candidates:
+        if not (candidate.user and election.namespace) or candidate.flags.elects is False:
+            continue
+        for resource in _resources(contest, candidate):
+            if _renewing(contest, candidate.user, resource):
+                continue
+            create = ["create"] if complete and resource not in existing else []
+            for verb in ("get", *create, "update"):
+                access = Access(candidate.user, verb, resource, election.namespace, election.name)
+                yield candidate, access
+
+
+def _resources(contest: Contest, candidate: Candidate) -> list[str]:
+    if kind := candidate.flags.kind:
+        return [each.resource.plural for each in KINDS.get(kind, ())]
+    # Beside a leader on a dual lock, a standby may have moved on to the Lease alone.
+    objects = KINDS.get(contest.election.kind or "leases", ())
+    return [each.resource.plural for each in objects[-1:]]
+
+
+def _renewing(contest: Contest, user: str | None, resource: str) -> bool:
+    """If so, its pods have the right, or else credentials that their flags do not show."""
+    election, leader = contest.election, contest.leader
+    working = election.state is State.ACTIVE and resource in (election.kind or "")
+    return bool(working and user and leader and leader.user == user)
+
+
+def _reviewed(case: Case, contest: Contest) -> Iterator[Refusal]:
+    denied: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for candidate, access in needs(case, contest):
+        if case.evidence.allowed.get(access) is False:
+            denied[candidate.pod.name, access.user, access.resource].append(access.verb)
+    for (pod, user, resource), verbs in denied.items():
+        fact = f"pod {pod} may not {' or '.join(verbs)} {resource}"
+        yield Refusal(user, resource, cite(fact, "cluster access review"))
+
+
+def _logged(case: Case, contest: Contest) -> Iterator[Refusal]:
+    """Only a log's last word counts: a success after the error means that it was cured."""
+    last = {
+        each.pod or each.source.name: each
+        for each in recent(contest.election, STILL_FAILING)
+        if each.cause == "forbidden"
+        or each.what in (What.ACQUIRED, What.RENEWED, What.SEEN_LEADING)
+    }
+    for error in last.values():
+        # A namespace that is being deleted refuses with the same status.
+        if error.cause != "forbidden" or "being terminated" in error.detail:
+            continue
+        own = next((each.user for each in contest.candidates if each.pod.name == error.pod), None)
+        user = found[1] if (found := USER.search(error.detail)) else own
+        resource = found[1] if (found := RESOURCE.search(error.detail)) else error.kind or "leases"
+        if not _cured(case, contest, error, user, resource):
+            who = f" {error.pod}" if error.pod else ""
+            times = f" ({error.count} times)" if error.count > 1 else ""
+            fact = f"{when(error)}{who}{times}: {error.detail or 'forbidden'}"
+            yield Refusal(user, resource, cite(fact, error.source.name))
+
+
+def _cured(case: Case, contest: Contest, error: Happening, user: str | None, resource: str) -> bool:
+    record = contest.election.record
+    if record and (record.renew_time or 0) > ended(error) and _renewing(contest, user, resource):
+        return True
+    answers = [
+        case.evidence.allowed.get(access)
+        for _, access in needs(case, contest)
+        if (access.user, access.resource) == (user, resource)
+    ]
+    return bool(answers) and all(answers)
+
+
+def _grant(contest: Contest, user: str | None, resources: list[str]) -> str:
+    election = contest.election
+    if not user or not election.namespace:
+        return fix(f"Let its ServiceAccount get, create and update {' and '.join(resources)}.")
+    account = user.removeprefix(ACCOUNT)
+    subject = f"--user={user}" if account == user else f"--serviceaccount={account}"
+    role = re.sub(r"[^a-z0-9.]+", "-", "-".join([election.name, user.split(":")[-1], *resources]))
+    watches = any(each.flags.program == "tenure" for each in contest.candidates)
+    rule = ["--verb=get,create,update" + ",watch" * watches, f"--resource={','.join(resources)}"]
+    return fix(
+        "Grant it the rights:",
+        kubectl(election.namespace, "create", "role", role, *rule),
+        kubectl(election.namespace, "create", "rolebinding", role, f"--role={role}", subject),
+    )

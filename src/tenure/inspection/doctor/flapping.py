@@ -1,0 +1,124 @@
+"""Leadership that keeps changing hands, as against the handovers of a rollout."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from tenure.inspection.doctor.case import Case, ended, recent, when
+from tenure.inspection.doctor.finding import Finding, cite, fix
+from tenure.inspection.elections import Election
+from tenure.inspection.evidence import Happening, What
+from tenure.inspection.times import format_span
+
+WINDOW = 3600
+TIMES = 3
+# A counter does not tell clean changes from others, so it must outrun any rollout.
+COUNTED_CHANGES = 10
+# One change is told by a log line and by an event on each object of the lock.
+SAME_MOMENT = 2
+SHOWN = 6
+CLEAN = "clean stop"
+ADVICE = {
+    "forbidden": "Find what keeps changing the candidates' Role or RoleBinding.",
+    "connection refused": (
+        "Check the API servers for restarts. To ride them out, lengthen the lease duration, "
+        "renew deadline and retry period on every replica, as to 137s, 107s and 26s."
+    ),
+    "timeout": (
+        "Check API server and etcd latency, and CPU throttling of the leader. To ride out stalls, "
+        "lengthen the lease duration, renew deadline and retry period on every replica, as to "
+        "137s, 107s and 26s."
+    ),
+}
+GENERAL = "Check the replicas for restarts. Their previous logs say why each term ended."
+
+
+@dataclass
+class Term:
+    start: Happening
+    after_clean_stop: bool
+
+    @property
+    def replica(self) -> str:
+        """Without the suffix that a restart changes."""
+        holder = self.start.holder or ""
+        return holder.rpartition("_")[0] or holder or self.start.pod or self.start.source.name
+
+
+def flapping(case: Case) -> Iterator[Finding]:
+    for election in (contest.election for contest in case.contests):
+        story = [each for each in recent(election, WINDOW) if each.time]
+        losses, returns = _losses(story), _returns(story)
+        advice = GENERAL
+        if (count := sum(each.count for each in losses)) >= TIMES:
+            summary = f"Leadership was lost {count} times within an hour."
+            evidence = [
+                cite(
+                    f"{when(e)} {e.pod or e.holder or 'the leader'} lost it: {e.cause}",
+                    e.source.name,
+                )
+                for e in losses
+            ]
+            causes = [each.cause or "" for each in losses]
+            advice = ADVICE.get(max(causes, key=causes.count), GENERAL)
+        elif len(returns) >= TIMES:
+            summary = f"Leadership went back to an earlier leader {len(returns)} times in an hour."
+            evidence = [
+                cite(f"{when(term.start)} {term.replica} led again", term.start.source.name)
+                for term in returns
+            ]
+        elif evidence := _counted(election):
+            summary = "The lock's own counter shows leadership changing hands over and over."
+        else:
+            continue
+        yield Finding("flapping", election.lock, summary, evidence[-SHOWN:], fix(advice))
+
+
+def _losses(story: list[Happening]) -> list[Happening]:
+    losses: list[Happening] = []
+    for each in story:
+        told = losses and ended(each) - ended(losses[-1]) <= SAME_MOMENT
+        if each.what is What.STOPPED and each.cause not in (None, CLEAN) and not told:
+            losses.append(each)
+    return losses
+
+
+def _returns(story: list[Happening]) -> list[Term]:
+    """A rollout moves on to new pods, but a crash or a stall brings the same ones back."""
+    terms: list[Term] = []
+    clean = interrupted = False
+    for each in story:
+        if each.what in (What.STOPPED, What.CAMPAIGNING):
+            clean, interrupted = clean or each.cause == CLEAN, True
+        elif each.what is What.ACQUIRED:
+            last = terms[-1].start if terms else None
+            if last and ended(each) - ended(last) <= SAME_MOMENT:
+                terms[-1].start = each if each.holder else last
+                continue
+            # Some electors announce every renewal as an acquisition.
+            if not last or interrupted or _teller(each) != _teller(last):
+                terms.append(Term(each, clean))
+            clean = interrupted = False
+    first = {term.replica: term for term in reversed(terms)}
+    return [term for term in terms if first[term.replica] is not term and not term.after_clean_stop]
+
+
+def _teller(happening: Happening) -> str:
+    return happening.holder or happening.pod or happening.source.name
+
+
+def _counted(election: Election) -> list[str]:
+    """Compares readings of one object from different moments."""
+    readings = [k for k in election.locks if k.renew_time and k.transitions is not None]
+    readings.sort(key=lambda lock: (lock.kind, lock.renew_time))
+    now = max((lock.source.time for lock in readings), default=0)
+    lines = []
+    for old, new in pairwise(k for k in readings if now - (k.renew_time or 0) <= WINDOW):
+        if (
+            old.kind == new.kind
+            and (new.transitions or 0) - (old.transitions or 0) >= COUNTED_CHANGES
+        ):
+            span = format_span((new.renew_time or 0) - (old.renew_time or 0))
+            fact = f"transitions rose from {old.transitions} to {new.transitions} in {span}"
+            lines.append(cite(fact, f"{old.source.name}, {new.source.name}"))
+    return lines

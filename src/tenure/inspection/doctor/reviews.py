@@ -1,0 +1,64 @@
+"""Asking a cluster what the candidates may do. The rules only read the answers."""
+
+import asyncio
+
+from tenure.election.formats import KINDS
+from tenure.inspection.doctor.access import needs
+from tenure.inspection.doctor.case import Case
+from tenure.inspection.evidence import Access, Gap
+from tenure.inspection.sources.live import AT_ONCE, Cluster
+from tenure.kube.client import Client
+from tenure.kube.errors import ApiError, KubeError
+from tenure.kube.resources import Resource
+
+# The namespaced form, which the admin of a single namespace may use too. Nothing is stored.
+REVIEWS = Resource(
+    "authorization.k8s.io", "v1", "localsubjectaccessreviews", "LocalSubjectAccessReview"
+)
+
+
+async def review_access(cluster: Cluster, namespace: str | None) -> None:
+    evidence = cluster.evidence
+    case = Case(evidence, namespace)
+    questions = {access for contest in case.contests for _, access in needs(case, contest)}
+    slots = asyncio.Semaphore(AT_ONCE)
+
+    async def ask(access: Access) -> None:
+        # Some electors renew with a patch.
+        verbs = ("update", "patch") if access.verb == "update" else (access.verb,)
+        try:
+            async with slots:
+                evidence.allowed[access] = await _may_any(cluster.client, access, verbs)
+        except KubeError as error:
+            forbidden = isinstance(error, ApiError) and error.status == 403
+            cause = (
+                f"forbidden; ask for the right to create {REVIEWS.plural}" if forbidden else error
+            )
+            message = f"cannot check the candidates' rights in {access.namespace}: {cause}"
+            evidence.gaps.append(Gap(message, hides_elections=False))
+
+    await asyncio.gather(*map(ask, questions))
+
+
+async def _may_any(client: Client, access: Access, verbs: tuple[str, ...]) -> bool:
+    home = access.user.split(":")[2]
+    groups = ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{home}"]
+    for verb in verbs:
+        attributes = {
+            "namespace": access.namespace,
+            "verb": verb,
+            "group": KINDS[access.resource][0].resource.group,
+            "resource": access.resource,
+            # RBAC sees no name on a create.
+            "name": "" if verb == "create" else access.name,
+        }
+        body = {
+            "apiVersion": REVIEWS.api_version,
+            "kind": REVIEWS.kind,
+            "metadata": {"namespace": access.namespace},
+            "spec": {"user": access.user, "groups": groups, "resourceAttributes": attributes},
+        }
+        answer = await client.request("POST", REVIEWS.path(access.namespace), body=body)
+        if (answer.get("status") or {}).get("allowed"):
+            return True
+    return False
