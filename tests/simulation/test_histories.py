@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from simulation.faults import Faults
+from simulation.faults import Mischief
 from simulation.history import replay, run_history
 from simulation.mutations import MUTATIONS
 
@@ -37,7 +37,7 @@ def test_the_simulator_catches(name, monkeypatch):
 
 def test_go_that_is_slow_to_create_a_dual_lock_can_overlap_a_legacy_candidate(monkeypatch):
     """A documented limit: it starts work on creating the Lease, however old its ConfigMap write."""
-    monkeypatch.setattr(Faults, "_tame_kind", lambda self, kind: kind)
+    monkeypatch.setattr(Mischief, "_tame_kind", lambda self, kind: kind)
     assert run_history(61629).violation.check == "overlap with Go"
 
 
