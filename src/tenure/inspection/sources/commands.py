@@ -1,0 +1,65 @@
+"""What a pasted command line says about the output under it."""
+
+import re
+from dataclasses import dataclass
+
+KINDS = {
+    **dict.fromkeys(("lease", "leases"), "Lease"),
+    **dict.fromkeys(("cm", "configmap", "configmaps"), "ConfigMap"),
+    **dict.fromkeys(("ep", "endpoints"), "Endpoints"),
+    **dict.fromkeys(("po", "pod", "pods"), "Pod"),
+}
+TAKE_A_VALUE = {
+    *("-n", "--namespace", "-o", "--output", "-c", "--container", "-l", "--selector", "-s"),
+    *("--context", "--cluster", "--kubeconfig", "--server", "--token", "--user", "--as", "-v"),
+    *("--since", "--since-time", "--tail", "--limit-bytes", "--field-selector", "--sort-by"),
+    *("--template", "--request-timeout", "--max-log-requests", "--chunk-size", "-L"),
+}
+PROGRAM = r"(?:kubectl|oc|k)(?:\.exe)?"
+WORD = re.compile(r"""(?:[^\s'"|;&<>]|'[^']*'|"[^"]*")+|[|;&<>]""")
+NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
+
+
+@dataclass(frozen=True)
+class Command:
+    verb: str = ""
+    kind: str | None = None
+    name: str | None = None
+    namespace: str | None = None
+    output: str | None = None
+    all_namespaces: bool = False
+
+
+def parse_command(line: str) -> Command:
+    """Read a `kubectl` or `oc` command. Any other says nothing."""
+    program = re.search(rf"(?<![\w@.-]){PROGRAM} (?=[a-z-])", line)
+    words = iter(WORD.findall(line, program.end()) if program else ())
+    flags: dict[str, str] = {}
+    plain: list[str] = []
+    for word in words:
+        if word in ("|", ";", "&", "<", ">", "--", "2", "#"):
+            break
+        if word in TAKE_A_VALUE:
+            flags[word] = next(words, "")
+        elif flag := re.fullmatch(r"(--[\w-]+|-\w)=?(.*)", word):
+            flags[flag[1]] = flag[2]
+        else:
+            plain.append(word)
+    verb, *targets = plain or [""]
+    if targets and "/" in targets[0]:
+        targets[:1] = targets[0].split("/", 1)
+    elif verb == "logs":
+        targets = ["pod", *targets[:1]]
+    return Command(
+        verb,
+        KINDS.get(targets[0].lower().partition(".")[0]) if targets else None,
+        _name(targets[1]) if len(targets) == 2 else None,
+        _name(flags.get("-n") or flags.get("--namespace") or ""),
+        flags.get("-o") or flags.get("--output"),
+        "-A" in flags or "--all-namespaces" in flags,
+    )
+
+
+def _name(word: str) -> str | None:
+    """A shell variable names nothing that we can know."""
+    return word if NAME.fullmatch(word := word.strip("'\"")) else None
