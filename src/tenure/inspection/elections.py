@@ -1,64 +1,31 @@
 """Combining the evidence into one picture of each election."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from enum import StrEnum
 from math import inf
 
-from tenure.inspection.evidence import Evidence, Gauge, Happening, Lock, Pod, What
+from tenure.inspection.evidence import Evidence, Lock, Pod
+from tenure.inspection.picture import CLIENT_GO, ROUNDING, USUAL_LEASE, Election, State, kind_of
 from tenure.inspection.places import Places
 from tenure.inspection.times import format_span
+from tenure.inspection.witnesses import from_gauges, from_happenings, leading_gauges
 
-CLIENT_GO = ("configmaps", "endpoints", "leases")
-USUAL_LEASE = 15
-# Annotations and the server's Date header have whole seconds.
-ROUNDING = 1
-
-
-class State(StrEnum):
-    ACTIVE = "active"
-    EXPIRED = "expired"
-    RELEASED = "released"
-    SPLIT = "split"
-    UNKNOWN = "unknown"
-
-
-@dataclass
-class Election:
-    namespace: str | None
-    name: str
-    # All that the evidence has on it.
-    locks: list[Lock] = field(default_factory=list)
-    happenings: list[Happening] = field(default_factory=list)
-    gauges: list[Gauge] = field(default_factory=list)
-
-    state: State = State.UNKNOWN
-    kind: str | None = None
-    holder: str | None = None
-    # The record in force, and objects of the same name that the election has moved away from.
-    record: Lock | None = None
-    leftovers: list[Lock] = field(default_factory=list)
-    # When split: each claimant, and where it claims to lead.
-    rivals: list[tuple[str, str]] = field(default_factory=list)
-    acquire_time: float | None = None
-    pod_name: str | None = None
-    pod: Pod | None = None
-    node: str | None = None
-    notes: list[str] = field(default_factory=list)
-    # For `holder`, `pod` and `node`, the source that gave it.
-    sources: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def lock(self) -> str:
-        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+__all__ = [
+    "CLIENT_GO",
+    "ROUNDING",
+    "USUAL_LEASE",
+    "Election",
+    "State",
+    "elections",
+    "leading_gauges",
+    "state_of",
+]
 
 
 def elections(evidence: Evidence) -> list[Election]:
     found, places = _group(evidence), Places(evidence)
     for election in found:
         _from_records(election)
-        _from_happenings(election)
-        _from_gauges(election)
+        from_happenings(election)
+        from_gauges(election)
         _locate(election, places)
         _judge_by_pod(election, evidence)
     return found
@@ -120,7 +87,7 @@ def _from_records(election: Election) -> None:
     partners = [k for k in locks if k.holder == record.holder and _expiry(k) >= _renewed(record)]
     record = next((lock for lock in partners if lock.kind == "leases"), record)
     election.leftovers = [lock for lock in locks if lock not in partners and lock not in live]
-    election.kind = _kind_of(lock.kind for lock in (*partners, *live))
+    election.kind = kind_of(lock.kind for lock in (*partners, *live))
     election.notes += dict.fromkeys(lock.note for lock in locks if lock.note)
     if len({lock.holder for lock in live}) > 1:
         election.state = State.SPLIT
@@ -145,78 +112,6 @@ def _informativeness(lock: Lock) -> tuple[bool, float, bool]:
     """Orders the readings of one object: the last one counts."""
     renewed = _renewed(lock)
     return lock.holder is not None, renewed // 1 if renewed > 0 else 0, lock.duration is not None
-
-
-def _kind_of(kinds: Iterable[str]) -> str:
-    present = set(kinds)
-    legacy = min(present - {"leases"}, default="")
-    return legacy + "leases" if "leases" in present and legacy in ("", *CLIENT_GO) else legacy
-
-
-def _from_happenings(election: Election) -> None:
-    """Logs and events name the leader where there is no record, or where they are later."""
-    leading = (What.ACQUIRED, What.RENEWED, What.SEEN_LEADING)
-    events = sorted(election.happenings, key=lambda event: event.until or event.time or -inf)
-    signs = [event for event in events if event.what in leading]
-    if not election.kind and (kinds := {e.kind for e in signs or events if e.kind}):
-        election.kind = _kind_of(kinds)
-    if not signs or election.state is State.SPLIT:
-        if not election.locks and not election.gauges:
-            election.notes.append(
-                "no leader is named; collect the other replicas' logs or the lock"
-            )
-        return
-    last, record = signs[-1], election.record
-    # One acquisition is told by several lines: one has the holder, and another the pod.
-    begun = max((e.time or -inf for e in signs if e.what is What.ACQUIRED), default=-inf)
-    term = [e for e in signs if (e.until or e.time or -inf) >= begun - 2 * ROUNDING]
-    holder = next((e.holder for e in reversed(term) if e.holder), None)
-    term = [e for e in term if e.holder in (None, holder)]
-    own = next((e for e in reversed(term) if e.pod and e.what is not What.SEEN_LEADING), None)
-    if record and record.holder is not None:
-        if record.source.read_at or not last.year_known or begun <= _renewed(record) + ROUNDING:
-            same = holder == record.holder or abs(begun - (record.acquire_time or 0)) <= 5
-            if own and record.holder and same:
-                election.pod_name, election.sources["pod"] = own.pod, own.source.name
-            return
-        election.notes.append(f"{record.source.name} is older than the last change of leader")
-    election.record, election.state, election.holder = None, State.UNKNOWN, holder
-    election.acquire_time = begun if begun > 0 and last.year_known else None
-    election.sources["holder"] = next((e for e in term if e.holder), last).source.name
-    if own:
-        election.pod_name, election.sources["pod"] = own.pod, own.source.name
-    sources = {event.source for event in term if event.what is not What.SEEN_LEADING}
-    for event in events[events.index(last) + 1 :]:
-        ours = event.holder == holder if event.holder and holder else event.source in sources
-        if event.what is What.STOPPED and ours:
-            who = holder or election.pod_name or last.source.name
-            election.notes.append(f"its last known leader, {who}, has stopped")
-            election.holder = election.pod_name = election.acquire_time = None
-            break
-
-
-def leading_gauges(election: Election) -> dict[str, Gauge]:
-    """By replica, since one that is scraped twice is still one."""
-    return {g.pod or g.instance or g.source.name: g for g in election.gauges if g.leading}
-
-
-def _from_gauges(election: Election) -> None:
-    leaders = leading_gauges(election)
-    if len(leaders) > 1:
-        election.state, election.holder, election.pod_name = State.SPLIT, None, None
-        election.rivals += [(replica, "metrics") for replica in leaders]
-        names = dict.fromkeys(gauge.source.name for gauge in leaders.values())
-        election.sources["holder"] = ", ".join(names)
-    elif leaders and election.state in (State.UNKNOWN, State.ACTIVE):
-        ((replica, gauge),) = leaders.items()
-        election.state = State.ACTIVE
-        if gauge.pod:
-            election.pod_name, election.sources["pod"] = gauge.pod, gauge.source.name
-        elif not election.holder:
-            election.notes.append(f"its leader is the replica behind {replica}")
-        election.sources.setdefault("holder", gauge.source.name)
-    elif election.gauges and not election.locks and not election.holder and not leaders:
-        election.notes.append("none of the replicas in the metrics leads")
 
 
 def _locate(election: Election, places: Places) -> None:

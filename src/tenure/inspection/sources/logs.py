@@ -20,6 +20,7 @@ KEPT = 10_000
 SPEAKERS, LOCKS = 1000, 100
 # How many lines wait for their log to name a lock, and how far from its end a time is sought.
 WAITING, TAIL = 8, 20
+LEADING = (What.ACQUIRED, What.RENEWED, What.SEEN_LEADING)
 
 MARKER = re.compile(
     r"\s*==== (START|END) logs for container (\S{1,253}) of pod ([\w-]{1,63})/(\S{1,253}) ===="
@@ -53,7 +54,7 @@ class LogReader:
     ) -> None:
         self._evidence, self._source = evidence, source
         self._given: Origin = (namespace, pod, None)
-        self._origin = self._given
+        self._origin: Origin = self._given
         self._speakers: dict[Origin, Speaker] = {}
         self._partial: dict[str, str] = {}
         # Apart, so that a flood of errors cannot push out who led.
@@ -89,7 +90,7 @@ class LogReader:
                 "log; split the file to see them"
             )
         for (_, pod, _), speaker in self._speakers.items():
-            leading = [s for _, s in speaker.waiting if s.what in (What.ACQUIRED, What.RENEWED)]
+            leading = [s for _, s in speaker.waiting if s.what in LEADING]
             if leading:
                 who = leading[-1].holder or pod or "its writer"
                 self._gap(f"it says that {who} led, but not on which lock; collect the lock too")

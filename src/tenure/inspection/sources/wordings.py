@@ -35,6 +35,7 @@ TEXT = [
     (What.CAMPAIGNING, rf"campaigning as (?P<identity>.{{1,300}}?) on (?P<kind>\w+) {LOCK}: lease"),
     (What.SEEN_LEADING, rf"(?<!\S){LOCK} is led by (?P<holder>.{{1,300}})"),
     (What.STOPPED, rf" (?P<clean>stopped leading) {LOCK}$"),
+    (What.ERROR, rf"cannot use the lock {LOCK}{ERROR}"),
     (What.ACQUIRED, rf"leader election lock obtained: (?P<lock>{NAME})"),
     (What.STOPPED, rf"leader election lock lost: (?P<lock>{NAME})"),
     (What.STOPPED, r"leader ?election lost"),

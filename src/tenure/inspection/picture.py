@@ -1,0 +1,56 @@
+"""What all the evidence, taken together, says of one election."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from tenure.inspection.evidence import Gauge, Happening, Lock, Pod
+
+CLIENT_GO = ("configmaps", "endpoints", "leases")
+USUAL_LEASE = 15
+# Annotations and the server's Date header have whole seconds.
+ROUNDING = 1
+
+
+class State(StrEnum):
+    ACTIVE = "active"
+    EXPIRED = "expired"
+    RELEASED = "released"
+    SPLIT = "split"
+    UNKNOWN = "unknown"
+
+
+@dataclass
+class Election:
+    namespace: str | None
+    name: str
+    # All that the evidence has on it.
+    locks: list[Lock] = field(default_factory=list)
+    happenings: list[Happening] = field(default_factory=list)
+    gauges: list[Gauge] = field(default_factory=list)
+
+    state: State = State.UNKNOWN
+    kind: str | None = None
+    holder: str | None = None
+    # The record in force, and objects of the same name that the election has moved away from.
+    record: Lock | None = None
+    leftovers: list[Lock] = field(default_factory=list)
+    # When split: each claimant, and where it claims to lead.
+    rivals: list[tuple[str, str]] = field(default_factory=list)
+    acquire_time: float | None = None
+    pod_name: str | None = None
+    pod: Pod | None = None
+    node: str | None = None
+    notes: list[str] = field(default_factory=list)
+    # For `holder`, `pod` and `node`, the source that gave it.
+    sources: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def lock(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+def kind_of(kinds: Iterable[str]) -> str:
+    present = set(kinds)
+    legacy = min(present - {"leases"}, default="")
+    return legacy + "leases" if "leases" in present and legacy in ("", *CLIENT_GO) else legacy
