@@ -70,9 +70,9 @@ def test_records_events_and_logs_make_one_timeline(history):
 def test_each_replica_has_one_lane(history, monkeypatch):
     monkeypatch.setenv("COLUMNS", "48")
     assert history(**STORY).splitlines()[2:5] == [
-        "op-a |=========xx...................===========|",
-        "op-b |............=========....................|",
-        "op-c |....................=??????????..........|",
+        "op-a |=========x...................============|",
+        "op-b |...........=========.....................|",
+        "op-c |....................=?????????...........|",
     ]
 
 
