@@ -9,15 +9,37 @@ if TYPE_CHECKING:
     from tenure.election.following import follow
     from tenure.election.library import lead
     from tenure.election.term import AsyncTerm, Term
+    from tenure.kube.errors import ApiError
+    from tenure.runtime.cache import Cache
+    from tenure.runtime.conditions import set_condition
+    from tenure.runtime.context import Context
+    from tenure.runtime.manager import Manager
 
-__all__ = ["AsyncTerm", "LeadershipLost", "TenureError", "Term", "follow", "lead"]
+__all__ = [
+    "ApiError",
+    "AsyncTerm",
+    "Cache",
+    "Context",
+    "LeadershipLost",
+    "Manager",
+    "TenureError",
+    "Term",
+    "follow",
+    "lead",
+    "set_condition",
+]
 
 # Loaded on first use, so that a command or a pytest run pays only for what it needs.
 _HOMES = {
+    "ApiError": "kube.errors",
     "AsyncTerm": "election.term",
+    "Cache": "runtime.cache",
+    "Context": "runtime.context",
+    "Manager": "runtime.manager",
     "Term": "election.term",
     "follow": "election.following",
     "lead": "election.library",
+    "set_condition": "runtime.conditions",
 }
 
 if not TYPE_CHECKING:

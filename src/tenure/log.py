@@ -3,6 +3,7 @@
 import json
 import logging
 from datetime import UTC, datetime
+from typing import Any
 
 from tenure.text import printable
 
@@ -22,6 +23,11 @@ class Formatter(logging.Formatter):
     def __init__(self, style: str) -> None:
         super().__init__()
         self._json = style == "json"
+
+    def formatException(self, ei: Any) -> str:
+        # Indented, so that no line of an error's message can pass for a line of the log.
+        lines = super().formatException(ei).split("\n")
+        return "\n".join(f"  {printable(line)}" for line in lines)
 
     def format(self, record: logging.LogRecord) -> str:
         moment = datetime.fromtimestamp(record.created, UTC)

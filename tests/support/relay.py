@@ -124,7 +124,9 @@ class Relay:
             await asyncio.Future()
         headers = {key: request.headers[key] for key in FORWARDED if key in request.headers}
         url = self._upstream + request.path_qs
-        async with self._session.request(request.method, url, headers=headers, data=body) as reply:
+        async with self._session.request(
+            request.method, url, headers=headers, data=body or None
+        ) as reply:
             if fault == "lose reply":
                 await asyncio.Future()
             response = web.StreamResponse(status=reply.status)

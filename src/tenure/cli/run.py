@@ -16,7 +16,6 @@ from tenure.election.driver import Campaign
 from tenure.election.flags import ElectionFlags, add_election_flags
 from tenure.election.roles import Candidate, Work
 from tenure.election.solo import Solo
-from tenure.election.timings import seconds
 from tenure.election.witness import Witness
 from tenure.errors import TenureError
 from tenure.kube.client import Client
@@ -29,18 +28,6 @@ from tenure.supervise.replica import Replica
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s --lock NS/NAME [options] -- COMMAND [ARG ...]"
     parser.epilog = "example:\n  tenure run --lock billing/invoicer -- python invoicer.py"
-    parser.add_argument(
-        "--grace",
-        metavar="DURATION",
-        default="25s",
-        help="the longest time between SIGTERM and SIGKILL (default: 25s)",
-    )
-    parser.add_argument(
-        "--on-loss",
-        choices=("rejoin", "exit"),
-        default="rejoin",
-        help="after a lost term, stand by again (the default) or exit with status 1",
-    )
     add_election_flags(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
@@ -55,7 +42,6 @@ def execute(args: argparse.Namespace) -> int:
 
 
 async def _run(args: argparse.Namespace, argv: list[str]) -> int:
-    grace = seconds(args.grace, "grace period")
     flags = ElectionFlags(args)
     config = load_config(args.kubeconfig, args.context) if args.leader_elect else None
     settings = flags.settings(config)
@@ -69,7 +55,7 @@ async def _run(args: argparse.Namespace, argv: list[str]) -> int:
                 os.set_inheritable(witness.fd, True)
             candidacy = partial(Campaign, client, settings, witness=witness)
         log_to_stderr(args.log_format)
-        replica = Replica(candidacy, argv, grace, rejoin=args.on_loss == "rejoin")
+        replica = Replica(candidacy, argv, flags.grace, rejoin=args.on_loss == "rejoin")
         if args.listen:
             # Loaded only when asked for: the server costs every replica memory and start-up time.
             from tenure.election.status import application, parse_address, serve

@@ -6,7 +6,7 @@ import socket
 
 from tenure.election.formats import KINDS
 from tenure.election.settings import PodLabel, Settings, new_holder, split_label, split_lock
-from tenure.election.timings import PRESETS, choose_timings
+from tenure.election.timings import PRESETS, choose_timings, seconds
 from tenure.errors import TenureError
 from tenure.kube.config import Config
 
@@ -50,6 +50,18 @@ def add_election_flags(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="wait one lease before leading a new lock, in case it was just deleted",
     )
+    add(
+        "--grace",
+        metavar="DURATION",
+        default="25s",
+        help="how long the work may drain before it is ended (default: 25s)",
+    )
+    add(
+        "--on-loss",
+        choices=("rejoin", "exit"),
+        default="rejoin",
+        help="after a lost term, stand by again (the default) or exit with status 1",
+    )
     add("--state-dir", metavar="DIR", help="a local folder that lets a restart lead at once")
     add("--label-pod", metavar="KEY=VALUE", help="keep this label on the leader's pod alone")
     add(
@@ -82,6 +94,7 @@ class ElectionFlags:
         self._timings = choose_timings(
             args.preset, args.lease_duration, args.renew_deadline, args.retry_period
         )
+        self.grace = seconds(args.grace, "grace period")
         self._holder = new_holder(args.identity)
         if args.state_dir == "":
             raise TenureError("--state-dir is empty; name a folder, or leave the flag out")

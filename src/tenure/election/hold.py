@@ -1,17 +1,19 @@
-"""One term on behalf of library code: won, guarded and released on the background thread."""
+"""Terms for code in this process: won, guarded and released on the background thread."""
 
 import asyncio
 import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 
 from tenure.election import clock
 from tenure.election.background import background
 from tenure.election.backstop import Backstop
 from tenure.election.driver import Campaign
+from tenure.election.roles import Candidate, Standing
 from tenure.election.settings import Settings
+from tenure.election.solo import Solo
 from tenure.election.term import Validity
 from tenure.election.witness import Witness
 from tenure.kube.config import Config
@@ -19,14 +21,15 @@ from tenure.log import log
 
 
 class Hold:
-    """The caller's thread uses `attach`, `start`, `enter` and `finish`, and nothing else."""
+    """The caller's thread uses the methods down to `finish`. Without a config, it runs alone."""
 
-    def __init__(self, config: Config, settings: Settings, *, exit_on_overrun: bool) -> None:
+    def __init__(self, config: Config | None, settings: Settings, *, exit_on_overrun: bool) -> None:
         self.settings = settings
-        self.validity = Validity(settings.lock)
-        # Gives the token. Marked as running, so that a caller who stops waiting cannot cancel it.
-        self.won: Future[int] = Future()
-        self.won.set_running_or_notify_cancel()
+        self._await_a_term()
+        self._candidate: Candidate | None = None
+        self._failure: Exception | None = None
+        self._pulse: asyncio.Task[None] | None = None
+        self._drains = False
         self._config = config
         self._witness = Witness.of(settings)
         self._exit_on_overrun = exit_on_overrun
@@ -38,12 +41,27 @@ class Hold:
         self._body_loop: asyncio.AbstractEventLoop | None = None
         self._interrupt: Callable[[], None] = lambda: None
         self._hang_limit = 0.0
-        self._began = asyncio.Event()
+
+    def _await_a_term(self) -> None:
+        # Gives the token. Marked as running, so that a caller who stops waiting cannot cancel it.
+        self.won: Future[int] = Future()
+        self.won.set_running_or_notify_cancel()
+        self.validity = Validity(self.settings.lock)
+        self.draining = False
 
     def attach(
-        self, loop: asyncio.AbstractEventLoop, interrupt: Callable[[], None], hang_limit: float
+        self,
+        loop: asyncio.AbstractEventLoop,
+        interrupt: Callable[[], None],
+        hang_limit: float,
+        *,
+        drains: bool = False,
     ) -> None:
-        """Call `interrupt` on `loop` when the term ends, and end the term if `loop` hangs."""
+        """Call `interrupt` on `loop` when the term ends, and end the term if `loop` hangs.
+
+        For work that `drains`, a handover sets `draining` and interrupts, and the term holds.
+        """
+        self._drains = drains
         self._body_loop, self._interrupt, self._hang_limit = loop, interrupt, hang_limit
 
     def start(self) -> None:
@@ -58,6 +76,16 @@ class Hold:
                 self._backstop = Backstop()
                 self._backstop.set(self.validity.deadline + self.settings.timings.stop_allowance)
 
+    def standing(self) -> Standing:
+        return (
+            self._candidate.standing() if self._candidate else Standing(None, None, 0, ready=False)
+        )
+
+    def rejoin(self) -> Future[None]:
+        """Say that the body has stopped. Once the result is ready, `won` is for the next term."""
+        self.validity.end("its work has stopped")
+        return asyncio.run_coroutine_threadsafe(self._rejoin(), self._loop)
+
     def finish(self) -> Future[None]:
         """Say that the body has stopped. The result is ready once the lock is released."""
         self.validity.end("the with block has ended")
@@ -65,42 +93,56 @@ class Hold:
         return self._running
 
     async def _run(self) -> None:
+        release = asyncio.create_task(self._release_when_finished())
         try:
-            async with background().client(self._config) as client:
-                campaign = Campaign(client, self.settings, self, self._witness)
-                self._release = asyncio.create_task(self._release_when_finished(campaign))
-                await campaign.run()
+            async with AsyncExitStack() as stack:
+                if self._config:
+                    client = await stack.enter_async_context(background().client(self._config))
+                    self._candidate = Campaign(client, self.settings, self, self._witness)
+                else:
+                    self._candidate = Solo(self.settings, self)
+                await self._candidate.run()
         except Exception as error:
+            self._failure = error
             if self.won.done():
                 log.exception("the election for %s failed", self.settings.lock)
             else:
                 self.won.set_exception(error)
         # Not before the body has stopped, even if the campaign failed.
-        await self._finished.wait()
+        await release
         if self._witness:
             self._witness.close()
 
-    async def _release_when_finished(self, campaign: Campaign) -> None:
-        pulse = asyncio.create_task(self._take_pulse(campaign))
+    async def _release_when_finished(self) -> None:
         await self._finished.wait()
-        pulse.cancel()
-        if self._overrun:
-            self._overrun.cancel()
+        self._work_stopped(stop=True)
+
+    async def _rejoin(self) -> None:
+        self._await_a_term()
+        if self._failure:
+            self.won.set_exception(self._failure)
+        self._work_stopped(stop=False)
+
+    def _work_stopped(self, *, stop: bool) -> None:
+        for guard in (self._pulse, self._overrun):
+            if guard:
+                guard.cancel()
         if self._backstop:
             self._backstop.close()
-        campaign.work_stopped(stop=True)
+            self._backstop = None
+        if self._candidate:
+            self._candidate.work_stopped(stop=stop)
 
-    async def _take_pulse(self, campaign: Campaign) -> None:
+    async def _take_pulse(self) -> None:
         """Renew only while the body could be cancelled, or a hung leader would lead for ever."""
-        await self._began.wait()
-        while self._body_loop:
+        while self._body_loop and self._candidate:
             answered = asyncio.Event()
             self._on_body_loop(self._loop.call_soon_threadsafe, answered.set)
             try:
                 async with asyncio.timeout(self._hang_limit):
                     await answered.wait()
             except TimeoutError:
-                campaign.abandon(f"the event loop has hung for {self._hang_limit:g}s")
+                self._candidate.abandon(f"the event loop has hung for {self._hang_limit:g}s")
                 return
             await asyncio.sleep(min(self.settings.timings.retry, self._hang_limit / 4))
 
@@ -112,7 +154,7 @@ class Hold:
 
     def begin(self, token: int, deadline: float) -> None:
         self.extend(deadline)
-        self._began.set()
+        self._pulse = asyncio.create_task(self._take_pulse())
         self.won.set_result(token)
 
     def extend(self, deadline: float) -> None:
@@ -127,7 +169,10 @@ class Hold:
         self._overrun = self._loop.call_later(deadline + 0.9 * allowance - clock.now(), self._exit)
 
     def drain(self, successor: str) -> None:
-        self.end(f"it is being handed over to {successor}")
+        self.draining = True
+        if not self._drains:
+            self.validity.end(f"it is being handed over to {successor}")
+        self._on_body_loop(self._interrupt)
 
     def end(self, reason: str) -> None:
         self.validity.end(reason)

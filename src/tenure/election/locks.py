@@ -32,8 +32,7 @@ class LockObject:
         try:
             return self.decode(await self.client.request("GET", self._path, timeout=timeout))
         except ApiError as error:
-            # A proxy's 404 says nothing about the object.
-            if error.status == 404 and error.details.get("kind") == self.resource.plural:
+            if error.is_missing(self.resource):
                 return ABSENT
             raise
 

@@ -2,16 +2,16 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Sequence
 
 from prometheus_client import Counter, Gauge
 
 from tenure.election.actions import Accept, Write
 from tenure.election.locks import LockObject
-from tenure.election.record import Snapshot, State, timestamp
+from tenure.election.record import Snapshot, State
 from tenure.election.settings import Settings
 from tenure.kube.errors import KubeError
+from tenure.kube.events import post_event
 from tenure.kube.resources import EVENTS, LEASES
 from tenure.kube.rights import explain_denial
 from tenure.log import log
@@ -19,7 +19,6 @@ from tenure.log import log
 STATUS = Gauge("leader_election_master_status", "1 on the leader, 0 on a standby.", ["name"])
 SLOW_PATH = Counter("leader_election_slowpath", "Renewals that needed a fresh read.", ["name"])
 
-EVENT_TIMEOUT = 10.0
 EVENT_FLUSH = 1.0
 
 
@@ -125,28 +124,12 @@ class Report:
             task.add_done_callback(self._events.discard)
 
     async def _post(self, part: LockObject, snapshot: Snapshot, message: str) -> None:
-        stamp = timestamp(time.time())
-        event = {
-            "metadata": {"name": f"{part.name[:230].rstrip('.-')}.{time.time_ns():x}"},
-            "involvedObject": {
-                "apiVersion": part.resource.api_version,
-                "kind": part.resource.kind,
-                "namespace": part.namespace,
-                "name": part.name,
-                "uid": snapshot.uid,
-                "resourceVersion": str(snapshot.version),
-            },
-            "type": "Normal",
-            "reason": "LeaderElection",
-            "message": message,
-            "source": {"component": self._settings.holder},
-            "firstTimestamp": stamp,
-            "lastTimestamp": stamp,
-            "count": 1,
-        }
-        path = EVENTS.path(part.namespace)
+        about = {"apiVersion": part.resource.api_version, "kind": part.resource.kind}
+        holder = self._settings.holder
         try:
-            await part.client.request("POST", path, body=event, timeout=EVENT_TIMEOUT)
+            await post_event(
+                part.client, snapshot.body | about, holder, "Normal", "LeaderElection", message
+            )
         except KubeError as error:
             cause = explain_denial(error, EVENTS, part.namespace, ["create"])
             self.once(f"could not record an event on {self._settings.lock}: {cause}")

@@ -32,13 +32,17 @@ class Standing:
     healthy: bool = True
 
 
-class Candidate(Protocol):
+class Reporting(Protocol):
     settings: Settings
 
+    def standing(self) -> Standing: ...
+
+
+class Candidate(Reporting, Protocol):
     async def run(self) -> None: ...
 
     def stop(self) -> None: ...
 
     def work_stopped(self, *, stop: bool = False) -> None: ...
 
-    def standing(self) -> Standing: ...
+    def abandon(self, reason: str) -> None: ...

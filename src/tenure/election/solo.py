@@ -28,5 +28,8 @@ class Solo:
     def work_stopped(self, *, stop: bool = False) -> None:
         self._done.set()
 
+    def abandon(self, reason: str) -> None:
+        """Nobody is waiting to take over."""
+
     def standing(self) -> Standing:
         return Standing(self.settings.holder, 0, inf)

@@ -9,7 +9,7 @@ from aiohttp import web
 from prometheus_client import generate_latest
 
 from tenure.election.record import identity_of
-from tenure.election.roles import Candidate
+from tenure.election.roles import Reporting
 from tenure.errors import TenureError
 
 Address = tuple[str | None, int]
@@ -23,7 +23,7 @@ def parse_address(text: str) -> Address:
     return host.strip("[]") or None, int(port)
 
 
-def describe(candidate: Candidate) -> dict[str, Any]:
+def describe(candidate: Reporting) -> dict[str, Any]:
     standing = candidate.standing()
     return {
         "lock": candidate.settings.lock,
@@ -36,7 +36,7 @@ def describe(candidate: Candidate) -> dict[str, Any]:
     }
 
 
-def application(candidate: Candidate) -> web.Application:
+def application(candidate: Reporting) -> web.Application:
     async def healthz(_: web.Request) -> web.Response:
         if not candidate.standing().healthy:
             return web.Response(status=500, text="the work has outlived its lease\n")
@@ -44,7 +44,7 @@ def application(candidate: Candidate) -> web.Application:
 
     async def readyz(_: web.Request) -> web.Response:
         if not candidate.standing().ready:
-            return web.Response(status=503, text="the lock has not been read yet\n")
+            return web.Response(status=503, text="the lock or the caches have not been read yet\n")
         return web.Response(text="ok\n")
 
     async def leader(_: web.Request) -> web.Response:

@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from email.utils import parsedate_to_datetime
 from typing import Any, Self
@@ -22,6 +22,8 @@ from tenure.text import printable
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
 METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 MAX_EVENT_BYTES = 32 * 2**20  # an object is at most 1.5 MiB in etcd, but JSON escapes swell it
@@ -45,6 +47,8 @@ class Client:
 
     def __init__(self, config: Config) -> None:
         self.config = config
+        # Called with the method and the status of each answer.
+        self.on_answer: Callable[[str, int], None] = lambda method, status: None
         self._credentials = Credentials(config)
         self._date: tuple[str, float] | None = None
         self._session = aiohttp.ClientSession(
@@ -175,6 +179,7 @@ class Client:
                 # What silenced this connection has probably silenced the idle ones too.
                 self._credentials.redial(credential)
                 raise
+            self.on_answer(method, response.status)
             # A proxy's error page carries the proxy's clock.
             if response.content_type == JSON and (date := response.headers.get("Date")):
                 self._date = date, time.monotonic()

@@ -3,7 +3,7 @@
 from http.client import responses
 
 from tenure.errors import TenureError
-from tenure.kube.resources import Object
+from tenure.kube.resources import Object, Resource
 from tenure.text import printable
 
 
@@ -35,6 +35,10 @@ class ApiError(KubeError):
         if retry_after is None and isinstance(delay, int) and delay >= 0:
             retry_after = float(delay)
         self.retry_after = retry_after
+
+    def is_missing(self, resource: Resource) -> bool:
+        """Whether the object is gone. A 404 can also be a proxy's, or be about the namespace."""
+        return self.status == 404 and self.details.get("kind") == resource.plural
 
     def __str__(self) -> str:
         text = f"{self.message} (HTTP {self.status})"

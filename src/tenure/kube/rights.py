@@ -13,7 +13,7 @@ DENIAL = re.compile(r'User "(?P<user>.+?)" cannot (?P<verb>\w+) resource')
 def explain_denial(
     error: KubeError,
     resource: Resource,
-    namespace: str,
+    namespace: str | None,
     verbs: Sequence[str],
     name: str | None = None,
 ) -> str:
@@ -22,14 +22,20 @@ def explain_denial(
     if not denial:
         return str(error)
     user, role = denial["user"], "-".join(filter(None, ["tenure", resource.plural, name]))
-    kubectl = ["kubectl", "-n", namespace, "create"]
+    kubectl = ["kubectl", "-n", namespace, "create"] if namespace else ["kubectl", "create"]
+    kind, where = (
+        ("Role", f"in namespace {namespace}") if namespace else ("ClusterRole", "cluster-wide")
+    )
     rule = [f"--verb={','.join(verbs)}", f"--resource={resource.name}"]
     if name:
         rule.append(f"--resource-name={name}")
     account = user.removeprefix("system:serviceaccount:")
     subject = f"--user={user}" if account == user else f"--serviceaccount={account}"
+    create = shlex.join([*kubectl, kind.lower(), role, *rule])
+    bind = shlex.join(
+        [*kubectl, f"{kind.lower()}binding", role, f"--{kind.lower()}={role}", subject]
+    )
     return (
-        f"forbidden: {user} cannot {denial['verb']} {resource.name} in namespace {namespace}. "
-        f"This Role fixes it: {shlex.join([*kubectl, 'role', role, *rule])} && "
-        f"{shlex.join([*kubectl, 'rolebinding', role, f'--role={role}', subject])}"
+        f"forbidden: {user} cannot {denial['verb']} {resource.name} {where}. "
+        f"This {kind} fixes it: {create} && {bind}"
     )

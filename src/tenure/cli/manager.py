@@ -1,0 +1,20 @@
+"""Run the built-in controllers. Start it on every master: only the leader acts."""
+
+import argparse
+
+from tenure.controllers import LOCK, add_controller_flags, load
+from tenure.election.flags import add_election_flags
+from tenure.runtime.manager import Manager
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "example:\n  tenure manager --controllers=catalog --listen :8080"
+    add_controller_flags(parser)
+    add_election_flags(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    manager = Manager(LOCK)
+    for name in args.controllers:
+        load(name).install(manager, args)
+    return manager._execute(args)

@@ -1,0 +1,43 @@
+"""What the `tenure` command and a user's `manager.main()` share: usage errors and exit statuses."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from tenure.errors import TenureError
+from tenure.text import printable
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports a usage error in one line, and keeps the line breaks of examples."""
+
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a later release adds a flag.
+        options.update(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter)
+        super().__init__(**options)
+
+    def error(self, message: str) -> NoReturn:
+        raise TenureError(f"{message}; see '{self.prog} --help'")
+
+
+def exit_status(command: Callable[[], int]) -> int:
+    """Run `command`, and turn what people cause into a status instead of a traceback."""
+    if os.getpid() == 1:
+        # A container's first process would ignore SIGTERM until its command sets a handler.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        status = command()
+        sys.stdout.flush()
+    except TenureError as error:
+        print(f"tenure: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # Python flushes standard output again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status

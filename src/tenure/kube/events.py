@@ -1,0 +1,31 @@
+"""Events that `kubectl describe` shows."""
+
+import time
+from datetime import UTC, datetime
+
+from tenure.kube.client import Client
+from tenure.kube.resources import EVENTS, Object
+
+TIMEOUT = 10.0
+LONGEST_MESSAGE = 1024
+
+
+async def post_event(
+    client: Client, about: Object, component: str, kind: str, reason: str, message: str
+) -> None:
+    """`about` needs its apiVersion, kind and uid, or the event is shown nowhere."""
+    metadata, stamp = about["metadata"], datetime.now(UTC).isoformat()
+    reference = {key: metadata[key] for key in ("namespace", "name", "uid") if key in metadata}
+    event = {
+        "metadata": {"name": f"{metadata['name'][:230].rstrip('.-')}.{time.time_ns():x}"},
+        "involvedObject": {"apiVersion": about["apiVersion"], "kind": about["kind"], **reference},
+        "type": kind,
+        "reason": reason,
+        "message": message[:LONGEST_MESSAGE],
+        "source": {"component": component},
+        "firstTimestamp": stamp,
+        "lastTimestamp": stamp,
+        "count": 1,
+    }
+    path = EVENTS.path(metadata.get("namespace") or "default")
+    await client.request("POST", path, body=event, timeout=TIMEOUT)

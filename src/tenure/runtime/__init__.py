@@ -1,0 +1,1 @@
+"""The controller runtime: caches, queues, reconcilers, and the manager that runs them."""

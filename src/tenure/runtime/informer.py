@@ -1,0 +1,123 @@
+"""One list and watch for each selection, shared by everything that needs it."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from tenure.kube.client import Client
+from tenure.kube.errors import ApiError, KubeError
+from tenure.kube.listing import Selection, changes
+from tenure.kube.resources import Object, Resource
+from tenure.kube.rights import explain_denial
+from tenure.log import log
+from tenure.runtime.tasks import Tasks
+
+# Called with the key, the object before and the object after. Neither may be changed or kept.
+Listener = Callable[[str, Object | None, Object | None], None]
+
+
+class Entry(msgspec.Struct, gc=False):
+    uid: str
+    version: int
+    # As JSON, an object is several times smaller, and every reader gets a copy of its own.
+    json: bytes
+
+    def decode(self) -> Object:
+        return msgspec.json.decode(self.json)  # type: ignore[no-any-return]
+
+
+def key_of(obj: Object) -> str:
+    """`namespace/name`, or the name alone for a cluster-scoped object."""
+    metadata = obj["metadata"]
+    namespace, name = metadata.get("namespace"), str(metadata["name"])
+    return f"{namespace}/{name}" if namespace else name
+
+
+class Informer:
+    def __init__(self, client: Client, selection: Selection) -> None:
+        self.selection = selection
+        # In order of last change.
+        self.entries: dict[str, Entry] = {}
+        self.synced = asyncio.Event()
+        self._client = client
+        self._listeners: list[Listener] = []
+
+    def listen(self, listener: Listener, *, replay: bool = True) -> None:
+        self._listeners.append(listener)
+        for key, entry in self.entries.items() if replay else ():
+            listener(key, None, entry.decode())
+
+    async def run(self) -> None:
+        unseen: set[str] = set()
+        said = ""
+        async for change in changes(self._client, self.selection):
+            match change:
+                case "listing", _:
+                    unseen = set(self.entries)
+                case "listed", dict() as obj:
+                    unseen.discard(key_of(obj))
+                    self._store(obj, listed=True)
+                case "changed", dict() as obj:
+                    self._store(obj)
+                case "deleted", dict() as obj:
+                    self._remove(key_of(obj))
+                case "synced", _:
+                    # Deleted while we were not watching.
+                    while unseen:
+                        self._remove(unseen.pop())
+                    self.synced.set()
+                    said = ""
+                case "failed", KubeError() as error if said != (said := self._describe(error)):
+                    log.warning("%s", said)
+
+    def wrote(self, obj: Object) -> None:
+        """Take in the answer to a write of ours, so that no reconciler sees what it replaced."""
+        entry = self.entries.get(key_of(obj))
+        if entry and entry.uid == obj["metadata"].get("uid"):
+            if self.selection.metadata_only:
+                obj = {key: obj[key] for key in ("apiVersion", "kind", "metadata")}
+            self._store(obj)
+
+    def _store(self, obj: Object, *, listed: bool = False) -> None:
+        key, metadata = key_of(obj), obj["metadata"]
+        old, version = self.entries.get(key), int(metadata["resourceVersion"])
+        # A list may go back in time, after a restore of etcd. A watch only trails our own writes.
+        if old and (version == old.version or (version < old.version and not listed)):
+            return
+        metadata.pop("managedFields", None)
+        self.entries.pop(key, None)
+        self.entries[key] = Entry(metadata["uid"], version, msgspec.json.encode(obj))
+        self._tell(key, old, obj)
+
+    def _remove(self, key: str) -> None:
+        if old := self.entries.pop(key, None):
+            self._tell(key, old, None)
+
+    def _tell(self, key: str, old: Entry | None, new: Object | None) -> None:
+        before = old.decode() if old else None
+        for listener in self._listeners:
+            listener(key, before, new)
+
+    def _describe(self, error: KubeError) -> str:
+        resource, namespace = self.selection.resource, self.selection.namespace
+        if isinstance(error, ApiError) and error.status == 404:
+            return f"waiting for {resource.name}: the cluster no longer serves it"
+        cause = explain_denial(error, resource, namespace, ("list", "watch"))
+        return f"cannot follow {resource.name}: {cause}"
+
+
+class Informers:
+    def __init__(self, client: Client, tasks: Tasks) -> None:
+        self._client = client
+        self._tasks = tasks
+        self._running: dict[Selection, Informer] = {}
+
+    def shared(self, selection: Selection) -> Informer:
+        if selection not in self._running:
+            self._running[selection] = Informer(self._client, selection)
+            self._tasks.spawn(self._running[selection].run())
+        return self._running[selection]
+
+    def of(self, resource: Resource) -> Iterator[Informer]:
+        return (each for each in self._running.values() if each.selection.resource == resource)

@@ -1,0 +1,26 @@
+"""controller-runtime's and client-go's metrics, under their own names and labels."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+RECONCILE_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+QUEUE_BUCKETS = tuple(10.0**power for power in range(-8, 4))
+RESULTS = ("success", "error", "requeue", "requeue_after")
+
+_C, _Q = ["controller"], ["name", "controller"]
+RECONCILES = Counter("controller_runtime_reconcile", "Reconciles, by result.", [*_C, "result"])
+ERRORS = Counter("controller_runtime_reconcile_errors", "Reconciles that raised.", _C)
+TIME = Histogram(
+    "controller_runtime_reconcile_time_seconds", "Time in one.", _C, buckets=RECONCILE_BUCKETS
+)
+WORKERS = Gauge("controller_runtime_max_concurrent_reconciles", "Workers.", _C)
+ACTIVE = Gauge("controller_runtime_active_workers", "Workers at work.", _C)
+DEPTH = Gauge("workqueue_depth", "Keys that wait for a worker.", _Q)
+ADDS = Counter("workqueue_adds", "Keys added.", _Q)
+RETRIES = Counter("workqueue_retries", "Keys put back for later.", _Q)
+WAIT = Histogram(
+    "workqueue_queue_duration_seconds", "Time in the queue.", _Q, buckets=QUEUE_BUCKETS
+)
+WORK = Histogram("workqueue_work_duration_seconds", "Time on a key.", _Q, buckets=QUEUE_BUCKETS)
+UNFINISHED = Gauge("workqueue_unfinished_work_seconds", "Age of all running work, summed.", _Q)
+LONGEST = Gauge("workqueue_longest_running_processor_seconds", "Age of the oldest work.", _Q)
+REQUESTS = Counter("rest_client_requests", "API requests.", ["code", "method", "host"])

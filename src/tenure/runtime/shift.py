@@ -1,0 +1,188 @@
+"""A controller's queue and workers for one term."""
+
+import asyncio
+import logging
+import time
+from math import inf
+
+import msgspec
+
+from tenure.election.term import AsyncTerm
+from tenure.errors import TenureError
+from tenure.kube.errors import ApiError
+from tenure.kube.resources import Object
+from tenure.log import log
+from tenure.runtime import metrics
+from tenure.runtime.context import Context
+from tenure.runtime.controller import Controller, Reconciler
+from tenure.runtime.informer import Entry
+from tenure.runtime.kube import Connection, Kube
+from tenure.runtime.queue import Queue, backoff
+from tenure.runtime.recorder import Recorder
+
+
+class Shift:
+    def __init__(
+        self,
+        controller: Controller,
+        connection: Connection,
+        recorder: Recorder,
+        term: AsyncTerm,
+        manager: str,
+    ) -> None:
+        self.queue = Queue(controller.name)
+        self._controller = controller
+        self._connection = connection
+        self._recorder = recorder
+        self._term = term
+        self._manager = manager
+        self._entries = controller.primary._informer.entries
+        # The version that each object was last reconciled at, unless something else has happened.
+        self._handled: dict[str, int] = {}
+        self._demanded: set[str] = set()
+        # By uid as well, so that a namesake starts afresh.
+        self._failures: dict[str, tuple[str, int]] = {}
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        name = controller.name
+        self._results = {each: metrics.RECONCILES.labels(name, each) for each in metrics.RESULTS}
+        self._time = metrics.TIME.labels(name)
+
+    async def run(self) -> None:
+        """Work until the queue is closed and the running reconciles have ended."""
+        # Whatever changed last is the likeliest to have been left half done.
+        self.queue.sweep(reversed(self._entries))
+        self._controller.inbox = self
+        try:
+            async with asyncio.TaskGroup() as workers:
+                for _ in range(self._controller.workers):
+                    workers.create_task(self._work())
+        finally:
+            self._controller.inbox = None
+            self.queue.close()
+            for timer in self._timers.values():
+                timer.cancel()
+
+    def changed(self, key: str) -> None:
+        self.queue.add(key)
+
+    def demand(self, key: str) -> None:
+        """Reconcile an object although it has not changed itself."""
+        if key in self._entries:
+            self._demanded.add(key)
+            self.queue.add(key)
+
+    async def _work(self) -> None:
+        while self._term.remaining and (key := await self.queue.take()):
+            try:
+                await self._process(key)
+            finally:
+                self.queue.done(key)
+            # A reconciler that never waits must not starve the watches and the signals.
+            await asyncio.sleep(0)
+
+    async def _process(self, key: str) -> None:
+        entry, demanded = self._entries.get(key), key in self._demanded
+        self._demanded.discard(key)
+        if entry and not demanded and self._handled.get(key) == entry.version:
+            return
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
+        if not entry:
+            self._handled.pop(key, None)
+            self._failures.pop(key, None)
+            return
+        self._handled[key], started = entry.version, time.monotonic()
+        try:
+            after = await self._attempt(key, entry)
+        except (Exception, asyncio.CancelledError) as error:
+            # The queue is closed before workers are cancelled. Any other cancellation is a failure.
+            if self.queue.closed and isinstance(error, asyncio.CancelledError):
+                raise
+            if not self._term.remaining:
+                return
+            after, result = self._failed(key, entry, error), "error"
+        else:
+            self._failures.pop(key, None)
+            result = "success" if after == inf else "requeue_after" if after else "requeue"
+        self._results[result].inc()
+        self._time.observe(time.monotonic() - started)
+        if after < inf:
+            metrics.RETRIES.labels(self._controller.name, self._controller.name).inc()
+            self._timers[key] = asyncio.get_running_loop().call_later(after, self.demand, key)
+
+    async def _attempt(self, key: str, entry: Entry) -> float:
+        """Return how soon to come back."""
+        obj, controller = entry.decode(), self._controller
+        metadata = obj["metadata"]
+        name, clean_up = controller.finalizer or ("", None)
+        held = metadata.get("finalizers") or []
+        if "deletionTimestamp" in metadata:
+            if not clean_up or name not in held:
+                return inf
+            after = await self._call(key, clean_up, obj)
+            if after == inf:
+                await self._let_go(self._entries.get(key) or entry, entry.uid, name)
+                # What the clean-up wrote must not run it again before the deletion is seen.
+                if (left := self._entries.get(key)) and left.uid == entry.uid:
+                    self._handled[key] = left.version
+            return after
+        if name and name not in held:
+            # Conditional, so that it neither drops another's finalizer nor trails a deletion.
+            patch = {"finalizers": [*held, name], "resourceVersion": metadata["resourceVersion"]}
+            obj = await self._kube(obj, obj).patch(obj, {"metadata": patch})
+            self._handled[key] = int(obj["metadata"]["resourceVersion"])
+        return await self._call(key, controller.reconcile, obj)
+
+    async def _call(self, key: str, function: Reconciler, obj: Object) -> float:
+        shape, generation = self._controller.primary._shape, obj["metadata"].get("generation")
+        subject = msgspec.convert(obj, shape) if shape else obj
+        context = Context(self._kube(subject, obj), self._term, self._recorder)
+        self._term.check()
+        try:
+            await function(subject, context)
+        except Exception:
+            # Or the status that reports a failure would bring the object back past its backoff.
+            if (written := context.kube._written) and written.get("generation") == generation:
+                self._handled[key] = int(written["resourceVersion"])
+            raise
+        return context._requeue_after
+
+    async def _let_go(self, entry: Entry, uid: str, finalizer: str) -> None:
+        obj = entry.decode()
+        held = obj["metadata"].get("finalizers") or []
+        if entry.uid == uid and finalizer in held:
+            path = f"/metadata/finalizers/{held.index(finalizer)}"
+            patch = [
+                {"op": "test", "path": path, "value": finalizer},
+                {"op": "remove", "path": path},
+            ]
+            try:
+                await self._kube(obj, obj).patch(obj, patch)
+            except ApiError as error:
+                if not error.is_missing(self._controller.primary._informer.selection.resource):
+                    raise
+
+    def _kube(self, subject: object, obj: Object) -> Kube:
+        identity = {"apiVersion": obj["apiVersion"], "kind": obj["kind"]}
+        metadata = obj["metadata"]
+        identity["metadata"] = {
+            k: metadata[k] for k in ("namespace", "name", "uid") if k in metadata
+        }
+        return Kube(self._connection, self._term.check, self._manager, subject, identity)
+
+    def _failed(self, key: str, entry: Entry, error: BaseException) -> float:
+        uid, failures = self._failures.get(key, ("", 0))
+        failures = failures + 1 if uid == entry.uid else 1
+        self._failures[key] = entry.uid, failures
+        name, wait = self._controller.name, backoff(failures)
+        metrics.ERRORS.labels(name).inc()
+        # A lost race is routine. Anything but our own errors is a bug, and needs its traceback.
+        routine = isinstance(error, ApiError) and error.status == 409 and failures == 1
+        expected = isinstance(error, TenureError | msgspec.ValidationError)
+        log.log(
+            logging.DEBUG if routine else logging.ERROR,
+            f"{name}: reconciling {key} failed; next try in {wait:.1f}s: "
+            + (str(error) if expected else type(error).__name__),
+            exc_info=None if expected else error,
+        )
+        return wait

@@ -1,0 +1,27 @@
+"""A custom resource for the runtime's tests. Each test has a group of its own."""
+
+import json
+
+from support.waiting import succeeds, until
+
+
+def install_crd(sandbox, group):
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    version = {"name": "v1", "served": True, "storage": True, "subresources": {"status": {}}}
+    crd = {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"widgets.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"plural": "widgets", "kind": "Widget"},
+            "versions": [version | {"schema": {"openAPIV3Schema": schema}}],
+        },
+    }
+    sandbox.kubectl("apply", "-f", "-", input=json.dumps(crd))
+    until(lambda: succeeds(sandbox.kubectl, "get", "--raw", f"/apis/{group}/v1/widgets"))
+
+
+def widget(group, name, **spec):
+    return {"apiVersion": f"{group}/v1", "kind": "Widget", "metadata": {"name": name}, "spec": spec}
