@@ -55,8 +55,10 @@ def needs(case: Case, contest: Contest) -> Iterator[tuple[Candidate, Access]]:
                 continue
             create = ["create"] if complete and resource not in existing else []
             for verb in ("get", *create, "update"):
-                access = Access(candidate.user, verb, resource, election.namespace, election.name)
-                yield candidate, access
+                # RBAC sees no name on a POST. Tenure creates its Lease with a PUT.
+                by_put = candidate.flags.program == "tenure" and resource == "leases"
+                name = election.name if verb != "create" or by_put else ""
+                yield candidate, Access(candidate.user, verb, resource, election.namespace, name)
 
 
 def _resources(contest: Contest, candidate: Candidate) -> list[str]:

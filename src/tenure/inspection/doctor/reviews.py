@@ -49,8 +49,7 @@ async def _may_any(client: Client, access: Access, verbs: tuple[str, ...]) -> bo
             "verb": verb,
             "group": KINDS[access.resource][0].resource.group,
             "resource": access.resource,
-            # RBAC sees no name on a create.
-            "name": "" if verb == "create" else access.name,
+            "name": access.name,
         }
         body = {
             "apiVersion": REVIEWS.api_version,

@@ -1,0 +1,105 @@
+"""`tenure doctor` on a cluster."""
+
+import json
+import os
+import shlex
+import subprocess
+
+import pytest
+import yaml
+from support import objects
+from support.fleet import error_line, tenure
+from support.waiting import succeeds, until
+
+
+@pytest.fixture
+def doctor(fleet):
+    def doctor(*flags, kubeconfig=None, namespace=fleet.namespace):
+        kubeconfig = kubeconfig or fleet.sandbox.kubeconfig
+        env = os.environ | {"COLUMNS": "80"}
+        return tenure("doctor", "--kubeconfig", kubeconfig, "-n", namespace, *flags, env=env)
+
+    return doctor
+
+
+def create(fleet, *items):
+    listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+    until(lambda: succeeds(fleet.kubectl, "apply", "-f", "-", input=listing))
+
+
+def candidate(fleet, name, *flags):
+    args = ["tenure", "run", "--lock", fleet.lock, *flags]
+    return objects.pod(name, fleet.namespace, node=f"node-{name}", args=args)
+
+
+def paste(fleet, text):
+    """Run the commands of a report, as a shell splits them."""
+    script = "\n".join(line for line in text.splitlines() if line.startswith("    "))
+    script = script[script.index("    kubectl") :]
+    echo = 'kubectl() { printf "%q " "$@"; echo; }\n'
+    for line in subprocess.check_output(["bash", "-c", echo + script], text=True).splitlines():
+        fleet.sandbox.kubectl(*shlex.split(line))
+
+
+def test_a_healthy_control_plane_has_no_findings(doctor):
+    result = doctor(namespace="kube-system")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout == "Checked 1 election: no findings.\n"
+
+
+def test_a_legacy_record_is_found_and_its_fix_cures_it(fleet, doctor):
+    fleet.lead("a")
+    old = objects.legacy("job", "old\x1b[2J", 0, fleet.namespace) | {"data": {"keep": "me"}}
+    create(fleet, old)
+    (finding,) = json.loads(doctor("-o", "json").stdout)
+    assert list(finding) == ["rule", "object", "summary", "evidence", "fix"]
+    assert (finding["rule"], finding["object"]) == ("legacy-lock", fleet.lock)
+    assert yaml.safe_load(doctor("-o", "yaml").stdout)[0]["fix"] == finding["fix"]
+
+    report = doctor()
+    assert report.returncode == 1
+    assert "\x1b" not in report.stdout
+    assert max(map(len, report.stdout.splitlines())) <= 80
+    paste(fleet, report.stdout)
+    assert doctor().returncode == 0
+    assert fleet.get("configmap")["data"] == {"keep": "me"}
+
+
+def test_a_candidate_that_cannot_create_its_lock_is_found_and_its_fix_cures_it(fleet, doctor):
+    own_credentials = candidate(fleet, "b", "--kubeconfig=/etc/kubeconfig")
+    create(fleet, candidate(fleet, "a", "--lock-kind=configmapsleases"), own_credentials)
+    (finding,) = json.loads(doctor("-o", "json").stdout)
+    assert finding["rule"] == "locked-out"
+    assert finding["evidence"] == [
+        f"pod a may not get or create or update {resource} [cluster access review]"
+        for resource in ("configmaps", "leases")
+    ]
+    paste(fleet, doctor().stdout)
+    until(lambda: doctor().returncode == 0)
+
+
+def test_a_user_who_may_not_review_access_is_told_so(fleet, doctor, account):
+    limited = account("list")
+    create(fleet, candidate(fleet, "a"))
+    fleet.kubectl("create", "role", "reader", "--verb=list", "--resource=pods,configmaps,endpoints")
+    subject = f"--serviceaccount={fleet.namespace}:limited"
+    fleet.kubectl("create", "rolebinding", "reader", "--role=reader", subject)
+    result = until(lambda: (run := doctor(kubeconfig=limited)).returncode == 0 and run)
+    assert f"cannot check the candidates' rights in {fleet.namespace}: forbidden" in result.stderr
+
+
+def test_a_partial_view_is_never_clean_but_still_gives_its_findings(fleet, doctor, account):
+    limited = account("list")
+    fleet.lead("a")
+    blind = doctor("-o", "json", kubeconfig=limited)
+    assert (blind.returncode, blind.stdout) == (2, "")
+    assert "cannot list configmaps" in blind.stderr
+
+    create(fleet, objects.lease("old", "gone", 0, fleet.namespace))
+    partial = doctor(kubeconfig=limited)
+    assert partial.returncode == 1
+    assert f"expired-lock: {fleet.namespace}/old" in partial.stdout
+
+
+def test_a_misspelt_namespace_is_not_clean(doctor):
+    assert "no namespace nowhere" in error_line(doctor(namespace="nowhere"))
