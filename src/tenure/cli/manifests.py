@@ -1,0 +1,75 @@
+"""Print what a cluster needs in order to run `tenure manager`. No cluster is contacted."""
+
+import argparse
+import re
+
+from tenure.controllers import add_controller_flags, load
+from tenure.election.settings import check_namespace
+from tenure.errors import TenureError
+from tenure.kube.resources import Object
+from tenure.manifests import access, alerts, workload
+from tenure.manifests.objects import NAME, to_yaml
+
+IMAGE = re.compile(r"[\w\[][\w.:/@\[\]-]{0,511}", re.ASCII)
+MOST_REPLICAS = 100
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "example:\n  tenure manifests --image example.com/tenure:1 | kubectl apply -f -"
+    add = parser.add_argument
+    add("--image", type=_image, help="an image with tenure on its PATH")
+    add(
+        "-n",
+        "--namespace",
+        metavar="NS",
+        type=check_namespace,
+        default=access.OWN_NAMESPACE,
+        help=f"where the manager runs (default: {access.OWN_NAMESPACE})",
+    )
+    add(
+        "--replicas",
+        metavar="N",
+        type=_replicas,
+        help="run this many on ordinary nodes (default: one on each control-plane node)",
+    )
+    add("--alerts", action="store_true", help="add alerts; needs the Prometheus operator")
+    add("--crds", action="store_true", help="print the CRDs alone; needs no image")
+    add_controller_flags(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    if not args.crds and not args.image:
+        raise TenureError("no image was named; give --image IMAGE, or --crds for the CRDs alone")
+    crds = [crd for name in args.controllers for crd in load(name).crds()]
+    print(to_yaml(crds if args.crds else [*crds, *_installation(args)]), end="")
+    return 0
+
+
+def _installation(args: argparse.Namespace) -> list[Object]:
+    """In the order to apply them: the pods come after all that they need."""
+    namespace, built_ins = args.namespace, [load(name) for name in args.controllers]
+    flags = [f"--controllers={','.join(args.controllers)}"]
+    flags += [flag for each in built_ins for flag in each.manager_flags(args)]
+    if args.replicas:
+        pods = workload.spread(namespace, args.image, flags, args.replicas)
+    else:
+        pods = workload.on_every_master(namespace, args.image, flags)
+    return [
+        *access.home(namespace),
+        *access.rights(namespace, [rule for each in built_ins for rule in each.rules()]),
+        *(extra for each in built_ins for extra in each.extras(namespace, NAME)),
+        *pods,
+        *(alerts.monitoring(namespace) if args.alerts else []),
+    ]
+
+
+def _image(text: str) -> str:
+    if not IMAGE.fullmatch(text):
+        raise TenureError(f"{text[:80]!r} is not an image; give one such as example.com/tenure:1")
+    return text
+
+
+def _replicas(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,3}", text) or not 1 <= int(text) <= MOST_REPLICAS:
+        raise TenureError(f"cannot run {text[:20]!r} replicas; give 1 to {MOST_REPLICAS}")
+    return int(text)

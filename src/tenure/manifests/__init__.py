@@ -1,0 +1,1 @@
+"""What a cluster needs in order to run the manager."""

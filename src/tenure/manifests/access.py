@@ -1,0 +1,50 @@
+"""The manager's namespace, its ServiceAccount, and what that may do."""
+
+from collections.abc import Sequence
+
+from tenure.controllers import LOCK
+from tenure.kube.resources import Object
+from tenure.manifests.objects import NAME, manifest
+
+OWN_NAMESPACE = "tenure-system"
+SYSTEM_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
+RBAC = "rbac.authorization.k8s.io"
+EVENTS = {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]}
+LEASE = {
+    "apiGroups": ["coordination.k8s.io"],
+    "resources": ["leases"],
+    "resourceNames": [LOCK],
+    "verbs": ["get", "watch", "create", "update"],
+}
+
+
+def home(namespace: str) -> list[Object]:
+    """Only our own namespace gets a policy: in another, it could turn away other people's pods."""
+    if namespace in SYSTEM_NAMESPACES:
+        return []
+    metadata: Object = {"name": namespace}
+    if namespace == OWN_NAMESPACE:
+        modes = ("enforce", "warn", "audit")
+        metadata["labels"] = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in modes}
+        # OpenShift's default selector, where there is one, keeps pods off the masters.
+        metadata["annotations"] = {"openshift.io/node-selector": ""}
+    return [{"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}]
+
+
+def rights(namespace: str, rules: Sequence[Object]) -> list[Object]:
+    """`rules` are the controllers'. They record events wherever their objects are."""
+    subjects = [{"kind": "ServiceAccount", "name": NAME, "namespace": namespace}]
+
+    def grant(kind: str, where: str | None, name: str, granted: list[Object]) -> list[Object]:
+        role = {"apiGroup": RBAC, "kind": kind, "name": name}
+        return [
+            manifest(f"{RBAC}/v1", kind, where, name, rules=granted),
+            manifest(f"{RBAC}/v1", f"{kind}Binding", where, name, roleRef=role, subjects=subjects),
+        ]
+
+    return [
+        manifest("v1", "ServiceAccount", namespace),
+        *grant("Role", namespace, NAME, [LEASE, EVENTS]),
+        # Printed even when empty, so that applying it withdraws a dropped controller's rights.
+        *grant("ClusterRole", None, f"{NAME}:{namespace}", [*rules, EVENTS] if rules else []),
+    ]

@@ -1,0 +1,42 @@
+"""Scraping and alerts, for the Prometheus operator."""
+
+from tenure.controllers import LOCK
+from tenure.kube.resources import Object
+from tenure.manifests.objects import NAME, manifest
+from tenure.manifests.workload import PORT_NAME, SELECTOR
+
+API_VERSION = "monitoring.coreos.com/v1"
+
+
+def monitoring(namespace: str) -> list[Object]:
+    scrape = {"selector": SELECTOR, "podMetricsEndpoints": [{"port": PORT_NAME, "interval": "15s"}]}
+    groups = [{"name": NAME, "rules": _rules(namespace)}]
+    return [
+        manifest(API_VERSION, "PodMonitor", namespace, spec=scrape),
+        manifest(API_VERSION, "PrometheusRule", namespace, spec={"groups": groups}),
+    ]
+
+
+def _rules(namespace: str) -> list[Object]:
+    status = f'leader_election_master_status{{namespace="{namespace}",name="{LOCK}"}}'
+
+    def alert(name: str, expr: str, lasting: str, severity: str, summary: str) -> Object:
+        return {
+            "alert": name,
+            "expr": expr,
+            "for": lasting,
+            "labels": {"severity": severity, "namespace": namespace},
+            "annotations": {
+                "summary": f"{namespace}/{LOCK} {summary}.",
+                "description": f"Run 'tenure doctor -n {namespace}' to find the cause.",
+            },
+        }
+
+    # A change that is not a fall is the start of a term.
+    terms = f"sum(changes({status}[30m]) - resets({status}[30m]))"
+    return [
+        alert("TenureNoLeader", f"absent({status} == 1)", "2m", "critical", "has no leader"),
+        # Replicas are scraped at different moments, so any takeover can briefly show two.
+        alert("TenureTwoLeaders", f"sum({status}) > 1", "1m", "critical", "has several leaders"),
+        alert("TenureLeaderFlapping", f"{terms} > 5", "1m", "warning", "keeps changing leader"),
+    ]
