@@ -182,3 +182,9 @@ def test_a_malformed_object_is_named():
         "cluster: a Lease is",
         "cluster: a Pod is m",
     ]
+
+
+def test_a_pod_elsewhere_is_the_holder_once_the_locks_namespace_has_no_such_pod():
+    evidence = gather(lease("x", "op-0_1"), pod("op-0", "operators"))
+    evidence.pods_listed.add("ns")
+    assert elections(evidence)[0].pod.namespace == "operators"

@@ -34,10 +34,15 @@ def execute(args: argparse.Namespace) -> int:
     case = Case(evidence, args.namespace)
     findings = diagnose(case)
     report_gaps(evidence, found=bool(findings or case.contests))
-    for election in (contest.election for contest in case.contests):
-        if election.state is State.UNKNOWN:
-            for note in election.notes:
-                warn(f"{election.lock}: {note}")
+    unknown = [each.election for each in case.contests if each.election.state is State.UNKNOWN]
+    for election in unknown:
+        for note in election.notes:
+            warn(f"{election.lock}: {note}")
+    if unknown:
+        warn(
+            f"{len(unknown)} of {_count(len(case.contests), 'election')} could not be judged; "
+            "tenure leaders shows each as unknown"
+        )
     if not findings and any(gap.hides_elections for gap in evidence.gaps):
         raise TenureError("nothing is wrong in what was read, but not everything could be read")
     if not findings and not case.contests and not wants_cluster(args):

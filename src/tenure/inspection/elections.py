@@ -2,11 +2,13 @@
 
 from math import inf
 
+from tenure.inspection.disputes import doubt_a_stopped_holder, split_by_logs
 from tenure.inspection.evidence import Evidence, Lock, Pod
+from tenure.inspection.gauges import from_gauges, leading_gauges
 from tenure.inspection.picture import CLIENT_GO, ROUNDING, USUAL_LEASE, Election, State, kind_of
 from tenure.inspection.places import Places
 from tenure.inspection.times import format_span
-from tenure.inspection.witnesses import from_gauges, from_happenings, leading_gauges
+from tenure.inspection.witnesses import from_happenings
 
 __all__ = [
     "CLIENT_GO",
@@ -19,14 +21,19 @@ __all__ = [
     "state_of",
 ]
 
+# A log is collected by a command of its own, so it may end this long after a fresh lease.
+NEXT_COMMAND = 60
+
 
 def elections(evidence: Evidence) -> list[Election]:
     found, places = _group(evidence), Places(evidence)
     for election in found:
         _from_records(election)
+        split_by_logs(election)
         from_happenings(election)
-        from_gauges(election)
+        from_gauges(election, places)
         _locate(election, places)
+        doubt_a_stopped_holder(election)
         _judge_by_pod(election, evidence)
     return found
 
@@ -70,10 +77,29 @@ def state_of(lock: Lock) -> State:
         return State.UNKNOWN
     if lock.source.time > _expiry(lock):
         return State.EXPIRED
+    return State.UNKNOWN if _undated(lock) else State.ACTIVE
+
+
+def _undated(lock: Lock) -> str:
+    """Why the lock's age cannot be told, if it cannot."""
     capture = lock.source.capture
+    if lock.source.read_at or capture.started_at or len(capture.dates) > 1:
+        return ""
     # A record that dates only itself would look fresh however old it is.
-    dated = lock.source.read_at or capture.started_at or capture.dates > 1
-    return State.ACTIVE if dated else State.UNKNOWN
+    if capture.logged_until is None:
+        return "nothing dates this capture, so its age is unknown"
+    if (late := capture.logged_until - _expiry(lock)) > NEXT_COMMAND:
+        return f"a log runs {format_span(late)} past its expiry, so it lapsed or was read earlier"
+    return ""
+
+
+def _in_step(lock: Lock, record: Lock) -> bool:
+    """Whether one holder writes both. Read apart, a dual lock's objects differ in renewTime."""
+    if lock.holder != record.holder:
+        return False
+    one_term = abs((lock.acquire_time or inf) - (record.acquire_time or 0)) <= ROUNDING
+    read_apart = lock.source is not record.source and state_of(lock) is not State.EXPIRED
+    return _expiry(lock) >= _renewed(record) or (one_term and read_apart)
 
 
 def _from_records(election: Election) -> None:
@@ -84,7 +110,7 @@ def _from_records(election: Election) -> None:
     newest = max(map(_renewed, locks))
     live = [k for k in locks if k.holder and _expiry(k) >= newest and state_of(k) != State.EXPIRED]
     record = max(live or locks, key=lambda lock: (_renewed(lock), lock.kind == "leases"))
-    partners = [k for k in locks if k.holder == record.holder and _expiry(k) >= _renewed(record)]
+    partners = [k for k in locks if _in_step(k, record)]
     record = next((lock for lock in partners if lock.kind == "leases"), record)
     election.leftovers = [lock for lock in locks if lock not in partners and lock not in live]
     election.kind = kind_of(lock.kind for lock in (*partners, *live))
@@ -98,10 +124,7 @@ def _from_records(election: Election) -> None:
     election.holder, election.acquire_time = record.holder or None, record.acquire_time
     election.sources["holder"] = ", ".join(dict.fromkeys(lock.source.name for lock in partners))
     if election.state is State.UNKNOWN and record.holder and record.duration and record.renew_time:
-        election.notes.append(
-            "nothing dates this capture, so its age is unknown; "
-            "collect kubectl get leases -A -o yaml"
-        )
+        election.notes.append(f"{_undated(record)}; collect kubectl get leases -A -o yaml")
     for lock in election.leftovers:
         age = lock.renew_time and record.renew_time and record.renew_time - lock.renew_time
         behind = f", {format_span(age)} behind" if age and age > 0 else ""

@@ -16,7 +16,9 @@ class Capture:
     # When it says that it began, as must-gather does.
     started_at: float | None = None
     newest: float = -inf
-    dates: int = 0
+    # Each distinct time in its objects, with what it is the time of.
+    dates: set[tuple[object, float]] = field(default_factory=set)
+    logged_until: float | None = None
 
 
 @dataclass(eq=False)
@@ -29,12 +31,20 @@ class Source:
     read_at: float | None = None
     newest: float = -inf
 
-    def dated(self, time: float | None) -> None:
-        """Note a time that had already passed when this was read. Call it once for each fact."""
+    def dated(self, time: float | None, subject: object = None) -> None:
+        """Note a time that had already passed when this was read. A copy adds nothing."""
         if time is not None:
-            self.newest = max(self.newest, time)
-            self.capture.newest = max(self.capture.newest, time)
-            self.capture.dates += 1
+            self._passed(time)
+            self.capture.dates.add((subject, time // 1))
+
+    def logged(self, time: float) -> None:
+        """Note where a log ends."""
+        self._passed(time)
+        self.capture.logged_until = max(time, self.capture.logged_until or time)
+
+    def _passed(self, time: float) -> None:
+        self.newest = max(self.newest, time)
+        self.capture.newest = max(self.capture.newest, time)
 
     @property
     def time(self) -> float:
@@ -138,6 +148,10 @@ class Happening:
     count: int = 1
     # klog gives no year. If no other evidence does, `time` only orders and spaces the lines.
     year_known: bool = True
+    # A time without a zone is read as UTC, and may be hours off.
+    zone_known: bool = True
+    # The first line of a campaign: whatever term its writer had is over.
+    afresh: bool = False
 
 
 @dataclass(slots=True)

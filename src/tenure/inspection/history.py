@@ -12,7 +12,7 @@ from tenure.inspection.places import Places
 
 # Events and annotations have whole seconds, and are written a moment after the fact.
 SAME_MOMENT = 2.0
-CLEAN_STOP = "clean stop"
+CLEAN_STOP, RESTART = "clean stop", "restart"
 
 
 @dataclass
@@ -60,6 +60,7 @@ def history_of(election: Election, places: Places) -> History:
             if sign.what is what:
                 _add(terms, sign, pod_of(sign))
     terms.sort(key=lambda term: (term.first_seen, term.end or inf))
+    _end_at_restarts(terms, [sign for sign in signs if sign.afresh and sign.pod])
     _close(terms, election)
     for earlier, later in pairwise(terms):
         if later.start is not None:
@@ -136,6 +137,20 @@ def _during(terms: list[Term], sign: Happening, pod: str | None) -> Term | None:
     return term
 
 
+def _end_at_restarts(terms: list[Term], campaigns: list[Happening]) -> None:
+    """A new campaign is the latest that its pod's term can have ended, bar an earlier successor."""
+    for term, successor in zip(terms, [*terms[1:], None], strict=False):
+        if term.end is not None:
+            continue
+        times = (sign.time or 0 for sign in campaigns if sign.pod == term.replica)
+        # An event or a record may round a term's start down to before its own campaign.
+        since = term.last_seen if term.last_seen % 1 else term.last_seen + 1
+        if restart := next((time for time in times if time > since), None):
+            term.cause = RESTART
+            if not successor or restart <= successor.first_seen:
+                term.end = term.last_seen = restart
+
+
 def _close(terms: list[Term], election: Election) -> None:
     """The present record says how the last term stands."""
     if not terms:
@@ -145,10 +160,13 @@ def _close(terms: list[Term], election: Election) -> None:
         if last.end is not None and abs(record.renew_time - last.end) <= SAME_MOMENT:
             last.cause = last.cause or CLEAN_STOP
         return
-    holders = {election.holder, *(holder for holder, _ in election.rivals)}
-    for term in {term.holder: term for term in terms}.values():
-        live = election.state in (State.ACTIVE, State.SPLIT)
-        term.ongoing = live and term.holder in holders and term.end is None
+    if election.state not in (State.ACTIVE, State.SPLIT):
+        return
+    latest = {name: term for term in terms for name in (term.holder, term.pod or term.holder)}
+    rivals: list[str | None] = [rival for rival, _ in election.rivals]
+    for name in rivals or [election.holder or election.pod_name]:
+        if term := latest.get(name):
+            term.ongoing = term.end is None and term.cause is None
 
 
 def _gap(earlier: Term, start: float) -> float | None:

@@ -37,6 +37,10 @@ class Election:
     leftovers: list[Lock] = field(default_factory=list)
     # When split: each claimant, and where it claims to lead.
     rivals: list[tuple[str, str]] = field(default_factory=list)
+    # When split by logs: each claimant's last run of renewals.
+    renewing: list[Happening] = field(default_factory=list)
+    # The gauge of a replica that says it leads, and is not the holder.
+    pretender: Gauge | None = None
     acquire_time: float | None = None
     pod_name: str | None = None
     pod: Pod | None = None

@@ -20,6 +20,7 @@ class Place:
 
 class Places:
     def __init__(self, evidence: Evidence) -> None:
+        self._all_pods_known = evidence.all_pods_known
         self.pods = {(pod.namespace, pod.name): pod for pod in evidence.pods}
         self._by_name: dict[str, list[Pod]] = defaultdict(list)
         self._by_alias: dict[str, list[Pod]] = defaultdict(list)
@@ -54,18 +55,30 @@ class Places:
             pods = self._by_name.get(name)
             # A namesake in another namespace does not outrank a node.
             if pods and (name not in self._nodes or any(p.namespace == namespace for p in pods)):
-                return _among(pods, namespace)
+                return self._named(pods, holder, namespace)
             if name in self._nodes:
                 return self._on_node(name, namespace, lock)
         for name in names:
             if pods := self._by_alias.get(name):
-                return _among(pods, namespace)
+                return self._named(pods, holder, namespace)
             nodes = self._node_aliases.get(name.lower()) or self._nodes.get(_short(name)) or set()
             if len(nodes) > 1:
                 return Place(note=_ambiguous("nodes", sorted(nodes)))
             if nodes:
                 return self._on_node(min(nodes), namespace, lock)
         return Place()
+
+    def _named(self, pods: list[Pod], holder: str, namespace: str | None) -> Place:
+        """A pod elsewhere may be a mere namesake of one that was not collected."""
+        place = _among(pods, namespace)
+        if not place.pod or namespace in (None, "kube-system", place.pod.namespace):
+            return place
+        if "-external-" in holder or self._all_pods_known(namespace):
+            return place
+        return Place(
+            note=f"its holder fits {place.pod.namespace}/{place.pod.name}, which may be a "
+            f"namesake; collect the pods of {namespace}"
+        )
 
     def _on_node(self, node: str, namespace: str | None, lock: str) -> Place:
         """A pod on the host's network has the node's host name, so the lock must tell which."""
@@ -82,6 +95,12 @@ class Places:
                 place = _among(fitting, namespace)
                 return Place(place.pod, node, place.note)
         return Place(node=node)
+
+
+def names_pod(holder: str, pod: str) -> bool:
+    """Whether the names alone tie the two. A static pod's name ends in its node's."""
+    hostname = pod[:HOSTNAME_LIMIT].rstrip("-.")
+    return any(name in (pod, hostname) or pod.endswith(f"-{name}") for name in _names_in(holder))
 
 
 def _names_in(holder: str) -> Iterator[str]:

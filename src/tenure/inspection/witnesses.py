@@ -1,13 +1,17 @@
-"""What logs, events and metrics add to an election's record, or say in place of one."""
+"""What logs and events add to an election's record, or say in place of one."""
 
 from dataclasses import dataclass
 from math import inf
 
-from tenure.inspection.evidence import Gauge, Happening, What
+from tenure.inspection.evidence import Happening, What
 from tenure.inspection.picture import ROUNDING, Election, State, kind_of
+from tenure.inspection.places import names_pod
 
 # How far apart the tellings of one acquisition may be: a log line, an event and the record.
 SAME_MOMENT = 5
+# No time zone is further from UTC.
+WIDEST_ZONE = 14 * 3600
+NO_ZONE = "but its times have no zone; collect it with --timestamps"
 
 
 @dataclass
@@ -31,13 +35,14 @@ def from_happenings(election: Election) -> None:
         election.kind = kind_of(kinds)
     term, record = _last_term(events), election.record
     if not term or election.state is State.SPLIT:
-        if not election.locks and not election.gauges:
+        if not (election.locks or election.gauges or election.rivals):
             election.notes.append(
                 "no leader is named; collect the other replicas' logs or the lock"
             )
         return
     last = term.signs[-1]
     own = next((sign for sign in reversed(term.own) if sign.pod), None)
+    who = term.holder or (own and own.pod) or f"the writer of {last.source.name}"
     if record and record.holder is not None:
         apart = abs((term.begun or inf) - (record.acquire_time or 0))
         same = term.holder == record.holder if term.holder else apart <= SAME_MOMENT
@@ -47,11 +52,14 @@ def from_happenings(election: Election) -> None:
             if own and record.holder and same:
                 election.pod_name, election.sources["pod"] = own.pod, own.source.name
             return
+        if not any(sign.zone_known or _start(sign) > renewed + WIDEST_ZONE for sign in term.signs):
+            if not (own and own.pod and names_pod(record.holder, own.pod)):
+                election.notes.append(f"by {last.source.name}, {who} took over, {NO_ZONE}")
+            return
         election.notes.append(f"{record.source.name} is older than the last change of leader")
     election.record, election.state = None, State.UNKNOWN
     election.holder = election.acquire_time = None
     election.sources["holder"] = next((s for s in term.signs if s.holder), last).source.name
-    who = term.holder or (own and own.pod) or f"the writer of {last.source.name}"
     if _stop_of(term, events):
         election.notes.append(f"its last known leader, {who}, has stopped")
         return
@@ -60,6 +68,11 @@ def from_happenings(election: Election) -> None:
         election.pod_name, election.sources["pod"] = own.pod, own.source.name
     elif not term.holder:
         election.notes.append(f"its last known leader is {who}")
+
+
+def ends_a_term(event: Happening) -> bool:
+    """A new campaign counts only with its pod: joined logs have the standbys' first lines too."""
+    return event.what is What.STOPPED or (event.afresh and bool(event.pod))
 
 
 def _start(event: Happening) -> float:
@@ -131,47 +144,13 @@ def _stop_of(term: Term, events: list[Happening]) -> Happening | None:
     after = events[position + 1 :]
     if not term.own:
         after = [event for event in events if _start(event) > _start(signs[-1])]
-    for stop in (event for event in after if event.what is What.STOPPED):
-        if stop.holder and term.holder:
+    for stop in filter(ends_a_term, after):
+        if stop.afresh:
+            ours = any(stop.pod == sign.pod for sign in term.own)
+        elif stop.holder and term.holder:
             ours = stop.holder == term.holder
         else:
             ours = any(_same_writer(stop, sign) for sign in term.own)
         if ours:
             return stop
     return None
-
-
-def leading_gauges(election: Election) -> dict[str, Gauge]:
-    """By replica, since one that is scraped twice is still one."""
-    leading = [gauge for gauge in election.gauges if gauge.leading]
-    pods = {gauge.instance: gauge.pod for gauge in leading if gauge.instance and gauge.pod}
-    named = {
-        replica: gauge
-        for gauge in sorted(leading, key=lambda gauge: bool(gauge.pod))
-        if (replica := gauge.pod or pods.get(gauge.instance or "") or gauge.instance)
-    }
-    # A saved /metrics page does not say whose it is, and may be that of a named replica.
-    return named or {gauge.source.name: gauge for gauge in leading}
-
-
-def from_gauges(election: Election) -> None:
-    leaders = leading_gauges(election)
-    if len(leaders) > 1:
-        election.state, election.holder, election.pod_name = State.SPLIT, None, None
-        election.rivals += [(replica, "metrics") for replica in leaders]
-        names = dict.fromkeys(gauge.source.name for gauge in leaders.values())
-        election.sources["holder"] = ", ".join(names)
-    elif leaders and election.state in (State.UNKNOWN, State.ACTIVE):
-        ((replica, gauge),) = leaders.items()
-        standbys = {other.pod for other in election.gauges if not other.leading} - {gauge.pod}
-        if election.holder and election.holder.partition("_")[0] in standbys:
-            election.notes.append(f"by {gauge.source.name}, {replica} leads, and not its holder")
-            return
-        election.state = State.ACTIVE
-        if gauge.pod:
-            election.pod_name, election.sources["pod"] = gauge.pod, gauge.source.name
-        elif not election.holder:
-            election.notes.append(f"its leader is the replica behind {replica}")
-        election.sources.setdefault("holder", gauge.source.name)
-    elif election.gauges and not election.locks and not election.holder and not leaders:
-        election.notes.append("none of the replicas in the metrics leads")

@@ -6,7 +6,7 @@ from tenure.inspection.doctor.candidates import Contest
 from tenure.inspection.doctor.case import Case
 from tenure.inspection.doctor.finding import Finding, cite, fix, kubectl
 from tenure.inspection.elections import State, leading_gauges
-from tenure.inspection.evidence import Gauge
+from tenure.inspection.evidence import Gauge, Lock
 
 # A new leader shows in the metrics only after its next scrape.
 SCRAPE_LAG = 120
@@ -27,6 +27,28 @@ def two_leaders(case: Case) -> Iterator[Finding]:
                     "same lock kind, namespace and name."
                 ),
             )
+
+
+def wrong_leader(case: Case) -> Iterator[Finding]:
+    for election in (contest.election for contest in case.contests):
+        gauge, record = election.pretender, election.record
+        if gauge and record and _settled(record):
+            replica = gauge.pod or gauge.instance or gauge.source.name
+            held = cite(f"{record.kind}: held by {record.holder}", record.source.name)
+            yield Finding(
+                "wrong-leader",
+                election.lock,
+                f"By its metrics {replica} leads, but the lock names {record.holder}.",
+                [held, *_readings({replica: gauge})],
+                fix(
+                    "Read the lock and the metrics again, together. If they still differ, stop "
+                    "that replica, and check its lock's kind, namespace and name."
+                ),
+            )
+
+
+def _settled(record: Lock) -> bool:
+    return record.source.time - (record.acquire_time or 0) > SCRAPE_LAG
 
 
 def no_leader(case: Case) -> Iterator[Finding]:
@@ -52,9 +74,8 @@ def _conclusive(contest: Contest, scraped: set[str]) -> bool:
     """Whether the leader, if there were one, would be among the scraped."""
     election, record = contest.election, contest.election.record
     if record and election.state is State.ACTIVE:
-        settled = record.source.time - (record.acquire_time or 0) > SCRAPE_LAG
         holder = election.pod_name or (election.holder or "").partition("_")[0]
-        return settled and holder in scraped
+        return _settled(record) and holder in scraped
     if pods := {candidate.pod.name for candidate in contest.candidates}:
         return pods <= scraped or len(scraped) >= max(len(pods), 2)
     return len(scraped) > 1

@@ -18,6 +18,8 @@ TAKE_A_VALUE = {
 PROGRAM = r"(?:kubectl|oc|k)(?:\.exe)?"
 WORD = re.compile(r"""(?:[^\s'"|;&<>]|'[^']*'|"[^"]*")+|[|;&<>]""")
 NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
+REMOTE = ("exec", "rsh")
+LOOPBACK = re.compile(r"(?<![\w.-])(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])(?![\w.-])")
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Command:
     namespace: str | None = None
     output: str | None = None
     all_namespaces: bool = False
+    # It ran in a pod, and asked that same pod.
+    scrapes_itself: bool = False
 
 
 def parse_command(line: str) -> Command:
@@ -45,10 +49,13 @@ def parse_command(line: str) -> Command:
             flags[flag[1]] = flag[2]
         else:
             plain.append(word)
+            if plain[0] == "rsh" and len(plain) == 2:
+                # It needs no `--`: the rest is the remote command.
+                break
     verb, *targets = plain or [""]
     if targets and "/" in targets[0]:
         targets[:1] = targets[0].split("/", 1)
-    elif verb == "logs":
+    elif verb == "logs" or verb in REMOTE:
         targets = ["pod", *targets[:1]]
     return Command(
         verb,
@@ -57,6 +64,7 @@ def parse_command(line: str) -> Command:
         _name(flags.get("-n") or flags.get("--namespace") or ""),
         flags.get("-o") or flags.get("--output"),
         "-A" in flags or "--all-namespaces" in flags,
+        verb in REMOTE and bool(LOOPBACK.search(line)),
     )
 
 

@@ -101,7 +101,9 @@ def _join_captures(evidence: Evidence, captures: list[Capture]) -> None:
     latest = None
     for capture in sorted(captures, key=lambda capture: capture.newest, reverse=True):
         if latest and latest.newest - capture.newest <= SIDE_BY_SIDE:
-            latest.dates += capture.dates
+            latest.dates |= capture.dates
+            ends = filter(None, (latest.logged_until, capture.logged_until))
+            latest.logged_until = max(ends, default=None)
             joined[capture] = latest
         else:
             latest = capture

@@ -81,7 +81,8 @@ class LogReader:
         """Hand over what was found. False if that is nothing."""
         while self._partial:
             self._read(self._partial.popitem()[1])
-        self._source.dated(self._newest or None)
+        if self._newest:
+            self._source.logged(self._newest)
         kept = sorted([*self._turns, *self._others], key=lambda pair: pair[0])
         self._evidence.happenings += [happening for _, happening in kept]
         if dropped := self._count - len(kept):
@@ -155,6 +156,8 @@ class LogReader:
             kind=said.kind,
             cause=said.cause,
             year_known=line.year_known,
+            zone_known=line.zone_known,
+            afresh=said.afresh,
         )
         if thread.add(happening, said):
             self._count += 1

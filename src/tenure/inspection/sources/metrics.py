@@ -22,8 +22,17 @@ POD = ("exported_pod", "pod", "kubernetes_pod_name", "pod_name")
 
 
 class MetricsReader:
-    def __init__(self, evidence: Evidence, source: Source) -> None:
+    """`namespace` and `pod` say whose page it is, unless its own labels do."""
+
+    def __init__(
+        self,
+        evidence: Evidence,
+        source: Source,
+        namespace: str | None = None,
+        pod: str | None = None,
+    ) -> None:
         self._evidence, self._source = evidence, source
+        self._namespace, self._pod = namespace, pod
         # Each key begins with the `cluster` label.
         self._gauges: dict[tuple[str | bool | None, ...], Gauge] = {}
         self._locks: dict[tuple[str | None, str | None, str], Lock] = {}
@@ -65,7 +74,11 @@ class MetricsReader:
                 fact.name += f"@{cluster}" if cluster else ""
         self._source.dated(self._heartbeat or None)
         for lock in locks.values():
-            self._source.dated(lock.renew_time)
+            self._source.dated(lock.renew_time, (lock.namespace, lock.name))
+        if self._pod:
+            again = {(g.name, g.namespace, g.pod) for g in self._gauges.values() if g.pod}
+            earlier = self._evidence.gauges
+            earlier[:] = [g for g in earlier if (g.name, g.namespace, g.pod) not in again]
         self._evidence.gauges += self._gauges.values()
         self._evidence.locks += locks.values()
         if self._malformed:
@@ -81,6 +94,8 @@ class MetricsReader:
         namespace = _first(labels, "controller_namespace", *NAMESPACE)
         pod = _first(labels, "controller_pod", *POD)
         instance = _first(labels, "exported_instance", "instance")
+        if not pod and not instance:
+            namespace, pod = namespace or self._namespace, self._pod
         gauge = Gauge(self._source, labels["name"], value > 0, namespace, pod, instance)
         # Pages of several replicas, joined, repeat one series: a standby's must not replace
         # the leader's.

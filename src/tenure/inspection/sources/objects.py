@@ -28,7 +28,7 @@ def absorb(evidence: Evidence, obj: Object, source: Source) -> bool:
             case str():
                 locks = list(locks_in(obj, source))
                 for lock in locks:
-                    source.dated(lock.renew_time)
+                    source.dated(lock.renew_time, (lock.namespace, lock.name))
                 evidence.locks += locks
                 return bool(locks)
             case _:

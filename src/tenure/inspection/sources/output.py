@@ -61,12 +61,10 @@ class Output:
     def _feed(self, lines: str) -> None:
         if not self._readers:
             evidence, command = self._haul.evidence, self.command
-            logs = command.verb == "logs"
-            namespace = command.namespace if logs else None
-            pod = command.name if logs and command.kind == "Pod" else None
+            origin = command.namespace, command.name if command.kind == "Pod" else None
             self._readers = [
-                LogReader(evidence, self.source, namespace, pod),
-                MetricsReader(evidence, self.source),
+                LogReader(evidence, self.source, *(origin if command.verb == "logs" else ())),
+                MetricsReader(evidence, self.source, *(origin if command.scrapes_itself else ())),
             ]
         for reader in self._readers:
             reader.feed(lines)

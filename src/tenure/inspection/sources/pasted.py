@@ -18,7 +18,7 @@ TOOL = rf"(?:sudo |\w+=\S+ )?(?:[\w./]*/)?(?:{PROGRAM} [a-z-]|(?:curl|cat) )"
 SHELL = r"\$ |(?:\([\w.-]+\) )?(?:\[[\w.-]+@[^\]\n]+\]|[\w.-]+@[\w.-]+:[^\s$#]*)[$#]|PS \S+>"
 SIGNS = "$#%>\u276f"
 PROMPT = (
-    rf"{SHELL}|{PROGRAM} (?:-|get |logs |describe )|\u279c [^\n]{{0,80}}? {TOOL}"
+    rf"{SHELL}|{PROGRAM} (?:-|get |logs |describe |exec |rsh )|\u279c [^\n]{{0,80}}? {TOOL}"
     rf'|(?:[^\n"{SIGNS}]{{0,100}}+[{SIGNS}]|\+) *{TOOL}'
 )
 KEYS = "apiVersion|kind|items|metadata|spec|data"

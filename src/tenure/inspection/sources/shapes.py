@@ -168,4 +168,8 @@ def _kopf(obj: Object, source: Source) -> Lock:
 
 
 def _number(value: object) -> int | None:
-    return int(text) if (text := str(value).removesuffix(".0")).isdecimal() and len(text) < 12 else None
+    return (
+        int(text)
+        if (text := str(value).removesuffix(".0")).isdecimal() and len(text) < 12
+        else None
+    )

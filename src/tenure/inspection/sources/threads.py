@@ -11,7 +11,7 @@ JUST_BEFORE = 70
 OPEN_RUNS = 32
 OWN = (What.ACQUIRED, What.RENEWED, What.STOPPED)
 
-Key = tuple[What, str | None, str | None, str | None]
+Key = tuple[What, str | None, str | None, str | None, bool]
 
 
 class Thread:
@@ -52,7 +52,7 @@ class Thread:
         return run is new
 
     def _fold(self, new: Happening) -> Happening:
-        key = (new.what, new.cause, new.holder, new.kind)
+        key = (new.what, new.cause, new.holder, new.kind, new.afresh)
         run = self._runs.get(key)
         if run and run.year_known == new.year_known and 0 <= _since(run, new) <= RUN_BREAK:
             run.count, run.until = run.count + 1, new.time

@@ -92,6 +92,7 @@ class Said:
     error: str = ""
     # A stop that only repeats the elector's own "failed to renew", if there was one.
     echo: bool = False
+    afresh: bool = False
 
 
 def understand(line: Line) -> Said | None:
@@ -116,6 +117,7 @@ def _said(what: What, found: re.Match[str], line: Line, lock: str) -> Said:
     said = Said(what, parts.get("lock") or lock, kind=parts.get("kind"))
     said.holder = parts.get("holder") or line.text("holder")[:300] or None
     said.identity = parts.get("identity") or line.text("identity")[:300] or None
+    said.afresh = found[0].lower().startswith(("attempting to acquire", "campaigning as"))
     if what is What.SEEN_LEADING and not said.holder:
         said.what = What.CAMPAIGNING
     if what in (What.ERROR, What.STOPPED):

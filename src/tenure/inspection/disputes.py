@@ -1,0 +1,84 @@
+"""Where the replicas' logs contradict the record, or one another."""
+
+from math import inf
+
+from tenure.inspection.evidence import Happening, What
+from tenure.inspection.picture import ROUNDING, USUAL_LEASE, Election, State
+from tenure.inspection.places import names_pod
+from tenure.inspection.witnesses import NO_ZONE, WIDEST_ZONE, ends_a_term
+
+# Logs are collected one after another, so a rival's may end this much sooner.
+STILL_RENEWING = 150
+LEADING = (What.ACQUIRED, What.RENEWED)
+
+
+def split_by_logs(election: Election) -> None:
+    """Replicas that renewed side by side, for longer than clocks differ, to the evidence's end."""
+    turns = _turns(election)
+    if not turns or election.state is State.SPLIT:
+        return
+    last = turns[-1]
+    latest = {event.pod or event.holder: event for event in turns}
+    rivals = [run for run in latest.values() if _side_by_side(run, last)]
+    renewed = max((lock.renew_time or -inf for lock in election.locks), default=-inf)
+    if not rivals or renewed > _end(last) + STILL_RENEWING:
+        return
+    election.renewing = runs = [*rivals, last]
+    election.state, election.record = State.SPLIT, None
+    election.holder = election.acquire_time = None
+    election.rivals = [(run.pod or run.holder or "", "logs") for run in runs]
+    election.sources["holder"] = ", ".join(dict.fromkeys(run.source.name for run in runs))
+
+
+def _side_by_side(run: Happening, last: Happening) -> bool:
+    one, other = (run.pod, last.pod) if run.pod and last.pod else (run.holder, last.holder)
+    return (
+        run.what is last.what is What.RENEWED
+        and bool(one and other and one != other)
+        and _end(run) - max(run.time or inf, last.time or inf) > USUAL_LEASE
+        and _end(last) - _end(run) <= STILL_RENEWING
+    )
+
+
+def doubt_a_stopped_holder(election: Election) -> None:
+    """A record stays as it was when its holder gives up, until a successor overwrites it."""
+    record, holder = election.record, election.holder
+    if election.state not in (State.ACTIVE, State.UNKNOWN):
+        return
+    if not record or not record.renew_time or not holder:
+        return
+    turns, begun = _turns(election), record.acquire_time or -inf
+    # A log that has the record's acquisition is its holder's, and keeps the record's time.
+    in_step = {
+        (event.source, event.pod)
+        for event in turns
+        if event.what is What.ACQUIRED and abs(_end(event) - begun) <= ROUNDING
+    }
+
+    def is_holders(event: Happening) -> bool:
+        if event.holder:
+            return event.holder == holder
+        if event.pod:
+            return event.pod == election.pod_name or names_pod(holder, event.pod)
+        return (event.source, None) in in_step
+
+    stop = next(filter(is_holders, reversed(turns)), None)
+    if not stop or not ends_a_term(stop) or _end(stop) <= max(record.renew_time, begun + ROUNDING):
+        return
+    note = f"by {stop.source.name}, its holder stopped leading after its last renewal"
+    sure = stop.zone_known or (stop.source, stop.pod) in in_step
+    if sure or _end(stop) > record.renew_time + WIDEST_ZONE:
+        election.state = State.UNKNOWN
+        election.notes.append(note)
+    else:
+        election.notes.append(f"{note}, {NO_ZONE}")
+
+
+def _turns(election: Election) -> list[Happening]:
+    """The replicas' own dated word on whether they lead, oldest first."""
+    dated = (event for event in election.happenings if event.time)
+    return sorted((e for e in dated if e.what in LEADING or ends_a_term(e)), key=_end)
+
+
+def _end(event: Happening) -> float:
+    return event.until or event.time or -inf
