@@ -26,7 +26,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 # kubectl reads y, n, 1e3, 09 and 0o7 as booleans and numbers, where PyYAML sees no need for quotes.
-_Dumper.add_implicit_resolver(  # type: ignore[no-untyped-call]
+_Dumper.add_implicit_resolver(
     "!ambiguous", re.compile(r"([yYnN]|[-+]?[\d.][\d._]*([eE][-+]?\d+)?|0o[0-7]+)$"), None
 )
 

@@ -1,0 +1,108 @@
+"""The printed manifests, on a real API server."""
+
+import json
+
+import pytest
+from support.fleet import LONG
+from support.installing import ACCOUNT, install, manager_command, of_kind, printed
+from support.ports import free_port
+from support.waiting import until
+
+from tenure import TenureError
+from tenure.sandbox import Sandbox
+
+ROLE = "node-role.kubernetes.io"
+
+
+def items(sandbox, namespace, kind):
+    return json.loads(sandbox.kubectl("-n", namespace, "get", kind, "-o", "json"))["items"]
+
+
+def test_a_restricted_pod_goes_to_each_master_and_to_no_worker(tmp_path):
+    # Nodes would change what other tests see, so this sandbox is not shared.
+    with Sandbox() as sandbox:
+        for name, role in {"new": "control-plane", "old": "master", "worker": "worker"}.items():
+            labels = {f"{ROLE}/{role}": "", "kubernetes.io/os": "linux"}
+            node = {"apiVersion": "v1", "kind": "Node"}
+            node["metadata"] = {"name": name, "labels": labels}
+            sandbox.kubectl("create", "-f", "-", input=json.dumps(node))
+            taints = [] if role == "worker" else [{"key": f"{ROLE}/{role}", "effect": "NoSchedule"}]
+            sandbox.kubectl("patch", "node", name, "-p", json.dumps({"spec": {"taints": taints}}))
+        install(sandbox, tmp_path)
+
+        def placed():
+            (daemons,) = items(sandbox, "tenure-system", "daemonsets")
+            return daemons["status"]["currentNumberScheduled"] >= 2
+
+        until(placed)
+        nodes = []
+        for pod in items(sandbox, "tenure-system", "pods"):
+            affinity = pod["spec"]["affinity"]["nodeAffinity"]
+            required = affinity["requiredDuringSchedulingIgnoredDuringExecution"]
+            nodes += required["nodeSelectorTerms"][0]["matchFields"][0]["values"]
+        assert sorted(nodes) == ["new", "old"]
+        with pytest.raises(TenureError, match='violates PodSecurity "restricted'):
+            sandbox.kubectl("-n", "tenure-system", "run", "plain", "--image=example.com/plain")
+
+
+def test_replicas_are_admitted_as_restricted_under_a_budget(tenure_sandbox, namespace, tmp_path):
+    policy = [f"pod-security.kubernetes.io/{mode}=restricted" for mode in ("enforce", "warn")]
+    tenure_sandbox.kubectl("label", "namespace", namespace, *policy)
+    install(tenure_sandbox, tmp_path, "-n", namespace, "--replicas=3")
+    until(lambda: items(tenure_sandbox, namespace, "pdb")[0]["status"]["expectedPods"] == 3)
+    tenure_sandbox.kubectl("-n", namespace, "delete", "deployment", ACCOUNT)
+
+
+@pytest.mark.parametrize("name", ["y", "1e3", "09", "0o7"])
+def test_kubectl_reads_a_namespace_that_looks_like_a_number_or_a_boolean(tenure_sandbox, name):
+    create = ["create", "--dry-run=client", "-o", "name", "-f", "-"]
+    made = tenure_sandbox.kubectl(*create, input=printed("-n", name, "--controllers="))
+    assert made.splitlines()[0] == f"namespace/{name}"
+
+
+def test_the_manager_leads_with_its_own_args_and_token(tenure_sandbox, namespace, fleet, tmp_path):
+    kubeconfig = install(tenure_sandbox, tmp_path, "-n", namespace)
+
+    def start(pod):
+        port = free_port()
+        return fleet.launch([*manager_command(kubeconfig, pod, port), *LONG], port=port)
+
+    first = start("pod-a")
+    first.logs(f"successfully acquired lease {namespace}/{ACCOUNT}")
+    second = start("pod-b")
+    second.logs("is led by pod-a_")
+    (daemons,) = of_kind(printed(), "DaemonSet")
+    (container,) = daemons["spec"]["template"]["spec"]["containers"]
+    for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+        path = container[probe]["httpGet"]["path"]
+        until(lambda path=path: first.get(path)[0] == second.get(path)[0] == 200)
+
+    first.vanish()
+    restarted = start("pod-a")
+    restarted.logs("successfully acquired")
+    assert restarted.stop() == 0
+    second.logs("successfully acquired")
+    until(lambda: "became leader" in fleet.kubectl("get", "events"))
+    assert second.stop() == 0
+    assert not any("forbidden" in replica.log.lower() for replica in fleet.replicas)
+
+
+def test_the_token_reaches_no_other_lease(tenure_sandbox, namespace, tmp_path):
+    kubeconfig = install(tenure_sandbox, tmp_path, "-n", namespace)
+
+    def lease(name):
+        kind = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"}
+        return json.dumps(kind | {"metadata": {"name": name, "namespace": namespace}})
+
+    tenure_sandbox.kubectl("create", "-f", "-", input=lease("other"))
+    leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+    for args, body in [
+        (["get", "leases"], None),
+        (["get", "lease", "other"], None),
+        (["get", "lease", ACCOUNT, "-n", "default"], None),
+        (["delete", "lease", "other"], None),
+        (["replace", "--raw", f"{leases}/other", "-f", "-"], lease("other")),
+        (["create", "--raw", leases, "-f", "-"], lease("new")),
+    ]:
+        with pytest.raises(TenureError, match=f"{ACCOUNT}.* cannot"):
+            tenure_sandbox.kubectl("--kubeconfig", kubeconfig, *args, input=body)

@@ -1,0 +1,156 @@
+"""What `tenure manifests` prints and refuses, and its alerts under promtool."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+import yaml
+from support.fleet import error_line, tenure
+from support.installing import ACCOUNT, of_kind, printed
+
+from tenure.election.timings import seconds
+from tenure.manifests.access import EVENTS, rights
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ([], "give --image"),
+        (["--image="], "not an image"),
+        (["--image=a b\x1b[2J"], "not an image"),
+        (["--image=a", "-n", "Prod"], "not a namespace"),
+        (["--image=a", "--replicas=0"], "1 to 100"),
+        (["--image=a", "--replicas=three"], "1 to 100"),
+        (["--image=a", "--controllers=nope"], "no controller 'nope'"),
+    ],
+)
+def test_bad_flags_get_one_line_and_no_manifests(flags, cause):
+    result = tenure("manifests", *flags)
+    assert cause in error_line(result)
+    assert not result.stdout and "\x1b" not in result.stderr
+
+
+def test_crds_need_no_image_and_come_alone():
+    result = tenure("manifests", "--crds")
+    assert result.returncode == 0
+    assert list(yaml.safe_load_all(result.stdout)) == of_kind(printed(), "CustomResourceDefinition")
+
+
+def test_other_namespaces_get_no_policy():
+    assert of_kind(printed("-n", "kube-system"), "Namespace") == []
+    (shared,) = of_kind(printed("-n", "shared"), "Namespace")
+    assert shared["metadata"] == {"name": "shared"}
+
+
+def test_only_controllers_bring_rights_outside_the_namespace():
+    def granted(rules):
+        return next(each["rules"] for each in rights("ns", rules) if each["kind"] == "ClusterRole")
+
+    rule = {"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}
+    assert granted([]) == []
+    assert granted([rule]) == [rule, EVENTS]
+
+
+def test_the_pod_names_no_user_and_drains_before_it_is_killed():
+    (daemons,) = of_kind(printed(), "DaemonSet")
+    pod = daemons["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    assert not {"runAsUser", "runAsGroup", "fsGroup"} & {
+        *pod["securityContext"],
+        *container["securityContext"],
+    }
+    (grace,) = (arg.partition("=")[2] for arg in container["args"] if arg.startswith("--grace="))
+    assert seconds(grace, "grace") < pod["terminationGracePeriodSeconds"]
+
+
+def test_monitoring_is_optional_and_scrapes_the_pods():
+    assert of_kind(printed(), "PodMonitor", "PrometheusRule") == []
+    daemons, monitor = of_kind(printed("--alerts"), "DaemonSet", "PodMonitor")
+    pod = daemons["spec"]["template"]
+    assert monitor["spec"]["selector"]["matchLabels"] == pod["metadata"]["labels"]
+    (port,) = pod["spec"]["containers"][0]["ports"]
+    assert [each["port"] for each in monitor["spec"]["podMetricsEndpoints"]] == [port["name"]]
+
+
+def unpack_promtool():
+    """conda-forge's Prometheus lacks promtool, so take Debian's. Nothing is installed."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tenure"
+    program = cache / "promtool"
+    if not program.exists():
+        assert shutil.which("apt-get"), "these tests need promtool on the PATH"
+        cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache) as folder:
+            Path(folder, "lists", "partial").mkdir(parents=True)
+            apt = [
+                "apt-get",
+                "-o",
+                f"Dir::State::lists={folder}/lists",
+                "-o",
+                f"Dir::Cache={folder}",
+            ]
+            subprocess.run([*apt, "update"], check=True)
+            # Later releases give it a package of its own.
+            if subprocess.run([*apt, "download", "promtool"], cwd=folder).returncode:
+                subprocess.run([*apt, "download", "prometheus"], cwd=folder, check=True)
+            subprocess.run(["dpkg-deb", "-x", *Path(folder).glob("*.deb"), folder], check=True)
+            Path(folder, "usr", "bin", "promtool").replace(program)
+    return program
+
+
+@pytest.fixture(scope="module")
+def promtool(tmp_path_factory):
+    folder, program = (
+        tmp_path_factory.mktemp("alerts"),
+        shutil.which("promtool") or unpack_promtool(),
+    )
+    (rules,) = of_kind(printed("--alerts", "-n", "ours"), "PrometheusRule")
+    (folder / "rules.yml").write_text(yaml.safe_dump(rules["spec"]))
+
+    def run(*args, **files):
+        for name, content in files.items():
+            (folder / name).write_text(yaml.safe_dump(content))
+        result = subprocess.run([program, *args], cwd=folder, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    return run
+
+
+def test_promtool_accepts_the_rules(promtool):
+    assert "3 rules found" in promtool("check", "rules", "--lint-fatal", "rules.yml")
+
+
+# Each replica's gauge, minute by minute, and what fires in the tenth minute.
+STORIES = {
+    "steady": (["1x10", "0x10"], None),
+    "a short gap": (["1x8 0 0", "0x10"], None),
+    "scrapes straddle a takeover": (["1x10", "0x9 1"], None),
+    "a rollout": (["1 1 0x8", "0 0 1 1 0x6", "0x3 1 1 0x4", "0x5 1x4"], None),
+    "only standbys": (["1x5 0x4", "0x10"], "TenureNoLeader"),
+    "every replica gone": (["1x5 stale", "0x5 stale"], "TenureNoLeader"),
+    "two leaders": (["1x10", "0x5 1x4"], "TenureTwoLeaders"),
+    "flapping": (["1 0 " * 5 + "1", "0 1 " * 5 + "0"], "TenureLeaderFlapping"),
+}
+
+
+@pytest.mark.parametrize(("replicas", "alert"), STORIES.values(), ids=STORIES)
+def test_an_alert_fires_for_its_fault_alone(promtool, replicas, alert):
+    def series(namespace, name, pod, values):
+        labels = f'namespace="{namespace}",name="{name}",pod="{pod}"'
+        return {"series": f"leader_election_master_status{{{labels}}}", "values": values}
+
+    inputs = [series("ours", ACCOUNT, pod, values) for pod, values in enumerate(replicas)]
+    inputs += [series("theirs", ACCOUNT, "x", "1x10"), series("ours", "other", "x", "1x10")]
+    firing = {
+        "expr": 'count by (alertname, namespace) (ALERTS{alertstate="firing"})',
+        "eval_time": "10m",
+        "exp_samples": [{"labels": f'{{alertname="{alert}",namespace="ours"}}', "value": 1}]
+        if alert
+        else [],
+    }
+    test = {"interval": "1m", "input_series": inputs, "promql_expr_test": [firing]}
+    story = {"rule_files": ["rules.yml"], "tests": [test]}
+    assert "SUCCESS" in promtool("test", "rules", "story", story=story)
