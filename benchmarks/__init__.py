@@ -5,4 +5,5 @@ BENCHMARKS = [
     "failover",
     "handover",
     "leaders",
+    "operators",
 ]
