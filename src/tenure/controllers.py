@@ -10,8 +10,8 @@ from tenure.runtime.manager import Manager
 
 LOCK = "tenure-controller-manager"
 # Each is a package of that name, whose `setup` module is a `BuiltIn`.
-NAMES: tuple[str, ...] = ()
-DEFAULT = ""
+NAMES = ("catalog",)
+DEFAULT = "catalog"
 
 
 class BuiltIn(Protocol):

@@ -1,0 +1,1 @@
+"""The service catalog: an Open Service Broker client, and the controllers that drive it."""

@@ -1,0 +1,72 @@
+"""The API's names. Brokers, classes and plans each come cluster-scoped and namespaced."""
+
+import hashlib
+from dataclasses import dataclass
+
+from tenure.kube.resources import Object, Resource
+
+GROUP, VERSION = "servicecatalog.k8s.io", "v1beta1"
+FINALIZER = "kubernetes-incubator/service-catalog"
+# Label and finalizer of a broker's authentication Secret.
+BROKER_AUTH = f"{GROUP}/broker-auth"
+# Label of a binding's Secret.
+BINDING_SECRET = f"{GROUP}/binding"
+
+
+def _resource(kind: str) -> Resource:
+    plural = kind.lower() + ("es" if kind.endswith("s") else "s")
+    return Resource(GROUP, VERSION, plural, kind, namespaced=not kind.startswith("Cluster"))
+
+
+def name_of(resource: Resource) -> str:
+    """As the runtime takes it."""
+    return f"{resource.name}/{resource.version}"
+
+
+INSTANCES, BINDINGS = _resource("ServiceInstance"), _resource("ServiceBinding")
+
+
+@dataclass(frozen=True)
+class Scope:
+    prefix: str
+
+    def field(self, suffix: str) -> str:
+        """`field("ClassRef")` is `clusterServiceClassRef` or `serviceClassRef`."""
+        return self.prefix[0].lower() + self.prefix[1:] + suffix
+
+    def home(self, obj: Object) -> str | None:
+        """The namespace in which `obj` finds things of this scope."""
+        return obj["metadata"].get("namespace") if self.brokers.namespaced else None
+
+    @property
+    def brokers(self) -> Resource:
+        return _resource(f"{self.prefix}Broker")
+
+    @property
+    def classes(self) -> Resource:
+        return _resource(f"{self.prefix}Class")
+
+    @property
+    def plans(self) -> Resource:
+        return _resource(f"{self.prefix}Plan")
+
+
+CLUSTER, NAMESPACED = SCOPES = Scope("ClusterService"), Scope("Service")
+
+
+def scope_of(obj: Object) -> Scope:
+    """Of a broker, class or plan by its kind; of an instance by the fields that name its class."""
+    if obj["kind"] != INSTANCES.kind:
+        return CLUSTER if obj["kind"].startswith("Cluster") else NAMESPACED
+    forms = ("ClassExternalName", "ClassExternalID", "ClassName")
+    return NAMESPACED if any(obj["spec"].get(NAMESPACED.field(f)) for f in forms) else CLUSTER
+
+
+def hashed_labels(fields: dict[str, str]) -> dict[str, str]:
+    """The labels by which svcat finds objects: `spec.externalName` and so on, as SHA-224."""
+    return {f"{GROUP}/{k}": hashlib.sha224(v.encode()).hexdigest() for k, v in fields.items()}
+
+
+def use_key(resource: Resource, namespace: str | None, name: str) -> str:
+    """Names a broker, class or plan in an index."""
+    return f"{resource.kind}/{namespace if resource.namespaced else ''}/{name}"

@@ -1,0 +1,97 @@
+"""Keeping one broker, or one object, from taking the others' time."""
+
+import asyncio
+import random
+import signal
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+
+from tenure.kube.resources import Object
+
+CALLS_AT_ONCE, WAITING = 8, 8
+LONGEST_WAIT = 60.0
+CPU_BUDGET = 0.5
+
+
+class Lanes:
+    """One for each broker. Work that finds its lane full leaves, so that it holds no worker."""
+
+    def __init__(self) -> None:
+        self._slots: dict[str, asyncio.Semaphore] = {}
+        self._inside: Counter[str] = Counter()
+
+    def is_full(self, lane: str) -> bool:
+        return self._inside[lane] >= CALLS_AT_ONCE + WAITING
+
+    @asynccontextmanager
+    async def enter(self, lane: str) -> AsyncIterator[None]:
+        self._inside[lane] += 1
+        try:
+            async with self._slots.setdefault(lane, asyncio.Semaphore(CALLS_AT_ONCE)):
+                yield
+        finally:
+            self._inside[lane] -= 1
+            if not self._inside[lane]:
+                del self._inside[lane], self._slots[lane]
+
+
+@dataclass
+class _Pace:
+    generation: int
+    not_before: float = 0
+    attempts: Counter[str] = field(default_factory=Counter)
+
+
+class Pacer:
+    """Spaces an object's broker calls, however many events arrive. A new spec starts afresh."""
+
+    def __init__(self, first: float) -> None:
+        self._first = first
+        self._paces: dict[str, _Pace] = {}
+
+    def remaining(self, obj: Object) -> float:
+        pace = self._paces.get(obj["metadata"]["uid"])
+        current = pace and pace.generation == obj["metadata"]["generation"]
+        return max(pace.not_before - time.monotonic(), 0) if pace and current else 0
+
+    def next_wait(self, obj: Object, topic: str) -> float:
+        attempts = self._pace(obj).attempts
+        attempts[topic] += 1
+        wait = min(self._first * 2.0 ** min(attempts[topic] - 1, 30), LONGEST_WAIT)
+        return wait * random.uniform(0.8, 1)
+
+    def hold(self, obj: Object, topic: str, asked: float | None = None) -> float:
+        """Allow no call for a while: as long as the broker `asked`, or else ever longer."""
+        wait = self.next_wait(obj, topic)
+        if asked is not None:
+            wait = max(asked, self._first if topic == "poll" else wait)
+        self._pace(obj).not_before = time.monotonic() + wait
+        return wait
+
+    def forget(self, obj: Object) -> None:
+        self._paces.pop(obj["metadata"]["uid"], None)
+
+    def _pace(self, obj: Object) -> _Pace:
+        uid, generation = obj["metadata"]["uid"], obj["metadata"]["generation"]
+        if uid not in self._paces or self._paces[uid].generation != generation:
+            self._paces[uid] = _Pace(generation)
+        return self._paces[uid]
+
+
+@contextmanager
+def cpu_budget() -> Iterator[None]:
+    """Raise `TimeoutError` in code that runs too long, such as a tenant's regular expression."""
+
+    def expire(*_: object) -> None:
+        raise TimeoutError
+
+    previous = signal.signal(signal.SIGVTALRM, expire)
+    signal.setitimer(signal.ITIMER_VIRTUAL, CPU_BUDGET)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)

@@ -1,0 +1,210 @@
+"""Requests to an Open Service Broker. What an answer means is in `outcomes`."""
+
+import asyncio
+import base64
+import errno
+import functools
+import ipaddress
+import socket
+import ssl
+import time
+import uuid
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from tenure.kube.resources import Object
+
+API_VERSION = "2.17"
+LARGEST_REPLY, LARGEST_CATALOG = 2**20, 16 * 2**20
+LONGEST_RETRY_AFTER = 3600.0
+# Cloud metadata services that are outside the link-local ranges.
+METADATA_SERVICES = {ipaddress.ip_address(a) for a in ("fd00:ec2::254", "100.100.100.200")}
+LOCAL_REFUSAL = "a namespaced broker may not use a local address without --allow-local-brokers"
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    authorization: str = field(default="", repr=False)
+    # What to blot out of the broker's messages.
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+    ca_bundle: str = ""
+    insecure: bool = False
+    # Whether it may be on a loopback or link-local address.
+    trusted: bool = False
+
+
+@dataclass(frozen=True)
+class Reply:
+    # 0 when there was no answer, and `failure` says why.
+    status: int = 0
+    # None unless it is a JSON object within the size limit.
+    body: Object | None = field(default=None, repr=False)
+    retry_after: float | None = None
+    failure: str = ""
+    # False only when it is certain that the request never left.
+    sent: bool = True
+
+
+class _Failed(Exception):
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
+
+
+def is_local(address: str) -> bool:
+    ip = ipaddress.ip_address(address.partition("%")[0])
+    ip = getattr(ip, "ipv4_mapped", None) or ip
+    return ip.is_loopback or ip.is_link_local or ip.is_unspecified or ip in METADATA_SERVICES
+
+
+def _guarded_socket(info: aiohttp.AddrInfoType) -> socket.socket:
+    """Judges the address about to be dialled, so that no name or spelling can get round it."""
+    family, kind, protocol, _, address = info
+    if is_local(address[0]):
+        raise PermissionError(errno.EACCES, LOCAL_REFUSAL)
+    return socket.socket(family, kind, protocol)
+
+
+@functools.lru_cache(maxsize=64)
+def _trust(ca_bundle: str) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if ca_bundle:
+        context.load_verify_locations(cadata=base64.b64decode(ca_bundle).decode("ascii", "ignore"))
+    else:
+        context.load_default_certs()
+    return context
+
+
+class Osb:
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        # No connection is reused: one that the broker had just closed would put a call in doubt.
+        self._sessions = {
+            trusted: aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(
+                    limit=0, force_close=True, socket_factory=None if trusted else _guarded_socket
+                ),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(),
+                middlewares=(_send_once,),
+            )
+            for trusted in (True, False)
+        }
+
+    async def close(self) -> None:
+        for session in self._sessions.values():
+            await session.close()
+
+    async def call(
+        self,
+        endpoint: Endpoint,
+        method: str,
+        path: list[str],
+        *,
+        query: dict[str, str] | None = None,
+        body: Object | None = None,
+        user: Object | None = None,
+        limit: int = LARGEST_REPLY,
+    ) -> Reply:
+        """Send one request to `/v2/` and the segments in `path`. Failures are replies too."""
+        try:
+            url = _url(endpoint.url, path, query)
+            tls = False if endpoint.insecure else _trust(endpoint.ca_bundle)
+        except ssl.SSLError:
+            return Reply(failure="the caBundle holds no PEM certificate", sent=False)
+        except ValueError as error:
+            return Reply(failure=str(error), sent=False)
+        headers = {
+            "X-Broker-API-Version": API_VERSION,
+            "X-Broker-API-Request-Identity": str(uuid.uuid4()),
+        }
+        if endpoint.authorization:
+            headers["Authorization"] = endpoint.authorization
+        if user:
+            identity = base64.b64encode(msgspec.json.encode(user)).decode()
+            headers["X-Broker-API-Originating-Identity"] = f"kubernetes {identity}"
+        options: dict[str, Any] = {"headers": headers, "ssl": tls, "allow_redirects": False}
+        if body is not None:
+            headers["Content-Type"], options["data"] = "application/json", msgspec.json.encode(body)
+        try:
+            async with (
+                asyncio.timeout(self._timeout),
+                self._sessions[endpoint.trusted].request(method, url, **options) as response,
+            ):
+                return await _read(response, limit)
+        except _Failed as failed:
+            return failed.reply
+        except TimeoutError:
+            return Reply(failure=f"no answer within {self._timeout:g}s")
+        except aiohttp.InvalidURL:
+            return Reply(failure="the broker's url is not valid", sent=False)
+        except aiohttp.ClientError:
+            return Reply(failure="the answer was cut off")
+
+
+async def _send_once(
+    request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp would resend on its own errors, and hide that the first request may have arrived."""
+    try:
+        return await handler(request)
+    except aiohttp.ClientConnectorError as error:
+        cause = error.os_error
+        text = (
+            "connection refused" if cause.errno == errno.ECONNREFUSED else cause.strerror or cause
+        )
+        raise _Failed(
+            Reply(failure=f"cannot connect to {error.host}: {text}", sent=False)
+        ) from None
+    except aiohttp.ClientError:
+        raise _Failed(Reply(failure="the connection closed before an answer")) from None
+
+
+def _url(base: str, path: list[str], query: dict[str, str] | None) -> URL:
+    try:
+        url = URL(base)
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host or url.user or url.password:
+        raise ValueError("the broker's url must be http(s)://HOST[:PORT][/PATH], with no password")
+    if any(segment in ("", ".", "..") for segment in path):
+        raise ValueError("the id cannot be part of a URL")
+    tail = "/".join(quote(segment, safe="") for segment in path)
+    parameters = f"?{urlencode(query, quote_via=quote)}" if query else ""
+    return URL(f"{url.origin()}{url.raw_path.rstrip('/')}/v2/{tail}{parameters}", encoded=True)
+
+
+async def _read(response: aiohttp.ClientResponse, limit: int) -> Reply:
+    content, body, failure = bytearray(), None, ""
+    async for chunk in response.content.iter_chunked(2**16):
+        content += chunk
+        if len(content) > limit:
+            failure = f"the answer is over {limit >> 20} MiB"
+            break
+    else:
+        try:
+            body = msgspec.json.decode(content, type=Object)
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            failure = "the answer is not a JSON object"
+    return Reply(
+        response.status, body, _retry_after(response.headers.get("Retry-After", "")), failure
+    )
+
+
+def _retry_after(text: str) -> float | None:
+    try:
+        wait = (
+            float(text)
+            if text.isdecimal()
+            else parsedate_to_datetime(text).timestamp() - time.time()
+        )
+    except (ValueError, OverflowError):
+        return None
+    return min(max(wait, 0), LONGEST_RETRY_AFTER)

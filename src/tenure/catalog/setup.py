@@ -1,0 +1,135 @@
+"""The catalog as a built-in controller: its flags, its wiring, and what it needs installed."""
+
+import argparse
+from contextlib import AsyncExitStack
+
+from tenure.catalog import kinds
+from tenure.election.timings import seconds
+from tenure.errors import TenureError
+from tenure.kube.client import Client
+from tenure.kube.resources import Object
+from tenure.runtime.informer import key_of
+from tenure.runtime.manager import Manager
+
+# Most wait in a broker's lane, so there must be enough for many slow brokers at once.
+WORKERS = 512
+DURATIONS = {
+    "broker-timeout": ("60s", "how long a broker has to answer"),
+    "broker-retry": ("1s", "the first wait between calls; it doubles, to a minute"),
+    "operation-timeout": ("168h", "when to give up on provisioning, updating or binding"),
+}
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("catalog").add_argument
+    for flag, (default, meaning) in DURATIONS.items():
+        add(
+            f"--{flag}", metavar="DURATION", default=default, help=f"{meaning} (default: {default})"
+        )
+    add(
+        "--allow-local-brokers",
+        action="store_true",
+        help="let namespaced brokers use loopback and link-local addresses",
+    )
+    add("--cluster-id", metavar="ID", help="as brokers know it (default: kube-system's uid)")
+
+
+def _duration(args: argparse.Namespace, flag: str) -> float:
+    value = seconds(
+        getattr(args, flag.replace("-", "_")), flag.replace("-", " "), longest_hours=24 * 365
+    )
+    if not value:
+        raise TenureError(f"--{flag} must be positive; the default is {DURATIONS[flag][0]}")
+    return value
+
+
+def manager_flags(args: argparse.Namespace) -> list[str]:
+    flags = ["--allow-local-brokers"] if args.allow_local_brokers else []
+    flags += [f"--cluster-id={args.cluster_id}"] if args.cluster_id else []
+    for flag, (default, _) in DURATIONS.items():
+        if _duration(args, flag) and (value := getattr(args, flag.replace("-", "_"))) != default:
+            flags.append(f"--{flag}={value}")
+    return flags
+
+
+def install(manager: Manager, args: argparse.Namespace) -> None:
+    from tenure.catalog import brokers
+    from tenure.catalog.bindings import Bindings
+    from tenure.catalog.instances import Instances
+    from tenure.catalog.osb import Osb
+    from tenure.catalog.shared import Catalog, Options
+
+    timeout, retry, patience = (_duration(args, flag) for flag in DURATIONS)
+    catalog = Catalog(
+        manager, Options(timeout, retry, patience, args.allow_local_brokers, args.cluster_id)
+    )
+
+    async def connect(_: Client, stack: AsyncExitStack) -> None:
+        catalog.osb = Osb(timeout)
+        stack.push_async_callback(catalog.osb.close)
+
+    manager._plan.preparations.append(connect)
+    brokers.install(manager, catalog)
+
+    offers = [*catalog.brokers.values(), *catalog.classes.values(), *catalog.plans.values()]
+    instances = Instances(catalog)
+    manager.controller(
+        catalog.instances,
+        watches={
+            **dict.fromkeys(offers, lambda _: catalog.instances.keys("unsettled")),
+            catalog.namespaces: lambda ns: catalog.instances.keys("namespace", key_of(ns)),
+            catalog.bindings: lambda b: [
+                f"{b['metadata']['namespace']}/{b['spec']['instanceRef']['name']}"
+            ],
+        },
+        finalizer=(kinds.FINALIZER, instances.finalize),
+        workers=WORKERS,
+    )(instances.reconcile)
+
+    secrets = manager.cache("secrets", labels=kinds.BINDING_SECRET, metadata_only=True)
+    bindings = Bindings(catalog, secrets)
+    manager.controller(
+        catalog.bindings,
+        owns=[secrets],
+        watches={
+            catalog.namespaces: lambda ns: catalog.bindings.keys("namespace", key_of(ns)),
+            catalog.instances: lambda instance: catalog.bindings.keys("instance", key_of(instance)),
+        },
+        finalizer=(kinds.FINALIZER, bindings.finalize),
+        workers=WORKERS,
+    )(bindings.reconcile)
+
+
+def rules() -> list[Object]:
+    def rule(group: str, resources: list[str], verbs: str) -> Object:
+        return {"apiGroups": [group], "resources": resources, "verbs": verbs.split()}
+
+    brokers = [scope.brokers.plural for scope in kinds.SCOPES]
+    entries = [each.plural for scope in kinds.SCOPES for each in (scope.classes, scope.plans)]
+    claims = [kinds.INSTANCES.plural, kinds.BINDINGS.plural]
+    return [
+        rule(kinds.GROUP, brokers, "get list watch patch"),
+        rule(kinds.GROUP, entries, "get list watch create update patch delete"),
+        # It deletes those whose namespace was forced away.
+        rule(kinds.GROUP, claims, "get list watch patch delete"),
+        rule(
+            kinds.GROUP,
+            [f"{each}/status" for each in (*brokers, *entries, *claims)],
+            "update patch",
+        ),
+        rule("", ["secrets"], "get list watch create update patch delete"),
+        rule("", ["namespaces"], "get list watch"),
+        rule("", ["events"], "create"),
+    ]
+
+
+def crds() -> list[Object]:
+    from tenure.catalog.crds import definitions
+
+    return definitions()
+
+
+def extras(namespace: str, account: str) -> list[Object]:
+    from tenure.catalog.policies import policies
+
+    return policies(namespace, account)

@@ -1,0 +1,104 @@
+"""A tenant's view of the catalog, for tests."""
+
+import asyncio
+import base64
+import json
+import threading
+
+from support.waiting import until
+from tenure import ApiError
+from tenure.catalog.kinds import BINDINGS, INSTANCES
+from tenure.kube.client import MERGE_PATCH, Client
+from tenure.kube.config import load_config
+from tenure.kube.resources import Resource
+
+SECRETS = Resource("", "v1", "secrets", "Secret")
+
+
+class Api:
+    """The sandbox's API as its admin, from synchronous code. Much cheaper to poll than kubectl."""
+
+    def __init__(self, kubeconfig):
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+
+        async def connect():
+            return Client(load_config(kubeconfig))
+
+        self._client = self._run(connect())
+
+    def request(self, method, path, **options):
+        return self._run(self._client.request(method, path, **options))
+
+    def close(self):
+        self._run(self._client.close())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _run(self, job):
+        return asyncio.run_coroutine_threadsafe(job, self._loop).result()
+
+
+class Tenant:
+    def __init__(self, api, namespace):
+        self.api, self.namespace = api, namespace
+
+    def create(self, resource, name, **fields):
+        body = {
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            "metadata": {"name": name},
+        }
+        return self.api.request("POST", resource.path(self.namespace), body=body | fields)
+
+    def get(self, resource, name):
+        try:
+            return self.api.request("GET", resource.path(self.namespace, name))
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    def list(self, resource):
+        return self.api.request("GET", resource.path(self.namespace))["items"]
+
+    def edit(self, resource, name, **spec):
+        path = resource.path(self.namespace, name)
+        return self.api.request("PATCH", path, body={"spec": spec}, content_type=MERGE_PATCH)
+
+    def delete(self, resource, name):
+        self.api.request("DELETE", resource.path(self.namespace, name))
+
+    def gone(self, resource, name):
+        return until(lambda: not self.get(resource, name))
+
+    def shows(self, resource, name, reason):
+        """Wait until a condition has this reason, or the status column this text."""
+
+        def showing():
+            obj = self.get(resource, name) or {}
+            status = obj.get("status", {})
+            reasons = [each.get("reason") for each in status.get("conditions", [])]
+            return obj if reason in (status.get("lastConditionState"), *reasons) else None
+
+        try:
+            return until(showing)
+        except AssertionError:
+            raise AssertionError(f"not {reason}: {json.dumps(self.get(resource, name))}") from None
+
+    def provision(self, name, broker, plan="small", **spec):
+        names = {
+            "clusterServiceClassExternalName": broker.name,
+            "clusterServicePlanExternalName": plan,
+        }
+        return self.create(INSTANCES, name, spec=names | spec)
+
+    def bind(self, name, instance, **spec):
+        return self.create(BINDINGS, name, spec={"instanceRef": {"name": instance}} | spec)
+
+    def secret(self, name):
+        found = self.get(SECRETS, name)
+        return found and {k: base64.b64decode(v).decode() for k, v in found.get("data", {}).items()}
+
+
+def message(obj, kind="Ready"):
+    return next(each["message"] for each in obj["status"]["conditions"] if each["type"] == kind)
