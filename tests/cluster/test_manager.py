@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -12,8 +13,21 @@ from support.fleet import LONG, SHORT, tenure
 from support.ports import free_port
 from support.waiting import succeeds, until
 
+from tenure import Manager, TenureError
+
 OPERATOR = str(Path(widgets.__file__).with_name("widget_operator.py"))
 GROUP = "manager.example.com"
+# For a test that brings its own reconciler.
+PROGRAM = """
+import asyncio, contextlib, sys, tenure
+namespace, group, *flags = sys.argv[1:]
+manager = tenure.Manager(f"{namespace}/job", namespace=namespace)
+@manager.controller(f"widgets.{group}", workers=1)
+async def reconcile(obj, ctx):
+    print("did reconcile", obj["metadata"]["name"], flush=True)
+%s
+manager.main(flags)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -23,9 +37,11 @@ def crd(tenure_sandbox):
 
 @pytest.fixture
 def start(fleet, crd):
-    def start(name, *flags, group=GROUP, kubeconfig=None):
-        port = free_port()
-        argv = [sys.executable, OPERATOR, fleet.namespace, group, "--identity", name, *LONG, *flags]
+    def start(name, *flags, group=GROUP, kubeconfig=None, body=None):
+        port, program = free_port(), [OPERATOR]
+        if body:
+            program = ["-c", PROGRAM % textwrap.indent(textwrap.dedent(body), "    ")]
+        argv = [sys.executable, *program, fleet.namespace, group, "--identity", name, *LONG, *flags]
         argv += ["--kubeconfig", kubeconfig or fleet.sandbox.kubeconfig]
         return fleet.launch([*argv, "--listen", f"127.0.0.1:{port}"], port=port)
 
@@ -178,3 +194,108 @@ def test_a_replica_that_cannot_fill_its_caches_does_not_lead(fleet, start, accou
     assert 'leader_election_master_status{name="job"} 0.0' in operator.get("/metrics")[1]
     assert fleet.kubectl("get", "leases", "-o", "name") == ""
     assert operator.stop() == 0
+
+
+def test_an_object_that_never_decoded_gets_no_finalizer(fleet, start):
+    apply(fleet, "malformed", size="large")
+    start("a").logs("malformed failed")
+    assert "finalizers" not in get(fleet, "malformed")["metadata"]
+
+
+def test_a_new_leader_does_not_work_from_a_cache_that_it_knows_is_behind(fleet, start, relay):
+    apply(fleet, "gone")
+    first = start("a")
+    converges(fleet, "gone", 0)
+    second = start("b", kubeconfig=relay.kubeconfig, body="pass")
+    second.logs("is led by")
+    # Paused, so that it cannot reconnect before the fault is in place.
+    second.signal(signal.SIGSTOP)
+    relay.refuse()
+    relay.heal()
+    relay.fault = lambda request: 503 if "widgets" in request.path else None
+    second.signal(signal.SIGCONT)
+    second.logs("HTTP 503")
+    fleet.kubectl("delete", f"widgets.{GROUP}", "gone")
+    first.stop()
+    second.logs("successfully acquired")
+    fleet.renewals(1)
+    apply(fleet, "new")
+    relay.heal()
+    second.logs("did reconcile new")
+    assert "did reconcile gone" not in second.log
+
+
+def test_busy_objects_do_not_starve_a_new_leaders_sweep(fleet, start):
+    for name in "abcd":
+        apply(fleet, name)
+    operator = start("a", body="ctx.requeue(); await asyncio.sleep(0.01)")
+    until(lambda: all(f"did reconcile {name}" in operator.log for name in "abcd"))
+
+
+def test_a_change_during_a_failing_reconcile_is_not_left_to_the_backoff(fleet, start):
+    apply(fleet, "w")
+    body = """
+        tenure.runtime.queue.FIRST_BACKOFF = 300
+        while "labels" not in (await ctx.kube.fresh(obj))["metadata"]:
+            await asyncio.sleep(0.02)
+        await ctx.kube.set_status(obj, {"labels": obj["metadata"].get("labels", {})})
+        raise tenure.TenureError("it fails")
+    """
+    start("a", body=body).logs("did reconcile w")
+    fleet.kubectl("label", f"widgets.{GROUP}", "w", "retry=now")
+    until(lambda: get(fleet, "w").get("status") == {"labels": {"retry": "now"}})
+
+
+def test_a_reconciler_that_ignores_cancellation_cannot_hold_up_the_exit(fleet, start):
+    apply(fleet, "w")
+    body = """
+        while True:
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.Future()
+    """
+    operator = start("a", "--renew-deadline=599s", "--grace=100ms", body=body)
+    operator.logs("did reconcile w")
+    assert operator.stop() == 1
+    assert "did not stop" in operator.log
+
+
+def test_an_odd_event_does_not_end_the_manager(fleet, start):
+    apply(fleet, "w")
+    body = """
+        ctx.event(obj, "Odd", chr(0xDC80))
+        ctx.event(obj, "Failed", OSError("disk full"))
+    """
+    operator = start("a", body=body)
+    until(lambda: not operator.alive or "disk full" in fleet.kubectl("get", "events"))
+    assert operator.stop() == 0
+
+
+@pytest.mark.parametrize(
+    "write",
+    ['patch(secret, {"data": {"pin": 1}})', 'apply(secret | {"stringData": {"pin": 73317331}})'],
+)
+def test_a_refused_secret_is_not_quoted_in_the_log(fleet, start, write):
+    fleet.kubectl("create", "secret", "generic", "s", "--from-literal=password=hunter2")
+    apply(fleet, "w")
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}}
+    operator = start("a", body=f"secret = {secret}; await ctx.kube.{write}")
+    operator.logs("/w failed")
+    assert not re.search("aHVudGVyMg|73317331", operator.log)
+
+
+def test_a_resource_that_cannot_be_watched_is_refused_in_one_line(fleet):
+    program = "import tenure; m = tenure.Manager('a/b'); m.cache('componentstatuses'); m.main()"
+    operator = fleet.launch(
+        [sys.executable, "-c", program, "--kubeconfig", fleet.sandbox.kubeconfig]
+    )
+    assert operator.wait() == 2
+    assert "cannot cache componentstatuses" in operator.log
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"finalizer": "a.io/b"}, {"finalizer": ("", print)}, {"watches": ["secrets"]}],
+)
+def test_a_misshapen_declaration_is_named(options):
+    with pytest.raises(TenureError, match=f"give {next(iter(options))}"):
+        Manager("a/b").controller("secrets", **options)

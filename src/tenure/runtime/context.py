@@ -24,4 +24,4 @@ class Context:
         self.term.check()
         about = self.kube._reference(obj)
         about = {key: about[key] for key in ("apiVersion", "kind", "metadata")}
-        self._recorder.record(about, "Warning" if warning else "Normal", reason, message)
+        self._recorder.record(about, "Warning" if warning else "Normal", reason, str(message))

@@ -45,6 +45,8 @@ class Controller:
         for result in metrics.RESULTS:
             metrics.RECONCILES.labels(self.name, result)
         metrics.ERRORS.labels(self.name)
+        metrics.TIME.labels(self.name)
+        metrics.RETRIES.labels(self.name, self.name)
         metrics.WORKERS.labels(self.name).set(self.workers)
         for cache in (*self.caches, *also_read):
             await cache._synced.wait()
@@ -52,6 +54,13 @@ class Controller:
         for cache, keys in (*((cache, self._owners) for cache in self.owns), *self.watches):
             cache._informer.listen(partial(self._related_changed, keys), replay=False)
         self.connected.set()
+
+    async def caught_up(self, also_read: list[Cache[Any]]) -> None:
+        """Wait out an outage: an object that a predecessor cleaned up must not be set up again."""
+        await self.connected.wait()
+        caches = (*self.caches, *also_read)
+        while behind := [cache for cache in caches if not cache._informer.synced.is_set()]:
+            await behind[0]._informer.synced.wait()
 
     def _changed(self, key: str, old: Object | None, new: Object | None) -> None:
         if self.inbox:

@@ -1,13 +1,15 @@
 """One list and watch for each selection, shared by everything that needs it."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing
 
 import msgspec
 
+from tenure.errors import TenureError
 from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError
-from tenure.kube.listing import Selection, changes
+from tenure.kube.listing import Change, Selection, changes
 from tenure.kube.resources import Object, Resource
 from tenure.kube.rights import explain_denial
 from tenure.log import log
@@ -39,6 +41,7 @@ class Informer:
         self.selection = selection
         # In order of last change.
         self.entries: dict[str, Entry] = {}
+        # Clear whenever the entries are known to be behind.
         self.synced = asyncio.Event()
         self._client = client
         self._listeners: list[Listener] = []
@@ -49,12 +52,19 @@ class Informer:
             listener(key, None, entry.decode())
 
     async def run(self) -> None:
+        while True:
+            async with aclosing(changes(self._client, self.selection)) as stream:  # type: ignore[type-var]
+                await self._follow(stream)
+
+    async def _follow(self, stream: AsyncIterator[Change]) -> None:
+        """Return when only a new list can tell that the cache has caught up."""
         unseen: set[str] = set()
-        said = ""
-        async for change in changes(self._client, self.selection):
+        said, failures, listing = "", 0, False
+        async for change in stream:
             match change:
                 case "listing", _:
-                    unseen = set(self.entries)
+                    unseen, listing = set(self.entries), True
+                    self.synced.clear()
                 case "listed", dict() as obj:
                     unseen.discard(key_of(obj))
                     self._store(obj, listed=True)
@@ -63,13 +73,20 @@ class Informer:
                 case "deleted", dict() as obj:
                     self._remove(key_of(obj))
                 case "synced", _:
+                    # A resumed watch never says when it has delivered what an outage held back.
+                    if not listing and not self.synced.is_set():
+                        return
                     # Deleted while we were not watching.
                     while unseen:
                         self._remove(unseen.pop())
                     self.synced.set()
-                    said = ""
-                case "failed", KubeError() as error if said != (said := self._describe(error)):
-                    log.warning("%s", said)
+                    said, failures, listing = "", 0, False
+                case "failed", KubeError() as error:
+                    # One failure is a dropped connection, and two in a row are an outage.
+                    if (failures := failures + 1) > 1:
+                        self.synced.clear()
+                    if said != (said := self._describe(error)):
+                        log.warning("%s", said)
 
     def wrote(self, obj: Object) -> None:
         """Take in the answer to a write of ours, so that no reconciler sees what it replaced."""
@@ -81,6 +98,11 @@ class Informer:
 
     def _store(self, obj: Object, *, listed: bool = False) -> None:
         key, metadata = key_of(obj), obj["metadata"]
+        if "resourceVersion" not in metadata:
+            raise TenureError(
+                f"cannot cache {self.selection.resource.name}, whose objects have no "
+                "resourceVersion; read them with ctx.kube"
+            )
         old, version = self.entries.get(key), int(metadata["resourceVersion"])
         # A list may go back in time, after a restore of etcd. A watch only trails our own writes.
         if old and (version == old.version or (version < old.version and not listed)):

@@ -22,6 +22,15 @@ class Connection:
     informers: Informers
 
 
+def _without_values(error: ApiError, path: str) -> ApiError:
+    """The server's reason for refusing a Secret can quote all of it."""
+    fields = [cause["field"] for cause in error.details.get("causes") or [] if "field" in cause]
+    message = f"a write to {path} was refused, in words that may quote the Secret; check " + (
+        ", ".join(fields) or "that its values are strings, and base64 under data"
+    )
+    return ApiError(error.status, {"reason": error.reason, "message": message}, error.retry_after)
+
+
 class Kube:
     """Objects go in as mappings or msgspec structs, and come back as plain mappings."""
 
@@ -39,8 +48,8 @@ class Kube:
         # The object being reconciled, and its kind and metadata, which a user's type may omit.
         self._subject = subject
         self._identity = identity
-        # The subject's metadata after the last write to it.
-        self._written: Object | None = None
+        # The subject as JSON, after the last write to it.
+        self._written: bytes | None = None
 
     async def get(self, resource: str, name: str, namespace: str | None = None) -> Object | None:
         """Read an object as it is now, past every cache. None if there is none."""
@@ -180,11 +189,16 @@ class Kube:
     ) -> Object:
         self._check()
         params["fieldManager"] = self._manager
-        answer = await self._request(method, path, body=body, content_type=kind, params=params)
+        try:
+            answer = await self._request(method, path, body=body, content_type=kind, params=params)
+        except ApiError as error:
+            if resource.name == "secrets" and error.status in (400, 422, 500):
+                raise _without_values(error, path) from None
+            raise
         if answer.get("kind") == resource.kind:
             answer["metadata"].pop("managedFields", None)
             for informer in self._connection.informers.of(resource):
                 informer.wrote(answer)
             if answer["metadata"].get("uid") == self._identity["metadata"]["uid"]:
-                self._written = answer["metadata"]
+                self._written = msgspec.json.encode(answer)
         return answer

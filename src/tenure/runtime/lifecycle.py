@@ -7,6 +7,7 @@ on loss: running reconciles are cancelled
 
 import argparse
 import asyncio
+import os
 import signal
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
@@ -165,8 +166,7 @@ class Replica:
         shifts: list[Shift] = []
 
         async def work(controller: Controller) -> None:
-            if not controller.connected.is_set():
-                await first_of(controller.connected.wait(), self._drain.wait())
+            await first_of(controller.caught_up(self._plan.caches), self._drain.wait())
             if not self._drain.is_set():
                 shifts.append(
                     Shift(controller, connection, self._recorder, term, self.settings.name)
@@ -174,7 +174,7 @@ class Replica:
                 await shifts[-1].run()
 
         # Leaving this block cancels the workers and waits for them. Only then is the lock let go.
-        async with background_tasks() as tasks:
+        async with AsyncExitStack() as afterwards, background_tasks() as tasks:
             running = [tasks.spawn(work(controller)) for controller in self._plan.controllers]
             try:
                 await first_of(self._stop.wait(), self._drain.wait(), self._over.wait())
@@ -184,3 +184,15 @@ class Replica:
                     shift.queue.close()
             if running and not self._over.is_set():
                 await first_of(asyncio.wait(running), self._over.wait(), asyncio.sleep(self._grace))
+            # The hold ends work that outlasts its term, but this term is still being renewed.
+            if term.remaining:
+                allowance = self.settings.timings.stop_allowance
+                afterwards.callback(asyncio.get_running_loop().call_later(allowance, _abort).cancel)
+
+
+def _abort() -> None:
+    log.critical(
+        "a cancelled reconcile did not stop, so the process exits without releasing the lock. "
+        "Let asyncio.CancelledError through, or raise --grace"
+    )
+    os._exit(LOST)

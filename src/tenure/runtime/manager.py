@@ -96,6 +96,10 @@ class Manager:
         """
         if isinstance(owns, str) or workers < 1:
             raise TenureError("give owns as a list of resources, and at least one worker")
+        if finalizer and (len(finalizer) != 2 or not finalizer[0]):
+            raise TenureError('give finalizer as a name and a function: ("example.com/db", drop)')
+        if watches and not isinstance(watches, Mapping):
+            raise TenureError("give watches as a mapping from each resource to a function")
         if type and not isinstance(resource, str):
             raise TenureError("give the type to manager.cache(), which this controller reads")
         primary = self._cache_of(resource, shape=type)

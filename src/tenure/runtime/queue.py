@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from tenure.runtime import metrics
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.1, 300.0
+# One key in so many comes from the sweep, which busy objects would otherwise starve.
+SWEEP_TURN = 5
 
 
 def backoff(failures: int) -> float:
@@ -28,6 +30,7 @@ class Queue:
         self._out: dict[str, float] = {}
         self._again: set[str] = set()
         self._idle: deque[asyncio.Future[None]] = deque()
+        self._taken = 0
         self.closed = False
         self._adds, self._wait, self._work = (
             metrics.ADDS.labels(name, name),
@@ -51,7 +54,7 @@ class Queue:
             self._wake()
 
     def sweep(self, keys: Iterable[str]) -> None:
-        """Fill a new queue with keys that are served only when no change is waiting."""
+        """Fill a new queue with keys that give way to changes."""
         self._sweep = OrderedDict.fromkeys(keys, time.monotonic())
         self._adds.inc(len(self._sweep))
 
@@ -59,6 +62,9 @@ class Queue:
         """Wait for a key, to be given back with `done`. None once the queue is closed."""
         while not self.closed:
             if waiting := self._changed or self._sweep:
+                self._taken += 1
+                if self._sweep and self._taken % SWEEP_TURN == 0:
+                    waiting = self._sweep
                 key, since = waiting.popitem(last=False)
                 self._out[key] = now = time.monotonic()
                 self._wait.observe(now - since)

@@ -44,6 +44,8 @@ class Recorder:
                 namespace = about["metadata"].get("namespace") or "default"
                 if said != (said := explain_denial(error, EVENTS, namespace, ["create"])):
                     log.warning("could not record an event: %s", said)
+            except Exception as error:
+                log.warning("could not record the event %r: %s", reason, error)
             self._pending.task_done()
 
     async def flush(self) -> None:

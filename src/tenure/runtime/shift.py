@@ -21,6 +21,11 @@ from tenure.runtime.queue import Queue, backoff
 from tenure.runtime.recorder import Recorder
 
 
+def _less_status(json: bytes) -> Object:
+    obj: Object = msgspec.json.decode(json)
+    return obj | {"status": None, "metadata": obj["metadata"] | {"resourceVersion": None}}
+
+
 class Shift:
     def __init__(
         self,
@@ -127,6 +132,8 @@ class Shift:
                     self._handled[key] = left.version
             return after
         if name and name not in held:
+            # An object that does not decode could not be cleaned up, and so never be deleted.
+            self._shaped(obj)
             # Conditional, so that it neither drops another's finalizer nor trails a deletion.
             patch = {"finalizers": [*held, name], "resourceVersion": metadata["resourceVersion"]}
             obj = await self._kube(obj, obj).patch(obj, {"metadata": patch})
@@ -134,18 +141,22 @@ class Shift:
         return await self._call(key, controller.reconcile, obj)
 
     async def _call(self, key: str, function: Reconciler, obj: Object) -> float:
-        shape, generation = self._controller.primary._shape, obj["metadata"].get("generation")
-        subject = msgspec.convert(obj, shape) if shape else obj
+        # Copied, since the reconciler may edit its object.
+        subject, before = self._shaped(obj), msgspec.json.encode(obj)
         context = Context(self._kube(subject, obj), self._term, self._recorder)
         self._term.check()
         try:
             await function(subject, context)
         except Exception:
             # Or the status that reports a failure would bring the object back past its backoff.
-            if (written := context.kube._written) and written.get("generation") == generation:
-                self._handled[key] = int(written["resourceVersion"])
+            if (after := context.kube._written) and _less_status(after) == _less_status(before):
+                self._handled[key] = int(msgspec.json.decode(after)["metadata"]["resourceVersion"])
             raise
         return context._requeue_after
+
+    def _shaped(self, obj: Object) -> object:
+        shape = self._controller.primary._shape
+        return msgspec.convert(obj, shape) if shape else obj
 
     async def _let_go(self, entry: Entry, uid: str, finalizer: str) -> None:
         obj = entry.decode()
