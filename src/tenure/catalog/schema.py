@@ -1,0 +1,61 @@
+"""Pieces of OpenAPI schemas, and of the CEL rules in them."""
+
+from tenure.kube.resources import Object
+
+_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_SUBDOMAIN = rf"{_LABEL}(\.{_LABEL})*"
+
+ANYTHING: Object = {"x-kubernetes-preserve-unknown-fields": True}
+FREE_FORM: Object = {"type": "object", **ANYTHING}
+BOOLEAN: Object = {"type": "boolean"}
+INTEGER: Object = {"type": "integer", "format": "int64"}
+TEXT: Object = {"type": "string"}
+FILLED = TEXT | {"minLength": 1}
+BASE64 = TEXT | {"format": "byte"}
+NAME = TEXT | {"maxLength": 253, "pattern": f"^{_SUBDOMAIN}$"}
+# Go clients send "" for a field that was left out.
+NAME_OR_EMPTY = NAME | {"pattern": f"^({_SUBDOMAIN})?$"}
+
+
+def record(properties: Object, *required: str) -> Object:
+    needed = {"required": list(required)} if required else {}
+    return {"type": "object", "properties": properties, **needed}
+
+
+def full(properties: Object) -> Object:
+    """A record that needs all its fields."""
+    return record(properties, *properties)
+
+
+def array(items: Object, most: int | None = None) -> Object:
+    return {"type": "array", "items": items, **({"maxItems": most} if most else {})}
+
+
+def described(schema: Object, description: str) -> Object:
+    return schema | {"description": description}
+
+
+def checked(schema: Object, *rules: tuple[str, str]) -> Object:
+    """Each rule is a CEL expression and the message for when it is false."""
+    return schema | {"x-kubernetes-validations": [{"rule": r, "message": m} for r, m in rules]}
+
+
+def given(field: str, of: str = "self") -> str:
+    """Whether a string field is there, and not empty."""
+    return f"(has({of}.{field}) && size({of}.{field}) > 0)"
+
+
+def kept(field: str) -> str:
+    """A string field may be set once. A rule on the field itself would miss its removal."""
+    return f"!{given(field, 'oldSelf')} || (has(self.{field}) && self.{field} == oldSelf.{field})"
+
+
+def unchanged(field: str) -> str:
+    same = f"has(oldSelf.{field}) && self.{field} == oldSelf.{field}"
+    return f"has(self.{field}) ? {same} : !has(oldSelf.{field})"
+
+
+def never_falls(field: str) -> tuple[str, str]:
+    """Zero passes: it is how a manifest or a Go client leaves the counter out."""
+    rule = f"!has(self.{field}) || !has(oldSelf.{field}) || self.{field} == 0"
+    return f"{rule} || self.{field} >= oldSelf.{field}", f"{field} cannot fall; raise it"
