@@ -1,0 +1,207 @@
+"""The admission policies, met by an author who may edit the catalog and get one Secret."""
+
+import json
+
+import pytest
+from support.catalog import Api, Tenant
+from support.relay import write_kubeconfig
+from support.waiting import until
+
+from tenure import ApiError
+from tenure.catalog.kinds import BINDINGS, CLUSTER, FINALIZER, GROUP, INSTANCES, NAMESPACED, SCOPES
+from tenure.catalog.specs import MOST_SECRETS
+from tenure.kube.client import MERGE_PATCH
+
+# For its teardown, which leaves the next test's manager nothing to act on.
+pytestmark = pytest.mark.usefixtures("start_manager")
+
+HOME = "catalog-authors"
+LEAST = {
+    INSTANCES: {"clusterServiceClassExternalName": "db"},
+    BINDINGS: {"instanceRef": {"name": "db"}},
+    **{scope.brokers: {"url": "https://broker.invalid"} for scope in SCOPES},
+}
+claims = pytest.mark.parametrize("resource", [INSTANCES, BINDINGS], ids=lambda r: r.kind)
+scopes = pytest.mark.parametrize("scope", SCOPES, ids=lambda scope: scope.prefix)
+
+
+def auth(name, scheme="basic", namespace=HOME):
+    return {"authInfo": {scheme: {"secretRef": {"namespace": namespace, "name": name}}}}
+
+
+def sources(*names):
+    return {"parametersFrom": [{"secretKeyRef": {"name": name, "key": "k"}} for name in names]}
+
+
+def additions(*names, **where):
+    steps = [{"addKeysFrom": {"secretRef": {"name": name, **where}}} for name in names]
+    return {"secretTransforms": [{"removeKey": {"key": "a"}}, *steps]}
+
+
+def create(who, resource, spec, name="x"):
+    return who.create(resource, name, spec=LEAST[resource] | spec)
+
+
+def refusal(who, resource, spec):
+    """Why it cannot be created, or nothing if it can. It is not stored either way."""
+    body = {"apiVersion": resource.api_version, "kind": resource.kind}
+    body |= {"metadata": {"name": "trial"}, "spec": LEAST[resource] | spec}
+    try:
+        who.api.request("POST", resource.path(HOME), body=body, params={"dryRun": "All"})
+    except ApiError as error:
+        assert error.status == 403, error
+        return str(error)
+    return ""
+
+
+@pytest.fixture(scope="module")
+def author(tenure_sandbox, installed, tmp_path_factory):
+    def make(*args):
+        return tenure_sandbox.kubectl("-n", HOME, "create", *args)
+
+    account = f"--serviceaccount={HOME}:author"
+    make("namespace", HOME)
+    make("serviceaccount", "author")
+    make("role", "mine", "--verb=get", "--resource=secrets", "--resource-name=mine")
+    make("rolebinding", "mine", "--role=mine", account)
+    make("clusterrole", HOME, "--verb=*", *(f"--resource={each.name}" for each in LEAST))
+    make("clusterrolebinding", HOME, f"--clusterrole={HOME}", account)
+    path = tmp_path_factory.mktemp("author") / "kubeconfig"
+    api = Api(write_kubeconfig(path, tenure_sandbox, token=make("token", "author").strip()))
+    author = Tenant(api, HOME)
+    # Rights and policies take effect a moment after they are stored.
+    until(lambda: not refusal(author, CLUSTER.brokers, auth("mine")))
+    for resource, spec in [
+        *((scope.brokers, auth("theirs")) for scope in SCOPES),
+        (INSTANCES, {"userInfo": {}}),
+        (INSTANCES, sources("theirs")),
+        (BINDINGS, additions("theirs")),
+    ]:
+        until(lambda resource=resource, spec=spec: refusal(author, resource, spec))
+    yield author
+    api.close()
+
+
+@pytest.fixture
+def admin(api, author):
+    return Tenant(api, HOME)
+
+
+def whoami(who):
+    review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+    path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+    return who.api.request("POST", path, body=review)["status"]["userInfo"]
+
+
+@claims
+def test_user_info_may_be_absent_partial_or_whole(author, admin, resource):
+    assert not refusal(author, resource, {})
+    for who in (author, admin):
+        me = whoami(who)
+        assert not refusal(who, resource, {"userInfo": me})
+        assert not refusal(who, resource, {"userInfo": {"username": me["username"], "uid": ""}})
+
+
+@claims
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("username", "somebody"),
+        ("uid", "1234"),
+        ("groups", ["system:authenticated", "finance"]),
+        ("extra", {"scopes": ["all"]}),
+        ("extra", {"authentication.kubernetes.io/credential-id": ["other"]}),
+    ],
+)
+def test_user_info_cannot_be_somebody_elses(author, resource, field, value):
+    false = {"userInfo": whoami(author) | {field: value}}
+    assert f"userInfo.{field} must be your own" in refusal(author, resource, false)
+    create(author, resource, {})
+    with pytest.raises(ApiError, match="must be your own"):
+        author.edit(resource, "x", **false)
+
+
+@scopes
+@pytest.mark.parametrize("scheme", ["basic", "bearer"])
+def test_a_brokers_author_must_be_able_to_get_its_secret(author, scope, scheme):
+    assert not refusal(author, scope.brokers, {})
+    assert not refusal(author, scope.brokers, {"authInfo": {}})
+    assert not refusal(author, scope.brokers, auth("mine", scheme))
+    assert f"{HOME}/theirs, which" in refusal(author, scope.brokers, auth("theirs", scheme))
+
+
+def test_a_right_in_one_namespace_does_not_reach_a_namesake_in_another(author):
+    assert "default/mine" in refusal(author, CLUSTER.brokers, auth("mine", namespace="default"))
+    assert "default/mine" in refusal(author, BINDINGS, additions("mine", namespace="default"))
+
+
+@scopes
+def test_only_a_reader_of_the_secret_may_redirect_a_broker(author, admin, scope):
+    create(admin, scope.brokers, auth("theirs"))
+    for edit in (
+        {"url": "https://other.invalid"},
+        {"caBundle": "eA=="},
+        {"insecureSkipTLSVerify": True},
+        auth("another"),
+    ):
+        with pytest.raises(ApiError, match="which you may not get"):
+            author.edit(scope.brokers, "x", **edit)
+    assert author.edit(scope.brokers, "x", relistRequests=1)["metadata"]["generation"] == 2
+    assert admin.edit(scope.brokers, "x", url="https://other.invalid")
+
+
+@pytest.mark.parametrize(
+    ("resource", "naming"), [(INSTANCES, sources), (BINDINGS, sources), (BINDINGS, additions)]
+)
+def test_every_secret_of_the_longest_list_is_checked(author, resource, naming):
+    assert not refusal(author, resource, naming())
+    assert not refusal(author, resource, naming(*["mine"] * MOST_SECRETS))
+    for index in range(MOST_SECRETS):
+        names = ["theirs" if at == index else "mine" for at in range(MOST_SECRETS)]
+        assert f"{HOME}/theirs, which" in refusal(author, resource, naming(*names))
+
+
+def test_both_longest_lists_fit_in_one_binding(author):
+    names = ["mine"] * MOST_SECRETS
+    assert not refusal(author, BINDINGS, sources(*names) | additions(*names, namespace=""))
+
+
+def test_an_edit_answers_only_for_the_sources_that_it_adds(author, admin):
+    create(admin, INSTANCES, sources("theirs"))
+    assert author.edit(INSTANCES, "x", **sources("mine", "theirs"))
+    other_key = [{"secretKeyRef": {"name": "theirs", "key": "other"}}]
+    with pytest.raises(ApiError, match="which you may not get"):
+        author.edit(INSTANCES, "x", parametersFrom=other_key)
+
+
+def test_the_manager_and_other_editors_can_patch_and_release_what_they_did_not_write(
+    author, admin, installed
+):
+    manager, stamp = Api(installed), {"userInfo": whoami(admin)}
+    for resource, spec, edit in [
+        (INSTANCES, stamp | sources("theirs"), {"externalID": "id"}),
+        (BINDINGS, stamp | sources("theirs") | additions("theirs"), {"secretName": "x"}),
+        (CLUSTER.brokers, auth("theirs"), {}),
+        (NAMESPACED.brokers, auth("theirs"), {}),
+    ]:
+        for api in (manager, author.api):
+            create(admin, resource, spec)
+            path = resource.path(HOME, "x")
+            hold = {"metadata": {"finalizers": [FINALIZER]}, "spec": edit}
+            api.request("PATCH", path, body=hold, content_type=MERGE_PATCH)
+            admin.delete(resource, "x")
+            assert admin.get(resource, "x")
+            release = {"metadata": {"finalizers": None}}
+            api.request("PATCH", path, body=release, content_type=MERGE_PATCH)
+            assert not admin.get(resource, "x")
+    manager.close()
+
+
+def test_the_policies_pass_the_servers_type_check(tenure_sandbox, installed):
+    def statuses():
+        listed = tenure_sandbox.kubectl("get", "validatingadmissionpolicies", "-o", "json")
+        ours = [p for p in json.loads(listed)["items"] if p["metadata"]["name"].endswith(GROUP)]
+        found = [policy.get("status", {}) for policy in ours]
+        return all("typeChecking" in status for status in found) and found
+
+    assert [status["typeChecking"] for status in until(statuses)] == [{}] * 5
