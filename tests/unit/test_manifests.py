@@ -36,7 +36,17 @@ def test_bad_flags_get_one_line_and_no_manifests(flags, cause):
 def test_crds_need_no_image_and_come_alone():
     result = tenure("manifests", "--crds")
     assert result.returncode == 0
-    assert list(yaml.safe_load_all(result.stdout)) == of_kind(printed(), "CustomResourceDefinition")
+    crds = list(yaml.safe_load_all(result.stdout))
+    assert len(crds) == 8 and crds == of_kind(printed(), "CustomResourceDefinition")
+
+
+def test_the_catalog_is_the_default_and_brings_its_policies():
+    text = printed()
+    assert text == printed("--controllers=catalog")
+    policies = of_kind(text, "ValidatingAdmissionPolicy")
+    bound = [b["spec"]["policyName"] for b in of_kind(text, "ValidatingAdmissionPolicyBinding")]
+    assert bound and bound == [policy["metadata"]["name"] for policy in policies]
+    assert "servicecatalog" not in printed("--controllers=")
 
 
 def test_other_namespaces_get_no_policy():
