@@ -17,6 +17,7 @@ COMMANDS = {
     "handover": "move leadership to another replica",
     "manager": "run the built-in controllers",
     "manifests": "print what a cluster needs in order to run the manager",
+    "catalog": "browse the service catalog, and order from it",
     "leaders": "show who leads each election",
     "history": "show who led when, and why it changed",
     "doctor": "find what is wrong with the elections, and how to fix it",

@@ -1,0 +1,145 @@
+"""The write behind each command. Whatever can be refused is refused before it."""
+
+from tenure.catalog.kinds import BINDINGS, INSTANCES, scope_of
+from tenure.catalog.orders.arguments import Arguments
+from tenure.catalog.orders.shop import Offer, Shop, choices, choose, name
+from tenure.catalog.orders.waiting import Goal, Order, condition
+from tenure.catalog.references import is_removed
+from tenure.catalog.shared import placement_of, scope_in
+from tenure.errors import TenureError
+from tenure.kube.client import MERGE_PATCH
+from tenure.kube.errors import ApiError
+from tenure.kube.resources import Object, Resource
+
+
+async def provision(
+    shop: Shop,
+    instance: str,
+    wanted: str,
+    plan_name: str | None,
+    broker: str | None,
+    given: Arguments,
+) -> Order:
+    offers = await shop.offers()
+    offer = choose(offers if broker is None else await shop.offers(broker), wanted)
+    service, plan = offer.service, offer.plan(plan_name)
+    if plan not in offer.available:
+        what = f"{name(service)}/{name(plan)}"
+        raise TenureError(f"{what} is no longer offered; see 'tenure catalog marketplace'")
+    scope = scope_of(service)
+    form = "ExternalID" if _has_namesake(offer, offers) else "ExternalName"
+    spec = {
+        scope.field(what + form): entry["spec"][f"e{form[1:]}"]
+        for what, entry in (("Class", service), ("Plan", plan))
+    }
+    defaults = (entry["spec"].get("defaultProvisionParameters") for entry in (service, plan))
+    spec |= given.spec(plan["spec"].get("instanceCreateParameterSchema"), *defaults)
+    return await _create(shop, INSTANCES, instance, spec)
+
+
+async def bind(shop: Shop, binding: str, instance: str, secret: str, given: Arguments) -> Order:
+    found = await shop.find(INSTANCES, instance)
+    if "deletionTimestamp" in found["metadata"]:
+        raise TenureError(f"the instance {instance} is being deleted; provision another")
+    failure = condition(found, "Failed")
+    if failure.get("status") == "True" and found["status"].get("provisionStatus") != "Provisioned":
+        raise TenureError(f"the instance {instance} was not provisioned: {failure.get('message')}")
+    spec = {"instanceRef": {"name": instance}, "secretName": secret}
+    spec |= given.spec(await _binding_schema(shop, found))
+    return await _create(shop, BINDINGS, binding, spec)
+
+
+async def unbind(shop: Shop, instance: str | None, binding: str | None) -> list[Order]:
+    """One binding, or all those of an instance."""
+    if binding:
+        bindings = [await shop.find(BINDINGS, binding)]
+        if instance not in (None, actual := bindings[0]["spec"]["instanceRef"]["name"]):
+            raise TenureError(f"the binding {binding} is to {actual}, not {instance}; check both")
+    elif not instance:
+        raise TenureError("nothing was named; give an instance, or --name BINDING")
+    elif not (bindings := await bindings_of(shop, instance)):
+        await shop.find(INSTANCES, instance)
+    return [await _delete(shop, BINDINGS, each) for each in bindings]
+
+
+async def deprovision(shop: Shop, instance: str) -> Order:
+    found = await shop.find(INSTANCES, instance)
+    # A deletion cannot be taken back, and this one would lie in wait for the last unbind.
+    bindings = await bindings_of(shop, instance)
+    if bound := [name(each) for each in bindings if "deletionTimestamp" not in each["metadata"]]:
+        raise TenureError(
+            f"the instance {instance} still has bindings ({choices(bound)}); "
+            f"run 'tenure catalog unbind {instance} -n {shop.namespace}' first"
+        )
+    return await _delete(shop, INSTANCES, found)
+
+
+async def sync(shop: Shop, wanted: str) -> Order:
+    broker = await shop.broker(wanted)
+    resource = scope_of(broker).brokers
+    patched = await shop.client.request(
+        "PATCH",
+        resource.path(shop.namespace, name(broker)),
+        body={"spec": {"relistRequests": broker["spec"].get("relistRequests", 0) + 1}},
+        content_type=MERGE_PATCH,
+    )
+    return Order(resource, patched, Goal.SYNCED, new=True)
+
+
+async def bindings_of(shop: Shop, instance: str) -> list[Object]:
+    return [b for b in await shop.all(BINDINGS) if b["spec"]["instanceRef"]["name"] == instance]
+
+
+def _has_namesake(offer: Offer, offers: list[Offer]) -> bool:
+    key = offer.service["kind"], name(offer.service)
+    offered = [each.service for each in offers if not is_removed(each.service)]
+    return sum((service["kind"], name(service)) == key for service in offered) > 1
+
+
+async def _binding_schema(shop: Shop, instance: Object) -> Object | None:
+    if not (placement := placement_of(instance)):
+        return None
+    try:
+        plan = await shop.get(scope_in(placement).plans, placement["planName"])
+    except ApiError as error:
+        # Binding takes no right to read plans. The manager checks the parameters anyway.
+        if error.status != 403:
+            raise
+        return None
+    return plan and plan["spec"].get("serviceBindingCreateParameterSchema")
+
+
+async def _create(shop: Shop, resource: Resource, wanted: str, spec: Object) -> Order:
+    """The same order again waits for the first."""
+    body = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": wanted}}
+    body["spec"] = {key: value for key, value in spec.items() if value}
+    try:
+        created = await shop.client.request("POST", resource.path(shop.namespace), body=body)
+    except ApiError as error:
+        if error.status != 409 or not (existing := await shop.get(resource, wanted)):
+            raise
+    else:
+        return Order(resource, created, Goal.READY, new=True)
+    order = Order(resource, existing, Goal.READY, new=False)
+    if "deletionTimestamp" in existing["metadata"]:
+        raise TenureError(f"the {order} is still being deleted; wait, or choose another name")
+    actual = {"secretName": wanted} | existing["spec"]
+    if other := [key for key in spec if (actual.get(key) or None) != (spec[key] or None)]:
+        raise TenureError(f"the {order} exists, and differs in {other[0]}; choose another name")
+    return order
+
+
+async def _delete(shop: Shop, resource: Resource, obj: Object) -> Order:
+    metadata = obj["metadata"]
+    options = {"preconditions": {"uid": metadata["uid"]}}
+    try:
+        answer = await shop.client.request(
+            "DELETE", resource.path(shop.namespace, metadata["name"]), body=options
+        )
+    except ApiError as error:
+        if not error.is_missing(resource):
+            raise
+        answer = obj
+    # The answer is a Status if no finalizer held the object.
+    held = answer if answer["kind"] == resource.kind else obj
+    return Order(resource, held, Goal.GONE, new="deletionTimestamp" not in metadata)

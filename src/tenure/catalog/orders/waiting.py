@@ -1,0 +1,159 @@
+"""Following an order until the manager has carried it out, or has said why it cannot."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from tenure.errors import TenureError
+from tenure.kube.client import Client
+from tenure.kube.errors import ApiError, KubeError
+from tenure.kube.listing import Selection, changes
+from tenure.kube.resources import Object, Resource
+
+# The manager keeps trying after these, but only a person can remove their cause.
+NEEDS_A_PERSON = {
+    "ErrorWithParameters",
+    "ErrorNonbindableServiceClass",
+    "ErrorInjectingBindResult",
+    "ReferencesDeletedServiceClass",
+    "ReferencesDeletedServicePlan",
+}
+SILENCE = 10.0
+NO_MANAGER = "no manager seems to act on it; check with 'tenure leaders' that one leads"
+
+
+class Unfulfilled(TenureError):
+    """The order was placed, and it failed or is not done yet."""
+
+
+class Goal(Enum):
+    READY = auto()
+    GONE = auto()
+    SYNCED = auto()
+
+
+@dataclass(frozen=True)
+class Order:
+    resource: Resource
+    # As the order left it.
+    obj: Object
+    goal: Goal
+    # False if it had been placed before.
+    new: bool
+
+    def __str__(self) -> str:
+        what = self.resource.kind.rpartition("Service")[2].lower()
+        return f"{what} {self.obj['metadata']['name']}"
+
+
+def condition(obj: Object, kind: str) -> Object:
+    conditions = (obj.get("status") or {}).get("conditions") or []
+    return next((each for each in conditions if each.get("type") == kind), {})
+
+
+def words(said: Object) -> str:
+    return ": ".join(filter(None, [said.get("reason"), said.get("message")]))
+
+
+def is_done(order: Order, obj: Object | None) -> bool:
+    """Raises `Unfulfilled` if there is no point in waiting on."""
+    if order.goal is Goal.GONE:
+        return obj is None
+    if obj is None or (order.goal is Goal.READY and "deletionTimestamp" in obj["metadata"]):
+        raise Unfulfilled(f"the {order} was deleted meanwhile")
+    ready, failed = condition(obj, "Ready"), condition(obj, "Failed")
+    reconciled = (obj.get("status") or {}).get("reconciledGeneration", 0)
+    if order.goal is Goal.SYNCED:
+        if (
+            max(reconciled, ready.get("observedGeneration", 0))
+            < order.obj["metadata"]["generation"]
+        ):
+            return False
+        if ready.get("status") != "True":
+            raise Unfulfilled(f"the {order} failed: {words(ready)}")
+        return True
+    current = reconciled == obj["metadata"]["generation"]
+    if current and failed.get("status") == "True":
+        raise Unfulfilled(f"the {order} failed: {words(failed)}")
+    # On an older order the reason may be out of date, and the manager about to notice.
+    if order.new and ready.get("reason") in NEEDS_A_PERSON:
+        raise Unfulfilled(f"the {order} was created, but cannot go on: {words(ready)}")
+    return current and ready.get("status") == "True"
+
+
+class Wait:
+    """`tell` is given each new thing that the status says."""
+
+    def __init__(self, client: Client, order: Order, tell: Callable[[str], None]) -> None:
+        self._client, self._order, self._tell = client, order, tell
+        self._seen = order.obj
+        self._blind: KubeError | None = None
+        # What the status said before a deletion or a sync is no news of it.
+        self._said = self._status() if order.new else ""
+
+    async def finish(self, timeout: float) -> Object:
+        """Return the object as last seen."""
+        hint = asyncio.get_running_loop().call_later(SILENCE, self._hint)
+        try:
+            async with asyncio.timeout(timeout):
+                await self._follow()
+        except TimeoutError:
+            if self._blind:
+                raise TenureError(f"lost sight of the {self._order}: {self._blind}") from None
+            cause = NO_MANAGER if self._ignored() else self._status()
+            late = f"the {self._order} is not done after {timeout:g}s, and the request stands"
+            raise Unfulfilled(f"{late}: {cause}") from None
+        finally:
+            hint.cancel()
+        return self._seen
+
+    async def _follow(self) -> None:
+        metadata, current = self._order.obj["metadata"], None
+        selection = Selection(
+            self._order.resource,
+            metadata.get("namespace"),
+            fields=f"metadata.name={metadata['name']}",
+        )
+        async for kind, payload in changes(self._client, selection):
+            if isinstance(payload, KubeError):
+                self._lose_sight(payload)
+                continue
+            if kind != "synced":
+                ours = (
+                    payload and kind != "deleted" and payload["metadata"]["uid"] == metadata["uid"]
+                )
+                current = payload if ours else None
+            if kind in ("listing", "listed"):
+                continue
+            self._seen, self._blind = current or self._seen, None
+            if is_done(self._order, current):
+                return
+            if (status := self._status()) and status != self._said:
+                self._said = status
+                self._tell(status)
+
+    def _lose_sight(self, error: KubeError) -> None:
+        if isinstance(error, ApiError) and error.status in (401, 403):
+            raise TenureError(
+                f"the request stands, but the {self._order} cannot be watched: {error}"
+            )
+        if not self._blind:
+            self._tell(f"still trying: {error}")
+        self._blind = error
+
+    def _status(self) -> str:
+        cleaning = condition(self._seen, "OrphanMitigation")
+        parts = [
+            condition(self._seen, "Ready"),
+            cleaning if cleaning.get("status") == "True" else {},
+        ]
+        return "; ".join(filter(None, map(words, parts)))
+
+    def _ignored(self) -> bool:
+        untouched = self._seen.get("status") == self._order.obj.get("status")
+        return not self._status() or (self._order.new and untouched)
+
+    def _hint(self) -> None:
+        if self._ignored() and not self._blind:
+            self._tell(NO_MANAGER)

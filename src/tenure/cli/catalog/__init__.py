@@ -1,0 +1,158 @@
+"""Browse the service catalog, and order from it.
+
+Orders wait until they are done. Exit status 1 means that one failed or timed out.
+"""
+
+import argparse
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from tenure.catalog.kinds import CLUSTER, NAMESPACED, SCOPES
+from tenure.catalog.orders.shop import Shop, check_name
+from tenure.cli.catalog import browsing, ordering
+from tenure.cli.output import warn
+from tenure.election.flags import add_cluster_flags
+from tenure.election.settings import check_namespace
+from tenure.election.status import parse_address
+from tenure.election.timings import seconds
+from tenure.errors import TenureError
+from tenure.kube.client import Client
+from tenure.kube.config import load_config
+
+EXAMPLE = """example:
+  tenure catalog marketplace
+  tenure catalog provision orders --class postgresql --plan small -p size=10
+  tenure catalog bind orders --secret-name orders-db"""
+SCOPE_NAMES = {"all": SCOPES, "cluster": (CLUSTER,), "namespace": (NAMESPACED,)}
+
+Action = Callable[[Shop, argparse.Namespace], Awaitable[int]]
+Flags = Callable[[argparse.ArgumentParser], None]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = EXAMPLE
+    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
+
+    def add(action: Action, summary: str, *groups: Flags) -> argparse.ArgumentParser:
+        command = actions.add_parser(
+            action.__name__, help=summary, description=summary, epilog=EXAMPLE
+        )
+        command.set_defaults(action=action, scope="all")
+        for group in (*groups, _namespace_flag, add_cluster_flags):
+            group(command)
+        return command
+
+    add(browsing.marketplace, "list the classes and plans on offer", _offer_flags, _output_flag)
+
+    summary = "show one class, plan, instance, binding or broker"
+    flag = add(browsing.describe, summary, _offer_flags, _output_flag).add_argument
+    flag("kind", choices=browsing.KINDS, help="what to describe")
+    flag("name", metavar="NAME", help="its name; CLASS/PLAN for a plan")
+
+    summary = "create an instance"
+    flag = add(
+        ordering.provision, summary, _offer_flags, _parameter_flags, _wait_flags
+    ).add_argument
+    flag("name", metavar="NAME", type=check_name, help="the new instance")
+    flag("--class", dest="service", metavar="CLASS", required=True, help="as the marketplace lists")
+    flag("--plan", help="default: the class's only plan")
+
+    summary = "put an instance's credentials in a Secret"
+    flag = add(ordering.bind, summary, _parameter_flags, _wait_flags).add_argument
+    flag("instance", metavar="INSTANCE", type=check_name)
+    flag("--name", type=check_name, help="the new binding (default: the instance's name)")
+    flag("--secret-name", metavar="NAME", type=check_name, help="default: the binding's name")
+
+    summary = "delete one binding, or all those of an instance"
+    flag = add(ordering.unbind, summary, _wait_flags).add_argument
+    flag("instance", metavar="INSTANCE", type=check_name, nargs="?")
+    flag("--name", type=check_name, help="the one binding to delete")
+
+    flag = add(ordering.deprovision, "delete an instance", _wait_flags).add_argument
+    flag("name", metavar="NAME", type=check_name, help="the instance")
+
+    flag = add(ordering.sync, "fetch a broker's catalog now", _scope_flag, _wait_flags).add_argument
+    flag("names", metavar="[broker] NAME", nargs="+", help="the broker")
+
+    summary = "run a broker that keeps imaginary databases in memory"
+    sample = actions.add_parser("sample-broker", help=summary, description=summary)
+    sample.set_defaults(action=None)
+    flag = sample.add_argument
+    flag(
+        "--listen", metavar="HOST:PORT", type=parse_address, required=True, help="port 0 picks one"
+    )
+    flag("--delay", metavar="DURATION", default="3s", help="of the slow plan (default: 3s)")
+
+
+def execute(args: argparse.Namespace) -> int:
+    return asyncio.run(_visit(args)) if args.action else _sample_broker(args)
+
+
+async def _visit(args: argparse.Namespace) -> int:
+    config = load_config(args.kubeconfig, args.context)
+    async with Client(config) as client:
+        shop = Shop(client, args.namespace or config.namespace, SCOPE_NAMES[args.scope], warn)
+        return int(await args.action(shop, args))
+
+
+def _sample_broker(args: argparse.Namespace) -> int:
+    delay = seconds(args.delay, "delay")
+    try:
+        from tenure.catalog.sample_broker import serve
+    except ModuleNotFoundError:
+        raise TenureError(
+            "the broker extra is not installed; run pip install '.[broker]' in a clone of Tenure"
+        ) from None
+    host, port = args.listen
+    serve(host, port, delay)
+    return 0
+
+
+def _namespace_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-n", "--namespace", metavar="NS", type=check_namespace, help="default: the context's"
+    )
+
+
+def _output_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", choices=("text", "json", "yaml"), default="text")
+
+
+def _scope_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--scope", choices=SCOPE_NAMES, default="all", help="which brokers count")
+
+
+def _offer_flags(parser: argparse.ArgumentParser) -> None:
+    _scope_flag(parser)
+    parser.add_argument("--broker", metavar="NAME", help="only this broker's classes")
+
+
+def _parameter_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("parameters").add_argument
+    add("-p", "--param", metavar="KEY=VALUE", action="append", default=[], help="one parameter")
+    add("--params-json", metavar="JSON", help="an object of parameters")
+    add(
+        "-s",
+        "--secret",
+        metavar="NAME[KEY]",
+        action="append",
+        default=[],
+        help="a Secret's key that holds an object of parameters",
+    )
+
+
+def _wait_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("waiting").add_argument
+    add("--timeout", metavar="DURATION", type=_timeout, default="10m", help="default: 10m")
+    add(
+        "--wait",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="whether to wait until it is done (default: wait)",
+    )
+
+
+def _timeout(text: str) -> float:
+    if not (value := seconds(text, "timeout", longest_hours=168)):
+        raise TenureError("--timeout must be positive; give --no-wait in order not to wait")
+    return value

@@ -1,0 +1,63 @@
+"""The actions that change something: place the order, then wait for it."""
+
+import asyncio
+import sys
+from argparse import Namespace
+
+from tenure.catalog.orders import placing
+from tenure.catalog.orders.arguments import Arguments
+from tenure.catalog.orders.shop import Shop
+from tenure.catalog.orders.waiting import Order, Unfulfilled, Wait, condition
+from tenure.cli.output import warn
+from tenure.errors import TenureError
+from tenure.text import printable
+
+
+async def provision(shop: Shop, args: Namespace) -> int:
+    given = Arguments(args.param, args.params_json, args.secret)
+    order = await placing.provision(shop, args.name, args.service, args.plan, args.broker, given)
+    return await _see_through(shop, args, order, "is ready")
+
+
+async def bind(shop: Shop, args: Namespace) -> int:
+    given = Arguments(args.param, args.params_json, args.secret)
+    name = args.name or args.instance
+    secret = args.secret_name or name
+    order = await placing.bind(shop, name, args.instance, secret, given)
+    return await _see_through(shop, args, order, f"is ready, in the Secret {secret}")
+
+
+async def unbind(shop: Shop, args: Namespace) -> int:
+    if not (orders := await placing.unbind(shop, args.instance, args.name)):
+        print(f"instance {args.instance} has no bindings")
+    waits = (_see_through(shop, args, order, "is deleted") for order in orders)
+    return max(await asyncio.gather(*waits), default=0)
+
+
+async def deprovision(shop: Shop, args: Namespace) -> int:
+    return await _see_through(shop, args, await placing.deprovision(shop, args.name), "is deleted")
+
+
+async def sync(shop: Shop, args: Namespace) -> int:
+    *kind, name = args.names
+    if kind not in ([], ["broker"]):
+        raise TenureError("sync takes one broker; give 'tenure catalog sync broker NAME'")
+    return await _see_through(shop, args, await placing.sync(shop, name), "is synced")
+
+
+async def _see_through(shop: Shop, args: Namespace, order: Order, outcome: str) -> int:
+    def tell(news: str) -> None:
+        print(printable(f"{order}: {news}"), file=sys.stderr, flush=True)
+
+    if not args.wait:
+        print(f"{order}: {args.action.__name__} requested")
+        return 0
+    try:
+        obj = await Wait(shop.client, order, tell).finish(args.timeout)
+    except Unfulfilled as failure:
+        warn(str(failure))
+        return 1
+    # A broker is Ready even if some of its entries were left out, and says so here.
+    note = condition(obj, "Ready").get("message") if args.action is sync else None
+    print(printable(f"{order} {outcome}" + (f": {note}" if note else "")))
+    return 0
