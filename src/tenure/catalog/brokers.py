@@ -71,6 +71,8 @@ class _Brokers:
                     *self._entries.brokers_waiting_on(instance),
                 ],
                 catalog.bindings: lambda _: brokers.keys("deleted"),
+                catalog.classes[scope]: self._entries.broker_to_prune,
+                catalog.plans[scope]: self._entries.broker_to_prune,
             },
             finalizer=(FINALIZER, self._finalize),
             workers=WORKERS,

@@ -81,8 +81,12 @@ class Entries:
         for key in self._catalog.uses(instance):
             for cache in self._caches.values():
                 for entry in cache.list("removed", key):
-                    home = self._scope.home(entry)
-                    yield (f"{home}/" if home else "") + _holder(self._scope, entry)
+                    yield from self.broker_to_prune(entry)
+
+    def broker_to_prune(self, entry: Object) -> Iterator[str]:
+        if is_removed(entry):
+            home = self._scope.home(entry)
+            yield (f"{home}/" if home else "") + _holder(self._scope, entry)
 
     async def _list(self, kube: Kube, broker: Object) -> list[Object]:
         name, home = broker["metadata"]["name"], self._scope.home(broker)

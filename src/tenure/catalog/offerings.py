@@ -139,7 +139,7 @@ class _Reader:
             entry = msgspec.convert(raw, shape)
             stored = {k: v for k, v in msgspec.structs.asdict(entry).items() if k != "plans"}
             if (resource.kind, entry.id) in self._seen:
-                problem = "an earlier one has the same id"
+                problem = f"an earlier one has its id, {entry.id}"
             elif len(msgspec.json.encode(stored)) > LARGEST_ENTRY:
                 problem = f"it is over {LARGEST_ENTRY >> 20} MiB"
             else:
@@ -172,13 +172,13 @@ class _Reader:
             "externalName": entry.name,
             "externalID": entry.id,
         }
-        spec = {"description": entry.description or "", "externalMetadata": entry.metadata} | own
-        spec = labelled | {key: value for key, value in spec.items() if value is not None}
+        given = {"description": entry.description or "", "externalMetadata": entry.metadata} | own
+        spec: Object = labelled | {key: value for key, value in given.items() if value is not None}
         name, reference = self._name_for(resource, entry.id), self._scope.field("ClassRef")
         if not self._restrictions.allow(name, spec):
             return None
         if reference in spec:
-            labelled[f"{reference}.name"] = spec[reference]["name"]
+            labelled[f"{reference}.name"] = own[reference]["name"]
         labels = hashed_labels({f"spec.{key}": value for key, value in labelled.items()})
         return {
             "apiVersion": resource.api_version,
