@@ -66,6 +66,10 @@ class Lifecycle(ABC):
         async with lanes.enter(lane):
             if not (obj := await ctx.kube.fresh(cached)):
                 return
+            if self._lane(obj) != lane:
+                # Its broker became known while it waited.
+                ctx.requeue()
+                return
             subject = Subject(self.catalog, ctx, obj)
             try:
                 wait = await self._act(subject)

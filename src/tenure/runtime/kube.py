@@ -1,7 +1,8 @@
 """A reconciler's client. Reads go to the server, and writes are refused once the term is over."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -20,6 +21,8 @@ class Connection:
     client: Client
     discovery: Discovery
     informers: Informers
+    # Each request at once costs a connection, and more of them only queue at the server.
+    slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(32))
 
 
 def _without_values(error: ApiError, path: str) -> ApiError:
@@ -110,7 +113,6 @@ class Kube:
         """Delete `obj`, and never a namesake. One that is already gone is no error."""
         resource, path, metadata = await self._locate(obj)
         options = {"propagationPolicy": "Background", "preconditions": {"uid": metadata.get("uid")}}
-        self._check()
         try:
             await self._unless_gone(resource, self._request("DELETE", path, body=options))
         except ApiError as error:
@@ -168,7 +170,10 @@ class Kube:
         return resource.path(namespace, name, sub)
 
     async def _request(self, method: str, path: str, **options: Any) -> Object:
-        return await self._connection.client.request(method, path, **options)
+        async with self._connection.slots:
+            if method != "GET":
+                self._check()
+            return await self._connection.client.request(method, path, **options)
 
     async def _unless_gone(self, resource: Resource, request: Awaitable[Object]) -> Object | None:
         try:
@@ -187,7 +192,6 @@ class Kube:
         kind: str = JSON,
         **params: str,
     ) -> Object:
-        self._check()
         params["fieldManager"] = self._manager
         try:
             answer = await self._request(method, path, body=body, content_type=kind, params=params)

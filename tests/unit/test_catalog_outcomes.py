@@ -1,0 +1,118 @@
+"""OSB's table of answers, and the pure parts of instances and bindings."""
+
+import base64
+
+import pytest
+
+from tenure.catalog import outcomes
+from tenure.catalog.osb import Reply, is_local
+from tenure.catalog.outcomes import Effect
+from tenure.catalog.parameters import Parameters
+from tenure.catalog.problems import Blocked, redact
+from tenure.catalog.transforms import secret_from
+
+TIMEOUT, UNSENT = Reply(failure="no answer"), Reply(failure="connection refused", sent=False)
+
+
+@pytest.mark.parametrize(
+    ("reply", "effect", "final"),
+    [
+        (Reply(200, {}), Effect.DONE, False),
+        (Reply(201, {}), Effect.DONE, False),
+        (Reply(202, {"operation": "x"}), Effect.ACCEPTED, False),
+        (Reply(400, {}), Effect.REFUSED, True),
+        (Reply(409, {}), Effect.REFUSED, True),
+        (Reply(401), Effect.REFUSED, False),
+        (Reply(408), Effect.REFUSED, False),
+        (Reply(422, {"error": "ConcurrencyError"}), Effect.REFUSED, False),
+        (UNSENT, Effect.REFUSED, False),
+        (Reply(200), Effect.UNCERTAIN, False),
+        (Reply(201), Effect.BROKEN, False),
+        (Reply(201, {"credentials": "text"}), Effect.BROKEN, False),
+        (Reply(202), Effect.BROKEN, False),
+        (Reply(204), Effect.BROKEN, False),
+        (Reply(500, {}), Effect.BROKEN, False),
+        (TIMEOUT, Effect.BROKEN, False),
+    ],
+)
+def test_a_creation(reply, effect, final):
+    outcome = outcomes.of_creation(reply)
+    assert (outcome.effect, outcome.final) == (effect, final)
+
+
+@pytest.mark.parametrize("reply", [Reply(201, {}), Reply(400, {}), Reply(404), Reply(500), TIMEOUT])
+def test_an_update_is_never_mitigated_and_a_removal_never_given_up(reply):
+    assert outcomes.of_update(reply).effect in (Effect.REFUSED, Effect.UNCERTAIN)
+    removal = outcomes.of_removal(reply)
+    assert (removal.effect, removal.final) == (Effect.UNCERTAIN, False)
+
+
+@pytest.mark.parametrize(
+    ("reply", "creating", "updating", "removing"),
+    [
+        (Reply(200, {"state": "in progress"}), Effect.RUNNING, Effect.RUNNING, Effect.RUNNING),
+        (Reply(200, {"state": "succeeded"}), Effect.DONE, Effect.DONE, Effect.DONE),
+        (Reply(200, {"state": "failed"}), Effect.BROKEN, Effect.UNCERTAIN, Effect.UNCERTAIN),
+        (Reply(410, {}), Effect.UNHEARD, Effect.UNHEARD, Effect.DONE),
+        (Reply(500), Effect.UNHEARD, Effect.UNHEARD, Effect.UNHEARD),
+    ],
+)
+def test_a_poll(reply, creating, updating, removing):
+    asked = [(True, False), (False, False), (False, True)]
+    effects = [outcomes.of_poll(reply, creating=c, removing=r).effect for c, r in asked]
+    assert effects == [creating, updating, removing]
+
+
+@pytest.mark.parametrize(
+    "address", ["127.9.9.9", "::1", "::ffff:127.0.0.1", "0.0.0.0", "169.254.7.7", "fe80::1%lo"]
+)
+def test_local_addresses_are_told_from_others(address):
+    assert is_local(address)
+    assert not is_local("192.0.2.1")
+
+
+def test_transforms_run_in_order():
+    steps = [
+        {"renameKey": {"from": "pass word", "to": "PASSWORD"}},
+        {"renameKey": {"from": "absent", "to": "x"}},
+        {"addKey": {"key": "uri", "jsonPathExpression": r"db://{.db.host}:{.ports[0]}/{.db.a\.b}"}},
+        {"addKey": {"key": "text", "stringValue": ""}},
+        {"addKey": {"key": "raw", "value": "/w=="}},
+        {"addKeysFrom": {"secretRef": {"name": "more"}}},
+        {"removeKey": {"key": "db"}},
+    ]
+    credentials = {"pass word": "p", "db": {"host": "h", "a.b": "n"}, "ports": [1, 2], "tls": False}
+    data = secret_from(credentials, steps, {"more": {"tls": b"yes"}})
+    assert {key: base64.b64decode(value) for key, value in data.items()} == {
+        "PASSWORD": b"p",
+        "uri": b"db://h:1/n",
+        "text": b"",
+        "raw": b"\xff",
+        "ports": b"[1,2]",
+        "tls": b"yes",
+    }
+    with pytest.raises(Blocked, match="add a renameKey"):
+        secret_from(credentials, [], {})
+
+
+def test_a_schema_fault_names_the_key_and_never_the_value():
+    with pytest.raises(Blocked) as blocked:
+        Parameters({"password": "abc"}, {"password"}).check(
+            {"properties": {"password": {"minLength": 8}}}
+        )
+    assert str(blocked.value).endswith("password: must satisfy minLength: 8")
+
+
+@pytest.mark.parametrize(
+    "schema", [{"$ref": "file:///nowhere.json"}, {"properties": {"a": {"pattern": "^(a+)+$"}}}]
+)
+def test_a_remote_or_endless_schema_is_left_to_the_broker(schema, caplog):
+    Parameters({"a": "a" * 60 + "b"}, set()).check(schema)
+    assert "the broker will judge" in caplog.text
+
+
+def test_secrets_are_blotted_out_however_they_are_quoted():
+    assert (
+        redact('got "p\\"w&d" and p%22w%26d\x1b', ['p"w&d'])
+        == 'got "<redacted>" and <redacted>\\x1b'
+    )
