@@ -37,7 +37,7 @@ class Call:
 
 
 class Broker:
-    """`fault(call)` may give `hang`, `lose reply`, `(status, body)` or `(status, body, "applied")`."""
+    """`fault(call)` may give `hang`, `lose reply`, `(status, body[, "applied"])`."""
 
     def __init__(self, name, tls=None):
         self.name, self.catalog = name, catalog(name)

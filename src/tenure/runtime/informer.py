@@ -92,6 +92,12 @@ class Informer:
         """Take in the answer to a write of ours, so that no reconciler sees what it replaced."""
         entry = self.entries.get(key_of(obj))
         if entry and entry.uid == obj["metadata"].get("uid"):
+            # The write may have taken it out of the selection, which only the watch can tell.
+            if self.selection.fields or (
+                self.selection.labels
+                and entry.decode()["metadata"].get("labels") != obj["metadata"].get("labels")
+            ):
+                return
             if self.selection.metadata_only:
                 obj = {key: obj[key] for key in ("apiVersion", "kind", "metadata")}
             self._store(obj)
