@@ -20,6 +20,10 @@ from tenure.runtime.context import Context
 INJECTING = transforms.REASON
 
 
+class NotStored(TenureError):
+    """The cluster refused a Secret for a reason that may pass, such as a quota."""
+
+
 class Bindings(Lifecycle):
     def __init__(self, catalog: Catalog, secrets: Cache[Object]) -> None:
         super().__init__(catalog)
@@ -59,7 +63,7 @@ class Bindings(Lifecycle):
             return 0
         repeated, placement = owes(subject.status), self.placement_for(subject.obj)
         given = await parameters.gather(subject.ctx.kube, subject.obj)
-        subject.secrets += given.secrets
+        subject.remember("parameters", given.secrets)
         earlier = (subject.status.get("inProgressProperties") or {}).get("parameterChecksum")
         if repeated and earlier != given.properties().get("parameterChecksum"):
             # An earlier request may have applied, and only an identical one may be repeated.
@@ -97,18 +101,17 @@ class Bindings(Lifecycle):
         _check_bindable_now(name, instance)
 
     async def completing(self, subject: Subject, outcome: Outcome, endpoint: Endpoint) -> Outcome:
+        if subject.deleting:
+            # Nobody needs the Secret now, and a terminating namespace would refuse it.
+            return outcome
         status, reply = subject.status, outcome.reply
         polled, credentials = status["asyncOpInProgress"], outcome.body.get("credentials")
         # Whether a leader before us may have been given the credentials, and died with them.
-        lost = (
-            status.get("fetchingCredentials")
-            if polled
-            else subject.repeated and reply.status == 200
-        )
+        lost = status.get("fetchingCredentials") if polled else subject.repeated
         if lost and not credentials and await self._own_secret(subject):
             return outcome
         retrievable = self._offer(subject, subject.placement)[0].get("bindingRetrievable")
-        if polled or (not credentials and reply.status == 200 and retrievable):
+        if polled or (not credentials and (reply.status == 200 or lost) and retrievable):
             if polled:
                 status["fetchingCredentials"] = True
                 await subject.save()
@@ -116,8 +119,9 @@ class Bindings(Lifecycle):
             credentials = (reply.body or {}).get("credentials") or {}
             if reply.status != 200 or reply.body is None or not isinstance(credentials, dict):
                 effect = Effect.UNHEARD if polled and reply.status != 404 else Effect.BROKEN
+                hopeless = effect is Effect.BROKEN and not retrievable
                 return Outcome(
-                    effect, reply, outcomes.describe(reply), reason="FetchingBindingFailed"
+                    effect, reply, outcomes.describe(reply), hopeless, "FetchingBindingFailed"
                 )
         if lost and not credentials:
             return Outcome(
@@ -127,14 +131,15 @@ class Bindings(Lifecycle):
             await self._inject(subject, credentials or {})
         except Blocked as blocked:
             return Outcome(Effect.BROKEN, reply, str(blocked), final=True, reason=INJECTING)
+        except NotStored as refusal:
+            effect = Effect.UNHEARD if polled else Effect.UNCERTAIN
+            return Outcome(effect, reply, str(refusal), reason=INJECTING)
         return outcome
 
     async def prepare_removal(self, subject: Subject) -> None:
         """The Secret goes first, so that it never holds credentials that were revoked."""
         if secret := await self._own_secret(subject):
-            subject.secrets += (
-                v.decode(errors="replace") for v in parameters.secret_data(secret).values()
-            )
+            subject.remember_credentials(secret)
             await subject.ctx.kube.delete(secret)
         instance = self.catalog.instances.get(
             subject.spec["instanceRef"]["name"], subject.namespace
@@ -194,27 +199,24 @@ class Bindings(Lifecycle):
             )
             if error.status in (400, 413, 422):
                 raise Blocked(INJECTING, refusal) from None
-            raise TenureError(refusal) from None
+            raise NotStored(refusal) from None
 
     async def _restore(self, cached: Object, ctx: Context) -> None:
         """Bring back a deleted Secret, if the broker gives the credentials again."""
         namespace = self.catalog.namespaces.get(cached["metadata"]["namespace"])
         if not namespace or "deletionTimestamp" in namespace["metadata"]:
             return
-        if wait := self.catalog.pacer.remaining(cached):
-            ctx.requeue(wait)
-            return
-        obj = await ctx.kube.fresh(cached)
-        if not obj or (subject := Subject(self.catalog, ctx, obj)).deleting:
-            return
-        try:
-            if not await self._own_secret(subject, strict=True):
-                await self._inject(subject, await self._fetch_again(subject))
-            subject.progress.unchanged(subject.generation)
-        except Blocked as blocked:
-            subject.progress.block(INJECTING, str(blocked))
-            ctx.requeue(self.catalog.pacer.hold(obj, "restore"))
-        await subject.save()
+        async with self.turn(cached, ctx) as subject:
+            if not subject or subject.deleting:
+                return
+            try:
+                if not await self._own_secret(subject, strict=True):
+                    await self._inject(subject, await self._fetch_again(subject))
+                subject.progress.unchanged(subject.generation)
+            except (Blocked, NotStored) as failure:
+                subject.progress.block(INJECTING, str(failure))
+                ctx.requeue(self.catalog.pacer.hold(subject.obj, "restore"))
+            await subject.save()
 
     async def _fetch_again(self, subject: Subject) -> Object:
         if self._offer(subject, subject.placement)[0].get("bindingRetrievable"):

@@ -56,7 +56,7 @@ class Instances(Lifecycle):
         given = await parameters.gather(
             subject.ctx.kube, subject.obj, status.get("defaultProvisionParameters")
         )
-        subject.secrets += given.secrets
+        subject.remember("parameters", given.secrets)
         placement = place(scope, subject.spec["externalID"], service, plan)
         wanted = given.properties() | {
             scope.field("PlanExternalName"): plan["spec"]["externalName"],
@@ -122,7 +122,7 @@ class Instances(Lifecycle):
         possible += [status["inProgressProperties"]] if "inProgressProperties" in status else []
 
         def differs(key: str) -> bool:
-            return any(properties.get(key) != wanted.get(key) for properties in possible)
+            return any(p.get(key) != wanted.get(key) or key in p.get("sent", ()) for p in possible)
 
         new_plan, new_values = differs(scope.field("PlanExternalID")), differs("parameterChecksum")
         if not (new_plan or new_values or differs("updateRequests")):
@@ -148,6 +148,8 @@ class Instances(Lifecycle):
             "instance_name": subject.obj["metadata"]["name"]
         }
         await subject.endpoint(old)
+        # Whatever is sent stays in doubt until an update succeeds, even if the spec goes back.
+        wanted["sent"] = list(filter(differs, (scope.field("PlanExternalID"), "parameterChecksum")))
         # The placement keeps the old plan, which polls must name, until the update has succeeded.
         await subject.begin(UPDATE, old, wanted)
         reply, endpoint = await self.send(subject, "PATCH", body)
@@ -156,6 +158,7 @@ class Instances(Lifecycle):
 
     async def completing(self, subject: Subject, outcome: Outcome, endpoint: Endpoint) -> Outcome:
         properties = subject.status.get("inProgressProperties") or {}
+        properties.pop("sent", None)
         subject.status["placement"] = properties.pop("placement", subject.placement)
         return outcome
 

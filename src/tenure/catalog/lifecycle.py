@@ -2,6 +2,8 @@
 
 import random
 from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from tenure.catalog import outcomes
@@ -48,29 +50,36 @@ class Lifecycle(ABC):
             # Deletion is the one write left. It also stops a new namespace from reviving it.
             log.warning("the namespace of %s %s is gone; deleting it", obj["kind"], key_of(obj))
             await ctx.kube.delete(obj)
-        elif (
-            next_step(obj.get("status") or {}, obj["metadata"]["generation"], deleting=False)
-            is not Step.REST
-        ):
+            return
+        status, generation = obj.get("status") or {}, obj["metadata"]["generation"]
+        unplaced = owes(status) and "placement" not in status
+        if unplaced or next_step(status, generation, deleting=False) is not Step.REST:
             await self._step(obj, ctx)
 
     async def finalize(self, obj: Object, ctx: Context) -> None:
         """Returns without a requeue only once a fresh read shows that nothing is owed."""
         await self._step(obj, ctx)
 
-    async def _step(self, cached: Object, ctx: Context) -> None:
-        pacer, lanes, lane = self.catalog.pacer, self.catalog.lanes, self._lane(cached)
-        if (wait := pacer.remaining(cached)) or lanes.is_full(lane):
+    @asynccontextmanager
+    async def turn(self, cached: Object, ctx: Context) -> AsyncIterator[Subject | None]:
+        """Give the object as it is now, when it may call its broker. None if gone, or requeued."""
+        lanes, lane = self.catalog.lanes, self._lane(cached)
+        if (wait := self.catalog.pacer.remaining(cached)) or lanes.is_full(lane):
             ctx.requeue(wait or random.uniform(0.2, 2))
+            yield None
             return
         async with lanes.enter(lane):
-            if not (obj := await ctx.kube.fresh(cached)):
-                return
-            if self._lane(obj) != lane:
+            obj = await ctx.kube.fresh(cached)
+            if obj and self._lane(obj) != lane:
                 # Its broker became known while it waited.
                 ctx.requeue()
+                obj = None
+            yield Subject(self.catalog, ctx, obj) if obj else None
+
+    async def _step(self, cached: Object, ctx: Context) -> None:
+        async with self.turn(cached, ctx) as subject:
+            if not subject:
                 return
-            subject = Subject(self.catalog, ctx, obj)
             try:
                 wait = await self._act(subject)
             except Blocked as blocked:
@@ -83,7 +92,9 @@ class Lifecycle(ABC):
             if subject.uid in self.catalog.unwritten:
                 ctx.requeue(10 * LONGEST_WAIT)
         else:
-            pacer.forget(obj)
+            self.catalog.pacer.forget(subject.obj)
+            if subject.deleting:
+                self.catalog.remembered.pop(subject.uid, None)
 
     def _next(self, subject: Subject) -> Step:
         return next_step(subject.status, subject.generation, deleting=subject.deleting)
@@ -101,6 +112,7 @@ class Lifecycle(ABC):
         if owes(subject.status) and not subject.placement:
             # Written by the original catalog, which kept no such record.
             subject.status["placement"] = self.placement_for(subject.obj)
+            await subject.save()
         match step:
             case Step.POLL:
                 return await self._poll(subject)

@@ -87,7 +87,9 @@ def claim_of(obj: Object, placement: Object) -> str:
     broker = use_key(
         scope_in(placement).brokers, obj["metadata"]["namespace"], placement["brokerName"]
     )
-    return f"{broker}/{placement['instanceID']}/{placement.get('bindingID', '')}"
+    # A binding's id is unique at its broker, and not only within its instance.
+    key = "bindingID" if "bindingID" in placement else "instanceID"
+    return f"{broker}/{key}/{placement[key]}"
 
 
 def _by_spec(*path: str) -> Callable[[Object], list[str]]:
@@ -111,6 +113,8 @@ class Catalog:
         self.lanes = Lanes()
         # The status of objects that cannot be written because their namespace is gone, by uid.
         self.unwritten: dict[str, Object] = {}
+        # By uid and topic, the secrets that this process has seen.
+        self.remembered: dict[str, dict[str, set[str]]] = {}
         # Claims whose intent is being written, and is not in the cache yet.
         self.claiming: set[str] = set()
         common = {

@@ -2,9 +2,10 @@
 
 import copy
 import time
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
+from itertools import chain
 
 from tenure.catalog import parameters
 from tenure.catalog.kinds import BINDINGS, name_of
@@ -146,15 +147,34 @@ class Subject:
         namespace = self.catalog.namespaces.get(name) or await self.ctx.kube.get("namespaces", name)
         return str(namespace["metadata"]["uid"]) if namespace else name
 
+    def remember(self, topic: str, secrets: Iterable[str]) -> None:
+        """Keep what a later answer may quote, for when its Secret has been deleted."""
+        if found := set(secrets):
+            self.catalog.remembered.setdefault(self.uid, {}).setdefault(topic, set()).update(found)
+            self.secrets += found
+
+    def remember_credentials(self, secret: Object | None) -> None:
+        values = parameters.secret_data(secret or {}).values()
+        self.remember("credentials", (value.decode(errors="replace") for value in values))
+
     async def redacted(self, outcome: Outcome) -> Outcome:
-        if outcome.message and outcome.body:
+        message = outcome.message
+        if message and outcome.body:
             # A poll or a deletion did not send them, but its answer may quote them all the same.
-            with suppress(Blocked):
-                self.secrets += (await parameters.gather(self.ctx.kube, self.obj)).secrets
-            if name := self.spec.get("secretName"):
-                secret = await self.ctx.kube.get("secrets", name, self.namespace) or {}
-                self.secrets += (
-                    v.decode(errors="replace") for v in parameters.secret_data(secret).values()
+            unknown = set()
+            try:
+                self.remember(
+                    "parameters", (await parameters.gather(self.ctx.kube, self.obj)).secrets
                 )
-            self.secrets += leaves(outcome.body.get("credentials"))
-        return replace(outcome, message=redact(outcome.message, self.secrets))
+            except Blocked:
+                unknown.add("parameters")
+            if name := self.spec.get("secretName"):
+                secret = await self.ctx.kube.get("secrets", name, self.namespace)
+                self.remember_credentials(secret)
+                if not secret and "externalProperties" in self.status:
+                    unknown.add("credentials")
+            known = self.catalog.remembered.get(self.uid, {})
+            self.secrets += [*leaves(outcome.body.get("credentials")), *chain(*known.values())]
+            if unknown - known.keys() and (said := outcome.body.get("description")):
+                message = message.replace(str(said), "(withheld: it may quote a deleted Secret)")
+        return replace(outcome, message=redact(message, self.secrets))

@@ -50,8 +50,11 @@ def render(template: str, values: Object) -> bytes:
     }
     pieces = EXPRESSION.split(template)
     for index in range(1, len(pieces), 2):
-        with cpu_budget():
-            found = _compile(pieces[index]).findall(document)
+        try:
+            with cpu_budget():
+                found = _compile(pieces[index]).findall(document)
+        except (TimeoutError, jsonpath.JSONPathError):
+            raise Blocked(REASON, f"{{{pieces[index]}}} cannot be evaluated; simplify it") from None
         if not found:
             raise Blocked(REASON, f"the credentials have nothing at {{{pieces[index]}}}")
         pieces[index] = " ".join(_bytes(each).decode() for each in found)

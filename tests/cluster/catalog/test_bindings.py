@@ -85,3 +85,40 @@ def test_a_deleted_secret_comes_back(tenant, broker):
     tenant.delete(SECRETS, "app")
     assert until(lambda: tenant.secret("app"))["password"] == password(broker)
     assert broker.count("bind") == 1
+
+
+def test_a_namespace_deleted_during_an_async_bind_goes(tenant, broker, api):
+    broker.polls = 1
+    broker.fault = lambda c: (200, {"state": "in progress"}) if c.operation == "poll" else None
+    tenant.bind("app", "db")
+    tenant.shows(BINDINGS, "app", "Binding")
+    api.request("DELETE", f"/api/v1/namespaces/{tenant.namespace}")
+    until(lambda: "deletionTimestamp" in tenant.get(BINDINGS, "app")["metadata"])
+    broker.fault = lambda c: None
+    until(lambda: not broker.instances)
+
+
+def test_a_repeated_bind_answered_201_without_credentials(tenant, broker):
+    broker.fail("bind", (200, "garbled", "applied"), (201, {}))
+    tenant.bind("app", "db")
+    tenant.shows(BINDINGS, "app", "Ready")
+    assert tenant.secret("app")
+
+
+def test_a_retried_unbind_quotes_no_password(tenant, broker, manager):
+    tenant.bind("app", "db")
+    tenant.shows(BINDINGS, "app", "Ready")
+    password = tenant.secret("app")["password"]
+    broker.fault = lambda c: (500, {"description": f"cannot drop {password}"})
+    tenant.delete(BINDINGS, "app")
+    until(lambda: broker.count("unbind") >= 3)
+    assert password not in str(tenant.get(BINDINGS, "app")) + manager.log
+
+
+def test_a_binding_id_cannot_be_copied_onto_another_instance(tenant, broker):
+    tenant.bind("app", "db")
+    victim = tenant.shows(BINDINGS, "app", "Ready")["spec"]["externalID"]
+    tenant.provision("other", broker)
+    tenant.bind("thief", "other", externalID=victim)
+    assert "externalID" in message(tenant.shows(BINDINGS, "thief", "BindCallFailed"))
+    assert broker.count("bind") == 1

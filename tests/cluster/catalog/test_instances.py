@@ -147,3 +147,18 @@ def test_a_slow_broker_delays_no_other(tenant, broker, new_broker):
     tenant.provision("db", broker)
     tenant.shows(INSTANCES, "db", "Ready")
     assert slow.count("provision") == 8
+
+
+def test_a_reverted_update_is_sent_until_it_is_answered(tenant, broker):
+    tenant.provision("db", broker)
+    tenant.shows(INSTANCES, "db", "Ready")
+    broker.fault = lambda c: (500, {}, "applied")
+    tenant.edit(INSTANCES, "db", clusterServicePlanExternalName="large")
+    tenant.shows(INSTANCES, "db", "UpdateInstanceCallFailed")
+    left = [(503, {})]
+    broker.fault = lambda c: (
+        (500, {}) if c.body["plan_id"].endswith("large") else left.pop() if left else None
+    )
+    tenant.edit(INSTANCES, "db", clusterServicePlanExternalName="small")
+    tenant.shows(INSTANCES, "db", "Ready")
+    assert [i["asked"]["plan_id"] for i in broker.instances.values()] == [f"{broker.name}-small"]
