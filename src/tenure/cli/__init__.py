@@ -21,6 +21,9 @@ COMMANDS = {
     "leaders": "show who leads each election",
     "history": "show who led when, and why it changed",
     "doctor": "find what is wrong with the elections, and how to fix it",
+    "namespace": "explain why a namespace will not go",
+    "orphans": "find and repair objects whose namespace is gone",
+    "migrate": "rewrite stored objects in the current version and key",
     "completion": "print a shell completion script",
     "sandbox": "start, inspect or stop a real local control plane",
 }

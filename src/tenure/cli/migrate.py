@@ -1,0 +1,193 @@
+"""Rewrite stored objects in the current storage version and encryption key."""
+
+import argparse
+import asyncio
+import sys
+import time
+from datetime import datetime
+from math import inf
+
+from tenure.election.flags import add_cluster_flags
+from tenure.election.settings import check_namespace
+from tenure.errors import TenureError
+from tenure.inspection.times import format_span
+from tenure.kube.client import Client
+from tenure.kube.config import load_config
+from tenure.kube.errors import Unreachable
+from tenure.kube.resources import Object, Resource
+from tenure.kube.survey import Served, survey
+from tenure.kube.throttle import Throttle
+from tenure.lifecycle.checkpoint import Checkpoint
+from tenure.lifecycle.migration import ERROR, IGNORED, MIGRATED, UNCHANGED, Migration, Scope
+from tenure.lifecycle.selection import select
+from tenure.lifecycle.versions import Versions, settled_versions, trim
+from tenure.text import printable
+
+VERBOSITY = {ERROR: 0, MIGRATED: 1, UNCHANGED: 2, IGNORED: 2}
+EXAMPLES = """examples:
+  tenure migrate storage --include secrets --confirm
+  tenure migrate storage --include widgets.example.com --trim-stored-versions --confirm"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = EXAMPLES
+    storage = parser.add_subparsers(metavar="WHAT", required=True).add_parser(
+        "storage", help="rewrite stored objects", description=__doc__, epilog=EXAMPLES
+    )
+    add = storage.add_argument
+    add(
+        "--include",
+        metavar="LIST",
+        type=_list,
+        action="extend",
+        help="resources, such as secrets,*.apps (default: *)",
+    )
+    add(
+        "--exclude",
+        metavar="LIST",
+        type=_list,
+        action="extend",
+        default=[],
+        help="resources to leave out",
+    )
+    add("-n", "--namespace", metavar="NS", type=check_namespace, help="default: the whole cluster")
+    add("-A", "--all-namespaces", action="store_true", help=argparse.SUPPRESS)
+    add("--from-key", metavar="NS/NAME", default="", help="the first key to migrate")
+    add("--to-key", metavar="NS/NAME", default="", help="the first key to leave out")
+    add("--confirm", action="store_true", help="write; without it, this is a dry run")
+    add("--qps", type=float, help="requests a second at most (default: no limit)")
+    add("--restart", action="store_true", help="do not resume an interrupted run")
+    add(
+        "--trim-stored-versions",
+        action="store_true",
+        help="after a clean pass, trim each CRD's storedVersions",
+    )
+    add(
+        "-v",
+        "--verbosity",
+        type=int,
+        default=0,
+        metavar="N",
+        help="1 lists migrated objects, and 2 all",
+    )
+    add_cluster_flags(storage)
+
+
+def _list(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def execute(args: argparse.Namespace) -> int:
+    if args.include == []:
+        raise TenureError("--include is empty; name resources, or leave the flag out for all")
+    if args.qps is not None and not 0 < args.qps < inf:
+        raise TenureError("--qps must be a positive number; leave it out for no limit")
+    if args.to_key and args.to_key <= args.from_key:
+        raise TenureError("--to-key must sort after --from-key; swap them")
+    if args.trim_stored_versions and (args.namespace or args.from_key or args.to_key):
+        raise TenureError("--trim-stored-versions needs a complete pass; drop -n and the keys")
+    return asyncio.run(_migrate(args))
+
+
+def _say(line: str) -> None:
+    print(f"{_wipe()}{printable(line)}", flush=True)
+
+
+def _wipe() -> str:
+    """Clears the progress line, if it shares the terminal."""
+    return "\r\x1b[K" if sys.stdout.isatty() and sys.stderr.isatty() else ""
+
+
+async def _migrate(args: argparse.Namespace) -> int:
+    def report(result: str, resource: Resource, metadata: Object, message: str) -> None:
+        if args.verbosity >= VERBOSITY[result]:
+            level, label = ("E", "error:") if result == ERROR else ("I", f"{result}:")
+            where = f"-n {metadata['namespace']} " if "namespace" in metadata else ""
+            what = "/".join(filter(None, [resource.name, metadata.get("name")]))
+            line = f"{level}{datetime.now():%m%d %H:%M:%S.%f} {label:10} {where}{what}"
+            _say(f"{line}: {message}" if message else line)
+
+    scope = Scope(args.namespace, args.from_key, args.to_key, args.confirm)
+    config = load_config(args.kubeconfig, args.context)
+    async with Client(config) as client:
+        served = await survey(client)
+        chosen, unlisted = select(served, args.include or ["*"], args.exclude)
+        chosen = [each for each in chosen if each.resource.namespaced or not args.namespace]
+        identity = [config.server, scope, args.include, args.exclude, args.trim_stored_versions]
+        checkpoint = Checkpoint(identity if args.confirm else None, resume=not args.restart)
+        if checkpoint.resumed:
+            _say("info: resuming an interrupted run; if a key was rotated since, use --restart")
+        migration = Migration(Throttle(client, args.qps), scope, checkpoint, report)
+        try:
+            crds = await _pass(client, migration, chosen, trimming=args.trim_stored_versions)
+        except Unreachable as error:
+            raise TenureError(f"{error}; run the same command again to go on") from None
+        checkpoint.discard()
+        problems = [f"cannot list the API group {gv}: {served.failures[gv]}" for gv in unlisted]
+        _summarize(migration, confirmed=args.confirm)
+        if errors := migration.counts[ERROR]:
+            problems.append(f"{errors} resources failed to migrate")
+        if args.trim_stored_versions and problems:
+            problems.append("no stored version was trimmed, because the pass was not clean")
+        elif args.trim_stored_versions:
+            problems += await _trim(client, crds, confirmed=args.confirm)
+    for problem in problems:
+        print(f"error: {printable(problem)}", file=sys.stderr)
+    return 1 if problems else 0
+
+
+async def _pass(
+    client: Client, migration: Migration, chosen: list[Served], *, trimming: bool
+) -> dict[Served, Versions]:
+    crds, total = {}, 0
+    for each in chosen:
+        total += await migration.size(each.resource)
+        if trimming and (versions := await settled_versions(client, each)):
+            crds[each] = versions
+    started = time.monotonic()
+
+    def progress() -> str:
+        done, rate = migration.counts.total(), migration.visited / (time.monotonic() - started)
+        left = format_span((total - done) / rate) if rate else "?"
+        return f"progress: {done} of about {max(total, done)}, {rate:.0f} a second, {left} left"
+
+    async def tick() -> None:
+        while True:
+            await asyncio.sleep(0.5 if _wipe() else 5)
+            print(_wipe() + progress(), end="" if _wipe() else "\n", file=sys.stderr, flush=True)
+
+    ticking = asyncio.create_task(tick())
+    try:
+        for each in chosen:
+            await migration.migrate(each, crds.get(each))
+    finally:
+        ticking.cancel()
+        print(_wipe() + progress(), file=sys.stderr)
+    return crds
+
+
+def _summarize(migration: Migration, *, confirmed: bool) -> None:
+    counts = migration.counts
+    tally = " ".join(f"{name}={counts[name]}" for name in (ERROR, IGNORED, UNCHANGED, MIGRATED))
+    if not confirmed:
+        _say("info: this is a dry run, and nothing was written; add --confirm to migrate")
+    _say(f"summary: total={counts.total()} {tally}")
+    if migration.failed:
+        names = ",".join(resource.name for resource in migration.failed)
+        _say(f"info: to rerun only failing resources, add --include={names}")
+
+
+async def _trim(client: Client, crds: dict[Served, Versions], *, confirmed: bool) -> list[str]:
+    problems = []
+    for served, versions in crds.items():
+        if not versions.trimmable:
+            continue
+        if not versions.in_force(served) or (confirmed and not await trim(client, versions)):
+            problems.append(
+                f"{versions.name} was not trimmed: its versions changed; run this again"
+            )
+        else:
+            verb = "trimmed" if confirmed else "would trim"
+            old = ", ".join(versions.trimmable)
+            _say(f"info: {verb} {old} from the stored versions of {versions.name}")
+    return problems

@@ -1,0 +1,107 @@
+"""Find objects whose namespace is gone, and repair them.
+
+Exit status: 0 when there are none, 1 when there are some, 2 when not
+everything could be listed.
+"""
+
+import argparse
+import asyncio
+import os
+import sys
+import time
+from pathlib import Path
+
+from tenure.cli.output import Table, print_document, warn
+from tenure.election.flags import add_cluster_flags
+from tenure.election.timings import seconds
+from tenure.errors import TenureError
+from tenure.kube.client import Client
+from tenure.kube.config import load_config
+from tenure.kube.survey import survey
+from tenure.lifecycle.orphans import Scan, scan
+from tenure.lifecycle.repair import Repair, namespaces_of, plan
+from tenure.text import printable
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "examples:\n  tenure orphans\n  tenure orphans --repair --confirm"
+    parser.add_argument("-o", "--output", choices=("table", "json", "yaml"), default="table")
+    add = parser.add_argument_group("repair").add_argument
+    add("--repair", action="store_true", help="print the plan of a repair")
+    add("--confirm", action="store_true", help="carry it out")
+    add(
+        "--timeout",
+        metavar="DURATION",
+        default="60s",
+        help="how long to wait for controllers (default: 60s)",
+    )
+    add(
+        "--drop-finalizer",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="remove this finalizer, abandoning its clean-up",
+    )
+    add("--backup", metavar="FILE", type=Path, help="default: tenure-orphans-TIME.json")
+    add_cluster_flags(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    if (args.confirm or args.drop_finalizer or args.backup) and not args.repair:
+        raise TenureError(
+            "--confirm, --drop-finalizer and --backup belong to a repair; add --repair"
+        )
+    return asyncio.run(_orphans(args, seconds(args.timeout, "timeout")))
+
+
+async def _orphans(args: argparse.Namespace, timeout: float) -> int:
+    def say(line: str) -> None:
+        """Standard output holds the document alone, when there is one."""
+        print(
+            printable(line), file=sys.stdout if args.output == "table" else sys.stderr, flush=True
+        )
+
+    async with Client(load_config(args.kubeconfig, args.context)) as client:
+        found = await scan(client, await survey(client))
+        _show(found, args.output)
+        if args.repair and namespaces_of(found):
+            for line in plan(found, args.drop_finalizer):
+                say(line)
+            if not args.confirm:
+                say("Nothing was changed. Add --confirm to carry this out.")
+            elif found.gaps:
+                raise TenureError("nothing was changed: a repair could revive what was not listed")
+            else:
+                repair = Repair(client, found, args.drop_finalizer, say)
+                stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+                await repair.back_up(
+                    args.backup or Path(f"tenure-orphans-{stamp}-{os.getpid()}.json")
+                )
+                return 0 if await repair.run(timeout) else 1
+    return 2 if found.gaps else 1 if namespaces_of(found) else 0
+
+
+def _show(found: Scan, style: str) -> None:
+    if style != "table":
+        documents = [
+            {
+                "apiVersion": item.resource.api_version,
+                "kind": item.resource.kind,
+                "namespace": item.namespace,
+                "name": item.name,
+                "finalizers": list(item.finalizers),
+            }
+            for item in found.orphans
+        ]
+        print_document(documents, style)
+    elif found.orphans:
+        rows = [
+            [i.namespace, i.name, i.resource.kind, ",".join(i.finalizers)] for i in found.orphans
+        ]
+        Table(["NAMESPACE", "NAME", "KIND", "FINALIZERS"], 2, {}).print(rows)
+    elif not found.gaps and not found.unfinished:
+        print("There are no orphans.")
+    for name in found.unfinished:
+        warn(f"the repair of {name} is unfinished; run: tenure orphans --repair --confirm")
+    for gap in found.gaps:
+        warn(gap)

@@ -1,0 +1,1 @@
+"""Stuck namespaces, orphans and storage migration."""

@@ -1,0 +1,76 @@
+"""Where a storage migration has got to, so that it can go on after a kill."""
+
+import hashlib
+import os
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from tenure.errors import TenureError
+
+# Nothing shows that an encryption key was rotated meanwhile, so an old checkpoint is not trusted.
+LONGEST_PAUSE = 3600
+
+
+class Position(msgspec.Struct):
+    """One resource's pass, as far as it has been free of errors."""
+
+    # Changes with the resource's storage version, and then the pass starts again.
+    storage: str
+    token: str = ""
+    done: bool = False
+    counts: dict[str, int] = {}
+
+
+class Stored(msgspec.Struct, rename="camel"):
+    version: int
+    saved_at: float
+    resources: dict[str, Position]
+
+
+class Checkpoint:
+    """One file for each cluster and set of flags. Without an `identity`, nothing is stored."""
+
+    def __init__(self, identity: object, *, resume: bool) -> None:
+        self._positions: dict[str, Position] = {}
+        self._path = None
+        if identity is not None:
+            state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+            digest = hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:16]
+            self._path = Path(state, "tenure", "migrations", f"{digest}.json")
+        if self._path and resume:
+            # Starting again is always safe.
+            with suppress(OSError, msgspec.DecodeError):
+                stored = msgspec.json.decode(self._path.read_bytes(), type=Stored)
+                if stored.version == 1 and 0 <= time.time() - stored.saved_at < LONGEST_PAUSE:
+                    self._positions = stored.resources
+
+    @property
+    def resumed(self) -> bool:
+        return bool(self._positions)
+
+    def position(self, resource: str, storage: str) -> Position:
+        known = self._positions.get(resource)
+        return known if known and known.storage == storage else Position(storage)
+
+    def save(self, resource: str, storage: str, token: str, counts: Counter[str]) -> None:
+        self._positions[resource] = Position(storage, token, not token, dict(counts))
+        if not self._path:
+            return
+        try:
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            draft = self._path.with_suffix(f".{os.getpid()}")
+            draft.write_bytes(msgspec.json.encode(Stored(1, time.time(), self._positions)))
+            draft.replace(self._path)
+        except OSError as error:
+            raise TenureError(
+                f"cannot save the checkpoint {self._path}: {error.strerror}; "
+                "set XDG_STATE_HOME to a writable folder"
+            ) from None
+
+    def discard(self) -> None:
+        if self._path:
+            self._path.unlink(missing_ok=True)

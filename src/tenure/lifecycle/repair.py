@@ -1,0 +1,194 @@
+"""Curing orphans: delete them, then bring their namespace back just long enough to delete it.
+
+Every step can be repeated, and the label on the namespace tells a later run where this one stopped.
+"""
+
+import asyncio
+import json
+import os
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+from tenure.errors import TenureError
+from tenure.kube.client import JSON_PATCH, Client
+from tenure.kube.errors import ApiError
+from tenure.kube.resources import NAMESPACES, Object
+from tenure.lifecycle.content import Item, get_or_none, list_content
+from tenure.lifecycle.orphans import REPAIR_LABEL, Scan
+
+POLL = 0.5
+# Access goes first. Everything else follows, since any kind may have a controller that revives it.
+FIRST = ("rolebindings", "roles", "serviceaccounts", "secrets")
+CATALOG_FINALIZER = "kubernetes-incubator/service-catalog"
+
+
+def plan(scan: Scan, drop: Collection[str]) -> Iterator[str]:
+    for namespace in namespaces_of(scan):
+        items = [item for item in scan.orphans if item.namespace == namespace]
+        yield f"{namespace}:"
+        if items:
+            yield f"  1. save its {len(items)} objects, then delete them, access first"
+            yield "  2. if any remain, re-create the namespace and delete it properly"
+            yield "  3. wait for the controllers to remove their finalizers"
+        else:
+            yield "  finish the repair that was begun: delete the namespace, and wait for it to go"
+        for finalizer in sorted({name for item in items for name in item.finalizers} - set(drop)):
+            yield f"  the controller behind {finalizer} must be running"
+    for finalizer in drop:
+        left = "services at their brokers, which go on costing money"
+        abandoned = (
+            left
+            if finalizer == CATALOG_FINALIZER
+            else "whatever its controller would have cleaned up"
+        )
+        yield f"warning: dropping {finalizer} abandons {abandoned}"
+
+
+def namespaces_of(scan: Scan) -> list[str]:
+    return sorted({item.namespace for item in scan.orphans} | set(scan.unfinished))
+
+
+class Repair:
+    def __init__(
+        self, client: Client, scan: Scan, drop: Collection[str], say: Callable[[str], None]
+    ) -> None:
+        self._client = client
+        self._scan = scan
+        self._drop = drop
+        self._say = say
+
+    async def back_up(self, path: Path) -> None:
+        """Save the orphans, and whatever a finalizer is about to be dropped from."""
+        items = list(self._scan.orphans)
+        for namespace in self._scan.unfinished if self._drop else ():
+            items += await self._content(namespace)
+        objects = [await get_or_none(self._client, i.resource, i.namespace, i.name) for i in items]
+        if not items:
+            return
+        listing = {"apiVersion": "v1", "kind": "List", "items": list(filter(None, objects))}
+        try:
+            with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                json.dump(listing, file, indent=1)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise TenureError(
+                f"cannot write the backup {path}: {error.strerror}; name a new file with --backup. "
+                "Nothing was changed"
+            ) from None
+        self._say(f"saved {len(items)} objects to {path}; it may hold Secrets")
+
+    async def run(self, timeout: float) -> bool:
+        """Whether every namespace is now gone, with nothing left behind."""
+        names = namespaces_of(self._scan)
+        begun = [name for name in names if await self._begin(name)]
+        limit = asyncio.get_running_loop().time() + timeout
+        finished = [name for name in begun if await self._finish(name, limit)]
+        return finished == names
+
+    async def _begin(self, name: str) -> bool:
+        namespace = await get_or_none(self._client, NAMESPACES, None, name)
+        if not namespace:
+            await self._delete_orphans(name)
+            if not await self._content(name):
+                return True
+            namespace = await self._create(name)
+        elif not await self._is_ours(namespace):
+            namespace = None
+        if not namespace:
+            self._say(f"{name}: somebody else is using this namespace now, so it is left alone")
+            return False
+        if "deletionTimestamp" not in namespace["metadata"]:
+            await self._delete(NAMESPACES.path(name=name), namespace["metadata"]["uid"])
+            self._say(f"{name}: re-created, and being deleted")
+        return True
+
+    async def _delete_orphans(self, name: str) -> None:
+        def rank(item: Item) -> int:
+            return (
+                FIRST.index(item.resource.plural) if item.resource.plural in FIRST else len(FIRST)
+            )
+
+        for item in sorted((i for i in self._scan.orphans if i.namespace == name), key=rank):
+            await self._delete(item.path, item.uid)
+
+    async def _create(self, name: str) -> Object | None:
+        body = {"metadata": {"name": name, "labels": {REPAIR_LABEL: name}}}
+        try:
+            return await self._client.request("POST", NAMESPACES.path(), body=body)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            return None
+
+    async def _is_ours(self, namespace: Object) -> bool:
+        """A namespace that an interrupted repair left active may have been put to use since."""
+        metadata = namespace["metadata"]
+        if (metadata.get("labels") or {}).get(REPAIR_LABEL) != metadata["name"]:
+            return False
+        automatic = (
+            "serviceaccounts/default",
+            "configmaps/kube-root-ca.crt",
+            "secrets/default-token-",
+            "events/",
+        )
+        return "deletionTimestamp" in metadata or all(
+            item.deleted or str(item).startswith(automatic)
+            for item in await self._content(metadata["name"])
+        )
+
+    async def _finish(self, name: str, limit: float) -> bool:
+        loop = asyncio.get_running_loop()
+        while namespace := await get_or_none(self._client, NAMESPACES, None, name):
+            if "deletionTimestamp" not in namespace["metadata"]:
+                break
+            if self._drop:
+                await self._drop_finalizers(name)
+            if loop.time() >= limit:
+                for item in await self._content(name):
+                    if item.finalizers:
+                        self._say(f"{name}: {item} still waits for {', '.join(item.finalizers)}")
+                self._say(f"{name}: not gone yet; see why with: tenure namespace explain {name}")
+                return False
+            await asyncio.sleep(POLL)
+        if not namespace and await self._content(name):
+            self._say(f"{name}: the namespace was forced away again; run the repair once more")
+            return False
+        self._say(f"{name}: repaired")
+        return True
+
+    async def _drop_finalizers(self, name: str) -> None:
+        for item in await self._content(name):
+            if dropped := set(item.finalizers) & set(self._drop):
+                patch = [
+                    {"op": "test", "path": "/metadata/uid", "value": item.uid},
+                    {"op": "test", "path": "/metadata/finalizers", "value": item.finalizers},
+                    {
+                        "op": "replace",
+                        "path": "/metadata/finalizers",
+                        "value": [f for f in item.finalizers if f not in dropped],
+                    },
+                ]
+                try:
+                    await self._client.request(
+                        "PATCH", item.path, body=patch, content_type=JSON_PATCH
+                    )
+                    self._say(f"{name}: dropped {', '.join(sorted(dropped))} from {item}")
+                except ApiError as error:
+                    # It has changed or gone meanwhile, and the next round will see that.
+                    if error.status not in (404, 409, 422):
+                        raise
+
+    async def _content(self, name: str) -> list[Item]:
+        content = await list_content(self._client, self._scan.resources, name)
+        if content.gaps:
+            raise TenureError(f"{content.gaps[0]}; mend that, and run the repair again")
+        return content.items
+
+    async def _delete(self, path: str, uid: str) -> None:
+        options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+        try:
+            await self._client.request("DELETE", path, body=options)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
