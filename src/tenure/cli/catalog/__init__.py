@@ -72,7 +72,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     flag("name", metavar="NAME", type=check_name, help="the instance")
 
     flag = add(ordering.sync, "fetch a broker's catalog now", _scope_flag, _wait_flags).add_argument
-    flag("names", metavar="[broker] NAME", nargs="+", help="the broker")
+    flag("kind", metavar="broker", nargs="?", choices=["broker"], help="as svcat has it")
+    flag("name", metavar="NAME", help="the broker")
 
     summary = "run a broker that keeps imaginary databases in memory"
     sample = actions.add_parser("sample-broker", help=summary, description=summary)

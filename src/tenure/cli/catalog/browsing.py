@@ -1,6 +1,7 @@
 """The actions that only read. None of them reads a Secret."""
 
 import json
+import re
 from argparse import Namespace
 from collections.abc import Sequence
 
@@ -8,6 +9,7 @@ from tenure.catalog.kinds import BINDINGS, INSTANCES, scope_of
 from tenure.catalog.orders.placing import bindings_of
 from tenure.catalog.orders.shop import Offer, Shop, broker_of, check_name, choices, choose, name
 from tenure.catalog.orders.waiting import words
+from tenure.catalog.problems import REDACTED
 from tenure.catalog.references import FORMS, is_removed
 from tenure.cli.output import Table, print_document, warn
 from tenure.errors import TenureError
@@ -15,6 +17,7 @@ from tenure.kube.resources import Object
 from tenure.text import printable
 
 KINDS = ("class", "plan", "instance", "binding", "broker")
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 SCHEMAS = {
     "Provision schema": "instanceCreateParameterSchema",
     "Update schema": "instanceUpdateParameterSchema",
@@ -60,7 +63,7 @@ async def describe(shop: Shop, args: Namespace) -> int:
             obj = await shop.find(BINDINGS, check_name(args.name))
             fields = _binding(obj)
         case _:
-            obj = await shop.broker(args.name)
+            obj = _without_password(await shop.broker(args.name))
             fields = _broker(obj)
     if args.output == "text":
         _print({"Name": name(obj), "Namespace": obj["metadata"].get("namespace")} | fields)
@@ -84,6 +87,13 @@ def _find_plan(offers: list[Offer], wanted: str) -> tuple[Offer, Object]:
     raise TenureError(
         f"there is {'more than one' if named else 'no'} plan {wanted[:253]!r}; {advice}"
     )
+
+
+def _without_password(broker: Object) -> Object:
+    """A URL can hold credentials, and `kubectl apply` keeps a copy of it in an annotation."""
+    broker["spec"]["url"] = re.sub("://[^/]*@", f"://{REDACTED}@", broker["spec"]["url"], count=1)
+    broker["metadata"].get("annotations", {}).pop(LAST_APPLIED, None)
+    return broker
 
 
 def _about(entry: Object) -> str:

@@ -9,7 +9,6 @@ from tenure.catalog.orders.arguments import Arguments
 from tenure.catalog.orders.shop import Shop
 from tenure.catalog.orders.waiting import Order, Unfulfilled, Wait, condition
 from tenure.cli.output import warn
-from tenure.errors import TenureError
 from tenure.text import printable
 
 
@@ -39,10 +38,7 @@ async def deprovision(shop: Shop, args: Namespace) -> int:
 
 
 async def sync(shop: Shop, args: Namespace) -> int:
-    *kind, name = args.names
-    if kind not in ([], ["broker"]):
-        raise TenureError("sync takes one broker; give 'tenure catalog sync broker NAME'")
-    return await _see_through(shop, args, await placing.sync(shop, name), "is synced")
+    return await _see_through(shop, args, await placing.sync(shop, args.name), "is synced")
 
 
 async def _see_through(shop: Shop, args: Namespace, order: Order, outcome: str) -> int:
