@@ -1,8 +1,9 @@
-"""Three replicas on a real control plane: stop one leader, crash the next, and time the gaps.
+"""Failovers on a real control plane: first of a plain command, then of the service catalog.
 
 Run it with `make run`. It uses only the `tenure` and `kubectl` commands.
 """
 
+import json
 import os
 import select
 import shlex
@@ -20,6 +21,8 @@ NAMES = ("ada", "bob", "cyd")
 PROGRAM = 'echo "$TENURE_IDENTITY $TENURE_TOKEN $$"; exec sleep 600'
 INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 PATIENCE = 60
+# A killed manager cannot release its lock, so the standby waits out this lease.
+TIMINGS = ("--lease-duration=5s", "--renew-deadline=3.5s", "--retry-period=0.5s")
 
 
 class Leader(NamedTuple):
@@ -73,12 +76,76 @@ class Replicas:
             process.wait()
 
 
-def run(*command: str) -> str:
+def run(*command: str, given: str | None = None) -> str:
     print("$", shlex.join(command))
-    result = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    result = subprocess.run(command, input=given, stdout=subprocess.PIPE, text=True)
     if result.returncode:
         sys.exit(result.returncode)
     return result.stdout
+
+
+def show(*command: str) -> None:
+    print(run(*command), end="")
+
+
+class Service:
+    """A command in the background, with its output in a file."""
+
+    def __init__(self, log: Path, cleanup: ExitStack, *command: str) -> None:
+        print("$", shlex.join(command), "&")
+        self.log = log
+        with log.open("w") as output:
+            self.process = subprocess.Popen(command, stdout=output, stderr=output)
+        cleanup.callback(self.process.wait)
+        cleanup.callback(self.process.terminate)
+
+    def says(self, text: str) -> str:
+        """Wait for a line that contains `text`."""
+        limit = time.monotonic() + PATIENCE
+        while True:
+            *lines, _ = self.log.read_text().split("\n")
+            if line := next((line for line in lines if text in line), None):
+                return line
+            if time.monotonic() > limit or self.process.poll() is not None:
+                sys.exit(f"{self.log.stem} never said {text!r}:\n{self.log.read_text()}")
+            time.sleep(0.05)
+
+
+def catalog(folder: Path, cleanup: ExitStack) -> None:
+    print("\n6. Start a service broker and two managers: dee and eve")
+    listen = ("sample-broker", "--listen", "127.0.0.1:0")
+    broker = Service(folder / "broker.log", cleanup, "tenure", "catalog", *listen)
+    run("kubectl", "create", "-f", "-", given=run("tenure", "manifests", "--crds"))
+    run("kubectl", "wait", "--for=condition=Established", "crd", "--all")
+    manager = ("tenure", "manager", *TIMINGS, "--identity")
+    leader = Service(folder / "dee.log", cleanup, *manager, "dee")
+    leader.says("successfully acquired lease")
+    standby = Service(folder / "eve.log", cleanup, *manager, "eve")
+
+    print("\n7. Register the broker, and see what it offers")
+    registration = {
+        "apiVersion": "servicecatalog.k8s.io/v1beta1",
+        "kind": "ClusterServiceBroker",
+        "metadata": {"name": "sample"},
+        "spec": {"url": broker.says("http://")},
+    }
+    print(run("kubectl", "create", "-f", "-", given=json.dumps(registration)), end="")
+    show("tenure", "catalog", "sync", "broker", "sample")
+    show("tenure", "catalog", "marketplace")
+    standby.says("is led by")
+
+    print("\n8. Order a database, and kill dee with SIGKILL while the broker creates it")
+    order = ("provision", "orders", "--class", "sample-db", "--plan", "slow", "--no-wait")
+    show("tenure", "catalog", *order)
+    broker.says("provision")
+    leader.process.kill()
+
+    print("\n9. Bind to it. eve carries on when dee's lease has run out")
+    show("tenure", "catalog", "bind", "orders", "--timeout", f"{PATIENCE}s")
+    show("kubectl", "get", "serviceinstances,servicebindings,secrets")
+    show("kubectl", "get", "lease", "tenure-controller-manager")
+    print("What the broker has done:")
+    print(broker.log.read_text().partition("\n")[2], end="")
 
 
 def demo(folder: Path, cleanup: ExitStack) -> None:
@@ -104,10 +171,13 @@ def demo(folder: Path, cleanup: ExitStack) -> None:
     replicas.fail_over(leader.command_pid, signal.SIGKILL)
 
     print("\n5. See what the cluster recorded")
-    print(run("kubectl", "get", "lease", "demo"), end="")
-    print(run("kubectl", "events", "--for", "lease/demo"), end="")
+    show("kubectl", "get", "lease", "demo")
+    show("kubectl", "events", "--for", "lease/demo")
+    replicas.stop()
 
-    print("\n6. Clean up")
+    catalog(folder, cleanup)
+
+    print("\n10. Clean up")
 
 
 def on_interrupt(handler) -> None:

@@ -20,7 +20,9 @@ def processes_using(folder):
     return found
 
 
-def test_the_demo_shows_three_leaders_in_turn_and_leaves_nothing_behind(tmp_path):
+def test_the_demo_shows_three_leaders_then_binds_through_a_failover_and_leaves_nothing_behind(
+    tmp_path,
+):
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
     env = os.environ | {"PATH": path, "TMPDIR": str(tmp_path)}
     result = subprocess.run([sys.executable, DEMO], env=env, capture_output=True, text=True)
@@ -32,5 +34,10 @@ def test_the_demo_shows_three_leaders_in_turn_and_leaves_nothing_behind(tmp_path
     assert first < second < third
     assert len(re.findall(r"after a gap of \d+ ms", result.stdout)) == 2
     assert re.search(rf"^demo +{terms[-1][0]}_", result.stdout, re.MULTILINE)
+    assert "binding orders is ready" in result.stdout
+    assert re.search(r"^secret/orders +Opaque +4 ", result.stdout, re.MULTILINE)
+    assert re.search(r"^tenure-controller-manager +eve_", result.stdout, re.MULTILINE)
+    done = re.findall(r"^(\w+) [0-9a-f-]{36}$", result.stdout, re.MULTILINE)
+    assert done == ["provision", "bind"]
     assert not list(tmp_path.iterdir())
     assert not processes_using(tmp_path)
