@@ -6,4 +6,5 @@ BENCHMARKS = [
     "handover",
     "leaders",
     "operators",
+    "catalog",
 ]
