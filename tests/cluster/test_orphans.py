@@ -88,6 +88,7 @@ def test_from_a_failed_deprovision_to_a_finished_migration(sandbox, tenant, run,
     assert run("orphans", "--repair", "--confirm", "--timeout=100s").returncode == 0
     assert not broker.instances
     assert (run(*migrate).returncode, run("orphans").returncode) == (0, 0)
+    assert run("doctor", "-o", "json").stdout == "[]\n"
 
 
 def test_a_repair_saves_revives_nothing_and_drops_only_what_is_named(
@@ -166,6 +167,7 @@ def test_a_group_that_cannot_be_listed_is_named_and_stops_a_repair(sandbox, tena
         assert result.returncode == 2
         assert "cannot list the API group dead.example.com/v1" in result.stderr
         assert tenant.get(CONFIGMAPS, "left")
+        until(lambda: "unavailable-api: v1.dead.example.com" in run("doctor").stdout)
     finally:
         sandbox.kubectl("delete", "apiservice", "v1.dead.example.com")
     until(lambda: run("orphans", "--repair", "--confirm").returncode == 0)

@@ -20,7 +20,7 @@ COMMANDS = {
     "catalog": "browse the service catalog, and order from it",
     "leaders": "show who leads each election",
     "history": "show who led when, and why it changed",
-    "doctor": "find what is wrong with the elections, and how to fix it",
+    "doctor": "find faulty elections, and what would stop an upgrade",
     "namespace": "explain why a namespace will not go",
     "orphans": "find and repair objects whose namespace is gone",
     "migrate": "rewrite stored objects in the current version and key",

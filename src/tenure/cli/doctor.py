@@ -1,14 +1,13 @@
-"""Find what is wrong with the elections, with the evidence and the fix for each.
+"""Find what is wrong with the elections, and what would stop an upgrade.
 
-It changes nothing. The exit status is 0 when all is well, 1 with findings, and
-2 when it could not look.
+Each finding has its evidence and its fix, and nothing is changed. The exit
+status is 0 when all is well, 1 with findings, and 2 when it could not look.
 """
 
 import argparse
 import shlex
 import textwrap
 from dataclasses import asdict
-from functools import partial
 
 from tenure.cli.gathering import add_source_flags, gather, report_gaps, wants_cluster
 from tenure.cli.output import paint, print_document, warn, width
@@ -16,6 +15,8 @@ from tenure.errors import TenureError
 from tenure.inspection.doctor import Case, Finding, diagnose
 from tenure.inspection.doctor.reviews import review_access
 from tenure.inspection.elections import State
+from tenure.inspection.sources.live import Cluster
+from tenure.inspection.sources.upgrade import read_upgrade_facts
 from tenure.text import printable
 
 WIDTH = 80
@@ -30,7 +31,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    evidence = gather(args, events=True, more=partial(review_access, namespace=args.namespace))
+    async def more(cluster: Cluster) -> None:
+        await review_access(cluster, namespace=args.namespace)
+        await read_upgrade_facts(cluster, args.namespace)
+
+    evidence = gather(args, events=True, more=more)
     case = Case(evidence, args.namespace)
     findings = diagnose(case)
     report_gaps(evidence, found=bool(findings or case.contests))

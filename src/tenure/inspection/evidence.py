@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from math import inf
 
+from tenure.lifecycle.content import Item
+
 # A capture's files are collected one after another, so its time is only roughly theirs.
 SLACK_FROM_START = 300
 SLACK_FROM_NEWEST = 1800
@@ -179,12 +181,40 @@ class Access:
     name: str
 
 
+@dataclass
+class Terminating:
+    """A namespace that is being deleted."""
+
+    source: Source
+    name: str
+    since: float
+    # The messages of the conditions that say it is held up.
+    complaints: list[str]
+
+
+@dataclass
+class UnavailableApi:
+    source: Source
+    name: str
+    service: str
+    why: str
+
+
+@dataclass
+class MixedStorage:
+    """A CRD with more than one stored version."""
+
+    source: Source
+    name: str
+    versions: list[str]
+
+
 @dataclass(frozen=True)
 class Gap:
     """Something that could not be read, and what to do about it."""
 
     message: str
-    # Whether elections may be missing because of it, and not only details.
+    # Whether elections or findings may be missing because of it, and not only details.
     hides_elections: bool = True
 
 
@@ -197,6 +227,10 @@ class Evidence:
     gauges: list[Gauge] = field(default_factory=list)
     # The API server's answers to access reviews.
     allowed: dict[Access, bool] = field(default_factory=dict)
+    terminating: list[Terminating] = field(default_factory=list)
+    unavailable_apis: list[UnavailableApi] = field(default_factory=list)
+    mixed_storage: list[MixedStorage] = field(default_factory=list)
+    orphans: list[Item] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
     # Namespaces whose pods were all listed, so that a pod missing there is gone. None is all.
     pods_listed: set[str | None] = field(default_factory=set)

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable
 
-from tenure.inspection.doctor import access, flapping, locks, logs, metrics, replicas
+from tenure.inspection.doctor import access, flapping, locks, logs, metrics, replicas, upgrade
 from tenure.inspection.doctor.case import Case
 from tenure.inspection.doctor.finding import Finding
 
 __all__ = ["RULES", "Case", "Finding", "diagnose"]
 
-# In the order of the report: two leaders, then none, then risks, then litter.
+# In the order of the report: two leaders, then none, then risks and obstacles, then litter.
 RULES: tuple[Callable[[Case], Iterable[Finding]], ...] = (
     locks.split_election,
     logs.two_renewing,
@@ -22,6 +22,10 @@ RULES: tuple[Callable[[Case], Iterable[Finding]], ...] = (
     replicas.unsafe_flags,
     replicas.flags_disagree,
     replicas.one_node,
+    upgrade.unavailable_api,
+    upgrade.stuck_namespace,
+    upgrade.orphans,
+    upgrade.stored_versions,
     locks.legacy_lock,
 )
 

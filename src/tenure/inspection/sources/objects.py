@@ -2,7 +2,19 @@
 
 import re
 
-from tenure.inspection.evidence import Container, Evidence, Gap, Happening, Node, Pod, Source, What
+from tenure.inspection.evidence import (
+    Container,
+    Evidence,
+    Gap,
+    Happening,
+    MixedStorage,
+    Node,
+    Pod,
+    Source,
+    Terminating,
+    UnavailableApi,
+    What,
+)
 from tenure.inspection.sources.shapes import locks_in
 from tenure.inspection.times import parse_time
 from tenure.kube.resources import Object
@@ -19,6 +31,9 @@ def absorb(evidence: Evidence, obj: Object, source: Source) -> bool:
                 evidence.pods.append(_pod(obj, source))
             case "Node":
                 evidence.nodes.append(_node(obj, source))
+            case "Namespace" | "APIService" | "CustomResourceDefinition":
+                _absorb_obstacle(evidence, obj, source)
+                return False
             case "Event":
                 return _absorb_event(evidence, obj, source)
             case "Lease" if obj["metadata"].get("namespace") == "kube-node-lease":
@@ -84,6 +99,24 @@ def _node(obj: Object, source: Source) -> Node:
     aliases = [entry["address"] for entry in status.get("addresses") or []]
     aliases.append((metadata.get("labels") or {}).get("kubernetes.io/hostname"))
     return Node(source, str(metadata["name"]), tuple(map(str, filter(None, aliases))))
+
+
+def _absorb_obstacle(evidence: Evidence, obj: Object, source: Source) -> None:
+    name, status = str(obj["metadata"]["name"]), obj.get("status") or {}
+    conditions = {each["type"]: each for each in status.get("conditions") or []}
+    if len(versions := status.get("storedVersions") or []) > 1:
+        evidence.mixed_storage.append(MixedStorage(source, name, list(map(str, versions))))
+    elif obj["kind"] == "APIService" and (service := obj["spec"].get("service")):
+        if (available := conditions.get("Available", {})).get("status") == "False":
+            where, why = f"{service['namespace']}/{service['name']}", str(available.get("message"))
+            evidence.unavailable_apis.append(UnavailableApi(source, name, where, why))
+    elif obj["kind"] == "Namespace" and (
+        since := parse_time(obj["metadata"].get("deletionTimestamp"))
+    ):
+        # Content remains for a while in every deletion.
+        conditions.pop("NamespaceContentRemaining", None)
+        complaints = [str(c.get("message")) for c in conditions.values() if c["status"] == "True"]
+        evidence.terminating.append(Terminating(source, name, since, complaints))
 
 
 def _absorb_event(evidence: Evidence, obj: Object, source: Source) -> bool:

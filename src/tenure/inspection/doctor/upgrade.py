@@ -1,0 +1,67 @@
+"""What would stop an upgrade, or its storage migration."""
+
+import shlex
+from collections.abc import Iterator
+from itertools import groupby
+
+from tenure.inspection.doctor.case import Case
+from tenure.inspection.doctor.finding import Finding, cite, fix, kubectl
+from tenure.inspection.times import format_span
+
+# Longer than pods take to stop. A stuck pod can leave every condition False.
+USUAL_DELETION = 120
+NAMED = 5
+
+
+def stuck_namespace(case: Case) -> Iterator[Finding]:
+    for each in case.evidence.terminating:
+        age = each.source.time - each.since
+        if case.namespace in (None, each.name) and (each.complaints or age > USUAL_DELETION):
+            facts = [f"Terminating for {format_span(age)}", *each.complaints]
+            yield Finding(
+                "stuck-namespace",
+                each.name,
+                "Its deletion is held up. Forcing it would leave orphans.",
+                [cite(fact, each.source.name) for fact in facts],
+                fix(
+                    "See what holds it:", shlex.join(["tenure", "namespace", "explain", each.name])
+                ),
+            )
+
+
+def unavailable_api(case: Case) -> Iterator[Finding]:
+    for each in case.evidence.unavailable_apis:
+        yield Finding(
+            "unavailable-api",
+            each.name,
+            "While this APIService is unavailable, no namespace can finish its deletion.",
+            [cite(f"served by {each.service}: {each.why}", each.source.name)],
+            fix(
+                "Bring its Service back. Only if it was uninstalled for good, remove it:",
+                kubectl(None, "delete", "apiservice", each.name),
+            ),
+        )
+
+
+def orphans(case: Case) -> Iterator[Finding]:
+    for namespace, group in groupby(case.evidence.orphans, key=lambda item: item.namespace):
+        items = sorted(group, key=lambda item: not item.finalizers)
+        yield Finding(
+            "orphans",
+            namespace,
+            f"The namespace is gone, but {len(items)} objects remain and cannot be migrated.",
+            [cite(str(item), "cluster") for item in items[:NAMED]],
+            fix("Read the plan of a repair:", "tenure orphans --repair"),
+        )
+
+
+def stored_versions(case: Case) -> Iterator[Finding]:
+    for each in case.evidence.mixed_storage:
+        command = ["tenure", "migrate", "storage", "--include", each.name, "--trim-stored-versions"]
+        yield Finding(
+            "stored-versions",
+            each.name,
+            "Its objects may be stored in several versions, so an old one cannot be dropped.",
+            [cite(f"storedVersions: {', '.join(each.versions)}", each.source.name)],
+            fix("Rehearse a migration, then run it with --confirm:", shlex.join(command)),
+        )

@@ -1,0 +1,33 @@
+"""What else a cluster is asked before an upgrade."""
+
+from tenure.inspection.evidence import Gap, Source
+from tenure.inspection.sources.live import Cluster
+from tenure.inspection.sources.objects import absorb
+from tenure.kube.errors import KubeError
+from tenure.kube.listing import Selection
+from tenure.kube.resources import APISERVICES, CRDS, NAMESPACES
+from tenure.kube.survey import survey
+from tenure.lifecycle.orphans import scan
+
+
+async def read_upgrade_facts(cluster: Cluster, namespace: str | None) -> None:
+    """With a namespace, only that one is looked at: the rest is the cluster's affair."""
+    client, evidence = cluster.client, cluster.evidence
+    try:
+        if namespace:
+            found = await client.request("GET", NAMESPACES.path(name=namespace))
+            absorb(evidence, found, Source("cluster namespaces", read_at=client.server_time()))
+            return
+        # A CRD's schema can be a megabyte.
+        for selection in (
+            Selection(NAMESPACES),
+            Selection(APISERVICES),
+            Selection(CRDS, page_size=20),
+        ):
+            await cluster.collect(selection, hides_elections=True)
+        scanned = await scan(client, await survey(client))
+    except KubeError as error:
+        evidence.gaps.append(Gap(f"cannot check namespaces: {error}", not namespace))
+    else:
+        evidence.orphans += scanned.orphans
+        evidence.gaps += map(Gap, scanned.gaps)
