@@ -7,7 +7,7 @@ from tenure.controllers import add_controller_flags, load
 from tenure.election.settings import check_namespace
 from tenure.errors import TenureError
 from tenure.kube.resources import Object
-from tenure.manifests import access, alerts, workload
+from tenure.manifests import access, alerts, guard, workload
 from tenure.manifests.objects import NAME, to_yaml
 
 IMAGE = re.compile(r"[\w\[][\w.:/@\[\]-]{0,511}", re.ASCII)
@@ -34,14 +34,35 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--alerts", action="store_true", help="add alerts; needs the Prometheus operator")
     add("--crds", action="store_true", help="print the CRDs alone; needs no image")
+    add(
+        "--namespace-guard",
+        action="store_true",
+        help="add a policy against forcing namespaces; without --image, print it alone",
+    )
+    add(
+        "--namespace-controller",
+        metavar="USER",
+        type=_username,
+        action="append",
+        help="who may finalize namespaces; repeatable (default: Kubernetes' own two usernames)",
+    )
     add_controller_flags(parser)
 
 
 def execute(args: argparse.Namespace) -> int:
-    if not args.crds and not args.image:
+    if args.namespace_controller and not args.namespace_guard:
+        raise TenureError("--namespace-controller configures the guard; add --namespace-guard")
+    only_guard = args.namespace_guard and not (args.alerts or args.replicas)
+    if not (args.crds or args.image or only_guard):
         raise TenureError("no image was named; give --image IMAGE, or --crds for the CRDs alone")
-    crds = [crd for name in args.controllers for crd in load(name).crds()]
-    print(to_yaml(crds if args.crds else [*crds, *_installation(args)]), end="")
+    objects: list[Object] = []
+    if args.crds or args.image:
+        objects += [crd for name in args.controllers for crd in load(name).crds()]
+    if args.image and not args.crds:
+        objects += _installation(args)
+    if args.namespace_guard:
+        objects += guard.guard(args.namespace_controller or guard.CONTROLLERS)
+    print(to_yaml(objects), end="")
     return 0
 
 
@@ -73,3 +94,9 @@ def _replicas(text: str) -> int:
     if not re.fullmatch("[0-9]{1,3}", text) or not 1 <= int(text) <= MOST_REPLICAS:
         raise TenureError(f"cannot run {text[:20]!r} replicas; give 1 to {MOST_REPLICAS}")
     return int(text)
+
+
+def _username(text: str) -> str:
+    if not 0 < len(text) <= 512 or not text.isprintable():
+        raise TenureError(f"{text[:80]!r} is not a username; give one as kubectl auth whoami does")
+    return text

@@ -1,0 +1,144 @@
+"""Explain why a namespace is Terminating, or what its deletion would wait for.
+
+Exit status: 0 when nothing blocks, 1 when something does, 2 when not
+everything could be read.
+"""
+
+import argparse
+import asyncio
+import textwrap
+from itertools import groupby
+
+from tenure.catalog.kinds import BROKER_AUTH, FINALIZER, GROUP
+from tenure.cli.output import paint, print_document, warn, width
+from tenure.controllers import LOCK
+from tenure.election.flags import add_cluster_flags
+from tenure.election.settings import check_namespace
+from tenure.inspection.times import format_span
+from tenure.kube.client import Client
+from tenure.kube.config import load_config
+from tenure.kube.resources import Object
+from tenure.lifecycle.blockers import Blocker, judge, seconds_since
+from tenure.lifecycle.explain import Catalog, Evidence, gather
+from tenure.text import printable
+
+CATALOG = Catalog(GROUP, frozenset({FINALIZER, BROKER_AUTH}), LOCK)
+NAMED = 3
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "example:\n  tenure namespace explain billing"
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    explain = commands.add_parser("explain", help="show what holds it", description=__doc__)
+    explain.epilog = parser.epilog
+    explain.add_argument("name", metavar="NAME", type=check_namespace)
+    explain.add_argument("-o", "--output", choices=("text", "json", "yaml"), default="text")
+    add_cluster_flags(explain)
+
+
+def execute(args: argparse.Namespace) -> int:
+    found = asyncio.run(_gather(args))
+    blockers = judge(found)
+    if args.output == "text":
+        _show(found, blockers)
+    else:
+        print_document(_document(found, blockers), args.output)
+    for gap in found.gaps:
+        warn(gap)
+    if set(found.gaps) - found.explained_gaps:
+        return 2
+    return 1 if blockers or (found.items and not found.namespace) else 0
+
+
+async def _gather(args: argparse.Namespace) -> Evidence:
+    async with Client(load_config(args.kubeconfig, args.context)) as client:
+        return await gather(client, args.name, CATALOG)
+
+
+def _deleted(found: Evidence) -> str | None:
+    return found.namespace["metadata"].get("deletionTimestamp") if found.namespace else None
+
+
+def _summary(found: Evidence, blockers: list[Blocker]) -> str:
+    if not found.namespace:
+        left = "It left objects behind; see" if found.items else "If it was ever forced, run"
+        return f"The namespace {found.name} does not exist. {left}: tenure orphans"
+    since = seconds_since(found, _deleted(found))
+    if since is None:
+        state, held, free = "is Active", "Its deletion would wait for:", "Nothing would block it."
+    else:
+        state = f"has been Terminating for {format_span(since)}"
+        held, free = "It waits for:", "Nothing blocks it."
+    verdict = held if blockers else "Not everything could be read." if found.gaps else free
+    return f"The namespace {found.name} {state}. {verdict}"
+
+
+def _rest(found: Evidence, blockers: list[Blocker]) -> dict[str, list[str]]:
+    shown = {each.item for each in blockers}
+    rest = (item for item in found.items if item not in shown)
+    return {
+        resource: [item.name for item in items]
+        for resource, items in groupby(rest, lambda item: item.resource.name)
+    }
+
+
+def _document(found: Evidence, blockers: list[Blocker]) -> Object:
+    def entry(blocker: Blocker) -> Object:
+        fields: Object = {"type": blocker.type, "subject": blocker.subject}
+        if item := blocker.item:
+            fields |= {
+                "apiVersion": item.resource.api_version,
+                "kind": item.resource.kind,
+                "name": item.name,
+                "finalizers": list(item.finalizers),
+                "creationTimestamp": item.created,
+                "deletionTimestamp": item.deleted,
+            }
+        return fields | {"causes": blocker.causes, "nextStep": blocker.next_step}
+
+    return {
+        "namespace": found.name,
+        "phase": "Gone" if not found.namespace else "Terminating" if _deleted(found) else "Active",
+        "deletionTimestamp": _deleted(found),
+        "summary": _summary(found, blockers),
+        "blockers": [entry(each) for each in blockers],
+        "otherContent": _rest(found, blockers),
+        "unread": found.gaps,
+    }
+
+
+def _show(found: Evidence, blockers: list[Blocker]) -> None:
+    _say(_summary(found, blockers))
+    for each in blockers:
+        print()
+        _say(each.subject, colour="bold")
+        if item := each.item:
+            ages = [f"Age: {format_span(seconds_since(found, item.created) or 0)}"]
+            if (waited := seconds_since(found, item.deleted)) is not None and waited >= 0:
+                ages.append(f"deleted {format_span(waited)} ago")
+            _say(", ".join(ages), 2)
+            if item.finalizers:
+                _say(f"Finalizers: {', '.join(item.finalizers)}", 2)
+        for cause in each.causes:
+            _say(cause, 2)
+        _say(f"Next: {each.next_step}", 2, "green")
+    if rest := _rest(found, blockers):
+        print("\nOther content:" if blockers else "\nContent:")
+    for resource, names in rest.items():
+        more = f" and {len(names) - NAMED} more" if len(names) > NAMED else ""
+        _say(f"{resource} ({len(names)}): {', '.join(names[:NAMED])}{more}", 2)
+    if blockers and _deleted(found):
+        print("\nDo not force the namespace: whatever is in it would stay, as orphans.")
+
+
+def _say(text: str, indent: int = 0, colour: str | None = None) -> None:
+    """Names stay whole, so that they can be copied."""
+    lines = textwrap.fill(
+        printable(text),
+        max(min(width() or 80, 100), 20),
+        initial_indent=" " * indent,
+        subsequent_indent=" " * 2 * indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    print(paint(lines, colour))
