@@ -38,6 +38,7 @@ def broker(scope: Scope) -> Object:
     fields = {
         "url": checked(
             TEXT | {"maxLength": 2048},
+            ("!self.matches('^[^/]*//[^/]*@')", "must hold no password; use authInfo"),
             (
                 "self.matches('^(?i)https?://[^/]')",
                 "must begin with http:// or https:// and a host",

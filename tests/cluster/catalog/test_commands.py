@@ -139,14 +139,6 @@ def test_classes_of_one_name_are_told_apart_by_their_broker(catalog, listed, new
     assert (len(twin.instances), len(listed.instances)) == (1, 0)
 
 
-@pytest.mark.usefixtures("start_manager")  # It removes the broker afterwards.
-def test_a_password_in_a_brokers_url_is_not_shown(catalog, broker, tenant):
-    tenant.edit(CLUSTER.brokers, broker.name, url=broker.url.replace("//", "//me:hunter2@"))
-    for style in ("text", "json"):
-        shown = catalog("describe", "broker", broker.name, "-o", style).out
-        assert "@127.0.0.1" in shown and "hunter2" not in shown
-
-
 def test_the_sample_broker_takes_a_repeated_request_as_one():
     client = application(delay=3600).test_client()
 

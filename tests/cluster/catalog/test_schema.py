@@ -45,6 +45,7 @@ def named(value):
     [
         (BROKERS, {"url": None}, "url: Required"),
         (BROKERS, {"url": "broker.invalid"}, "must begin with http"),
+        (BROKERS, {"url": "https://me:pw@broker.invalid"}, "use authInfo"),
         (BROKERS, {"caBundle": "eA==", "insecureSkipTLSVerify": True}, "not both"),
         (BROKERS, {"caBundle": "-----BEGIN"}, "caBundle"),
         (BROKERS, {"authInfo": {"basic": AUTH, "bearer": AUTH}}, "not both"),

@@ -1,7 +1,6 @@
 """The actions that only read. None of them reads a Secret."""
 
 import json
-import re
 from argparse import Namespace
 from collections.abc import Sequence
 
@@ -9,7 +8,6 @@ from tenure.catalog.kinds import BINDINGS, INSTANCES, scope_of
 from tenure.catalog.orders.placing import bindings_of
 from tenure.catalog.orders.shop import Offer, Shop, broker_of, check_name, choices, choose, name
 from tenure.catalog.orders.waiting import words
-from tenure.catalog.problems import REDACTED
 from tenure.catalog.references import FORMS, is_removed
 from tenure.cli.output import Table, print_document, warn
 from tenure.errors import TenureError
@@ -63,7 +61,7 @@ async def describe(shop: Shop, args: Namespace) -> int:
             obj = await shop.find(BINDINGS, check_name(args.name))
             fields = _binding(obj)
         case _:
-            obj = _without_password(await shop.broker(args.name))
+            obj = await shop.broker(args.name)
             fields = _broker(obj)
     if args.output == "text":
         _print({"Name": name(obj), "Namespace": obj["metadata"].get("namespace")} | fields)
@@ -87,13 +85,6 @@ def _find_plan(offers: list[Offer], wanted: str) -> tuple[Offer, Object]:
     raise TenureError(
         f"there is {'more than one' if named else 'no'} plan {wanted[:253]!r}; {advice}"
     )
-
-
-def _without_password(broker: Object) -> Object:
-    """A URL can hold credentials, and `kubectl apply` keeps a copy of it in an annotation."""
-    broker["spec"]["url"] = re.sub("://[^/]*@", f"://{REDACTED}@", broker["spec"]["url"], count=1)
-    broker["metadata"].get("annotations", {}).pop(LAST_APPLIED, None)
-    return broker
 
 
 def _about(entry: Object) -> str:
