@@ -137,7 +137,8 @@ def _own_finalizers(found: Evidence, namespace: Object) -> Iterator[Blocker]:
 
 def _backend(found: Evidence, config: Object) -> list[str]:
     name = service_name(config)
-    return [f"Its Service {name} {found.dead_services.get(name, 'gives no answer')}."] * bool(name)
+    fault = found.dead_services.get(name, "gives no usable answer")
+    return [f"Its Service {name} {fault}."] if name else []
 
 
 def _api_services(found: Evidence) -> Iterator[Blocker]:
@@ -219,7 +220,7 @@ def _selects(selector: Object | None, obj: Object) -> bool:
 
     def holds(term: Object) -> bool:
         if term["operator"] in ("In", "NotIn"):
-            return (labels.get(term["key"]) in term["values"]) == (term["operator"] == "In")
+            return (labels.get(term["key"]) in term["values"]) == bool(term["operator"] == "In")
         return (term["key"] in labels) == bool(term["operator"] == "Exists")
 
     return (selector.get("matchLabels") or {}).items() <= labels.items() and all(
