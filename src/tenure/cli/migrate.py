@@ -13,7 +13,7 @@ from tenure.errors import TenureError
 from tenure.inspection.times import format_span
 from tenure.kube.client import Client
 from tenure.kube.config import load_config
-from tenure.kube.errors import Unreachable
+from tenure.kube.errors import KubeError
 from tenure.kube.resources import Object, Resource
 from tenure.kube.survey import Served, survey
 from tenure.kube.throttle import Throttle
@@ -82,6 +82,8 @@ def execute(args: argparse.Namespace) -> int:
         raise TenureError("--include is empty; name resources, or leave the flag out for all")
     if args.qps is not None and not 0 < args.qps < inf:
         raise TenureError("--qps must be a positive number; leave it out for no limit")
+    if args.all_namespaces and args.namespace:
+        raise TenureError("-A and -n contradict each other; drop one")
     if args.to_key and args.to_key <= args.from_key:
         raise TenureError("--to-key must sort after --from-key; swap them")
     if args.trim_stored_versions and (args.namespace or args.from_key or args.to_key):
@@ -113,6 +115,8 @@ async def _migrate(args: argparse.Namespace) -> int:
         served = await survey(client)
         chosen, unlisted = select(served, args.include or ["*"], args.exclude)
         chosen = [each for each in chosen if each.resource.namespaced or not args.namespace]
+        if not chosen and not unlisted:
+            raise TenureError("--exclude or -n rules out all that --include names; drop one")
         identity = [config.server, scope, args.include, args.exclude, args.trim_stored_versions]
         checkpoint = Checkpoint(identity if args.confirm else None, resume=not args.restart)
         if checkpoint.resumed:
@@ -120,7 +124,7 @@ async def _migrate(args: argparse.Namespace) -> int:
         migration = Migration(Throttle(client, args.qps), scope, checkpoint, report)
         try:
             crds = await _pass(client, migration, chosen, trimming=args.trim_stored_versions)
-        except Unreachable as error:
+        except KubeError as error:
             raise TenureError(f"{error}; run the same command again to go on") from None
         checkpoint.discard()
         problems = [f"cannot list the API group {gv}: {served.failures[gv]}" for gv in unlisted]

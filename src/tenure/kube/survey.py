@@ -6,10 +6,10 @@ import hashlib
 from dataclasses import dataclass, field
 
 from tenure.kube.client import Client
-from tenure.kube.errors import KubeError
+from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.resources import Object, Resource
 
-AT_ONCE = 16
+AT_ONCE, BUSY_RETRIES = 16, 5
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def storage_hash(group: str, version: str, kind: str) -> str:
 
 async def survey(client: Client) -> Survey:
     """Asks each group itself: aggregated discovery shows a dead group as merely stale."""
-    groups = (await client.request("GET", "/apis")).get("groups") or []
+    groups = (await _get(client, "/apis")).get("groups") or []
     versions = [("", "v1"), *((g["name"], v["version"]) for g in groups for v in g["versions"])]
     found, slots = Survey(), asyncio.Semaphore(AT_ONCE)
 
@@ -66,7 +66,7 @@ async def survey(client: Client) -> Survey:
         try:
             async with slots:
                 path = Resource(group, version, "", "").path()
-                entries = (await client.request("GET", path, timeout=15)).get("resources") or []
+                entries = (await _get(client, path)).get("resources") or []
         except KubeError as error:
             found.failures[f"{group}/{version}".lstrip("/")] = str(error)
             return []
@@ -79,6 +79,18 @@ async def survey(client: Client) -> Survey:
                 chosen[each.resource.name] = each
     found.served = sorted(chosen.values(), key=lambda each: each.resource.name)
     return found
+
+
+async def _get(client: Client, path: str) -> Object:
+    """Waits only for a busy server: a dead group is to be named at once."""
+    for _ in range(BUSY_RETRIES):
+        try:
+            return await client.request("GET", path, timeout=15)
+        except ApiError as error:
+            if error.status != 429:
+                raise
+            await asyncio.sleep(min(error.retry_after or 1, 10))
+    return await client.request("GET", path, timeout=15)
 
 
 def _served(group: str, version: str, entry: Object) -> Served:

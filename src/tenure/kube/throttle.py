@@ -7,9 +7,10 @@ from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, Unreachable
 from tenure.kube.resources import Object
 
-# With waits that double to 5 s, about a minute: enough for an API server to restart.
-ATTEMPTS = 16
-PASSING = (429, 502, 503, 504)
+# By status, with None for no answer. With waits that double to 5 s, 16 attempts take a minute:
+# enough for an API server to restart. After a 401, the second one carries a renewed credential.
+ATTEMPTS = {None: 16, 401: 2, 429: 160, 502: 16, 503: 16, 504: 16}
+LONGEST_WAIT = 60
 
 
 class Throttle:
@@ -26,15 +27,14 @@ class Throttle:
             try:
                 return await self._client.request(method, path, **options)
             except (ApiError, Unreachable) as error:
-                refusal = error if isinstance(error, ApiError) else None
-                busy = refusal and refusal.status == 429
-                if (refusal and refusal.status not in PASSING) or attempt >= ATTEMPTS * (
-                    10 if busy else 1
-                ):
+                status = error.status if isinstance(error, ApiError) else None
+                if attempt >= ATTEMPTS.get(status, 1):
                     raise
-                wait = (refusal and refusal.retry_after) or min(0.1 * 2**attempt, 5)
+                asked = error.retry_after if isinstance(error, ApiError) else None
+                wait = min(asked or min(0.1 * 2**attempt, 5), LONGEST_WAIT)
                 # Every worker pauses, since the others' requests would meet the same.
-                self._paused_until = asyncio.get_running_loop().time() + min(wait, 60)
+                until = asyncio.get_running_loop().time() + wait
+                self._paused_until = max(self._paused_until, until)
 
     async def _turn(self) -> None:
         loop = asyncio.get_running_loop()

@@ -73,4 +73,5 @@ class Checkpoint:
 
     def discard(self) -> None:
         if self._path:
-            self._path.unlink(missing_ok=True)
+            with suppress(FileNotFoundError, NotADirectoryError):
+                self._path.unlink()

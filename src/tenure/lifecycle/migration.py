@@ -79,6 +79,8 @@ class Migration:
                 if not counts[ERROR]:
                     self._checkpoint.save(resource.name, storage, token, counts)
         except ApiError as error:
+            if error.status == 401:
+                raise
             self._count(counts, ERROR, resource, {}, f"cannot be listed: {error}")
         finally:
             if fetching and not fetching.cancel() and not fetching.cancelled():
@@ -149,6 +151,9 @@ class Migration:
                     accept=accept,
                 )
             except ApiError as error:
+                # Every other object would fail alike, so the run stops and keeps its checkpoint.
+                if error.status == 401:
+                    raise
                 if error.status == 409:
                     continue
                 if error.is_missing(resource):

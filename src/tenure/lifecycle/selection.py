@@ -24,6 +24,14 @@ def _matches(pattern: str, served: Served) -> bool:
     return in_group and name in ("*", resource.plural, *served.aliases)
 
 
+def _named(pattern: str, candidates: list[Served]) -> list[Served]:
+    found = [each for each in candidates if _matches(pattern, each)]
+    if pattern == "*" or "." in pattern:
+        return found
+    # As in kubectl, a bare name means the core group if that has it.
+    return [each for each in found if not each.resource.group] or found
+
+
 def select(
     survey: Survey, include: list[str], exclude: list[str]
 ) -> tuple[list[Served], list[str]]:
@@ -33,12 +41,9 @@ def select(
     unknown: dict[str, None] = {}
     for pattern in include:
         name, _, group = pattern.lower().partition(".")
-        found = [each for each in writable if _matches(pattern, each)]
+        found = _named(pattern, writable)
         if name == "*":
             found = [each for each in found if each.resource.name not in NOT_STORED]
-        elif not group:
-            # As in kubectl, a bare name means the core group if that has it.
-            found = [each for each in found if not each.resource.group] or found
         anywhere = group == "*" or (not group and (name == "*" or not found))
         dead = [gv for gv in survey.failures if anywhere or gv.rpartition("/")[0] == group]
         if not found and not dead:
@@ -50,10 +55,11 @@ def select(
     for pattern in exclude:
         name, _, group = pattern.lower().partition(".")
         dead = [gv for gv in survey.failures if gv.rpartition("/")[0] == group]
-        if not dead and not any(_matches(pattern, each) for each in survey.served):
+        found = _named(pattern, survey.served)
+        if not found and not dead:
             raise TenureError(
                 f"the cluster has no resource {pattern!r} to exclude; check its spelling"
             )
-        chosen = {each: None for each in chosen if not _matches(pattern, each)}
+        chosen = {each: None for each in chosen if each not in found}
         unknown = {gv: None for gv in unknown if name != "*" or gv not in dead}
     return list(chosen), list(unknown)

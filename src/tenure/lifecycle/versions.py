@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from tenure.kube.client import MERGE_PATCH, Client
+from tenure.kube.errors import ApiError
 from tenure.kube.resources import CRDS, Object
 from tenure.kube.survey import Served, storage_hash
 from tenure.lifecycle.content import get_or_none
@@ -88,5 +89,10 @@ async def trim(client: Client, before: Versions) -> bool:
         "status": {"storedVersions": [before.storage]},
     }
     path = CRDS.path(None, before.name, "status")
-    await client.request("PATCH", path, body=patch, content_type=MERGE_PATCH)
+    try:
+        await client.request("PATCH", path, body=patch, content_type=MERGE_PATCH)
+    except ApiError as error:
+        if error.status != 409:
+            raise
+        return False
     return True

@@ -1,0 +1,72 @@
+"""What a storage migration selects, mends and resumes."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from tenure import TenureError
+from tenure.kube.resources import Resource
+from tenure.kube.survey import Served, Survey
+from tenure.lifecycle.checkpoint import LONGEST_PAUSE, Checkpoint
+from tenure.lifecycle.selection import select
+from tenure.lifecycle.versions import Versions
+
+SERVED = [
+    Served(Resource(group, "v1", plural, ""), frozenset({"list", "patch"}), frozenset(short), "")
+    for group, plural, *short in [("", "events"), ("", "services", "svc"), ("k.dev", "services")]
+]
+
+
+@pytest.mark.parametrize(
+    ("include", "exclude", "names", "unlisted"),
+    [
+        (["*"], [], ["services", "services.k.dev"], ["dead.dev/v1"]),
+        (["*"], ["services", "*.dead.dev"], ["services.k.dev"], []),
+        (["services", "SVC", "events"], [], ["services", "events"], []),
+        (["*.k.dev"], [], ["services.k.dev"], []),
+        (["unknown"], [], [], ["dead.dev/v1"]),
+    ],
+)
+def test_patterns_select_resources_and_the_dead_groups_that_matter(
+    include, exclude, names, unlisted
+):
+    chosen, dead = select(Survey(SERVED, {"dead.dev/v1": "503"}), include, exclude)
+    assert ([each.resource.name for each in chosen], dead) == (names, unlisted)
+
+
+def test_mending_merges_a_managers_entries_and_leaves_other_versions_alone():
+    def entry(version, *fields):
+        owned = {"f:spec": {f"f:{field}": {} for field in fields}}
+        return {"manager": "m", "apiVersion": f"g/{version}", "fieldsV1": owned}
+
+    versions = Versions("w.g", "1", "v2", ("v1", "v2"), ("v1", "v2", "v3"), 0)
+    entries = [entry("v0", "a"), entry("v1", "b"), entry("v2", "c"), entry("v3", "d")]
+    assert versions.mended(entries) == [entry("v2", "a", "b", "c"), entry("v3", "d")]
+
+
+@pytest.fixture
+def saved(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    Checkpoint("flags", resume=True).save("secrets", "hash", "token", Counter(migrated=1))
+    return next(tmp_path.rglob("*.json"))
+
+
+def test_a_checkpoint_serves_only_the_same_flags_and_storage_version(saved):
+    assert Checkpoint("flags", resume=True).position("secrets", "hash").token == "token"
+    assert not Checkpoint("flags", resume=True).position("secrets", "new hash").token
+    assert not Checkpoint("other flags", resume=True).resumed
+    assert not Checkpoint("flags", resume=False).resumed
+
+
+def test_an_old_or_damaged_checkpoint_starts_the_run_again(saved):
+    stored = json.loads(saved.read_text())
+    for text in (json.dumps(stored | {"savedAt": stored["savedAt"] - LONGEST_PAUSE}), "{", ""):
+        saved.write_text(text)
+        assert not Checkpoint("flags", resume=True).resumed
+
+
+def test_a_state_folder_that_cannot_be_written_names_the_fix(saved, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(saved))
+    with pytest.raises(TenureError, match="set XDG_STATE_HOME"):
+        Checkpoint("flags", resume=True).save("secrets", "hash", "", Counter())
