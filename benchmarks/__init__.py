@@ -7,4 +7,5 @@ BENCHMARKS = [
     "leaders",
     "operators",
     "catalog",
+    "migration",
 ]
