@@ -10,7 +10,7 @@ from tenure.runtime.manager import Manager
 
 LOCK = "tenure-controller-manager"
 # Each is a package of that name, whose `setup` module is a `BuiltIn`.
-NAMES = ("catalog",)
+NAMES = ("catalog", "deployer")
 DEFAULT = "catalog"
 
 

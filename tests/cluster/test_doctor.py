@@ -103,3 +103,12 @@ def test_a_partial_view_is_never_clean_but_still_gives_its_findings(fleet, docto
 
 def test_a_misspelt_namespace_is_not_clean(doctor):
     assert "no namespace nowhere" in error_line(doctor(namespace="nowhere"))
+
+
+def test_a_workload_tied_to_one_master_is_found_once(fleet, doctor):
+    fleet.kubectl("create", "deployment", "old", "--image=none")
+    fleet.kubectl("set", "env", "deployment/old", "KUBERNETES_MASTER=https://me:pw@192.0.2.1:8443")
+    until(lambda: "KUBERNETES_MASTER" in fleet.kubectl("get", "pods", "-o", "yaml"))
+    (finding,) = json.loads(doctor("-o", "json").stdout)
+    assert (finding["rule"], finding["object"]) == ("fixed-master", f"{fleet.namespace}/old")
+    assert finding["evidence"][0].startswith("Deployment: KUBERNETES_MASTER=https://192.0.2.1:8443")

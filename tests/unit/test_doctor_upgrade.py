@@ -25,6 +25,11 @@ def crd(*versions):
     return meta("CustomResourceDefinition", "w.x", None) | {"status": {"storedVersions": versions}}
 
 
+def config(address):
+    custom = {"environment": [{"name": "OPENSHIFT_MASTER", "value": address}]}
+    return meta("DeploymentConfig", "web", "ns") | {"spec": {"strategy": {"customParams": custom}}}
+
+
 @pytest.mark.parametrize(
     ("obj", "rules"),
     [
@@ -34,6 +39,10 @@ def crd(*versions):
         (namespace(-600), ["stuck-namespace"]),
         (api("True"), []),
         (api("False"), ["unavailable-api"]),
+        (config("https://master-1.example.com:8443"), ["fixed-master"]),
+        (config("https://kubernetes.example.com"), ["fixed-master"]),
+        (config("https://kubernetes.default.svc"), []),
+        (config("https://$(KUBERNETES_SERVICE_HOST):$(KUBERNETES_SERVICE_PORT)"), []),
         (crd("v1"), []),
         (crd("v1alpha1", "v1"), ["stored-versions"]),
     ],

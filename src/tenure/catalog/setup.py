@@ -8,6 +8,7 @@ from tenure.election.timings import seconds
 from tenure.errors import TenureError
 from tenure.kube.client import Client
 from tenure.kube.resources import Object
+from tenure.kube.rights import rule
 from tenure.runtime.informer import key_of
 from tenure.runtime.manager import Manager
 
@@ -101,9 +102,6 @@ def install(manager: Manager, args: argparse.Namespace) -> None:
 
 
 def rules() -> list[Object]:
-    def rule(group: str, resources: list[str], verbs: str) -> Object:
-        return {"apiGroups": [group], "resources": resources, "verbs": verbs.split()}
-
     brokers = [scope.brokers.plural for scope in kinds.SCOPES]
     entries = [each.plural for scope in kinds.SCOPES for each in (scope.classes, scope.plans)]
     claims = [kinds.INSTANCES.plural, kinds.BINDINGS.plural]

@@ -18,6 +18,7 @@ COMMANDS = {
     "manager": "run the built-in controllers",
     "manifests": "print what a cluster needs in order to run the manager",
     "catalog": "browse the service catalog, and order from it",
+    "deploy": "carry out one rollout, in a deployer pod",
     "leaders": "show who leads each election",
     "history": "show who led when, and why it changed",
     "doctor": "find faulty elections, and what would stop an upgrade",

@@ -209,6 +209,18 @@ class MixedStorage:
     versions: list[str]
 
 
+@dataclass
+class MasterAddress:
+    """A workload, or a pod of one, that names a fixed API address in its environment."""
+
+    source: Source
+    kind: str
+    namespace: str
+    workload: str
+    variable: str
+    address: str
+
+
 @dataclass(frozen=True)
 class Gap:
     """Something that could not be read, and what to do about it."""
@@ -231,6 +243,7 @@ class Evidence:
     unavailable_apis: list[UnavailableApi] = field(default_factory=list)
     mixed_storage: list[MixedStorage] = field(default_factory=list)
     orphans: list[Item] = field(default_factory=list)
+    master_addresses: list[MasterAddress] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
     # Namespaces whose pods were all listed, so that a pod missing there is gone. None is all.
     pods_listed: set[str | None] = field(default_factory=set)

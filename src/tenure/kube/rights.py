@@ -1,13 +1,17 @@
-"""Turning a refusal by RBAC into the commands that cure it."""
+"""RBAC: rules, and turning a refusal into the commands that cure it."""
 
 import re
 import shlex
 from collections.abc import Sequence
 
 from tenure.kube.errors import ApiError, KubeError
-from tenure.kube.resources import Resource
+from tenure.kube.resources import Object, Resource
 
 DENIAL = re.compile(r'User "(?P<user>.+?)" cannot (?P<verb>\w+) resource')
+
+
+def rule(group: str, resources: list[str], verbs: str) -> Object:
+    return {"apiGroups": [group], "resources": resources, "verbs": verbs.split()}
 
 
 def explain_denial(
@@ -26,12 +30,12 @@ def explain_denial(
     kind, where = (
         ("Role", f"in namespace {namespace}") if namespace else ("ClusterRole", "cluster-wide")
     )
-    rule = [f"--verb={','.join(verbs)}", f"--resource={resource.name}"]
+    grant = [f"--verb={','.join(verbs)}", f"--resource={resource.name}"]
     if name:
-        rule.append(f"--resource-name={name}")
+        grant.append(f"--resource-name={name}")
     account = user.removeprefix("system:serviceaccount:")
     subject = f"--user={user}" if account == user else f"--serviceaccount={account}"
-    create = shlex.join([*kubectl, kind.lower(), role, *rule])
+    create = shlex.join([*kubectl, kind.lower(), role, *grant])
     bind = shlex.join(
         [*kubectl, f"{kind.lower()}binding", role, f"--{kind.lower()}={role}", subject]
     )

@@ -14,8 +14,11 @@ LONGEST_WAIT = 60
 
 
 class Throttle:
-    def __init__(self, client: Client, qps: float | None) -> None:
+    def __init__(
+        self, client: Client, qps: float | None, attempts: dict[int | None, int] = ATTEMPTS
+    ) -> None:
         self._client = client
+        self._attempts = attempts
         self._interval = 1 / qps if qps else 0
         self._next_at = self._paused_until = 0.0
 
@@ -28,7 +31,7 @@ class Throttle:
                 return await self._client.request(method, path, **options)
             except (ApiError, Unreachable) as error:
                 status = error.status if isinstance(error, ApiError) else None
-                if attempt >= ATTEMPTS.get(status, 1):
+                if attempt >= self._attempts.get(status, 1):
                     raise
                 asked = error.retry_after if isinstance(error, ApiError) else None
                 wait = min(asked or min(0.1 * 2**attempt, 5), LONGEST_WAIT)

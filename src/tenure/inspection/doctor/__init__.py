@@ -26,6 +26,7 @@ RULES: tuple[Callable[[Case], Iterable[Finding]], ...] = (
     upgrade.stuck_namespace,
     upgrade.orphans,
     upgrade.stored_versions,
+    upgrade.fixed_master,
     locks.legacy_lock,
 )
 

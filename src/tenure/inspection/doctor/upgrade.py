@@ -6,6 +6,7 @@ from itertools import groupby
 
 from tenure.inspection.doctor.case import Case
 from tenure.inspection.doctor.finding import Finding, cite, fix, kubectl
+from tenure.inspection.evidence import MasterAddress
 from tenure.inspection.times import format_span
 
 # Longer than pods take to stop. A stuck pod can leave every condition False.
@@ -64,4 +65,23 @@ def stored_versions(case: Case) -> Iterator[Finding]:
             "Its objects may be stored in several versions, so an old one cannot be dropped.",
             [cite(f"storedVersions: {', '.join(each.versions)}", each.source.name)],
             fix("Rehearse a migration, then run it with --confirm:", shlex.join(command)),
+        )
+
+
+def fixed_master(case: Case) -> Iterator[Finding]:
+    workloads: dict[str, list[MasterAddress]] = {}
+    # A workload's own template outranks its pods.
+    for each in sorted(case.evidence.master_addresses, key=lambda each: each.kind == "Pod"):
+        if case.namespace in (None, each.namespace):
+            workloads.setdefault(f"{each.namespace}/{each.workload}", []).append(each)
+    for name, found in sorted(workloads.items()):
+        facts = (cite(f"{e.kind}: {e.variable}={e.address}", e.source.name) for e in found)
+        yield Finding(
+            "fixed-master",
+            name,
+            "It is tied to one API address, and may fail when that master does.",
+            list(dict.fromkeys(facts)),
+            fix(
+                "Remove the variable, and use KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT."
+            ),
         )

@@ -16,6 +16,7 @@ from tenure.inspection.evidence import (
     What,
 )
 from tenure.inspection.sources.shapes import locks_in
+from tenure.inspection.sources.workloads import WORKLOAD_KINDS, master_addresses
 from tenure.inspection.times import parse_time
 from tenure.kube.resources import Object
 
@@ -28,7 +29,13 @@ def absorb(evidence: Evidence, obj: Object, source: Source) -> bool:
     try:
         match obj.get("kind"):
             case "Pod":
-                evidence.pods.append(_pod(obj, source))
+                evidence.pods.append(pod := _pod(obj, source))
+                if not pod.finished:
+                    evidence.master_addresses += master_addresses(obj, pod.workload, source)
+            case str(kind) if kind in WORKLOAD_KINDS:
+                found = list(master_addresses(obj, str(obj["metadata"]["name"]), source))
+                evidence.master_addresses += found
+                return bool(found)
             case "Node":
                 evidence.nodes.append(_node(obj, source))
             case "Namespace" | "APIService" | "CustomResourceDefinition":

@@ -3,6 +3,7 @@
 from tenure.inspection.evidence import Gap, Source
 from tenure.inspection.sources.live import Cluster
 from tenure.inspection.sources.objects import absorb
+from tenure.inspection.sources.workloads import WORKLOADS
 from tenure.kube.errors import KubeError
 from tenure.kube.listing import Selection
 from tenure.kube.resources import APISERVICES, CRDS, NAMESPACES
@@ -14,6 +15,11 @@ async def read_upgrade_facts(cluster: Cluster, namespace: str | None) -> None:
     """With a namespace, only that one is looked at: the rest is the cluster's affair."""
     client, evidence = cluster.client, cluster.evidence
     try:
+        served = await survey(client)
+        for resource in {each.resource for each in served.served} & set(WORKLOADS):
+            await cluster.collect(
+                Selection(resource, namespace, page_size=100), hides_elections=False
+            )
         if namespace:
             found = await client.request("GET", NAMESPACES.path(name=namespace))
             absorb(evidence, found, Source("cluster namespaces", read_at=client.server_time()))
@@ -25,7 +31,7 @@ async def read_upgrade_facts(cluster: Cluster, namespace: str | None) -> None:
             Selection(CRDS, page_size=20),
         ):
             await cluster.collect(selection, hides_elections=True)
-        scanned = await scan(client, await survey(client))
+        scanned = await scan(client, served)
     except KubeError as error:
         evidence.gaps.append(Gap(f"cannot check namespaces: {error}", not namespace))
     else:

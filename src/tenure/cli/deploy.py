@@ -1,0 +1,54 @@
+"""Carry out one rollout of a DeploymentConfig. Deployer pods run this.
+
+The rollout is named by OPENSHIFT_DEPLOYMENT_NAME and _NAMESPACE. Exit status 1
+means that it failed.
+"""
+
+import argparse
+import asyncio
+import os
+
+from tenure.cli.output import warn
+from tenure.deployer.names import NAME_VARIABLE, NAMESPACE_VARIABLE
+from tenure.deployer.process import Rollout, RolloutFailed
+from tenure.election.flags import add_cluster_flags
+from tenure.errors import TenureError
+from tenure.kube.client import Client
+from tenure.kube.config import load_config
+from tenure.kube.errors import ApiError
+from tenure.kube.throttle import ATTEMPTS, Throttle
+from tenure.text import printable
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = f"example:\n  {NAME_VARIABLE}=web-2 {NAMESPACE_VARIABLE}=shop tenure deploy"
+    add_cluster_flags(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    namespace, name = os.environ.get(NAMESPACE_VARIABLE), os.environ.get(NAME_VARIABLE)
+    if not namespace or not name:
+        raise TenureError(f"no rollout is named; set {NAME_VARIABLE} and {NAMESPACE_VARIABLE}")
+    try:
+        asyncio.run(_deploy(args, namespace, name))
+    except RolloutFailed as failure:
+        warn(str(failure))
+        return 1
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        binding = f"deployer --clusterrole=tenure-deployer --serviceaccount={namespace}:deployer"
+        raise TenureError(
+            f"{error}; run: kubectl -n {namespace} create rolebinding {binding}"
+        ) from None
+    return 0
+
+
+async def _deploy(args: argparse.Namespace, namespace: str, name: str) -> None:
+    def say(line: str) -> None:
+        print(f"--> {printable(line)}", flush=True)
+
+    async with Client(load_config(args.kubeconfig, args.context)) as client:
+        # etcd answers 500 while it elects a leader, as it may when a master dies.
+        api = Throttle(client, None, ATTEMPTS | {500: ATTEMPTS[None]})
+        await Rollout(api, namespace, name, say).run()

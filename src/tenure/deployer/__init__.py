@@ -1,0 +1,1 @@
+"""DeploymentConfigs on plain Kubernetes: their controller, and what a deployer pod runs."""

@@ -1,0 +1,128 @@
+"""Carries out a config's steps. Caches say whether there is one, and the server says which."""
+
+import time
+
+from tenure.deployer import names
+from tenure.deployer.names import Phase, is_over, phase_of, version_of
+from tenure.deployer.objects import Options, deployer_pod_name
+from tenure.deployer.status import status_of
+from tenure.deployer.steps import UNCONFIRMED, Create, Delete, Patch, Seen, Step, next_step
+from tenure.errors import TenureError
+from tenure.kube.errors import ApiError
+from tenure.kube.resources import Object
+from tenure.log import log
+from tenure.runtime.context import Context
+from tenure.runtime.informer import key_of
+from tenure.runtime.manager import Manager
+
+LONGEST_WAIT = 600
+
+
+def _config_of(obj: Object) -> list[str]:
+    metadata = obj["metadata"]
+    name = names.notes(obj).get(names.CONFIG_NAME) or metadata["labels"].get(names.CONFIG_NAME)
+    return [f"{metadata['namespace']}/{name}"] if name else []
+
+
+class Deployer:
+    def __init__(self, manager: Manager, options: Options) -> None:
+        self._options = options
+        indexes = {"config": _config_of}
+        self._rollouts = manager.cache(
+            names.CONTROLLERS.plural, labels=names.CONFIG_NAME, indexes=indexes
+        )
+        self._pods = manager.cache("pods", labels=names.POD_FOR, indexes=indexes)
+        watches = {self._rollouts: _config_of, self._pods: _config_of}
+        manager.controller(f"{names.CONFIGS.name}/v1", watches=watches)(self.reconcile)
+
+    async def reconcile(self, config: Object, ctx: Context) -> None:
+        key = key_of(config)
+        seen = _see(config, self._rollouts.list("config", key), self._pods.list("config", key))
+        while next_step(seen, self._options):
+            if not (fresh := await self._look(config, ctx)):
+                return
+            seen = fresh
+            if step := next_step(seen, self._options):
+                await self._take(step, seen, ctx)
+        await self._report(seen, ctx)
+        for rollout in seen.rollouts:
+            if (
+                phase_of(rollout) in (Phase.NEW, Phase.PENDING)
+                and (left := seen.patience(rollout)) > 0
+            ):
+                ctx.requeue(min(left, LONGEST_WAIT))
+            if names.is_cancelled(rollout) and not is_over(rollout):
+                ctx.requeue(UNCONFIRMED / 3)
+
+    async def _look(self, cached: Object, ctx: Context) -> Seen | None:
+        """A pod missing from a cache may exist, and acting on that would fail a good rollout."""
+        config = await ctx.kube.fresh(cached)
+        if not config or "deletionTimestamp" in config["metadata"]:
+            return None
+        name, namespace = config["metadata"]["name"], config["metadata"]["namespace"]
+        rollouts = await ctx.kube.list(
+            names.CONTROLLERS.plural, namespace, labels=f"{names.CONFIG_NAME}={name}"
+        )
+        pods = []
+        if rollouts:
+            selector = f"{names.POD_FOR} in ({','.join(r['metadata']['name'] for r in rollouts)})"
+            pods = await ctx.kube.list("pods", namespace, labels=selector)
+        listed = {pod["metadata"]["name"] for pod in pods}
+        for missing in {deployer_pod_name(r) for r in rollouts if not is_over(r)} - listed:
+            pods += filter(None, [await ctx.kube.get("pods", missing, namespace)])
+        return _see(config, rollouts, pods)
+
+    async def _take(self, step: Step, seen: Seen, ctx: Context) -> None:
+        match step:
+            case Create(obj):
+                what = f"{obj['kind']} {obj['metadata']['name']}"
+                try:
+                    await ctx.kube.create(obj)
+                except ApiError as error:
+                    why = _refusal(error)
+                    ctx.event(
+                        seen.config, "FailedCreate", f"cannot create {what}: {why}", warning=True
+                    )
+                    await self._report(seen, ctx, f"cannot create {what}: {why}")
+                    raise TenureError(f"cannot create {what}: {why}") from None
+                self._tell(seen, ctx, "DeploymentCreated", f"created {what}")
+            case Patch(obj, patch, event):
+                guard = {"resourceVersion": obj["metadata"]["resourceVersion"]}
+                await ctx.kube.patch(obj, patch | {"metadata": patch.get("metadata", {}) | guard})
+                if event:
+                    self._tell(seen, ctx, *event)
+            case Delete(obj):
+                await ctx.kube.delete(obj)
+
+    def _tell(self, seen: Seen, ctx: Context, reason: str, message: str) -> None:
+        log.info("%s: %s", key_of(seen.config), message)
+        ctx.event(seen.config, reason, message, warning=reason == "RolloutFailed")
+
+    async def _report(self, seen: Seen, ctx: Context, refusal: str = "") -> None:
+        config, status = seen.config, status_of(seen, refusal)
+        generation = config["metadata"]["generation"]
+        if status | {"observedGeneration": generation} != config.get("status"):
+            # `oc rollout latest` needs the status to be no subresource, so this write counts too.
+            await ctx.kube.replace(
+                config | {"status": status | {"observedGeneration": generation + 1}}
+            )
+
+
+def _refusal(error: ApiError) -> str:
+    """Validation and admission webhooks can quote the template's environment."""
+    if error.status not in (400, 422) and "denied" not in error.message:
+        return error.message
+    fields = [cause["field"] for cause in error.details.get("causes") or [] if "field" in cause]
+    suspects = ", ".join(fields) or "the template and the admission rules"
+    return f"refused with {error.status}; check {suspects}"
+
+
+def _see(config: Object, rollouts: list[Object], pods: list[Object]) -> Seen:
+    """Rollouts without an owner are adopted. Those of a deleted namesake are left to go."""
+    own = [
+        r
+        for r in rollouts
+        if names.belongs_to(r, config) or not r["metadata"].get("ownerReferences")
+    ]
+    by_name = {pod["metadata"]["name"]: pod for pod in pods}
+    return Seen(config, sorted(own, key=version_of), by_name, time.time())

@@ -1,0 +1,106 @@
+"""OpenShift's names for a rollout's objects, labels and annotations, and reading them."""
+
+from enum import StrEnum
+
+import msgspec
+
+from tenure.kube.resources import Object, Resource
+
+CONFIGS = Resource("apps.openshift.io", "v1", "deploymentconfigs", "DeploymentConfig")
+CONTROLLERS = Resource("", "v1", "replicationcontrollers", "ReplicationController")
+
+# A label too.
+CONFIG_NAME = "openshift.io/deployment-config.name"
+VERSION = "openshift.io/deployment-config.latest-version"
+ENCODED_CONFIG = "openshift.io/encoded-deployment-config"
+PHASE = "openshift.io/deployment.phase"
+CANCELLED = "openshift.io/deployment.cancelled"
+REASON = "openshift.io/deployment.status-reason"
+REPLICAS = "openshift.io/deployment.replicas"
+DESIRED_REPLICAS = "kubectl.kubernetes.io/desired-replicas"
+ROLLOUT_NAME = "openshift.io/deployment.name"
+# With `.name`, `.created-at`, `.started-at` and `.completed-at`.
+DEPLOYER_POD = "openshift.io/deployer-pod"
+IGNORE = "deploy.openshift.io/deployer-pod.ignore"
+# For its deployer pod. `oc rollout retry` reuses a rollout, so its own age is no guide.
+WAITING_SINCE = "tenure.dev/waiting-since"
+# The label of deployer and hook pods.
+POD_FOR = "openshift.io/deployer-pod-for.name"
+
+NAME_VARIABLE, NAMESPACE_VARIABLE = "OPENSHIFT_DEPLOYMENT_NAME", "OPENSHIFT_DEPLOYMENT_NAMESPACE"
+DEFAULT_TIMEOUT = 600
+
+
+class Phase(StrEnum):
+    NEW = "New"
+    PENDING = "Pending"
+    RUNNING = "Running"
+    COMPLETE = "Complete"
+    FAILED = "Failed"
+
+
+def notes(obj: Object) -> dict[str, str]:
+    return obj["metadata"].get("annotations") or {}
+
+
+def phase_of(rollout: Object) -> str:
+    return notes(rollout).get(PHASE, Phase.NEW)
+
+
+def is_over(rollout: Object) -> bool:
+    return phase_of(rollout) in (Phase.COMPLETE, Phase.FAILED)
+
+
+def is_cancelled(rollout: Object) -> bool:
+    return notes(rollout).get(CANCELLED, "").lower() == "true"
+
+
+def version_of(rollout: Object) -> int:
+    return (
+        int(text) if (text := notes(rollout).get(VERSION, "")).isdecimal() and len(text) < 19 else 0
+    )
+
+
+def last_good(rollouts: list[Object]) -> Object | None:
+    complete = (each for each in rollouts if phase_of(each) == Phase.COMPLETE)
+    return max(complete, key=version_of, default=None)
+
+
+def config_in(rollout: Object) -> Object | None:
+    """The config as it was when the rollout began. None if it was lost or edited beyond use."""
+    try:
+        config = msgspec.json.decode(notes(rollout).get(ENCODED_CONFIG, ""), type=Object)
+        return config if config["spec"]["template"]["spec"]["containers"] else None
+    except (msgspec.DecodeError, KeyError, TypeError):
+        return None
+
+
+def strategy_of(config: Object) -> Object:
+    return config["spec"].get("strategy") or {}
+
+
+def parameters_of(config: Object) -> Object:
+    """`rollingParams` or `recreateParams`, by its strategy. Custom has no timeout or hooks."""
+    kind = strategy_of(config).get("type") or "Rolling"
+    return {} if kind == "Custom" else strategy_of(config).get(f"{kind.lower()}Params") or {}
+
+
+def timeout_of(config: Object) -> int:
+    return int(parameters_of(config).get("timeoutSeconds") or DEFAULT_TIMEOUT)
+
+
+def owned_by(owner: Object, *, controller: bool = True) -> list[Object]:
+    reference = {key: owner["metadata"][key] for key in ("name", "uid")}
+    return [
+        {
+            "apiVersion": owner["apiVersion"],
+            "kind": owner["kind"],
+            **reference,
+            "controller": controller,
+        }
+    ]
+
+
+def belongs_to(obj: Object, owner: Object) -> bool:
+    references = obj["metadata"].get("ownerReferences") or []
+    return any(reference["uid"] == owner["metadata"]["uid"] for reference in references)

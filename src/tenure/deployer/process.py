@@ -1,0 +1,200 @@
+"""What a deployer pod runs. It needs no leader, and every request of its can be repeated."""
+
+import asyncio
+from collections.abc import Callable
+
+from tenure.deployer import names
+from tenure.deployer.names import CONTROLLERS, version_of
+from tenure.deployer.objects import hook_pod
+from tenure.deployer.rolling import Size, bounds, next_sizes
+from tenure.errors import TenureError
+from tenure.kube.client import MERGE_PATCH
+from tenure.kube.errors import ApiError
+from tenure.kube.resources import PODS, Object
+from tenure.kube.throttle import Throttle
+
+POLL = 0.25
+
+
+class RolloutFailed(TenureError):
+    pass
+
+
+class Rollout:
+    def __init__(
+        self, api: Throttle, namespace: str, name: str, say: Callable[[str], None]
+    ) -> None:
+        self._api = api
+        self._namespace = namespace
+        self._name = name
+        self._say = say
+        self._loop = asyncio.get_running_loop()
+
+    async def run(self) -> None:
+        self._rollout = await self._get(self._name)
+        if not (config := names.config_in(self._rollout)):
+            raise TenureError(f"{self._name} is no rollout: it lacks {names.ENCODED_CONFIG}")
+        self._config, self._parameters = config, names.parameters_of(config)
+        self._timeout = names.timeout_of(config)
+        desired = names.notes(self._rollout).get(names.DESIRED_REPLICAS, "")
+        self._desired = int(desired) if desired.isdecimal() else config["spec"].get("replicas", 1)
+        kind = names.strategy_of(config).get("type") or "Rolling"
+        if kind == "Custom":
+            raise TenureError("a Custom strategy needs customParams.image or customParams.command")
+
+        params = {"labelSelector": f"{names.CONFIG_NAME}={config['metadata']['name']}"}
+        listed = await self._api.request("GET", CONTROLLERS.path(self._namespace), params=params)
+        older = [each for each in listed["items"] if version_of(each) < version_of(self._rollout)]
+        source = names.last_good(older)
+        for each in older:
+            if each is not source and each["spec"]["replicas"]:
+                await self._scale(each["metadata"]["name"], 0)
+        await self._hook("pre")
+        if kind == "Recreate":
+            await self._recreate(source)
+        elif source:
+            await self._roll(source["metadata"]["name"])
+        else:
+            await self._bring_up(self._desired)
+        await self._hook("post")
+        self._say("the rollout is complete")
+
+    async def _recreate(self, source: Object | None) -> None:
+        if source:
+            await self._scale(source["metadata"]["name"], 0)
+            await self._await_exit(source)
+        await self._hook("mid")
+        for count in sorted({min(1, self._desired), self._desired}):
+            await self._bring_up(count)
+
+    async def _await_exit(self, source: Object) -> None:
+        selector = ",".join(map("=".join, source["spec"]["selector"].items()))
+        params = {
+            "labelSelector": selector,
+            "fieldSelector": "status.phase!=Succeeded,status.phase!=Failed",
+        }
+        limit = self._loop.time() + self._timeout
+        while (await self._api.request("GET", PODS.path(self._namespace), params=params))["items"]:
+            if self._loop.time() > limit:
+                self._say(f"warning: the old pods have not all exited after {self._timeout}s")
+                return
+            await self._pause()
+
+    async def _bring_up(self, count: int) -> None:
+        await self._scale(self._name, count)
+        limit = self._loop.time() + self._timeout
+        while (available := (await self._size(self._name)).available) < count:
+            if self._loop.time() > limit:
+                raise RolloutFailed(
+                    f"only {available} of {count} pods were available after {self._timeout}s"
+                )
+            await asyncio.sleep(POLL)
+
+    async def _roll(self, source: str) -> None:
+        limits = bounds(self._desired, self._parameters)
+        self._say(
+            f"keeping at least {limits.fewest} pods available, and at most {limits.most} in all"
+        )
+        enough = max(limits.fewest, min(limits.desired, 1))
+        best, limit = 0, self._loop.time() + self._timeout
+        while True:
+            old, new = await self._old_size(source), await self._size(self._name)
+            if not old.asked and new.asked == limits.desired and new.available >= enough:
+                return
+            shrunk, grown = next_sizes(limits, old, new)
+            if grown != new.asked:
+                await self._scale(self._name, grown)
+            if shrunk != old.asked:
+                await self._scale(source, shrunk)
+            if (moved := (shrunk, grown) != (old.asked, new.asked)) or new.available > best:
+                best, limit = max(best, new.available), self._loop.time() + self._timeout
+            elif self._loop.time() > limit:
+                raise RolloutFailed(f"no new pod became available for {self._timeout}s")
+            await asyncio.sleep(
+                self._parameters.get("updatePeriodSeconds", POLL) if moved else POLL
+            )
+
+    async def _hook(self, when: str) -> None:
+        hook = self._parameters.get(when) or {}
+        if hook.get("tagImages"):
+            self._say(f"warning: tagImages is not supported, so the {when} hook skips it")
+        if not hook.get("execNewPod"):
+            return
+        try:
+            await self._run_hook(when, hook)
+        except HookFailed as failure:
+            if hook["failurePolicy"] != "Ignore":
+                raise RolloutFailed(f"the {when} hook failed: {failure}") from None
+            self._say(f"the {when} hook failed, and is ignored: {failure}")
+
+    async def _run_hook(self, when: str, hook: Object) -> None:
+        if not (pod := hook_pod(self._rollout, self._config, when, hook)):
+            raise HookFailed(f"the template has no container {hook['execNewPod']['containerName']}")
+        name = pod["metadata"]["name"]
+        self._say(f"running the {when} hook in the pod {name}")
+        try:
+            await self._api.request("POST", PODS.path(self._namespace), body=pod)
+        except ApiError as error:
+            # Its name is fixed, so a hook that has been started is followed and not started again.
+            if error.status >= 500:
+                raise
+            if error.status != 409:
+                raise HookFailed(f"its pod was refused: {error}") from None
+        while True:
+            try:
+                pod = await self._api.request("GET", PODS.path(self._namespace, name))
+            except ApiError as error:
+                # Any other error leaves it running, and then the rollout must not go on.
+                if not error.is_missing(PODS):
+                    raise
+                raise HookFailed(f"its pod {name} was deleted") from None
+            phase = pod.get("status", {}).get("phase")
+            if not names.belongs_to(pod, self._rollout):
+                raise HookFailed(f"an unrelated pod is called {name}; delete it")
+            if phase == "Failed":
+                raise HookFailed(f"see kubectl logs {name}")
+            if phase == "Succeeded":
+                return
+            await self._pause()
+
+    async def _pause(self) -> None:
+        await asyncio.sleep(POLL)
+        await self._get(self._name)
+
+    async def _get(self, name: str) -> Object:
+        found = await self._api.request("GET", CONTROLLERS.path(self._namespace, name))
+        if name == self._name and (names.is_cancelled(found) or names.is_over(found)):
+            raise RolloutFailed(f"the rollout {name} was cancelled, or is already over")
+        return found
+
+    async def _old_size(self, name: str) -> Size:
+        try:
+            return await self._size(name)
+        except ApiError as error:
+            if not error.is_missing(CONTROLLERS):
+                raise
+            return Size(0, 0, 0)
+
+    async def _size(self, name: str) -> Size:
+        """Wait until the replication controller has seen the last change, or its counts are old."""
+        limit = self._loop.time() + self._timeout
+        while True:
+            found = await self._get(name)
+            status = found.get("status") or {}
+            if status.get("observedGeneration", 0) >= found["metadata"]["generation"]:
+                counts = (status.get(key, 0) for key in ("replicas", "availableReplicas"))
+                return Size(found["spec"]["replicas"], *counts)
+            if self._loop.time() > limit:
+                raise RolloutFailed(
+                    f"kube-controller-manager has not acted on {name}; check that it runs"
+                )
+            await asyncio.sleep(POLL / 5)
+
+    async def _scale(self, name: str, count: int) -> None:
+        self._say(f"scaling {name} to {count}")
+        path, body = CONTROLLERS.path(self._namespace, name, "scale"), {"spec": {"replicas": count}}
+        await self._api.request("PATCH", path, body=body, content_type=MERGE_PATCH)
+
+
+class HookFailed(Exception):
+    pass

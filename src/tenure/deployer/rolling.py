@@ -1,0 +1,38 @@
+"""The arithmetic of a rolling update."""
+
+from dataclasses import dataclass
+from math import ceil, floor
+
+from tenure.kube.resources import Object
+
+
+@dataclass(frozen=True)
+class Size:
+    asked: int
+    existing: int
+    available: int
+
+
+@dataclass(frozen=True)
+class Bounds:
+    desired: int
+    most: int
+    fewest: int
+
+
+def bounds(desired: int, parameters: Object) -> Bounds:
+    def amount(key: str) -> float:
+        value = parameters.get(key, "25%")
+        return desired * int(value.removesuffix("%")) / 100 if isinstance(value, str) else value
+
+    surge, unavailable = ceil(amount("maxSurge")), floor(amount("maxUnavailable"))
+    # With no room either way, nothing could ever move.
+    return Bounds(desired, desired + surge, max(desired - (unavailable or (0 if surge else 1)), 0))
+
+
+def next_sizes(limits: Bounds, old: Size, new: Size) -> tuple[int, int]:
+    """The replicas to ask of the old and the new version. Both can be asked in either order."""
+    room = limits.most - max(old.asked, old.existing)
+    # The replication controller removes unready pods first, so those that it keeps are available.
+    needed = limits.fewest - min(new.available, new.asked)
+    return min(old.asked, max(needed, 0)), max(new.asked, min(limits.desired, room))

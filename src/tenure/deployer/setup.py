@@ -1,0 +1,88 @@
+"""The deployer as a built-in controller: its flags, its wiring, and what it needs installed."""
+
+import argparse
+from contextlib import AsyncExitStack
+
+from tenure.deployer.controller import Deployer
+from tenure.deployer.crd import definition
+from tenure.deployer.names import CONFIGS, CONTROLLERS
+from tenure.deployer.objects import Options
+from tenure.errors import TenureError
+from tenure.kube.client import Client
+from tenure.kube.errors import ApiError
+from tenure.kube.resources import APISERVICES, Object
+from tenure.kube.rights import rule
+from tenure.log import log
+from tenure.runtime.manager import Manager
+
+API_SERVICE = f"{CONFIGS.version}.{CONFIGS.group}"
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("deployer").add_argument
+    add("--deployer-image", metavar="IMAGE", help="Tenure's image, for deployer pods")
+    add(
+        "--legacy-master-env",
+        action="store_true",
+        help="deprecated: give deployer pods OPENSHIFT_MASTER and KUBERNETES_MASTER",
+    )
+
+
+def manager_flags(args: argparse.Namespace) -> list[str]:
+    legacy = ["--legacy-master-env"] if args.legacy_master_env else []
+    return [f"--deployer-image={args.deployer_image or args.image}", *legacy]
+
+
+def install(manager: Manager, args: argparse.Namespace) -> None:
+    if not (args.deployer_image or "").strip():
+        raise TenureError("the deployer needs an image for its pods; give --deployer-image")
+
+    async def prepare(client: Client, _: AsyncExitStack) -> None:
+        await _refuse_openshift(client)
+        if args.legacy_master_env:
+            log.warning(
+                "--legacy-master-env is deprecated: custom deployers should read "
+                "KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT"
+            )
+
+    manager._plan.preparations.append(prepare)
+    Deployer(manager, Options(args.deployer_image, args.legacy_master_env))
+
+
+async def _refuse_openshift(client: Client) -> None:
+    """A CRD's APIService is local. OpenShift's points at a Service, even while that is down."""
+    try:
+        service = await client.request("GET", APISERVICES.path(name=API_SERVICE))
+    except ApiError as error:
+        if error.status != 404:
+            raise
+    else:
+        if service["spec"].get("service"):
+            raise TenureError(
+                "OpenShift's own API serves DeploymentConfigs here, and two controllers would "
+                "fight over them; remove deployer from --controllers"
+            )
+
+
+def rules() -> list[Object]:
+    return [
+        rule(CONFIGS.group, [CONFIGS.plural], "get list watch update patch"),
+        rule("", [CONTROLLERS.plural], "list watch create patch delete"),
+        rule("", ["pods"], "get list watch create delete"),
+        rule(APISERVICES.group, [APISERVICES.plural], "get") | {"resourceNames": [API_SERVICE]},
+    ]
+
+
+def crds() -> list[Object]:
+    return [definition()]
+
+
+def extras(namespace: str, account: str) -> list[Object]:
+    """The role of a deployer pod, for each namespace to bind."""
+    rules = [
+        rule("", [CONTROLLERS.plural], "get list"),
+        rule("", [f"{CONTROLLERS.plural}/scale"], "patch"),
+        rule("", ["pods"], "get list create"),
+    ]
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole"}
+    return [role | {"metadata": {"name": "tenure-deployer"}, "rules": rules}]

@@ -1,0 +1,73 @@
+"""A config's status, from its rollouts."""
+
+import copy
+
+from tenure.deployer import names
+from tenure.deployer.names import Phase, phase_of
+from tenure.deployer.steps import CREATE_ERROR, Seen
+from tenure.kube.resources import Object
+from tenure.runtime.conditions import set_condition
+
+
+def status_of(seen: Seen, refusal: str = "") -> Object:
+    """`refusal` is why the server would not create a rollout's object, if it would not."""
+    config, latest = seen.config, seen.latest
+    status = copy.deepcopy(config.get("status") or {})
+
+    def total(field: str, rollouts: list[Object] = seen.rollouts) -> int:
+        return sum((each.get("status") or {}).get(field, 0) for each in rollouts)
+
+    available, asked = total("availableReplicas"), sum(r["spec"]["replicas"] for r in seen.rollouts)
+    status |= {
+        "latestVersion": seen.latest_version,
+        "replicas": total("replicas"),
+        "updatedReplicas": total("replicas", [latest] if latest else []),
+        "readyReplicas": total("readyReplicas"),
+        "availableReplicas": available,
+        "unavailableReplicas": max(asked - available, 0),
+        "selector": f"deploymentconfig={config['metadata']['name']}",
+    }
+    enough = available > 0 or not config["spec"].get("replicas", 1)
+    reason = "MinimumReplicasAvailable" if enough else "MinimumReplicasUnavailable"
+    set_condition(status, "Available", enough, reason)
+    if refusal:
+        set_condition(status, "Progressing", False, CREATE_ERROR, refusal)
+    elif config["spec"].get("paused"):
+        set_condition(status, "Progressing", None, "DeploymentConfigPaused", "it is paused")
+    elif latest:
+        set_condition(status, "Progressing", *_progress(latest))
+    if unsupported := _unsupported(config):
+        set_condition(status, "Supported", False, *unsupported)
+    else:
+        status["conditions"] = [
+            each for each in status["conditions"] if each.get("type") != "Supported"
+        ]
+    return status
+
+
+def _progress(rollout: Object) -> tuple[bool | None, str, str]:
+    name, phase = f'replication controller "{rollout["metadata"]["name"]}"', phase_of(rollout)
+    if phase == Phase.COMPLETE:
+        return True, "NewReplicationControllerAvailable", f"{name} successfully rolled out"
+    if phase == Phase.FAILED:
+        reason = "RolloutCancelled" if names.is_cancelled(rollout) else "ProgressDeadlineExceeded"
+        return False, reason, f"{name} has failed: {names.notes(rollout).get(names.REASON)}"
+    if phase == Phase.RUNNING:
+        return True, "ReplicationControllerUpdated", f"{name} is progressing"
+    return None, "NewReplicationControllerCreated", f"{name} is waiting for its deployer pod"
+
+
+def _unsupported(config: Object) -> tuple[str, str] | None:
+    hooks = (names.parameters_of(config).get(when) or {} for when in ("pre", "mid", "post"))
+    found = {
+        "ImageTriggersNotSupported": any(
+            t.get("type") == "ImageChange" for t in config["spec"].get("triggers") or []
+        ),
+        "TagImagesNotSupported": any(hook.get("tagImages") for hook in hooks),
+    }
+    advice = {
+        "ImageTriggersNotSupported": "image triggers are not supported; set the images yourself",
+        "TagImagesNotSupported": "tagImages is not supported, and is skipped",
+    }
+    reasons = [reason for reason, present in found.items() if present]
+    return (reasons[0], "; ".join(map(advice.__getitem__, reasons))) if reasons else None

@@ -1,0 +1,252 @@
+"""The controller's next step for one config, as a pure function of what is in the cluster."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from tenure.deployer import names
+from tenure.deployer.names import (
+    Phase,
+    belongs_to,
+    config_in,
+    is_cancelled,
+    is_over,
+    last_good,
+    notes,
+    phase_of,
+    version_of,
+)
+from tenure.deployer.objects import Options, deployer_pod, deployer_pod_name, rollout_for
+from tenure.kube.resources import Object
+
+DEFAULT_HISTORY = 10
+UNCONFIRMED = 30
+CREATE_ERROR = "ReplicationControllerCreateError"
+BY_POD_PHASE = {"Running": Phase.RUNNING, "Succeeded": Phase.COMPLETE, "Failed": Phase.FAILED}
+ORDER: list[str] = list(Phase)
+
+
+@dataclass(frozen=True)
+class Create:
+    obj: Object
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Applies only if the object is unchanged."""
+
+    obj: Object
+    patch: Object
+    # The reason and the message of an event on the config.
+    event: tuple[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Delete:
+    obj: Object
+
+
+Step = Create | Patch | Delete
+
+
+@dataclass(frozen=True)
+class Seen:
+    config: Object
+    # Oldest first.
+    rollouts: list[Object]
+    # Deployer and hook pods, and any pod that has a deployer's name.
+    pods: dict[str, Object]
+    now: float
+
+    @property
+    def latest_version(self) -> int:
+        """Re-applying a manifest can reset the status, so the rollouts count too."""
+        stated = (self.config.get("status") or {}).get("latestVersion") or 0
+        return max([stated, *map(version_of, self.rollouts)])
+
+    @property
+    def latest(self) -> Object | None:
+        return next((r for r in self.rollouts if version_of(r) == self.latest_version), None)
+
+    def patience(self, rollout: Object) -> float:
+        """Seconds left for its deployer pod to start."""
+        since = notes(rollout).get(names.WAITING_SINCE, "")
+        timeout = names.timeout_of(config_in(rollout) or self.config)
+        return timeout - (self.now - int(since) if since.isdecimal() else 0)
+
+    def may_be_running(self, pod: Object) -> bool:
+        """On a dead node a pod is never confirmed gone. A live one stops on seeing the cancel."""
+        deadline = pod["metadata"].get("deletionTimestamp")
+        return not deadline or self.now < datetime.fromisoformat(deadline).timestamp() + UNCONFIRMED
+
+
+def next_step(seen: Seen, options: Options) -> Step | None:
+    return next(_steps(seen, options), None)
+
+
+def _steps(seen: Seen, options: Options) -> Iterator[Step]:
+    """In order of urgency. Only the first is taken, and then everything is looked at again."""
+    config = seen.config
+    for rollout in seen.rollouts:
+        if not belongs_to(rollout, config):
+            yield Patch(rollout, {"metadata": {"ownerReferences": names.owned_by(config)}})
+        superseded = version_of(rollout) < seen.latest_version
+        if superseded and not is_over(rollout) and not is_cancelled(rollout):
+            yield _cancel(rollout, "newer deployment was found running")
+    if _is_triggered(seen):
+        details = {"message": "config change", "causes": [{"type": "ConfigChange"}]}
+        yield Patch(
+            config, {"status": {"latestVersion": seen.latest_version + 1, "details": details}}
+        )
+    if all(map(is_over, seen.rollouts)):
+        due = seen.latest_version and not seen.latest and not config["spec"].get("paused")
+        # New replicas belong to a version that is due, unless the last one failed or it is refused.
+        if not due or _is_in_trouble(seen):
+            yield from _scale(seen)
+        if due:
+            yield Create(rollout_for(config, seen.latest_version))
+        yield from _prune(seen)
+    for rollout in seen.rollouts:
+        yield from _follow_pod(seen, rollout, options)
+
+
+def _is_in_trouble(seen: Seen) -> bool:
+    conditions = (seen.config.get("status") or {}).get("conditions") or []
+    refused = any(each.get("reason") == CREATE_ERROR for each in conditions)
+    return refused or any(phase_of(each) == Phase.FAILED for each in seen.rollouts[-1:])
+
+
+def _is_triggered(seen: Seen) -> bool:
+    spec = seen.config["spec"]
+    triggers = spec.get("triggers", [{"type": "ConfigChange"}])
+    if spec.get("paused") or not any(each.get("type") == "ConfigChange" for each in triggers):
+        return False
+    # An image that was left for an image trigger to fill in.
+    if not all((c.get("image") or "").strip() for c in spec["template"]["spec"]["containers"]):
+        return False
+    before = config_in(seen.latest) if seen.latest else None
+    changed = before and _essence(before["spec"]["template"]) != _essence(spec["template"])
+    return not seen.latest_version or bool(changed)
+
+
+def _essence(value: object) -> object:
+    """Typed clients add nulls and empty fields when they write a config back."""
+    if isinstance(value, list):
+        return list(map(_essence, value))
+    if isinstance(value, dict):
+        fields = {key: _essence(each) for key, each in value.items()}
+        return {key: each for key, each in fields.items() if each not in (None, {}, [], "")}
+    return value
+
+
+def _scale(seen: Seen) -> Iterator[Step]:
+    """Between rollouts, the last good version has all the replicas. That also undoes a failure."""
+    spec, active = seen.config["spec"], last_good(seen.rollouts)
+    for rollout in sorted(seen.rollouts, key=lambda each: each is not active):
+        wanted = spec.get("replicas", 1) if rollout is active and not spec.get("test") else 0
+        if rollout["spec"]["replicas"] != wanted:
+            message = f"scaled {rollout['metadata']['name']} to {wanted}"
+            patch = {
+                "spec": {"replicas": wanted},
+                "metadata": {"annotations": {names.REPLICAS: str(wanted)}},
+            }
+            yield Patch(rollout, patch, ("ReplicationControllerScaled", message))
+
+
+def _prune(seen: Seen) -> Iterator[Step]:
+    limit = seen.config["spec"].get("revisionHistoryLimit", DEFAULT_HISTORY)
+    kept = (last_good(seen.rollouts), seen.rollouts[-1] if seen.rollouts else None)
+    old = [each for each in seen.rollouts if all(each is not keep for keep in kept)]
+    for rollout in old[: max(len(old) - limit, 0)]:
+        if "deletionTimestamp" not in rollout["metadata"]:
+            yield Delete(rollout)
+
+
+def _follow_pod(seen: Seen, rollout: Object, options: Options) -> Iterator[Step]:
+    phase, pod = phase_of(rollout), seen.pods.get(deployer_pod_name(rollout))
+    own = [
+        each
+        for each in seen.pods.values()
+        if belongs_to(each, rollout) and names.POD_FOR in each["metadata"].get("labels", {})
+    ]
+    pod_phase = (pod or {}).get("status", {}).get("phase")
+    if is_over(rollout):
+        # A hook that outlived its deployer, or a pod whose creation arrived late.
+        unfinished = [
+            p for p in own if p.get("status", {}).get("phase") not in ("Succeeded", "Failed")
+        ]
+        yield from _delete(unfinished if phase == Phase.FAILED else [])
+    elif pod and not belongs_to(pod, rollout):
+        yield _fail(
+            rollout, "unrelated pod with the same name as this deployment is already running"
+        )
+    elif is_cancelled(rollout) and pod_phase != "Succeeded":
+        yield from _delete(own)
+        # Not before they are gone: a deployer that is still running would go on scaling.
+        if not any(map(seen.may_be_running, own)):
+            yield _fail(rollout, notes(rollout).get(names.REASON) or "cancelled by the user")
+    elif pod:
+        reached = BY_POD_PHASE.get(pod_phase or "", Phase.PENDING)
+        if phase not in ORDER or ORDER.index(reached) > ORDER.index(phase):
+            yield _advance(rollout, pod, reached)
+        elif phase == Phase.PENDING and seen.patience(rollout) <= 0:
+            yield _cancel(rollout, "deployer pod did not start in time")
+    elif names.IGNORE in notes(rollout):
+        return
+    elif phase != Phase.NEW:
+        # Never made again: its hooks may have run.
+        yield _fail(rollout, "deployer pod no longer exists")
+    elif names.WAITING_SINCE not in notes(rollout):
+        yield Patch(
+            rollout, {"metadata": {"annotations": {names.WAITING_SINCE: f"{seen.now:.0f}"}}}
+        )
+    elif seen.patience(rollout) <= 0 or not (config := config_in(rollout)):
+        yield _fail(rollout, "unable to create deployer pod")
+    else:
+        yield Create(deployer_pod(rollout, config, options))
+
+
+def _delete(pods: list[Object]) -> Iterator[Step]:
+    return (Delete(pod) for pod in pods if "deletionTimestamp" not in pod["metadata"])
+
+
+def _annotate(rollout: Object, changes: dict[str, str | None], reason: str, what: str) -> Patch:
+    message = f"the rollout {rollout['metadata']['name']} {what}"
+    if changes.get(names.PHASE) in (Phase.COMPLETE, Phase.FAILED):
+        changes[names.WAITING_SINCE] = None
+    return Patch(rollout, {"metadata": {"annotations": changes}}, (reason, message))
+
+
+def _cancel(rollout: Object, why: str) -> Patch:
+    changes: dict[str, str | None] = {names.CANCELLED: "true", names.REASON: why}
+    return _annotate(rollout, changes, "DeploymentCancelled", f"was cancelled: {why}")
+
+
+def _fail(rollout: Object, why: str) -> Patch:
+    changes: dict[str, str | None] = {names.PHASE: Phase.FAILED, names.REASON: why}
+    return _annotate(rollout, changes, "RolloutFailed", f"failed: {why}")
+
+
+def _advance(rollout: Object, pod: Object, phase: Phase) -> Patch:
+    status = pod.get("status", {})
+    ended = (
+        next(
+            (c.get("state", {}).get("terminated") for c in status.get("containerStatuses") or []),
+            None,
+        )
+        or {}
+    )
+    facts = {
+        "name": pod["metadata"]["name"],
+        "created-at": pod["metadata"]["creationTimestamp"],
+        "started-at": status.get("startTime"),
+        "completed-at": ended.get("finishedAt"),
+    }
+    changes = {f"{names.DEPLOYER_POD}.{key}": value for key, value in facts.items() if value}
+    changes[names.PHASE] = phase
+    if phase is Phase.COMPLETE:
+        changes |= dict.fromkeys([names.DESIRED_REPLICAS, names.CANCELLED, names.REASON])
+        changes[names.REPLICAS] = str(rollout["spec"]["replicas"])
+    if phase is Phase.FAILED:
+        changes[names.REASON] = f"deployer pod failed; see kubectl logs {pod['metadata']['name']}"
+    return _annotate(rollout, changes, f"Rollout{phase}", f"is {phase.lower()}")

@@ -1,0 +1,299 @@
+"""DeploymentConfigs, with the real replication controller and the real `oc`."""
+
+import json
+import subprocess
+
+import pytest
+from support.catalog import Api, Tenant
+from support.fleet import LONG, error_line, tenure
+from support.installing import install, manager_command
+from support.kubelet import Kubelet
+from support.relay import write_kubeconfig
+from support.waiting import until
+
+from tenure.deployer import names
+from tenure.deployer.names import CONFIGS, CONTROLLERS
+from tenure.kube.client import Client
+from tenure.kube.config import load_config
+from tenure.kube.resources import APISERVICES, NAMESPACES, PODS
+from tenure.sandbox import Sandbox, binaries
+
+
+@pytest.fixture(scope="module")
+def tenure_sandbox():
+    with Sandbox(masters=2) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="module")
+def installed(tenure_sandbox, tmp_path_factory):
+    return install(tenure_sandbox, tmp_path_factory.mktemp("deployer"), "--controllers=deployer")
+
+
+class Shop(Tenant):
+    """A namespace set up as the docs say, with a kubelet."""
+
+    def deploy(self, replicas=2, **spec):
+        template = {"metadata": {"labels": {"app": "web"}}, "spec": containers("v1")}
+        return self.create(CONFIGS, "web", spec={"replicas": replicas, "template": template} | spec)
+
+    def change(self, image):
+        self.edit(CONFIGS, "web", template={"spec": containers(image)})
+
+    def notes(self, version):
+        return names.notes(self.get(CONTROLLERS, f"web-{version}") or {"metadata": {}})
+
+    def reaches(self, version, phase):
+        return until(lambda: self.notes(version).get(names.PHASE) == phase)
+
+    def settles(self, **sizes):
+        def now():
+            return {
+                rc["metadata"]["name"].replace("web-", "v"): rc["spec"]["replicas"]
+                for rc in self.list(CONTROLLERS)
+            }
+
+        return until(lambda: now() == sizes)
+
+    def condition(self, kind):
+        conditions = self.get(CONFIGS, "web").get("status", {}).get("conditions", [])
+        return next((each for each in conditions if each["type"] == kind), {})
+
+
+def containers(image):
+    return {"containers": [{"name": "web", "image": image, "env": [{"name": "A", "value": "1"}]}]}
+
+
+def hook(script, policy="Abort"):
+    return {
+        "failurePolicy": policy,
+        "execNewPod": {"containerName": "web", "command": ["sh", "-c", script]},
+    }
+
+
+@pytest.fixture
+def shop(fleet, installed, tmp_path):
+    shop = Shop(Api(fleet.sandbox.kubeconfig), fleet.namespace)
+    fleet.kubectl("create", "serviceaccount", "deployer")
+    account = f"--serviceaccount={fleet.namespace}:deployer"
+    fleet.kubectl("create", "rolebinding", "deployer", "--clusterrole=tenure-deployer", account)
+    token = fleet.kubectl("create", "token", "deployer").strip()
+    kubeconfig = write_kubeconfig(tmp_path / "pod", fleet.sandbox, token=token)
+    shop.kubelet = Kubelet(shop.api, fleet.namespace, kubeconfig, tmp_path)
+    yield shop
+    shop.kubelet.close()
+    shop.delete(NAMESPACES, fleet.namespace)
+    shop.api.close()
+
+
+@pytest.fixture
+def start(fleet, installed, tmp_path):
+    def start(*flags, master=0):
+        config = json.loads(installed.read_text())
+        config["clusters"][0]["cluster"]["server"] = fleet.sandbox.servers[master]
+        (path := tmp_path / f"master-{master}").write_text(json.dumps(config))
+        return fleet.launch([*manager_command(installed), *LONG, f"--kubeconfig={path}", *flags])
+
+    return start
+
+
+async def test_rolling_stays_within_its_bounds_throughout(fleet, shop, start):
+    start()
+    shop.deploy(5, strategy={"rollingParams": {"maxSurge": 1, "maxUnavailable": "20%"}})
+    shop.reaches(1, "Complete")
+    before = shop.api.request("GET", PODS.path(shop.namespace), params={"labelSelector": "app=web"})
+    shop.change("v2")
+    shop.reaches(2, "Complete")
+
+    pods = {pod["metadata"]["name"]: pod for pod in before["items"]}
+    since = {"labelSelector": "app=web", "resourceVersion": before["metadata"]["resourceVersion"]}
+    async with (
+        Client(load_config(fleet.sandbox.kubeconfig)) as client,
+        client.watch(PODS.path(shop.namespace), params=since) as history,
+    ):
+        async for kind, pod in history:
+            pods[pod["metadata"]["name"]] = pod
+            if kind == "DELETED" or "deletionTimestamp" in pod["metadata"]:
+                del pods[pod["metadata"]["name"]]
+            ready = [
+                p["metadata"]["labels"]["deployment"]
+                for p in pods.values()
+                if p["status"]["phase"] == "Running"
+            ]
+            assert len(pods) <= 6
+            assert len(ready) >= 4
+            if ready == ["web-2"] * 5:
+                break
+    until(lambda: shop.get(CONFIGS, "web")["status"]["updatedReplicas"] == 5)
+    until(lambda: 'web-2" successfully' in shop.condition("Progressing")["message"])
+
+
+def test_recreate_runs_its_hooks_in_order_under_their_policies(shop, start, tmp_path):
+    start()
+    hooks = {
+        "pre": hook("echo pre $A $OPENSHIFT_DEPLOYMENT_NAME >> order; exit 1", "Ignore"),
+        "mid": hook("echo mid >> order; test -e again || { touch again; exit 1; }", "Retry"),
+        "post": hook("echo post >> order; test $OPENSHIFT_DEPLOYMENT_NAME = web-1"),
+    }
+    shop.deploy(strategy={"type": "Recreate", "recreateParams": hooks})
+    shop.reaches(1, "Complete")
+    assert (tmp_path / "order").read_text().splitlines() == ["pre 1 web-1", "mid", "mid", "post"]
+
+    shop.change("v2")
+    shop.reaches(2, "Failed")
+    assert "the post hook failed" in shop.kubelet.log("web-2-deploy")
+    assert shop.settles(v1=2, v2=0)
+
+
+def test_a_timeout_returns_to_the_last_good_version_which_scales_and_is_never_pruned(
+    fleet, shop, start
+):
+    start()
+    shop.deploy(revisionHistoryLimit=0)
+    shop.reaches(1, "Complete")
+    shop.kubelet.holds = lambda pod: pod["spec"]["containers"][0]["image"] == "bad"
+    shop.edit(
+        CONFIGS,
+        "web",
+        strategy={"rollingParams": {"timeoutSeconds": 4}},
+        template={"spec": containers("bad")},
+    )
+    shop.reaches(2, "Failed")
+    fleet.kubectl("scale", "dc/web", "--replicas=3")
+    assert shop.settles(v1=3, v2=0)
+    shop.edit(CONFIGS, "web", strategy={"rollingParams": None}, template={"spec": containers("v3")})
+    assert shop.settles(v3=3)
+
+
+def test_a_leader_killed_in_each_phase_leaves_one_finished_rollout(fleet, shop, start, tmp_path):
+    gate = "touch at-{0}; until test -e go-{0}; do sleep 0.05; done"
+    hooks = {when: hook(gate.format(when)) for when in ("pre", "mid", "post")}
+    shop.kubelet.holds = lambda pod: True
+    # A quota that admits no pod holds the rollout at New.
+    fleet.kubectl("create", "quota", "none", "--hard=pods=0")
+    until(lambda: fleet.get("quota", "none").get("status"))
+    leader = start()
+    shop.deploy(strategy={"type": "Recreate", "recreateParams": hooks})
+    until(lambda: "exceeded quota" in shop.condition("Progressing").get("message", ""))
+    leader.vanish()
+    fleet.kubectl("delete", "quota", "none")
+
+    leader = start(master=1)
+    shop.reaches(1, "Pending")
+    leader.vanish()
+    shop.kubelet.holds = lambda pod: False
+    for master, when in zip((0, 1, 0), hooks, strict=True):
+        until((tmp_path / f"at-{when}").exists)
+        leader = start(master=master)
+        leader.logs("successfully acquired")
+        shop.reaches(1, "Running")
+        leader.vanish()
+        (tmp_path / f"go-{when}").touch()
+    until(lambda: shop.get(PODS, "web-1-deploy")["status"]["phase"] == "Succeeded")
+    start()
+    shop.reaches(1, "Complete")
+    assert shop.kubelet.runs == ["web-1-deploy", *(f"web-1-hook-{when}" for when in hooks)]
+    assert shop.settles(v1=2)
+
+
+def test_leaders_on_different_masters_write_identical_pods(fleet, shop, start):
+    shop.kubelet.holds = lambda pod: True
+    written = []
+    for master in (0, 1):
+        leader = start(master=master)
+        shop.deploy()
+        pod = until(lambda: shop.get(PODS, "web-1-deploy"))
+        leader.vanish()
+        # The API server names the token's volume at random.
+        del pod["spec"]["volumes"], pod["spec"]["containers"][0]["volumeMounts"]
+        written.append([pod["spec"], pod["metadata"]["labels"], pod["metadata"]["annotations"]])
+        for resource, name in ((CONFIGS, "web"), (CONTROLLERS, "web-1"), (PODS, "web-1-deploy")):
+            fleet.kubectl("delete", resource.name, name, "--ignore-not-found")
+    assert written[0] == written[1]
+    assert "MASTER" not in json.dumps(written)
+    assert "127.0.0.1" not in json.dumps(written)
+
+
+def test_a_custom_strategy_can_have_the_legacy_variables(shop, start):
+    manager = start("--legacy-master-env")
+    script = "echo $OPENSHIFT_MASTER $KUBERNETES_MASTER $B"
+    custom = {
+        "image": "old",
+        "command": ["sh", "-c", script],
+        "environment": [{"name": "B", "value": "2"}],
+    }
+    shop.deploy(
+        strategy={"type": "Custom", "customParams": custom},
+        triggers=[{"type": "ImageChange"}, {"type": "ConfigChange"}],
+    )
+    shop.reaches(1, "Complete")
+    assert shop.kubelet.log("web-1-deploy").split() == [
+        *["https://kubernetes.default.svc"] * 2,
+        "2",
+    ]
+    assert "--legacy-master-env is deprecated" in manager.log
+    assert shop.condition("Supported")["reason"] == "ImageTriggersNotSupported"
+
+
+@pytest.fixture
+def oc(fleet, tmp_path):
+    program = binaries.install("openshift-cli") / "oc"
+    flags = [
+        f"--kubeconfig={fleet.sandbox.kubeconfig}",
+        f"--cache-dir={tmp_path}",
+        "-n",
+        fleet.namespace,
+    ]
+    return lambda *args: subprocess.check_output([program, *flags, *args], text=True, timeout=60)
+
+
+def test_oc_rollout_latest_cancel_and_history(shop, start, oc):
+    start()
+    shop.deploy()
+    shop.reaches(1, "Complete")
+    until(
+        lambda: shop.condition("Progressing").get("reason") == "NewReplicationControllerAvailable"
+    )
+    shop.kubelet.holds = lambda pod: pod["metadata"]["labels"].get("deployment") == "web-2"
+    oc("rollout", "latest", "dc/web")
+    shop.reaches(2, "Running")
+    until(lambda: shop.get(CONTROLLERS, "web-2").get("status", {}).get("replicas"))
+    oc("rollout", "cancel", "dc/web")
+    shop.reaches(2, "Failed")
+    assert not shop.get(PODS, "web-2-deploy")
+    assert shop.settles(v1=2, v2=0)
+    history = [line.split()[:2] for line in oc("rollout", "history", "dc/web").splitlines()]
+    assert history[2:4] == [["1", "Complete"], ["2", "Failed"]]
+    assert names.WAITING_SINCE not in shop.notes(2)
+
+    shop.kubelet.holds = lambda pod: False
+    oc("rollout", "retry", "dc/web")
+    shop.reaches(2, "Complete")
+    assert shop.settles(v1=0, v2=2)
+
+
+def test_a_deployer_pod_that_is_deleted_is_not_made_again(shop, start):
+    start()
+    shop.kubelet.holds = lambda pod: True
+    shop.deploy()
+    shop.reaches(1, "Pending")
+    shop.delete(PODS, "web-1-deploy")
+    shop.reaches(1, "Failed")
+    assert shop.notes(1)[names.REASON] == "deployer pod no longer exists"
+
+
+def test_it_refuses_to_start_beside_openshift():
+    # In the others' sandbox, the CRD owns this APIService.
+    with Sandbox() as sandbox:
+        spec = {
+            "group": CONFIGS.group,
+            "version": "v1",
+            "groupPriorityMinimum": 1,
+            "versionPriority": 1,
+        }
+        spec["service"] = {"namespace": "default", "name": "absent"}
+        service = {"apiVersion": APISERVICES.api_version, "kind": APISERVICES.kind, "spec": spec}
+        service["metadata"] = {"name": f"v1.{CONFIGS.group}"}
+        sandbox.kubectl("create", "-f", "-", input=json.dumps(service))
+        flags = ["--controllers=deployer", "--deployer-image=x", "--kubeconfig", sandbox.kubeconfig]
+        assert "OpenShift's own API" in error_line(tenure("manager", *flags))
