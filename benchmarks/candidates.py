@@ -76,9 +76,9 @@ class Contest:
     async def __aexit__(self, *_: object) -> None:
         await asyncio.gather(*(candidate.close() for candidate in self._candidates))
 
-    async def fill(self) -> None:
-        """Start candidates until there are three, one of them at work."""
-        while len(self._candidates) < CANDIDATES:
+    async def fill(self, count: int = CANDIDATES) -> None:
+        """Start candidates until there are `count`, one of them at work."""
+        while len(self._candidates) < count:
             process = await asyncio.create_subprocess_exec(
                 *self._peer.command(self._kubeconfig, self.lock),
                 stdin=asyncio.subprocess.DEVNULL,

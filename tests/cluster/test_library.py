@@ -74,6 +74,33 @@ async def test_racing_candidates_take_turns(lead):
     assert tokens == sorted(set(tokens))
 
 
+@pytest.mark.parametrize("wide_rights", [True, False])
+async def test_many_elections_share_a_watch_where_they_may(fleet, relay, wide_rights):
+    def forbid_wide_watches(request):
+        return 403 if "watch" in request.query and "fieldSelector" not in request.query else None
+
+    if not wide_rights:
+        relay.fault = forbid_wide_watches
+    terms = {}
+
+    async def hold(name):
+        # So long that only a watch can bring the news of a loss.
+        async with tenure.lead(
+            f"{fleet.namespace}/{name}", preset="single-node", kubeconfig=relay.kubeconfig
+        ) as term:
+            terms[name] = term
+            await asyncio.Future()
+
+    tasks = [asyncio.create_task(hold(f"lock-{number}")) for number in range(30)]
+    await eventually(
+        lambda: len(terms) == 30 and relay.count("WATCH") >= (9 if wide_rights else 31)
+    )
+    fleet.kubectl("delete", "leases", "--all", "--wait=false")
+    ends = await asyncio.wait_for(asyncio.gather(*tasks, return_exceptions=True), 50)
+    assert all(isinstance(end, tenure.LeadershipLost) for end in ends)
+    assert relay.count("WATCH") - len(relay.faulted) == (9 if wide_rights else 30)
+
+
 async def test_a_body_that_raises_releases_and_surfaces_the_error(fleet, lead):
     with pytest.raises(ZeroDivisionError), lead():
         raise ZeroDivisionError

@@ -42,7 +42,7 @@ def test_gos_flags_are_other_spellings_and_the_settings_are_logged(fleet):
     assert result.returncode == 0
     assert (
         f"on configmaps {fleet.lock}: lease duration 137s, renew deadline 107s, retry period 26s; "
-        "a leader survives an API outage of 78.9s"
+        "a leader survives an API outage of 78.6s"
     ) in result.stderr
     assert json.loads(fleet.get("configmap")["metadata"]["annotations"][LEADER])["renewTime"]
 

@@ -14,6 +14,7 @@ from functools import partial
 
 from tenure.election.driver import Campaign
 from tenure.election.flags import ElectionFlags, add_election_flags
+from tenure.election.link import Link
 from tenure.election.roles import Candidate, Work
 from tenure.election.solo import Solo
 from tenure.election.witness import Witness
@@ -53,7 +54,7 @@ async def _run(args: argparse.Namespace, argv: list[str]) -> int:
                 stack.callback(witness.close)
                 # The watchdog and the command hold its lock too, for as long as any of them lives.
                 os.set_inheritable(witness.fd, True)
-            candidacy = partial(Campaign, client, settings, witness=witness)
+            candidacy = partial(Campaign, Link(client), settings, witness=witness)
         log_to_stderr(args.log_format)
         replica = Replica(candidacy, argv, flags.grace, rejoin=args.on_loss == "rejoin")
         if args.listen:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from tenure.election.link import Link
 from tenure.kube.client import Client
 from tenure.kube.config import Config
 
@@ -15,7 +16,7 @@ class Background:
     def __init__(self) -> None:
         self._starting = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._clients: dict[Config, Client] = {}
+        self._links: dict[Config, Link] = {}
         self._users: Counter[Config] = Counter()
 
     @property
@@ -27,18 +28,18 @@ class Background:
             return self._loop
 
     @asynccontextmanager
-    async def client(self, config: Config) -> AsyncIterator[Client]:
+    async def link(self, config: Config) -> AsyncIterator[Link]:
         """Share one client among the elections that use the same credentials."""
-        if config not in self._clients:
-            self._clients[config] = Client(config)
+        if config not in self._links:
+            self._links[config] = Link(Client(config))
         self._users[config] += 1
         try:
-            yield self._clients[config]
+            yield self._links[config]
         finally:
             self._users[config] -= 1
             if not self._users[config]:
                 del self._users[config]
-                await self._clients.pop(config).close()
+                await self._links.pop(config).client.close()
 
 
 # A forked child has no such thread, and starts its own. It keeps the parent's object alive, because

@@ -19,18 +19,17 @@ from tenure.election.actions import (
     Rewatch,
     Write,
 )
+from tenure.election.channel import Channel
 from tenure.election.formats import KINDS
-from tenure.election.locks import LockObject, is_conflict
+from tenure.election.link import Link
+from tenure.election.locks import LockObject
 from tenure.election.machine import Elector, Phase
 from tenure.election.pod_label import Labeller
-from tenure.election.record import Snapshot
 from tenure.election.report import Report, explain
 from tenure.election.roles import Standing, Work
 from tenure.election.settings import Settings
-from tenure.election.watching import keep_watching
 from tenure.election.witness import Witness
 from tenure.errors import TenureError
-from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError
 
 # A cold credential plugin can take far longer than any later request may.
@@ -43,13 +42,13 @@ class Campaign:
 
     def __init__(
         self,
-        client: Client,
+        link: Link,
         settings: Settings,
         work: Work | None,
         witness: Witness | None = None,
         on_leader: Callable[[str | None], None] = lambda holder: None,
     ) -> None:
-        self.settings = settings
+        self.settings, client = settings, link.client
         forms = KINDS[settings.kind]
         self.elector = Elector(
             settings.holder,
@@ -65,12 +64,15 @@ class Campaign:
         self._client = client
         self._work = work
         self._on_leader = on_leader
-        self._parts = [LockObject(client, f, settings.namespace, settings.name) for f in forms]
-        self._report = Report(settings, self._parts)
+        parts = [LockObject(client, form, settings.namespace, settings.name) for form in forms]
+        self._report = Report(settings, parts, link.events)
+        self._channels = [
+            Channel(link, part, index, self.elector, self._report, self._advance, self._crash)
+            for index, part in enumerate(parts)
+        ]
         self._loop = asyncio.get_running_loop()
         self._done: asyncio.Future[None] = self._loop.create_future()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._watches: dict[int, asyncio.Task[None]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._started = False
         # Once somebody has led, the setup is known to be sound, and no error is fatal.
@@ -88,6 +90,8 @@ class Campaign:
             if self._work and self.elector.phase is Phase.LEADING:
                 self._work.end("the campaign was interrupted")
                 self._report.ended()
+            for channel in self._channels:
+                channel.close()
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -133,14 +137,13 @@ class Campaign:
         )
 
     async def _start(self) -> None:
-        for index, part in enumerate(self._parts):
-            asked_at = clock.now()
+        for channel in self._channels:
             try:
-                self._replied(index, await part.read(FIRST_CONTACT_TIMEOUT), asked_at)
+                await channel.fetch(FIRST_CONTACT_TIMEOUT)
             except KubeError as error:
                 # A pod has a cluster for certain, so it waits for the API to come back.
                 if not self._client.config.in_cluster or is_setup_error(error):
-                    raise self._unusable(part, error) from None
+                    raise self._unusable(channel.part, error) from None
         if self._labeller:
             await self._labeller.check()
         if self._work:
@@ -150,8 +153,8 @@ class Campaign:
         # A restarted container may find its own pod still labelled.
         self._label()
         self._advance()
-        for index in range(len(self._parts)):
-            self._watch(index)
+        for channel in self._channels:
+            channel.watch()
 
     def _label(self) -> None:
         if self._labeller and self._started:
@@ -169,11 +172,11 @@ class Campaign:
         for action in self.elector.advance(clock.now(), time.time()):
             match action:
                 case Read(part):
-                    self._spawn(self._read(part))
+                    self._spawn(self._channels[part].read())
                 case Write() | Accept():
                     self._spawn(self._write(action))
                 case Rewatch(part):
-                    self._watch(part)
+                    self._channels[part].rewatch()
                 case Begin(token, deadline) if self._work:
                     self._token = token
                     self._work.begin(token, deadline)
@@ -207,7 +210,8 @@ class Campaign:
         if leader and not self._established:
             self._established = True
             if self._work and leader != self.settings.holder:
-                self._spawn(self._check_rights())
+                for channel in self._channels:
+                    self._spawn(channel.check_rights())
         self._report.leader(leader)
         self._on_leader(leader)
         if self._witness and leader and leader != self.settings.holder:
@@ -222,48 +226,15 @@ class Campaign:
                 return
             await asyncio.sleep(WITNESS_POLL)
 
-    async def _check_rights(self) -> None:
-        """Tell a standby now, and not on the day it is needed, that it could not take over."""
-        for part, seat in zip(self._parts, self.elector.seats, strict=True):
-            try:
-                await part.rehearse(seat.snapshot, self.settings.timings.request_timeout)
-            except KubeError as error:
-                if isinstance(error, ApiError) and error.status == 403:
-                    self._report.once(f"this replica could not take over: {explain(error, part)}")
-
-    def _replied(self, index: int, snapshot: Snapshot, asked_at: float) -> None:
-        self._report.seen(snapshot)
-        self.elector.replied(clock.now(), index, snapshot, asked_at)
-
-    async def _read(self, index: int) -> None:
-        part, asked_at = self._parts[index], clock.now()
-        try:
-            self._replied(index, await part.read(self.settings.timings.request_timeout), asked_at)
-        except KubeError as error:
-            self._report.read_failed(part, error)
-        self._advance()
-
     async def _write(self, write: Write | Accept) -> None:
-        part, asked_at = self._parts[write.part], clock.now()
+        channel = self._channels[write.part]
         try:
-            snapshot = await part.write(write, self.settings.timings.request_timeout)
-            self._replied(write.part, snapshot, asked_at)
+            await channel.write(write)
         except KubeError as error:
             if not self._established and is_setup_error(error):
-                raise self._unusable(part, error) from None
-            refused = isinstance(error, ApiError) and error.status < 500 and bool(error.body)
-            conflict = isinstance(error, ApiError) and is_conflict(error)
-            self._report.write_failed(write, error, conflict=conflict)
-            self.elector.write_failed(write, refused=refused)
+                raise self._unusable(channel.part, error) from None
+            channel.failed(write, error)
         self._advance()
-
-    def _watch(self, index: int) -> None:
-        if stalled := self._watches.get(index):
-            stalled.cancel()
-        watching = keep_watching(
-            self._parts[index], index, self.elector, self._report, self._advance
-        )
-        self._watches[index] = self._spawn(watching)
 
     def _spawn(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = self._loop.create_task(job)
@@ -273,7 +244,11 @@ class Campaign:
 
     def _reap(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()) and not self._done.done():
+        if not task.cancelled() and (error := task.exception()):
+            self._crash(error)
+
+    def _crash(self, error: BaseException) -> None:
+        if not self._done.done():
             self._done.set_exception(error)
 
 

@@ -97,8 +97,8 @@ class Hold:
         try:
             async with AsyncExitStack() as stack:
                 if self._config:
-                    client = await stack.enter_async_context(background().client(self._config))
-                    self._candidate = Campaign(client, self.settings, self, self._witness)
+                    link = await stack.enter_async_context(background().link(self._config))
+                    self._candidate = Campaign(link, self.settings, self, self._witness)
                 else:
                     self._candidate = Solo(self.settings, self)
                 await self._candidate.run()

@@ -1,7 +1,5 @@
 """Reading, writing and watching one object of a lock. Nothing is cached here."""
 
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager
 from typing import TypeVar
 
 import msgspec
@@ -63,11 +61,6 @@ class LockObject:
             await self.client.request(
                 "PUT", self._path, params={"dryRun": "All"}, body=snapshot.body, timeout=timeout
             )
-
-    def watch(self) -> AbstractAsyncContextManager[AsyncIterator[tuple[str, Object]]]:
-        # Version 0 starts from the server's cache, with the object's state as the first event.
-        params = {"fieldSelector": f"metadata.name={self.name}", "resourceVersion": "0"}
-        return self.client.watch(self.resource.path(self.namespace), params=params)
 
     def decode(self, body: Object) -> Snapshot:
         try:

@@ -97,8 +97,10 @@ class Elector:
         if self.seats[part].snapshot.uid == uid:
             self.replied(now, part, ABSENT, now)
 
-    def watch_changed(self, part: int, *, watching: bool) -> None:
+    def watch_changed(self, part: int, *, watching: bool, late: bool = False) -> None:
+        """A watch joined `late` does not begin with the object's state."""
         self._paces[part].watch_changed(watching)
+        self._paces[part].must_read |= late
 
     def proved_dead(self, holder: str) -> None:
         """Every process that worked for `holder` is gone, for good."""
@@ -177,7 +179,7 @@ class Elector:
                 self._successor = request.accepted_by
                 yield Drain(self._successor)
         part = self._stalest()
-        if self._due(now, self._renewed_at(part) + self.timings.retry):
+        if self._due(now, self._renewed_at(part) + self.timings.renewal_interval):
             # Attempts do not wait for one another, and come faster as the deadline nears.
             patience = min(self.timings.retry, (self.deadline - now) / 3)
             yield from self._hold(now, wall, part, max(patience, self.timings.shortest_retry))

@@ -19,6 +19,8 @@ from tenure.log import log
 STATUS = Gauge("leader_election_master_status", "1 on the leader, 0 on a standby.", ["name"])
 SLOW_PATH = Counter("leader_election_slowpath", "Renewals that needed a fresh read.", ["name"])
 
+# An event waits this long, so as not to compete with the takeover that it reports.
+EVENT_DELAY = 0.05
 EVENT_FLUSH = 1.0
 
 
@@ -30,10 +32,13 @@ def explain(error: KubeError, part: LockObject) -> str:
 
 
 class Report:
-    def __init__(self, settings: Settings, parts: Sequence[LockObject]) -> None:
+    def __init__(
+        self, settings: Settings, parts: Sequence[LockObject], slots: asyncio.Semaphore
+    ) -> None:
         self.log = logging.LoggerAdapter(log, {"lock": settings.lock, "identity": settings.holder})
         self._settings = settings
         self._parts = parts
+        self._slots = slots
         self._events: set[asyncio.Task[None]] = set()
         self._said: set[str] = set()
         # The objects of the running term. They outlive a deletion, so its end can be reported.
@@ -126,10 +131,12 @@ class Report:
     async def _post(self, part: LockObject, snapshot: Snapshot, message: str) -> None:
         about = {"apiVersion": part.resource.api_version, "kind": part.resource.kind}
         holder = self._settings.holder
+        await asyncio.sleep(EVENT_DELAY)
         try:
-            await post_event(
-                part.client, snapshot.body | about, holder, "Normal", "LeaderElection", message
-            )
+            async with self._slots:
+                await post_event(
+                    part.client, snapshot.body | about, holder, "Normal", "LeaderElection", message
+                )
         except KubeError as error:
             cause = explain_denial(error, EVENTS, part.namespace, ["create"])
             self.once(f"could not record an event on {self._settings.lock}: {cause}")

@@ -69,6 +69,11 @@ class Timings:
         return min(self.lease, 2 * self.retry + 1)
 
     @property
+    def renewal_interval(self) -> float:
+        """A little over the retry period, which pays for the watch that client-go does not have."""
+        return 1.01 * self.retry
+
+    @property
     def request_timeout(self) -> float:
         return self.renew / 2
 
@@ -85,7 +90,7 @@ class Timings:
     def outage_survived(self) -> float:
         """The longest loss of the API that cannot end a term, request latency aside."""
         unseen = 1 if self.retry < 1 and self.counts_whole_seconds else 0
-        return self.renew - self.retry - self.shortest_retry - unseen
+        return self.renew - self.renewal_interval - self.shortest_retry - unseen
 
 
 PRESETS = {

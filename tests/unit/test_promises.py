@@ -1,0 +1,104 @@
+"""What a release promises: its names, its flags, and what it has stored.
+
+A line in `promised.txt` is kept for good. It may only gain optional parameters.
+"""
+
+import argparse
+import hashlib
+import inspect
+import json
+import time
+from pathlib import Path
+
+import pytest
+
+import tenure
+from tenure.cli import COMMANDS, build_parser, main
+from tenure.election.formats import KINDS
+from tenure.election.locks import LockObject
+from tenure.election.record import Handover, Mark
+from tenure.election.settings import Settings
+from tenure.election.timings import PRESETS
+from tenure.election.witness import BOOT_ID, Witness
+from tenure.lifecycle.checkpoint import Checkpoint, Position
+from tenure.runtime.kube import Kube
+from tenure.sandbox import Sandbox
+
+PROMISED = Path(__file__).with_name("promised.txt")
+
+
+def parsers(parser):
+    yield parser
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for command in action.choices.values():
+                yield from parsers(command)
+
+
+PARSERS = {parser.prog: parser for parser in parsers(build_parser(list(COMMANDS)))}
+
+
+def signature(name, function):
+    parameters = inspect.signature(function).parameters.values()
+    words = (f"{p.name}=" if p.kind is p.KEYWORD_ONLY else p.name for p in parameters)
+    return f"{name}({' '.join(word for word in words if word != 'self')})"
+
+
+def surface():
+    for prog, parser in PARSERS.items():
+        flags = (flag for action in parser._actions for flag in action.option_strings)
+        yield from (f"{prog} {flag}" for flag in flags if flag not in ("-h", "--help"))
+    exported = {name: getattr(tenure, name) for name in tenure.__all__}
+    for name, thing in (exported | {"Context.kube": Kube, "sandbox.Sandbox": Sandbox}).items():
+        constructed = inspect.isfunction(thing) or thing in (tenure.Manager, Sandbox)
+        yield signature(name, thing) if constructed else name
+        for member, value in inspect.getmembers(thing) if inspect.isclass(thing) else ():
+            if not member.startswith("_") and not hasattr(Exception, member):
+                full = f"{name}.{member}"
+                yield signature(full, value) if inspect.isfunction(value) else full
+
+
+def test_the_public_names_and_flags_are_those_promised():
+    assert sorted(set(surface())) == PROMISED.read_text().splitlines()
+
+
+@pytest.mark.parametrize("prog", PARSERS)
+def test_every_command_has_help_with_an_example(prog, capsys):
+    with pytest.raises(SystemExit) as ended:
+        main([*prog.split()[1:], "--help"])
+    assert ended.value.code == 0
+    assert prog in capsys.readouterr().out.partition("\nexample")[2]
+
+
+def test_a_stored_lock_opens_whole():
+    notes = {
+        "tenure.dev/term": '{"holder":"a_1","state":"held","durationSeconds":15,"serial":42,"later":1}',
+        "tenure.dev/handover": '{"nonce":"n","holder":"a_1","ttlSeconds":5,"to":"b","acceptedBy":"b_2"}',
+    }
+    body = {"metadata": {"uid": "u", "resourceVersion": "7", "annotations": notes}}
+    snapshot = LockObject(None, KINDS["leases"][0], "ns", "x").decode(body)
+    assert snapshot.mark == Mark("a_1", "held", 15, 42)
+    assert snapshot.handover == Handover("n", "a_1", 5, "b", "b_2")
+
+
+def test_a_stored_checkpoint_opens_whole(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    position = {"storage": "s", "token": "t", "done": False, "counts": {"migrated": 500}}
+    stored = {"version": 1, "savedAt": time.time(), "resources": {"secrets": position}}
+    path = Checkpoint("run", resume=True)._path
+    path.parent.mkdir(parents=True)
+    path.write_text(json.dumps(stored))
+    assert Checkpoint("run", resume=True).position("secrets", "s") == Position(**position)
+
+
+def test_a_stored_state_directory_proves_its_holder_dead(tmp_path):
+    path = tmp_path / "ns" / "x" / f"holder-{hashlib.sha256(b'a_1').hexdigest()[:32]}.json"
+    path.parent.mkdir(parents=True)
+    path.touch()
+    place = {"boot": BOOT_ID.read_text().strip(), "device": path.stat().st_dev}
+    path.write_text(
+        json.dumps({"version": 1, "holder": "a_1", "inode": path.stat().st_ino} | place)
+    )
+    witness = Witness(str(tmp_path), Settings("ns", "x", PRESETS["kubernetes"], "b_2"))
+    assert witness.proves_dead("a_1")
+    witness.close()
