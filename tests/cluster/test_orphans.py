@@ -101,7 +101,17 @@ def test_a_repair_saves_revives_nothing_and_drops_only_what_is_named(
     tenant.create(
         CONFIGMAPS, "", metadata={"name": "held", "finalizers": [HELD, "example.com/other"]}
     )
+    binding = ["-n", tenant.namespace, "create", "rolebinding", "held", "--role=x", "--user=x"]
+    sandbox.kubectl(*binding)
+    hold = json.dumps({"metadata": {"finalizers": ["example.com/other"]}})
+    sandbox.kubectl(
+        "-n", tenant.namespace, "patch", "rolebinding", "held", "--type=merge", "-p", hold
+    )
     force(tenant)
+    assert (
+        "no object has the finalizer typo"
+        in run("orphans", "--repair", "--drop-finalizer=typo").stdout
+    )
 
     planned = run("orphans", "--repair", "--drop-finalizer", HELD)
     assert f"dropping {HELD} abandons" in planned.stdout
@@ -116,7 +126,11 @@ def test_a_repair_saves_revives_nothing_and_drops_only_what_is_named(
         o["metadata"]["name"] for o in json.loads(backup.read_text())["items"]
     }
     assert not tenant.secret("key")
-    assert sandbox.kubectl("-n", tenant.namespace, "get", "rolebindings", "-o", "name") == ""
+    (left,) = json.loads(sandbox.kubectl("-n", tenant.namespace, "get", "rolebindings", "-ojson"))[
+        "items"
+    ]
+    assert (left["metadata"]["name"], left.get("subjects")) == ("held", None)
+    assert {o["name"] for o in json.loads(run("orphans", "-ojson").stdout)} == {"held"}
     assert tenant.get(CONFIGMAPS, "held")["metadata"]["finalizers"] == ["example.com/other"]
 
     assert "name a new file" in run(*repair, "--backup=saved.json").stderr
@@ -126,9 +140,9 @@ def test_a_repair_saves_revives_nothing_and_drops_only_what_is_named(
 
 def test_an_interrupted_repairs_namespace_is_deleted_unless_it_is_in_use(sandbox, tenant, run):
     sandbox.kubectl("label", "namespace", tenant.namespace, f"{REPAIR_LABEL}={tenant.namespace}")
-    tenant.create(CONFIGMAPS, "new-work")
+    tenant.create(SECRETS, "default-token-prod")
     assert "left alone" in run("orphans", "--repair", "--confirm").stdout
-    tenant.delete(CONFIGMAPS, "new-work")
+    tenant.delete(SECRETS, "default-token-prod")
     assert run("orphans", "--repair", "--confirm").returncode == 0
     assert not tenant.get(NAMESPACES, tenant.namespace)
 

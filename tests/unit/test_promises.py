@@ -72,8 +72,10 @@ def test_every_command_has_help_with_an_example(prog, capsys):
 
 def test_a_stored_lock_opens_whole():
     notes = {
-        "tenure.dev/term": '{"holder":"a_1","state":"held","durationSeconds":15,"serial":42,"later":1}',
-        "tenure.dev/handover": '{"nonce":"n","holder":"a_1","ttlSeconds":5,"to":"b","acceptedBy":"b_2"}',
+        "tenure.dev/term": '{"holder":"a_1","state":"held","durationSeconds":15,"serial":42}',
+        "tenure.dev/handover": (
+            '{"nonce":"n","holder":"a_1","ttlSeconds":5,"to":"b","acceptedBy":"b_2","later":1}'
+        ),
     }
     body = {"metadata": {"uid": "u", "resourceVersion": "7", "annotations": notes}}
     snapshot = LockObject(None, KINDS["leases"][0], "ns", "x").decode(body)

@@ -63,7 +63,7 @@ async def _orphans(args: argparse.Namespace, timeout: float) -> int:
 
     async with Client(load_config(args.kubeconfig, args.context)) as client:
         found = await scan(client, await survey(client))
-        _show(found, args.output)
+        _show(found, args.output, repairing=args.repair)
         if args.repair and namespaces_of(found):
             for line in plan(found, args.drop_finalizer):
                 say(line)
@@ -81,7 +81,8 @@ async def _orphans(args: argparse.Namespace, timeout: float) -> int:
     return 2 if found.gaps else 1 if namespaces_of(found) else 0
 
 
-def _show(found: Scan, style: str) -> None:
+def _show(found: Scan, style: str, *, repairing: bool) -> None:
+    items = found.orphans + [item for item in found.remaining if item.deleted]
     if style != "table":
         documents = [
             {
@@ -91,17 +92,15 @@ def _show(found: Scan, style: str) -> None:
                 "name": item.name,
                 "finalizers": list(item.finalizers),
             }
-            for item in found.orphans
+            for item in items
         ]
         print_document(documents, style)
-    elif found.orphans:
-        rows = [
-            [i.namespace, i.name, i.resource.kind, ",".join(i.finalizers)] for i in found.orphans
-        ]
+    elif items:
+        rows = [[i.namespace, i.name, i.resource.kind, ",".join(i.finalizers)] for i in items]
         Table(["NAMESPACE", "NAME", "KIND", "FINALIZERS"], 2, {}).print(rows)
     elif not found.gaps and not found.unfinished:
         print("There are no orphans.")
-    for name in found.unfinished:
+    for name in () if repairing else found.unfinished:
         warn(f"the repair of {name} is unfinished; run: tenure orphans --repair --confirm")
     for gap in found.gaps:
         warn(gap)

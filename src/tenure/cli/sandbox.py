@@ -17,6 +17,7 @@ from tenure.sandbox import DEFAULT_VERSION, require_extra
 EXAMPLE = """example:
   eval "$(tenure sandbox up)"
   kubectl get leases --all-namespaces
+  tenure sandbox status
   tenure sandbox down"""
 
 

@@ -1,6 +1,6 @@
 """Finding objects whose namespace is gone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tenure.kube.client import Client
 from tenure.kube.listing import Selection, pages
@@ -19,6 +19,12 @@ class Scan:
     unfinished: list[str]
     resources: list[Resource]
     gaps: list[str]
+    # What the unfinished namespaces hold.
+    remaining: list[Item] = field(default_factory=list)
+
+    @property
+    def affected(self) -> list[Item]:
+        return self.orphans + self.remaining
 
 
 async def scan(client: Client, served: Survey) -> Scan:
@@ -39,4 +45,8 @@ async def scan(client: Client, served: Survey) -> Scan:
         again = await list_content(client, set(seen.values()), namespace)
         found.orphans += (item for item in again.items if item.uid in seen)
         found.gaps += again.gaps
+    for namespace in unfinished:
+        content = await list_content(client, served.content, namespace)
+        found.remaining += content.items
+        found.gaps += content.gaps
     return found

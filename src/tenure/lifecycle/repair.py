@@ -6,42 +6,55 @@ Every step can be repeated, and the label on the namespace tells a later run whe
 import asyncio
 import json
 import os
+import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from tenure.errors import TenureError
-from tenure.kube.client import JSON_PATCH, Client
+from tenure.kube.client import JSON_PATCH, MERGE_PATCH, Client
 from tenure.kube.errors import ApiError
 from tenure.kube.resources import NAMESPACES, Object
 from tenure.lifecycle.content import Item, get_or_none, list_content
 from tenure.lifecycle.orphans import REPAIR_LABEL, Scan
 
 POLL = 0.5
+ROLE_BINDINGS = "rolebindings.rbac.authorization.k8s.io"
 # Access goes first. Everything else follows, since any kind may have a controller that revives it.
 FIRST = ("rolebindings", "roles", "serviceaccounts", "secrets")
+# What Kubernetes puts into every new namespace.
+AUTOMATIC = re.compile(
+    r"serviceaccounts/default|configmaps/kube-root-ca\.crt|secrets/default-token-\w{5}|events/.*"
+)
 CATALOG_FINALIZER = "kubernetes-incubator/service-catalog"
 
 
 def plan(scan: Scan, drop: Collection[str]) -> Iterator[str]:
     for namespace in namespaces_of(scan):
-        items = [item for item in scan.orphans if item.namespace == namespace]
+        items = [item for item in scan.affected if item.namespace == namespace]
         yield f"{namespace}:"
-        if items:
+        if namespace in scan.unfinished:
+            yield "  finish the repair that was begun, unless the namespace has been put to use"
+        else:
             yield f"  1. save its {len(items)} objects, then delete them, access first"
             yield "  2. if any remain, re-create the namespace and delete it properly"
             yield "  3. wait for the controllers to remove their finalizers"
-        else:
-            yield "  finish the repair that was begun: delete the namespace, and wait for it to go"
         for finalizer in sorted({name for item in items for name in item.finalizers} - set(drop)):
             yield f"  the controller behind {finalizer} must be running"
+        for item in items:
+            if item.resource.name == "persistentvolumeclaims":
+                yield (
+                    f"  warning: deleting {item} can erase its volume, which no backup holds; "
+                    "to keep it, first set the PersistentVolume's reclaim policy to Retain"
+                )
     for finalizer in drop:
-        left = "services at their brokers, which go on costing money"
-        abandoned = (
-            left
-            if finalizer == CATALOG_FINALIZER
-            else "whatever its controller would have cleaned up"
-        )
-        yield f"warning: dropping {finalizer} abandons {abandoned}"
+        held = [f"{i.namespace}/{i}" for i in scan.affected if finalizer in i.finalizers]
+        abandoned = "whatever its controller would have cleaned up"
+        if finalizer == CATALOG_FINALIZER:
+            abandoned = "services at their brokers, which go on costing money"
+        if held:
+            yield f"warning: dropping {finalizer} abandons {abandoned}, for: {', '.join(held)}"
+        else:
+            yield f"warning: no object has the finalizer {finalizer}; check its spelling"
 
 
 def namespaces_of(scan: Scan) -> list[str]:
@@ -58,10 +71,7 @@ class Repair:
         self._say = say
 
     async def back_up(self, path: Path) -> None:
-        """Save the orphans, and whatever a finalizer is about to be dropped from."""
-        items = list(self._scan.orphans)
-        for namespace in self._scan.unfinished if self._drop else ():
-            items += await self._content(namespace)
+        items = self._scan.affected
         objects = [await get_or_none(self._client, i.resource, i.namespace, i.name) for i in items]
         if not items:
             return
@@ -97,10 +107,15 @@ class Repair:
             namespace = None
         if not namespace:
             self._say(f"{name}: somebody else is using this namespace now, so it is left alone")
+            if name in self._scan.unfinished:
+                self._say(
+                    f"{name}: to keep it, run: kubectl label namespace {name} {REPAIR_LABEL}-"
+                )
             return False
+        await self._revoke_access(name)
         if "deletionTimestamp" not in namespace["metadata"]:
             await self._delete(NAMESPACES.path(name=name), namespace["metadata"]["uid"])
-            self._say(f"{name}: re-created, and being deleted")
+            self._say(f"{name}: being deleted properly")
         return True
 
     async def _delete_orphans(self, name: str) -> None:
@@ -110,7 +125,20 @@ class Repair:
             )
 
         for item in sorted((i for i in self._scan.orphans if i.namespace == name), key=rank):
-            await self._delete(item.path, item.uid)
+            await self._delete(item.path, item.uid, item.finalizers)
+
+    async def _revoke_access(self, name: str) -> None:
+        """A RoleBinding that a finalizer holds back could not be edited until now."""
+        for item in self._scan.affected:
+            if (item.namespace, item.resource.name) == (name, ROLE_BINDINGS) and item.finalizers:
+                patch = {"metadata": {"uid": item.uid}, "subjects": None}
+                try:
+                    await self._client.request(
+                        "PATCH", item.path, body=patch, content_type=MERGE_PATCH
+                    )
+                except ApiError as error:
+                    if not error.is_missing(item.resource):
+                        raise
 
     async def _create(self, name: str) -> Object | None:
         body = {"metadata": {"name": name, "labels": {REPAIR_LABEL: name}}}
@@ -126,14 +154,8 @@ class Repair:
         metadata = namespace["metadata"]
         if (metadata.get("labels") or {}).get(REPAIR_LABEL) != metadata["name"]:
             return False
-        automatic = (
-            "serviceaccounts/default",
-            "configmaps/kube-root-ca.crt",
-            "secrets/default-token-",
-            "events/",
-        )
         return "deletionTimestamp" in metadata or all(
-            item.deleted or str(item).startswith(automatic)
+            item.deleted or AUTOMATIC.fullmatch(str(item))
             for item in await self._content(metadata["name"])
         )
 
@@ -146,8 +168,9 @@ class Repair:
                 await self._drop_finalizers(name)
             if loop.time() >= limit:
                 for item in await self._content(name):
-                    if item.finalizers:
-                        self._say(f"{name}: {item} still waits for {', '.join(item.finalizers)}")
+                    if item.deleted:
+                        holders = ", ".join(item.finalizers) or "its node"
+                        self._say(f"{name}: {item} still waits for {holders}")
                 self._say(f"{name}: not gone yet; see why with: tenure namespace explain {name}")
                 return False
             await asyncio.sleep(POLL)
@@ -185,8 +208,11 @@ class Repair:
             raise TenureError(f"{content.gaps[0]}; mend that, and run the repair again")
         return content.items
 
-    async def _delete(self, path: str, uid: str) -> None:
-        options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+    async def _delete(self, path: str, uid: str, finalizers: Collection[str] = ()) -> None:
+        options: Object = {"preconditions": {"uid": uid}}
+        # Naming a policy would remove these two finalizers.
+        if not {"orphan", "foregroundDeletion"} & set(finalizers):
+            options["propagationPolicy"] = "Background"
         try:
             await self._client.request("DELETE", path, body=options)
         except ApiError as error:

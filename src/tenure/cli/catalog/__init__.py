@@ -19,10 +19,15 @@ from tenure.errors import TenureError
 from tenure.kube.client import Client
 from tenure.kube.config import load_config
 
-EXAMPLE = """example:
+EXAMPLE = """examples:
+  tenure catalog sample-broker --listen 127.0.0.1:8080
+  tenure catalog sync cloud
   tenure catalog marketplace
+  tenure catalog describe class postgresql
   tenure catalog provision orders --class postgresql --plan small -p size=10
-  tenure catalog bind orders --secret-name orders-db"""
+  tenure catalog bind orders --secret-name orders-db
+  tenure catalog unbind orders
+  tenure catalog deprovision orders"""
 SCOPE_NAMES = {"all": SCOPES, "cluster": (CLUSTER,), "namespace": (NAMESPACED,)}
 
 Action = Callable[[Shop, argparse.Namespace], Awaitable[int]]
