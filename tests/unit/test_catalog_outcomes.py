@@ -40,7 +40,9 @@ def test_a_creation(reply, effect, final):
     assert (outcome.effect, outcome.final) == (effect, final)
 
 
-@pytest.mark.parametrize("reply", [Reply(201, {}), Reply(400, {}), Reply(404), Reply(500), TIMEOUT])
+@pytest.mark.parametrize(
+    "reply", [Reply(200), Reply(201, {}), Reply(400, {}), Reply(404), Reply(500), TIMEOUT]
+)
 def test_an_update_is_never_mitigated_and_a_removal_never_given_up(reply):
     assert outcomes.of_update(reply).effect in (Effect.REFUSED, Effect.UNCERTAIN)
     removal = outcomes.of_removal(reply)

@@ -149,10 +149,8 @@ class Lifecycle(ABC):
         query = {"operation": token} if (token := subject.status.get("lastOperation")) else {}
         reply = await subject.call(endpoint, "GET", "last_operation", **query)
         outcome = outcomes.of_poll(reply, creating=creating, removing=removing)
-        limit = (
-            subject.placement.get("maximumPollingDuration")
-            or self.catalog.options.operation_timeout
-        )
+        longest = self.catalog.options.operation_timeout
+        limit = min(subject.placement.get("maximumPollingDuration") or longest, longest)
         unfinished = outcome.effect in (Effect.RUNNING, Effect.UNHEARD)
         # A broker that has lost track of an operation must not hold up a deletion for days.
         disowned = subject.deleting and not removing and reply.status in (400, 404, 410)

@@ -25,6 +25,7 @@ LARGEST_REPLY, LARGEST_CATALOG = 2**20, 16 * 2**20
 LONGEST_RETRY_AFTER = 3600.0
 # Cloud metadata services that are outside the link-local ranges.
 METADATA_SERVICES = {ipaddress.ip_address(a) for a in ("fd00:ec2::254", "100.100.100.200")}
+EVERY_USER_KEY: Object = {"username": "", "uid": "", "groups": [], "extra": {}}
 LOCAL_REFUSAL = "a namespaced broker may not use a local address without --allow-local-brokers"
 
 
@@ -128,7 +129,7 @@ class Osb:
         if endpoint.authorization:
             headers["Authorization"] = endpoint.authorization
         if user:
-            identity = base64.b64encode(msgspec.json.encode(user)).decode()
+            identity = base64.b64encode(msgspec.json.encode(EVERY_USER_KEY | user)).decode()
             headers["X-Broker-API-Originating-Identity"] = f"kubernetes {identity}"
         options: dict[str, Any] = {"headers": headers, "ssl": tls, "allow_redirects": False}
         if body is not None:

@@ -81,7 +81,8 @@ def of_update(reply: Reply) -> Outcome:
 
 def of_removal(reply: Reply) -> Outcome:
     """Deprovision and unbind. No failure is final."""
-    if reply.status in (200, 410):
+    # A 200 that is not JSON may be a proxy's page, and taking it would abandon the thing.
+    if reply.status == 410 or (reply.status == 200 and reply.body is not None):
         return Outcome(Effect.DONE, reply)
     if reply.status == 202 and _well_formed(reply):
         return Outcome(Effect.ACCEPTED, reply)

@@ -61,9 +61,7 @@ def install(manager: Manager, args: argparse.Namespace) -> None:
     from tenure.catalog.shared import Catalog, Options
 
     timeout, retry, patience = (_duration(args, flag) for flag in DURATIONS)
-    catalog = Catalog(
-        manager, Options(timeout, retry, patience, args.allow_local_brokers, args.cluster_id)
-    )
+    catalog = Catalog(manager, Options(retry, patience, args.allow_local_brokers, args.cluster_id))
 
     async def connect(_: Client, stack: AsyncExitStack) -> None:
         catalog.osb = Osb(timeout)

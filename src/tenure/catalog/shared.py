@@ -30,7 +30,6 @@ AUTH_REASON = "ErrorGettingAuthCredentials"
 
 @dataclass(frozen=True)
 class Options:
-    broker_timeout: float
     first_retry: float
     operation_timeout: float
     allow_local_brokers: bool

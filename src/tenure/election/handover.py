@@ -54,7 +54,8 @@ async def _find(client: Client, namespace: str, name: str, kind: str | None) -> 
                 held[part] = snapshot
     if not held:
         raise failure or NotMoved(f"nobody holds {namespace}/{name}; check its name and namespace")
-    latest = max(held.values(), key=lambda snapshot: snapshot.version)
+    # Versions of different kinds cannot be compared, and a wrong guess here is only refused.
+    latest = max(held.values(), key=lambda snapshot: snapshot.record.renew_time)
     return [part for part, seen in held.items() if seen.record.holder == latest.record.holder]
 
 

@@ -1,5 +1,6 @@
 """Instances, from provision to deprovision."""
 
+import base64
 import json
 
 import pytest
@@ -40,6 +41,15 @@ def test_an_instances_whole_life(tenant, broker, polls):
     assert not broker.instances
     assert broker.last("deprovision").query["plan_id"] == f"{broker.name}-large"
     assert [broker.count(each) for each in ("provision", "update", "deprovision")] == [1, 2, 1]
+
+
+def test_the_broker_gets_every_key_of_the_originating_identity(tenant, broker, fleet):
+    me = json.loads(fleet.kubectl("auth", "whoami", "-o", "json"))["status"]["userInfo"]["username"]
+    tenant.provision("db", broker, userInfo={"username": me})
+    tenant.shows(INSTANCES, "db", "Ready")
+    platform, value = broker.last("provision").headers["X-Broker-API-Originating-Identity"].split()
+    user = {"username": me, "uid": "", "groups": [], "extra": {}}
+    assert (platform, json.loads(base64.b64decode(value))) == ("kubernetes", user)
 
 
 def test_a_provision_refused_with_400_is_final_until_edited_and_can_be_deleted(tenant, broker):

@@ -15,7 +15,6 @@ from tenure.kube.resources import Object
 from tenure.text import printable
 
 KINDS = ("class", "plan", "instance", "binding", "broker")
-LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 SCHEMAS = {
     "Provision schema": "instanceCreateParameterSchema",
     "Update schema": "instanceUpdateParameterSchema",
