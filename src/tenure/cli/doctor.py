@@ -10,7 +10,7 @@ import textwrap
 from dataclasses import asdict
 
 from tenure.cli.gathering import add_source_flags, gather, report_gaps, wants_cluster
-from tenure.cli.output import paint, print_document, warn, width
+from tenure.cli.output import add_output_flag, paint, print_document, warn, width
 from tenure.errors import TenureError
 from tenure.inspection.doctor import Case, Finding, diagnose
 from tenure.inspection.doctor.reviews import review_access
@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "examples:\n  tenure doctor -n billing\n  tenure doctor --from must-gather.tar.gz"
     )
-    parser.add_argument("-o", "--output", choices=("text", "json", "yaml"), default="text")
+    add_output_flag(parser)
     add_source_flags(parser)
 
 

@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("lock", metavar="NS/NAME", help="the lock")
     add("--to", metavar="NAME", help="a replica's --identity or full holder (default: any standby)")
-    add("--lock-kind", choices=KINDS, metavar="KIND", help="default: whichever has a holder")
+    add("--lock-kind", choices=KINDS, metavar="KIND", help="default: whichever was written last")
     add("--timeout", metavar="DURATION", default="60s", help="how long to wait (default: 60s)")
     add_cluster_flags(parser)
 

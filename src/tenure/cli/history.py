@@ -8,7 +8,7 @@ import argparse
 from collections.abc import Iterator
 
 from tenure.cli.gathering import add_source_flags, gather, report_gaps
-from tenure.cli.output import Table, paint, print_document, warn, width
+from tenure.cli.output import Table, add_output_flag, paint, print_document, warn, width
 from tenure.election.settings import check_namespace
 from tenure.inspection.elections import elections
 from tenure.inspection.evidence import Happening
@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "example:\n  tenure history kube-system/kube-scheduler --from cp-*.log"
     add = parser.add_argument
     add("lock", metavar="NS/NAME", nargs="?", default="", help="default: every election")
-    add("-o", "--output", choices=("table", "wide", "json", "yaml"), default="table")
+    add_output_flag(parser, wide=True)
     add_source_flags(parser)
 
 

@@ -7,7 +7,7 @@ import argparse
 import asyncio
 
 from tenure.cli.gathering import add_source_flags, gather, report_gaps
-from tenure.cli.output import Table, print_document, warn
+from tenure.cli.output import Table, add_output_flag, print_document, warn
 from tenure.errors import TenureError
 from tenure.inspection.elections import Election, elections
 from tenure.inspection.evidence import Evidence
@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add = parser.add_argument
     add("name", metavar="NAME", nargs="?", default="", help="part of a lock's name")
-    add("-o", "--output", choices=("table", "wide", "json", "yaml"), default="table")
+    add_output_flag(parser, wide=True)
     add("-w", "--watch", action="store_true", help="then print each election again as it changes")
     add_source_flags(parser)
 

@@ -10,7 +10,7 @@ import textwrap
 from itertools import groupby
 
 from tenure.catalog.kinds import BROKER_AUTH, FINALIZER, GROUP
-from tenure.cli.output import paint, print_document, warn, width
+from tenure.cli.output import add_output_flag, paint, print_document, warn, width
 from tenure.controllers import LOCK
 from tenure.election.flags import add_cluster_flags
 from tenure.election.settings import check_namespace
@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     explain = commands.add_parser("explain", help="show what holds it", description=__doc__)
     explain.epilog = parser.epilog
     explain.add_argument("name", metavar="NAME", type=check_namespace)
-    explain.add_argument("-o", "--output", choices=("text", "json", "yaml"), default="text")
+    add_output_flag(explain)
     add_cluster_flags(explain)
 
 

@@ -11,7 +11,7 @@ import sys
 import time
 from pathlib import Path
 
-from tenure.cli.output import Table, print_document, warn
+from tenure.cli.output import Table, add_output_flag, print_document, warn
 from tenure.election.flags import add_cluster_flags
 from tenure.election.timings import seconds
 from tenure.errors import TenureError
@@ -25,7 +25,7 @@ from tenure.text import printable
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "examples:\n  tenure orphans\n  tenure orphans --repair --confirm"
-    parser.add_argument("-o", "--output", choices=("table", "json", "yaml"), default="table")
+    add_output_flag(parser)
     add = parser.add_argument_group("repair").add_argument
     add("--repair", action="store_true", help="print the plan of a repair")
     add("--confirm", action="store_true", help="carry it out")
@@ -57,9 +57,7 @@ def execute(args: argparse.Namespace) -> int:
 async def _orphans(args: argparse.Namespace, timeout: float) -> int:
     def say(line: str) -> None:
         """Standard output holds the document alone, when there is one."""
-        print(
-            printable(line), file=sys.stdout if args.output == "table" else sys.stderr, flush=True
-        )
+        print(printable(line), file=sys.stdout if args.output == "text" else sys.stderr, flush=True)
 
     async with Client(load_config(args.kubeconfig, args.context)) as client:
         found = await scan(client, await survey(client))
@@ -83,7 +81,7 @@ async def _orphans(args: argparse.Namespace, timeout: float) -> int:
 
 def _show(found: Scan, style: str, *, repairing: bool) -> None:
     items = found.orphans + [item for item in found.remaining if item.deleted]
-    if style != "table":
+    if style != "text":
         documents = [
             {
                 "apiVersion": item.resource.api_version,

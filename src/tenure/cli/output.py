@@ -1,5 +1,6 @@
 """Printing tables and documents. Every cell is made printable here."""
 
+import argparse
 import json
 import os
 import shutil
@@ -10,6 +11,18 @@ from tenure.text import printable
 
 COLOURS = {"green": 32, "yellow": 33, "red": 31, "bold": 1, "dim": 2}
 GUTTER = "  "
+
+
+def add_output_flag(parser: argparse.ArgumentParser, *, wide: bool = False) -> None:
+    """Add `-o`. The default form answers to both `text` and `table`, on every command."""
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=lambda style: "text" if style == "table" else style,
+        choices=("text", "wide", "json", "yaml") if wide else ("text", "json", "yaml"),
+        default="text",
+        help="default: text",
+    )
 
 
 def warn(message: str) -> None:

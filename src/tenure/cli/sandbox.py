@@ -4,13 +4,13 @@ It is etcd, kube-apiserver and kube-controller-manager on loopback, with no kube
 """
 
 import argparse
-import json
 import os
 import shlex
 import signal
 import sys
 from pathlib import Path
 
+from tenure.cli.output import add_output_flag, print_document
 from tenure.errors import TenureError
 from tenure.sandbox import DEFAULT_VERSION, require_extra
 
@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     up.add_argument("--version", help=f"the Kubernetes release (default: {DEFAULT_VERSION})")
     up.add_argument("--masters", type=int, metavar="N", help="how many API servers (default: 1)")
     status = add("status", "show the sandbox's processes; exit 1 unless all are running")
-    status.add_argument("-o", "--output", choices=["text", "json"], default="text")
+    add_output_flag(status)
     add("down", "stop the sandbox and delete its data")
 
 
@@ -95,7 +95,7 @@ def _status(directory: Path, output: str) -> int:
     processes = found.processes if found else {}
     alive = {name: process.running() for name, process in processes.items()}
     running = found is not None and found.ready and all(alive.values())
-    if output == "json":
+    if output != "text":
         report = {
             "running": running,
             "directory": str(directory),
@@ -107,7 +107,7 @@ def _status(directory: Path, output: str) -> int:
                 for name, process in processes.items()
             ],
         }
-        print(json.dumps(report, indent=2))
+        print_document(report, output)
     elif found is None:
         print(f"No sandbox in {directory}; 'tenure sandbox up' starts one")
     else:

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from tenure.catalog.kinds import CLUSTER, NAMESPACED, SCOPES
 from tenure.catalog.orders.shop import Shop, check_name
 from tenure.cli.catalog import browsing, ordering
-from tenure.cli.output import warn
+from tenure.cli.output import add_output_flag, warn
 from tenure.election.flags import add_cluster_flags
 from tenure.election.settings import check_namespace
 from tenure.election.status import parse_address
@@ -21,10 +21,10 @@ from tenure.kube.config import load_config
 
 EXAMPLE = """examples:
   tenure catalog sample-broker --listen 127.0.0.1:8080
-  tenure catalog sync cloud
+  tenure catalog sync sample
   tenure catalog marketplace
-  tenure catalog describe class postgresql
-  tenure catalog provision orders --class postgresql --plan small -p size=10
+  tenure catalog describe class sample-db
+  tenure catalog provision orders --class sample-db --plan quick -p size=10
   tenure catalog bind orders --secret-name orders-db
   tenure catalog unbind orders
   tenure catalog deprovision orders"""
@@ -47,10 +47,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
             group(command)
         return command
 
-    add(browsing.marketplace, "list the classes and plans on offer", _offer_flags, _output_flag)
+    add(browsing.marketplace, "list the classes and plans on offer", _offer_flags, add_output_flag)
 
     summary = "show one class, plan, instance, binding or broker"
-    flag = add(browsing.describe, summary, _offer_flags, _output_flag).add_argument
+    flag = add(browsing.describe, summary, _offer_flags, add_output_flag).add_argument
     flag("kind", choices=browsing.KINDS, help="what to describe")
     flag("name", metavar="NAME", help="its name; CLASS/PLAN for a plan")
 
@@ -81,7 +81,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     flag("name", metavar="NAME", help="the broker")
 
     summary = "run a broker that keeps imaginary databases in memory"
-    sample = actions.add_parser("sample-broker", help=summary, description=summary)
+    sample = actions.add_parser("sample-broker", help=summary, description=summary, epilog=EXAMPLE)
     sample.set_defaults(action=None)
     flag = sample.add_argument
     flag(
@@ -118,10 +118,6 @@ def _namespace_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-n", "--namespace", metavar="NS", type=check_namespace, help="default: the context's"
     )
-
-
-def _output_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-o", "--output", choices=("text", "json", "yaml"), default="text")
 
 
 def _scope_flag(parser: argparse.ArgumentParser) -> None:
