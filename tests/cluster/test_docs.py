@@ -7,8 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.installing import install
 
-PAGE = (Path(__file__).parents[2] / "docs" / "library.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "library.md").read_text()
+MANIFEST = re.compile(r"(?:```yaml|<<EOF)\n(.*?)^(?:```|EOF)", re.DOTALL | re.MULTILINE)
 EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
@@ -18,3 +21,13 @@ def test_a_library_example_runs(tenure_sandbox, example):
     result = subprocess.run([sys.executable, "-c", example], env=env, capture_output=True)
     assert (result.returncode, result.stderr) == (0, b"")
     assert result.stdout
+
+
+def test_the_manifests_pass_a_server_dry_run(tenure_sandbox, namespace, tmp_path):
+    install(tenure_sandbox, tmp_path, "--controllers=catalog", "-n", "catalog-system")
+    manifests = [text for page in DOCS.glob("*.md") for text in MANIFEST.findall(page.read_text())]
+    assert manifests
+    for text in manifests:
+        apply = ["apply", "--dry-run=server", "--validate=strict", "-n", namespace, "-f-"]
+        accepted = tenure_sandbox.kubectl(*apply, input=text)
+        assert accepted.count("(server dry run)") == text.count("apiVersion:")

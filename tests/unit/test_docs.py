@@ -1,0 +1,96 @@
+"""The README and the pages agree with each other and with the product."""
+
+import ast
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import tenure
+from tenure.cli import COMMANDS, build_parser
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+# At the start of a line, a pipe's stage or a substitution, after any prompt or variables.
+COMMAND = re.compile(r"(?:^|\| |\()(?:\$ )?(?:\w+=(?:\$\(.*?\)|\S+) )*tenure ((?:(?! \|)[^)\n])*)")
+PARSER = build_parser(list(COMMANDS))
+
+
+def blocks(language):
+    for page in PAGES:
+        for kind, text in FENCE.findall(page.read_text()):
+            if kind == language:
+                yield page.name, text
+
+
+def prose(page):
+    return FENCE.sub("", page.read_text())
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def command_lines():
+    for page, text in blocks("sh"):
+        for line in text.replace("\\\n", "").splitlines():
+            for command in COMMAND.findall(line.partition(" #")[0].strip(" &")):
+                yield pytest.param(command, id=f"{page}: {command}")
+
+
+def filled_in(synopsis):
+    """Take every optional part of a synopsis, and the first of each choice."""
+    line = re.sub(r"\[options\]|\|\w+", "", synopsis).replace("[", "").replace("]", "")
+    return re.sub(r"\b(NS|NAME)\b", "billing", line).replace("LIST", "catalog")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_relative_links_and_anchors_resolve(page):
+    broken = []
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []
+
+
+@pytest.mark.parametrize("command", list(command_lines()))
+def test_a_printed_command_parses(command):
+    assert callable(PARSER.parse_args(shlex.split(filled_in(command))).execute)
+
+
+def test_python_blocks_compile():
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    compiled = [compile(text, page, "exec", flags) for page, text in blocks("python")]
+    assert compiled
+
+
+def test_the_reference_names_every_command_and_public_name():
+    page = (ROOT / "docs" / "reference.md").read_text()
+    names = [f"[`tenure {name}" for name in COMMANDS] + [f"`tenure.{n}`" for n in tenure.__all__]
+    assert [name for name in names if name not in page] == []
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "leaders",
+        "history",
+        "doctor",
+        "orphans",
+        "namespace explain billing",
+        "catalog marketplace",
+        "catalog describe instance orders",
+        "sandbox status",
+    ],
+)
+def test_output_styles_mean_the_same_on_every_command(command):
+    def style(*flags):
+        return PARSER.parse_args([*command.split(), *flags]).output
+
+    assert style() == style("-o", "text") == style("-o", "table")
+    assert (style("-o", "json"), style("-o", "yaml")) == ("json", "yaml")
