@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
-# Tests mostly wait on servers, so more workers than cores still pays.
-WORKERS ?= 3
+# Tests mostly wait on servers, so more workers than cores still pays. A file stays on one
+# worker, because some files start a sandbox of their own.
+WORKERS ?= 4
 
 .PHONY: run test lint soak bench clean
 
@@ -10,7 +11,7 @@ run: $(READY)
 	PATH="$(CURDIR)/$(BIN):$$PATH" python examples/demo.py
 
 test: lint
-	$(BIN)/pytest -n $(WORKERS) --dist worksteal
+	$(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -23,6 +24,7 @@ soak: $(READY)
 	PYTHONPATH=tests $(BIN)/python -m soak
 
 bench: $(READY)
+	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements-bench.txt
 	$(BIN)/python -m benchmarks
 
 clean:

@@ -131,16 +131,20 @@ class Contest:
                 await self.next_term()
 
     def check_undisturbed(self) -> None:
-        exited = any(candidate.process.returncode is not None for candidate in self.candidates)
-        if exited or not self._terms.empty():
-            raise TenureError(
-                f"{self.peer.name} exited or changed leader unprovoked; use a quieter machine"
-            )
+        for candidate in self.candidates:
+            if candidate.process.returncode is not None:
+                raise TenureError(f"{self.peer.name} exited unprovoked: {candidate._last_line}")
+        if not self._terms.empty():
+            raise TenureError(f"{self.peer.name} changed leader unprovoked; use a quieter machine")
 
     async def next_term(self) -> float:
         """Wait for a new leader, and return the time of day at which its work began."""
+        old = self.leader
         try:
-            self.leader, began_at = await asyncio.wait_for(self._terms.get(), PATIENCE)
+            async with asyncio.timeout(PATIENCE):
+                # A leader that is shutting down may pause and then work again.
+                while self.leader is old:
+                    self.leader, began_at = await self._terms.get()
         except TimeoutError:
             raise TenureError(f"no {self.peer.name} candidate led within {PATIENCE} s") from None
         return began_at
@@ -148,6 +152,10 @@ class Contest:
     async def remove(self, candidate: Candidate) -> None:
         await candidate.close()
         self.candidates.remove(candidate)
+        waiting = [self._terms.get_nowait() for _ in range(self._terms.qsize())]
+        for term in waiting:
+            if term[0] is not candidate:
+                self._terms.put_nowait(term)
 
 
 async def few_at_once(starts: Iterable[Awaitable[None]]) -> None:

@@ -15,6 +15,7 @@ from benchmarks.candidates import CANDIDATES, Contest, few_at_once, kill
 from benchmarks.locks import define_peerings
 from benchmarks.peers import LEASE, RENEW, RETRY, TENURE, VERSION, Peer, rivals
 from benchmarks.report import median_and_worst, progress, ratio, table
+from tenure.errors import TenureError
 from tenure.kube.client import Client
 from tenure.kube.config import load_config
 from tenure.sandbox import Sandbox
@@ -38,10 +39,10 @@ Results = dict[tuple[Peer, Fault], list[float]]
 
 
 def run(trials: int) -> None:
-    peers = [TENURE, *rivals()]
     with Sandbox(version=VERSION) as sandbox:
         define_peerings(sandbox)
         results, least = asyncio.run(_measure(sandbox.kubeconfig, trials))
+    peers = [peer for peer in (TENURE, *rivals()) if results.get((peer, Fault.SIGTERM))]
     rows = []
     for fault in Fault:
         for peer in peers:
@@ -74,7 +75,10 @@ async def _measure(kubeconfig: Path, trials: int) -> tuple[Results, list[float]]
         for peer in rivals():
             if peer not in pollers:
                 fewer = math.ceil(trials * 0.5)
-                results |= await _side_by_side(client, kubeconfig, [peer], LOCKS, fewer)
+                try:
+                    results |= await _side_by_side(client, kubeconfig, [peer], LOCKS, fewer)
+                except TenureError as error:
+                    print(f"Left out: {error}\n", flush=True)
         fewer = math.ceil(trials * 0.3)
         results |= await _side_by_side(client, kubeconfig, pollers, POLLERS_LOCKS, fewer)
     return results, least
@@ -117,6 +121,7 @@ async def _trial(
     client: Client, contest: Contest, fault: Fault, delay: float, results: Results
 ) -> None:
     peer, leader = contest.peer, contest.leader
+    contest.check_undisturbed()
     family = leader.family()
     await asyncio.sleep(delay)
     contest.check_undisturbed()

@@ -27,6 +27,11 @@ TAKEOVERS = 5
 LIMIT = 300
 HERE = Path(__file__).parent
 WIDGETS = Resource("example.com", "v1", "widgets", "Widget")
+# kopf loads these clients if they are installed, which would count against its memory.
+LEAN_KOPF = (
+    "import sys; sys.modules['kubernetes'] = sys.modules['kubernetes_asyncio'] = None; "
+    "import kopf.cli; kopf.cli.main()"
+)
 # Each name, and the kind of handlers that kopf is given.
 OPERATORS = {"Tenure": "", "kopf, on.create": "change", "kopf, on.event": "event"}
 
@@ -79,7 +84,7 @@ class Operator:
 def start(sandbox: Sandbox, namespace: str, handlers: str = "") -> Iterator[Operator]:
     argv = [HERE / "operator_tenure.py", namespace]
     if handlers:
-        argv = ["-m", "kopf", "run", "--standalone", "--quiet", "--namespace", namespace]
+        argv = ["-c", LEAN_KOPF, "run", "--standalone", "--quiet", "--namespace", namespace]
         argv += [HERE / "operator_kopf.py"]
     env = os.environ | {"KUBECONFIG": str(sandbox.kubeconfig), "HANDLERS": handlers}
     log = sandbox.directory / f"operator-{time.monotonic_ns()}.log"
