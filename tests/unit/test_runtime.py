@@ -3,8 +3,10 @@
 import asyncio
 
 import pytest
+from support.waiting import eventually
 
 import tenure
+from tenure.runtime import slots
 from tenure.runtime.queue import Queue, backoff
 
 
@@ -19,6 +21,30 @@ async def test_duplicates_fold_and_no_key_is_out_twice():
     assert len(queue) == 0
     queue.done("a")
     assert (len(queue), await queue.take()) == (1, "a")
+
+
+async def test_requests_that_hang_give_up_their_slots_once(monkeypatch):
+    limit, answer, inside = slots.Slots(), asyncio.Event(), []
+
+    async def request():
+        async with limit.take():
+            inside.append(None)
+            await answer.wait()
+            inside.pop()
+
+    monkeypatch.setattr(slots, "PATIENCE", 0)
+    hanging = [asyncio.create_task(request()) for _ in range(2 * slots.AT_ONCE)]
+    await eventually(lambda: len(inside) == len(hanging))
+    answer.set()
+    await asyncio.gather(*hanging)
+
+    monkeypatch.setattr(slots, "PATIENCE", 600)
+    answer.clear()
+    prompt = [asyncio.create_task(request()) for _ in hanging]
+    await eventually(lambda: inside)
+    assert len(inside) == slots.AT_ONCE
+    answer.set()
+    await asyncio.gather(*prompt)
 
 
 async def test_changes_go_ahead_of_the_sweep():

@@ -1,6 +1,5 @@
 """A reconciler's client. Reads go to the server, and writes are refused once the term is over."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +13,7 @@ from tenure.kube.errors import ApiError
 from tenure.kube.listing import Selection, pages
 from tenure.kube.resources import Object, Resource
 from tenure.runtime.informer import Informers
+from tenure.runtime.slots import Slots
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,7 @@ class Connection:
     client: Client
     discovery: Discovery
     informers: Informers
-    # Each request at once costs a connection, and more of them only queue at the server.
-    slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(32))
+    slots: Slots = field(default_factory=Slots)
 
 
 def _without_values(error: ApiError, path: str) -> ApiError:
@@ -170,7 +169,7 @@ class Kube:
         return resource.path(namespace, name, sub)
 
     async def _request(self, method: str, path: str, **options: Any) -> Object:
-        async with self._connection.slots:
+        async with self._connection.slots.take():
             if method != "GET":
                 self._check()
             return await self._connection.client.request(method, path, **options)
