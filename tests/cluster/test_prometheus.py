@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import ssl
 
 import pytest
+import trustme
 from aiohttp import web
 from support.fleet import error_line, tenure
 from support.ports import free_port
@@ -47,6 +49,25 @@ def test_no_series_is_not_shown_as_no_elections(tmp_path):
         assert "has no leader_election_master_status series" in result.stderr
         with pytest.raises(TenureError, match="HTTP 404; give --prometheus the address"):
             gauges(url + "/elsewhere")
+
+
+async def test_https_is_trusted_by_ssl_cert_file_and_not_otherwise(tmp_path, monkeypatch):
+    async def refuse(_):
+        return web.Response(status=401)
+
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    runner, port = web.ServerRunner(web.Server(refuse)), free_port()
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", port, ssl_context=tls).start()
+    command = ["leaders", "--prometheus", f"https://127.0.0.1:{port}"]
+    try:
+        assert "not trusted" in error_line(await asyncio.to_thread(tenure, *command))
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        assert "HTTP 401" in error_line(await asyncio.to_thread(tenure, *command))
+    finally:
+        await runner.cleanup()
 
 
 def test_an_unreachable_server_is_one_line_without_credentials():

@@ -6,8 +6,10 @@ chosen one is imported, so that a standby does not carry the others in memory.
 
 import argparse
 import importlib
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from tenure.commandline import Parser, exit_status
@@ -57,11 +59,29 @@ def build_parser(load: Sequence[str]) -> Parser:
     return parser
 
 
+@contextmanager
+def _no_system_authorities() -> Iterator[None]:
+    """Importing aiohttp parses them twice, which is a quarter of a command's start.
+
+    Its default context then trusts nobody, so every request of ours brings its own.
+    """
+    chosen = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    try:
+        yield
+    finally:
+        del os.environ["SSL_CERT_FILE"]
+        if chosen is not None:
+            os.environ["SSL_CERT_FILE"] = chosen
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
 
     def command() -> int:
-        args = build_parser(argv[:1]).parse_args(argv or ["--help"])
+        with _no_system_authorities():
+            parser = build_parser(argv[:1])
+        args = parser.parse_args(argv or ["--help"])
         return int(args.execute(args))
 
     return exit_status(command)

@@ -1,6 +1,7 @@
 """Asking a Prometheus server which replicas say that they lead."""
 
 import os
+import ssl
 from base64 import b64encode
 
 import aiohttp
@@ -80,11 +81,11 @@ def _authorization(address: URL) -> dict[str, str]:
 async def _query(address: URL) -> bytearray:
     target = (address.with_user(None) / "api/v1/query").with_query(address.query)
     target, headers = target.update_query(query=STATUS), _authorization(address)
-    body = bytearray()
+    tls, body = ssl.create_default_context(), bytearray()
     try:
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=TIME_LIMIT)) as session,
-            session.get(target, headers=headers, allow_redirects=False) as response,
+            session.get(target, headers=headers, ssl=tls, allow_redirects=False) as response,
         ):
             if response.status != 200:
                 raise TenureError(f"it answered HTTP {response.status}; {_advice(response.status)}")
