@@ -87,7 +87,9 @@ class Elector:
         """Unless the server itself `refused` it, the write may have applied, or may still."""
         if refused and isinstance(write, Write):
             self.seats[write.part].refused(write.mark)
-        self._paces[write.part].must_read = True
+        # Whoever lost a race has usually seen the winner's write already.
+        overtaken = write.base is not self.seats[write.part].snapshot
+        self._paces[write.part].must_read |= not (refused and overtaken)
 
     def watched(self, now: float, part: int, snapshot: Snapshot) -> None:
         self._paces[part].watched(snapshot.version, self.seats[part].version)
