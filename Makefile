@@ -5,12 +5,12 @@ READY := .venv/ready
 # worker, because some files start a sandbox of their own.
 WORKERS ?= 4
 
-.PHONY: run test lint soak bench clean
+.PHONY: run test lint soak bench compiled clean
 
-run: $(READY)
+run: compiled
 	PATH="$(CURDIR)/$(BIN):$$PATH" python examples/demo.py
 
-test: lint
+test: lint compiled
 	$(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 lint: $(READY)
@@ -19,13 +19,17 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-soak: $(READY)
+soak: compiled
 	PYTHONPATH=tests $(BIN)/python -m simulation --histories 100000
 	PYTHONPATH=tests $(BIN)/python -m soak
 
-bench: $(READY)
+bench: compiled
 	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements-bench.txt
 	$(BIN)/python -m benchmarks
+
+# As an install would. Under PYTHONDONTWRITEBYTECODE, each process would compile the source anew.
+compiled: $(READY)
+	$(BIN)/python -m compileall -q src
 
 clean:
 	rm -rf .venv

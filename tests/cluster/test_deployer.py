@@ -125,7 +125,7 @@ async def test_rolling_stays_within_its_bounds_throughout(fleet, shop, start):
             if ready == ["web-2"] * 5:
                 break
     until(lambda: shop.get(CONFIGS, "web")["status"]["updatedReplicas"] == 5)
-    until(lambda: 'web-2" successfully' in shop.condition("Progressing")["message"])
+    until(lambda: 'web-2" successfully' in shop.condition("Progressing").get("message", ""))
 
 
 def test_recreate_runs_its_hooks_in_order_under_their_policies(shop, start, tmp_path):
@@ -232,7 +232,7 @@ def test_a_custom_strategy_can_have_the_legacy_variables(shop, start):
         "2",
     ]
     assert "--legacy-master-env is deprecated" in manager.log
-    assert shop.condition("Supported")["reason"] == "ImageTriggersNotSupported"
+    assert until(lambda: shop.condition("Supported"))["reason"] == "ImageTriggersNotSupported"
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ def printed(*flags):
 
 
 def of_kind(text, *kinds):
-    return [each for each in yaml.safe_load_all(text) if each["kind"] in kinds]
+    return [each for each in yaml.load_all(text, yaml.CSafeLoader) if each["kind"] in kinds]
 
 
 def install(sandbox, tmp_path, *flags):

@@ -9,10 +9,13 @@ from tenure import TenureError
 def until(condition, timeout=60):
     """Return the first true value of `condition()`."""
     limit = time.monotonic() + timeout
-    while not (value := condition()):
-        assert time.monotonic() < limit, f"still false after {timeout} s"
-        time.sleep(0.02)
-    return value
+    while True:
+        asked_at = time.monotonic()
+        if value := condition():
+            return value
+        assert asked_at < limit, f"still false after {timeout} s"
+        # A costly condition, such as a command, must leave the cores to what it waits for.
+        time.sleep(min(0.02 + 2 * (time.monotonic() - asked_at), 1))
 
 
 def succeeds(call, *args, **options):

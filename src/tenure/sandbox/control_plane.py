@@ -186,6 +186,8 @@ class Sandbox:
             "PATH": os.environ.get("PATH", os.defpath),
             "HOME": str(self.directory / "home"),
             "KUBECONFIG": str(self.kubeconfig),
+            # With heaps this small, Go's default spends much of their CPU on collecting garbage.
+            "GOGC": "300",
         }
 
     def _spawn_master(self, index: int) -> None:
