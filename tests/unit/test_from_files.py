@@ -130,8 +130,9 @@ def test_must_gather_reads_the_same_however_it_is_packed(read, form):
     assert name.endswith(".../namespaces/ns/coordination.k8s.io/leases/a.yaml")
 
 
-def test_a_timestamp_at_the_end_of_an_archive_dates_what_came_before(read):
-    files = {"a.yaml": yaml.dump(A), "timestamp": "2024-03-01 12:00:00 +0000 UTC"}
+@pytest.mark.parametrize("fraction", ["", ".5", ".123456789"])
+def test_a_timestamp_at_the_end_of_an_archive_dates_what_came_before(read, fraction):
+    files = {"a.yaml": yaml.dump(A), "timestamp": f"2024-03-01 07:00:00{fraction} -0500 EST"}
     assert leaders(read({"mg.tar": tar(files)})) == {"ns/a": ("op-0_1", "expired")}
 
 

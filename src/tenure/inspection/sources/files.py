@@ -86,7 +86,9 @@ class _PathReader:
     def _timestamp(self, line: str) -> None:
         """It is a Go time: 2024-03-01 10:00:00.5 +0100 CET m=+0.2."""
         capture = self.haul.capture
-        if time := parse_time(" ".join(line.split()[:3])):
+        # Joined without a space, which ISO 8601 does not have before the offset.
+        words = line.split()
+        if time := parse_time(" ".join(words[:2]) + "".join(words[2:3])):
             capture.started_at = min(time, capture.started_at or inf)
 
     def _listed(self, path: str, namespaces: set[str]) -> None:
