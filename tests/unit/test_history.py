@@ -82,6 +82,15 @@ def test_an_overlap_is_a_negative_gap(history):
     assert found["terms"][1]["gapSeconds"] == -10
 
 
+@pytest.mark.parametrize(("holder", "ends"), [("op-1_x", True), ("op-10_x", False)])
+def test_a_pods_loss_ends_no_term_of_a_pod_with_a_longer_name(history, holder, ends):
+    lost = log("op-1", (30, "failed to renew lease ns/x: context canceled"))
+    (found,) = json.loads(
+        history("-o", "json", objects=[event(0, f"{holder} became leader")], logs=lost)
+    )
+    assert found["terms"][0]["end"] == ("2024-03-01T10:00:30Z" if ends else None)
+
+
 def test_a_year_that_nothing_gives_is_not_invented(history):
     line = "I0301 10:00:00.000000       1 leaderelection.go:260] successfully acquired lease ns/x\n"
     (found,) = json.loads(history("-o", "json", logs=line))

@@ -1,5 +1,6 @@
 """Who led when: terms pieced together from records, events and logs."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -110,7 +111,8 @@ def _is_same_replica(term: Term, sign: Happening, pod: str | None) -> bool | Non
     if term.pod and pod:
         return term.pod == pod
     holder, named = term.holder or sign.holder, term.pod or pod
-    if holder and named and holder.startswith(named):
+    # The pod op-1 is not the holder op-10.
+    if holder and named and re.match(rf"{re.escape(named)}(?![a-z0-9])", holder):
         return True
     own_log = sign.source in term.sources and sign.what is not What.SEEN_LEADING
     return True if own_log else None
