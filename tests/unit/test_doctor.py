@@ -5,6 +5,7 @@ import shlex
 import pytest
 from support.objects import EPOCH, configmap, lease, legacy, node, pod
 
+from tenure.deployer.names import POD_FOR
 from tenure.inspection.doctor import Case, diagnose
 from tenure.inspection.doctor.access import needs
 from tenure.inspection.evidence import Evidence, Gauge, Happening, Source, What
@@ -200,6 +201,13 @@ def test_replicas_on_one_node_of_several_are_reported_once():
 def test_a_single_replica_in_mid_rollout_is_not_two_on_one_node():
     old, new = (replica(name, node="a") for name in ("op-5f6d7c-k8m2n", "op-7d9f8b-x2k4q"))
     assert rules(lease("job", "op-5f6d7c-k8m2n_1"), old, new, node("b")) == []
+
+
+def test_a_deployer_pod_is_no_replica_of_its_rollout():
+    owned = {"ownerReferences": [{"kind": "ReplicationController", "name": "op-2"}]}
+    leader = pod("op-2-k8m2n", args=[f"{DURATION}=60s"], meta_=owned)
+    deployer = pod("op-2-deploy", meta_=owned | {"labels": {POD_FOR: "op-2"}})
+    assert rules(lease("job", "op-2-k8m2n_1"), leader, deployer, node("b")) == []
 
 
 def test_a_forbidden_error_in_a_log_gives_the_binding_that_cures_it():

@@ -2,6 +2,7 @@
 
 import re
 
+from tenure.deployer.names import POD_FOR
 from tenure.inspection.evidence import (
     Container,
     Evidence,
@@ -90,6 +91,9 @@ def _pod(obj: Object, source: Source) -> Pod:
 
 def _workload(metadata: Object, spec: Object) -> str:
     name, labels = str(metadata["name"]), metadata.get("labels") or {}
+    if POD_FOR in labels:
+        # A rollout owns its deployer and hook pods, but they are not its replicas.
+        return name
     for owner in metadata.get("ownerReferences") or []:
         if owner["kind"] != "Node":
             # The ReplicaSets of one Deployment are one workload, in mid-rollout above all.
