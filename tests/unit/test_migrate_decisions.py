@@ -45,6 +45,15 @@ def test_mending_merges_a_managers_entries_and_leaves_other_versions_alone():
     assert versions.mended(entries) == [entry("v2", "a", "b", "c"), entry("v3", "d")]
 
 
+def test_mending_keeps_the_ownership_of_a_field_that_gains_children():
+    entries = [
+        {"apiVersion": "g/v1", "fieldsV1": {"f:spec": {}, "f:size": {}}},
+        {"apiVersion": "g/v2", "fieldsV1": {"f:spec": {"f:a": {}}, "f:size": {}}},
+    ]
+    (merged,) = Versions("w.g", "1", "v2", ("v1", "v2"), ("v1", "v2"), 0).mended(entries)
+    assert merged["fieldsV1"] == {"f:spec": {".": {}, "f:a": {}}, "f:size": {}}
+
+
 @pytest.fixture
 def saved(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))

@@ -49,7 +49,12 @@ class Versions:
 
 
 def _union(left: Object, right: Object) -> Object:
-    return {key: _union(left.get(key, {}), right.get(key, {})) for key in left | right}
+    """A field is itself owned if it is empty or, beside children, has the key `.`."""
+    merged = left | right
+    for key in left.keys() & right.keys():
+        if left[key] != right[key]:
+            merged[key] = _union(left[key] or {".": {}}, right[key] or {".": {}})
+    return merged
 
 
 def versions_in(crd: Object) -> Versions:
