@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from tenure.inspection.elections import elections
 from tenure.inspection.evidence import Evidence, Lock, Source, What
 from tenure.inspection.sources import logs
-from tenure.inspection.sources.logs import LogReader, settle_years
+from tenure.inspection.sources.logs import LogReader
+from tenure.inspection.sources.years import settle_years
 
 TEN = datetime(2026, 3, 1, 10, tzinfo=UTC).timestamp()
 WON = "successfully acquired lease ns/a"
@@ -41,7 +42,7 @@ def held(holder):
 
 def read(*lines, evidence=None, pod=None):
     evidence = evidence or Evidence()
-    reader = LogReader(evidence, Source(f"{pod or 'the'}.log"), "ns" if pod else None, pod)
+    reader = LogReader(evidence, Source(f"{pod or 'the'}.log"), pod)
     before = len(evidence.happenings)
     for line in lines:
         reader.feed(line + "\n")
@@ -187,12 +188,12 @@ def test_markers_and_prefixes_say_whose_line_it_is():
         "[pod/two/c] leader election lost",
         WON,
     ).happenings
-    assert [(h.pod_namespace, h.pod, h.name) for h in found] == [
-        ("ops", "one", "a"),
-        (None, "two", "b"),
-        (None, "three", "c"),
-        (None, "two", "b"),
-        (None, None, "a"),
+    assert [(h.pod, h.name) for h in found] == [
+        ("one", "a"),
+        ("two", "b"),
+        ("three", "c"),
+        ("two", "b"),
+        (None, "a"),
     ]
 
 

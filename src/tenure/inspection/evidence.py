@@ -140,7 +140,6 @@ class Happening:
     holder: str | None = None
     # The pod whose log this is. For SEEN_LEADING and ERROR, that is not the holder's.
     pod: str | None = None
-    pod_namespace: str | None = None
     # leases, configmaps or endpoints, where it names the object.
     kind: str | None = None
     # connection refused, forbidden, timeout or clean stop.

@@ -11,10 +11,10 @@ from tenure.inspection.evidence import Capture, Evidence
 from tenure.inspection.sources import layouts
 from tenure.inspection.sources.commands import Command
 from tenure.inspection.sources.cursor import CHUNK
-from tenure.inspection.sources.logs import settle_years
 from tenure.inspection.sources.output import Haul, Output
 from tenure.inspection.sources.pasted import Paste
 from tenure.inspection.sources.walking import Stream, Walk
+from tenure.inspection.sources.years import settle_years
 from tenure.inspection.times import parse_time
 
 # Plain files whose newest times are this close were collected in one go.
@@ -72,8 +72,8 @@ class _PathReader:
         with io.TextIOWrapper(io.BufferedReader(stream), encoding, errors="replace") as file:
             if os.path.basename(path) == "timestamp":
                 self._timestamp(file.readline(200))
-            elif owner := layouts.pod_of_log(path, self._dumped):
-                output = Output(self.haul, name, Command("logs", "Pod", owner[1], owner[0]))
+            elif pod := layouts.pod_of_log(path, self._dumped):
+                output = Output(self.haul, name, Command("logs", "Pod", pod))
                 while piece := file.read(CHUNK):
                     output.text(piece)
                 output.close()

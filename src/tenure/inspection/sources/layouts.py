@@ -6,9 +6,9 @@ NAME = r"[a-z0-9][a-z0-9.-]*"
 POD_LOGS = [
     re.compile(pattern)
     for pattern in (
-        rf"/namespaces/(?P<ns>{NAME})/pods/(?P<pod>{NAME})/(?:[^/]+/)+logs/.+\.log[^/]*$",
-        rf"/(?P<ns>{NAME})_(?P<pod>{NAME})_[0-9a-f-]+/[^/]+/\d+\.log[^/]*$",
-        rf"/(?P<pod>{NAME})_(?P<ns>{NAME})_{NAME}-[0-9a-f]{{64}}\.log$",
+        rf"/namespaces/{NAME}/pods/(?P<pod>{NAME})/(?:[^/]+/)+logs/.+\.log[^/]*$",
+        rf"/{NAME}_(?P<pod>{NAME})_[0-9a-f-]+/[^/]+/\d+\.log[^/]*$",
+        rf"/(?P<pod>{NAME})_{NAME}_{NAME}-[0-9a-f]{{64}}\.log$",
     )
 ]
 DUMPED_LOG = re.compile(rf"/(?P<ns>{NAME})/(?P<pod>{NAME})/logs\.txt$")
@@ -32,13 +32,13 @@ def may_matter(path: str) -> bool:
     return not IRRELEVANT.search(path)
 
 
-def pod_of_log(path: str, dumped: set[str]) -> tuple[str, str] | None:
-    """The namespace and pod whose log this is. `dumped` has the namespaces of a dump."""
+def pod_of_log(path: str, dumped: set[str]) -> str | None:
+    """The pod whose log this is. `dumped` has the namespaces of a dump."""
     # Anyone may call a file logs.txt.
     if (found := DUMPED_LOG.search(path)) and found["ns"] in dumped:
-        return found["ns"], found["pod"]
+        return found["pod"]
     found = next(filter(None, (pattern.search(path) for pattern in POD_LOGS)), None)
-    return (found["ns"], found["pod"]) if found else None
+    return found["pod"] if found else None
 
 
 def shorten(name: str) -> str:

@@ -43,17 +43,11 @@ class Speaker:
 
 
 class LogReader:
-    """`namespace` and `pod` say whose log it is, unless its own markers or prefixes do."""
+    """`pod` says whose log it is, unless its own markers or prefixes do."""
 
-    def __init__(
-        self,
-        evidence: Evidence,
-        source: Source,
-        namespace: str | None = None,
-        pod: str | None = None,
-    ) -> None:
+    def __init__(self, evidence: Evidence, source: Source, pod: str | None = None) -> None:
         self._evidence, self._source = evidence, source
-        self._given: Origin = (namespace, pod, None)
+        self._given: Origin = (None, pod, None)
         self._origin: Origin = self._given
         self._speakers: dict[Origin, Speaker] = {}
         self._partial: dict[str, str] = {}
@@ -139,10 +133,10 @@ class LogReader:
             early_line, early = speaker.waiting.popleft()
             # operator-lib's "Became the leader." is not about a lock that is named later.
             if early.holder or early.what is not What.ACQUIRED:
-                self._add(thread, origin, lock, early_line, early)
-        self._add(thread, origin, lock, line, said)
+                self._add(thread, origin[1], lock, early_line, early)
+        self._add(thread, origin[1], lock, line, said)
 
-    def _add(self, thread: Thread, origin: Origin, lock: str, line: Line, said: Said) -> None:
+    def _add(self, thread: Thread, pod: str | None, lock: str, line: Line, said: Said) -> None:
         namespace, _, name = lock.rpartition("/")
         happening = Happening(
             self._source,
@@ -151,8 +145,7 @@ class LogReader:
             said.what,
             line.time,
             holder=said.holder,
-            pod=origin[1],
-            pod_namespace=origin[0],
+            pod=pod,
             kind=said.kind,
             cause=said.cause,
             year_known=line.year_known,

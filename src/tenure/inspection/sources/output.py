@@ -61,10 +61,11 @@ class Output:
     def _feed(self, lines: str) -> None:
         if not self._readers:
             evidence, command = self._haul.evidence, self.command
-            origin = command.namespace, command.name if command.kind == "Pod" else None
+            pod = command.name if command.kind == "Pod" else None
+            scraped = (command.namespace, pod) if command.scrapes_itself else ()
             self._readers = [
-                LogReader(evidence, self.source, *(origin if command.verb == "logs" else ())),
-                MetricsReader(evidence, self.source, *(origin if command.scrapes_itself else ())),
+                LogReader(evidence, self.source, pod if command.verb == "logs" else None),
+                MetricsReader(evidence, self.source, *scraped),
             ]
         for reader in self._readers:
             reader.feed(lines)
