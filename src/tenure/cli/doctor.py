@@ -14,7 +14,7 @@ from tenure.cli.output import add_output_flag, paint, print_document, warn, widt
 from tenure.errors import TenureError
 from tenure.inspection.doctor import Case, Finding, diagnose
 from tenure.inspection.doctor.reviews import review_access
-from tenure.inspection.elections import State
+from tenure.inspection.picture import State
 from tenure.inspection.sources.live import Cluster
 from tenure.inspection.sources.upgrade import read_upgrade_facts
 from tenure.text import printable

@@ -9,8 +9,9 @@ import asyncio
 from tenure.cli.gathering import add_source_flags, gather, report_gaps
 from tenure.cli.output import Table, add_output_flag, print_document, warn
 from tenure.errors import TenureError
-from tenure.inspection.elections import Election, elections
+from tenure.inspection.elections import elections
 from tenure.inspection.evidence import Evidence
+from tenure.inspection.picture import Election
 from tenure.inspection.sources.live import Cluster
 from tenure.inspection.sources.watch import follow
 from tenure.inspection.times import format_span, format_time

@@ -21,7 +21,7 @@ def split_by_logs(election: Election) -> None:
     latest = {event.pod or event.holder: event for event in turns}
     rivals = [run for run in latest.values() if _side_by_side(run, last)]
     renewed = max((lock.renew_time or -inf for lock in election.locks), default=-inf)
-    if not rivals or renewed > _end(last) + STILL_RENEWING:
+    if not rivals or renewed > last.end + STILL_RENEWING:
         return
     election.renewing = runs = [*rivals, last]
     election.state, election.record = State.SPLIT, None
@@ -35,8 +35,8 @@ def _side_by_side(run: Happening, last: Happening) -> bool:
     return (
         run.what is last.what is What.RENEWED
         and bool(one and other and one != other)
-        and _end(run) - max(run.time or inf, last.time or inf) > USUAL_LEASE
-        and _end(last) - _end(run) <= STILL_RENEWING
+        and run.end - max(run.time or inf, last.time or inf) > USUAL_LEASE
+        and last.end - run.end <= STILL_RENEWING
     )
 
 
@@ -52,7 +52,7 @@ def doubt_a_stopped_holder(election: Election) -> None:
     in_step = {
         (event.source, event.pod)
         for event in turns
-        if event.what is What.ACQUIRED and abs(_end(event) - begun) <= ROUNDING
+        if event.what is What.ACQUIRED and abs(event.end - begun) <= ROUNDING
     }
 
     def is_holders(event: Happening) -> bool:
@@ -63,11 +63,11 @@ def doubt_a_stopped_holder(election: Election) -> None:
         return (event.source, None) in in_step
 
     stop = next(filter(is_holders, reversed(turns)), None)
-    if not stop or not ends_a_term(stop) or _end(stop) <= max(record.renew_time, begun + ROUNDING):
+    if not stop or not ends_a_term(stop) or stop.end <= max(record.renew_time, begun + ROUNDING):
         return
     note = f"by {stop.source.name}, its holder stopped leading after its last renewal"
     sure = stop.zone_known or (stop.source, stop.pod) in in_step
-    if sure or _end(stop) > record.renew_time + WIDEST_ZONE:
+    if sure or stop.end > record.renew_time + WIDEST_ZONE:
         election.state = State.UNKNOWN
         election.notes.append(note)
     else:
@@ -76,9 +76,5 @@ def doubt_a_stopped_holder(election: Election) -> None:
 
 def _turns(election: Election) -> list[Happening]:
     """The replicas' own dated word on whether they lead, oldest first."""
-    dated = (event for event in election.happenings if event.time)
-    return sorted((e for e in dated if e.what in LEADING or ends_a_term(e)), key=_end)
-
-
-def _end(event: Happening) -> float:
-    return event.until or event.time or -inf
+    turns = (e for e in election.happenings if e.time and (e.what in LEADING or ends_a_term(e)))
+    return sorted(turns, key=lambda event: event.end)

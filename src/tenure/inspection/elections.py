@@ -4,22 +4,11 @@ from math import inf
 
 from tenure.inspection.disputes import doubt_a_stopped_holder, split_by_logs
 from tenure.inspection.evidence import Evidence, Lock, Pod
-from tenure.inspection.gauges import from_gauges, leading_gauges
-from tenure.inspection.picture import CLIENT_GO, ROUNDING, USUAL_LEASE, Election, State, kind_of
+from tenure.inspection.gauges import from_gauges
+from tenure.inspection.picture import HELD_FOR_LIFE, ROUNDING, USUAL_LEASE, Election, State, kind_of
 from tenure.inspection.places import Places
 from tenure.inspection.times import format_span
 from tenure.inspection.witnesses import from_happenings
-
-__all__ = [
-    "CLIENT_GO",
-    "ROUNDING",
-    "USUAL_LEASE",
-    "Election",
-    "State",
-    "elections",
-    "leading_gauges",
-    "state_of",
-]
 
 # A log is collected by a command of its own, so it may end this long after a fresh lease.
 NEXT_COMMAND = 60
@@ -70,7 +59,7 @@ def _expiry(lock: Lock) -> float:
     return _renewed(lock) + (lock.duration or USUAL_LEASE) + ROUNDING
 
 
-def state_of(lock: Lock) -> State:
+def _state_of(lock: Lock) -> State:
     if lock.holder == "":
         return State.RELEASED
     if lock.holder is None or not lock.duration or not lock.renew_time:
@@ -98,7 +87,7 @@ def _in_step(lock: Lock, record: Lock) -> bool:
     if lock.holder != record.holder:
         return False
     one_term = abs((lock.acquire_time or inf) - (record.acquire_time or 0)) <= ROUNDING
-    read_apart = lock.source is not record.source and state_of(lock) is not State.EXPIRED
+    read_apart = lock.source is not record.source and _state_of(lock) is not State.EXPIRED
     return _expiry(lock) >= _renewed(record) or (one_term and read_apart)
 
 
@@ -108,7 +97,7 @@ def _from_records(election: Election) -> None:
         return
     locks = list(latest.values())
     newest = max(map(_renewed, locks))
-    live = [k for k in locks if k.holder and _expiry(k) >= newest and state_of(k) != State.EXPIRED]
+    live = [k for k in locks if k.holder and _expiry(k) >= newest and _state_of(k) != State.EXPIRED]
     record = max(live or locks, key=lambda lock: (_renewed(lock), lock.kind == "leases"))
     partners = [k for k in locks if _in_step(k, record)]
     record = next((lock for lock in partners if lock.kind == "leases"), record)
@@ -120,7 +109,7 @@ def _from_records(election: Election) -> None:
         election.rivals = [(lock.holder or "", lock.kind) for lock in live]
         election.sources["holder"] = ", ".join(dict.fromkeys(lock.source.name for lock in live))
         return
-    election.record, election.state = record, state_of(record)
+    election.record, election.state = record, _state_of(record)
     election.holder, election.acquire_time = record.holder or None, record.acquire_time
     election.sources["holder"] = ", ".join(dict.fromkeys(lock.source.name for lock in partners))
     if election.state is State.UNKNOWN and record.holder and record.duration and record.renew_time:
@@ -153,7 +142,7 @@ def _locate(election: Election, places: Places) -> None:
 def _judge_by_pod(election: Election, evidence: Evidence) -> None:
     """A lock without times lasts as long as its pod."""
     record, pod = election.record, election.pod
-    if not record or not record.holder or record.kind not in ("operator-lib", "spring"):
+    if not record or not record.holder or record.kind not in HELD_FOR_LIFE:
         return
     namesake = pod and (pod.namespace != record.namespace or _replaced(record, pod))
     if pod and not namesake:

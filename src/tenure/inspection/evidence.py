@@ -9,6 +9,8 @@ from tenure.lifecycle.content import Item
 # A capture's files are collected one after another, so its time is only roughly theirs.
 SLACK_FROM_START = 300
 SLACK_FROM_NEWEST = 1800
+# Why a term ended, or a request failed.
+REFUSED, FORBIDDEN, TIMEOUT, CLEAN_STOP = "connection refused", "forbidden", "timeout", "clean stop"
 
 
 @dataclass(eq=False)
@@ -142,7 +144,7 @@ class Happening:
     pod: str | None = None
     # leases, configmaps or endpoints, where it names the object.
     kind: str | None = None
-    # connection refused, forbidden, timeout or clean stop.
+    # REFUSED, FORBIDDEN, TIMEOUT or CLEAN_STOP.
     cause: str | None = None
     detail: str = ""
     until: float | None = None
@@ -153,6 +155,15 @@ class Happening:
     zone_known: bool = True
     # The first line of a campaign: whatever term its writer had is over.
     afresh: bool = False
+
+    @property
+    def start(self) -> float:
+        """For ordering, as is `end`: an undated one is before all others."""
+        return self.time or -inf
+
+    @property
+    def end(self) -> float:
+        return self.until or self.start
 
 
 @dataclass(slots=True)

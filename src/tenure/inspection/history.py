@@ -7,13 +7,13 @@ from itertools import pairwise
 from math import inf
 
 from tenure.election.record import identity_of
-from tenure.inspection.elections import Election, State
-from tenure.inspection.evidence import Happening, Source, What
+from tenure.inspection.evidence import CLEAN_STOP, Happening, Source, What
+from tenure.inspection.picture import Election, State
 from tenure.inspection.places import Places
 
 # Events and annotations have whole seconds, and are written a moment after the fact.
 SAME_MOMENT = 2.0
-CLEAN_STOP, RESTART = "clean stop", "restart"
+RESTART = "restart"
 
 
 @dataclass

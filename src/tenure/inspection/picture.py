@@ -7,6 +7,7 @@ from enum import StrEnum
 from tenure.inspection.evidence import Gauge, Happening, Lock, Pod
 
 CLIENT_GO = ("configmaps", "endpoints", "leases")
+HELD_FOR_LIFE = ("operator-lib", "spring")
 USUAL_LEASE = 15
 # Annotations and the server's Date header have whole seconds.
 ROUNDING = 1
@@ -46,7 +47,7 @@ class Election:
     pod: Pod | None = None
     node: str | None = None
     notes: list[str] = field(default_factory=list)
-    # For `holder`, `pod` and `node`, the source that gave it.
+    # For `holder` and `pod`, the source that gave it.
     sources: dict[str, str] = field(default_factory=dict)
 
     @property

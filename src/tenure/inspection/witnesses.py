@@ -30,7 +30,7 @@ class Term:
 
 def from_happenings(election: Election) -> None:
     """Logs and events name the leader where there is no record, or where they are later."""
-    events = sorted(election.happenings, key=_end)
+    events = sorted(election.happenings, key=lambda event: event.end)
     if not election.kind and (kinds := {event.kind for event in events if event.kind}):
         election.kind = kind_of(kinds)
     term, record = _last_term(events), election.record
@@ -52,7 +52,7 @@ def from_happenings(election: Election) -> None:
             if own and record.holder and same:
                 election.pod_name, election.sources["pod"] = own.pod, own.source.name
             return
-        if not any(sign.zone_known or _start(sign) > renewed + WIDEST_ZONE for sign in term.signs):
+        if not any(sign.zone_known or sign.start > renewed + WIDEST_ZONE for sign in term.signs):
             if not (own and own.pod and names_pod(record.holder, own.pod)):
                 election.notes.append(f"by {last.source.name}, {who} took over, {NO_ZONE}")
             return
@@ -75,14 +75,6 @@ def ends_a_term(event: Happening) -> bool:
     return event.what is What.STOPPED or (event.afresh and bool(event.pod))
 
 
-def _start(event: Happening) -> float:
-    return event.time or -inf
-
-
-def _end(event: Happening) -> float:
-    return event.until or event.time or -inf
-
-
 def _same_writer(one: Happening, other: Happening) -> bool:
     return one.source is other.source and one.pod == other.pod
 
@@ -93,18 +85,18 @@ def _last_term(events: list[Happening]) -> Term | None:
     if not term:
         return Term(seen[-1:], seen[-1].holder) if seen else None
     # A standby goes on naming the old leader for a moment, so only a later word counts.
-    since = term.begun or _start(term.signs[0])
-    seen = [word for word in seen if _start(word) > since or _end(word) > since + SAME_MOMENT]
+    since = term.begun or term.signs[0].start
+    seen = [word for word in seen if word.start > since or word.end > since + SAME_MOMENT]
     if not seen:
         return term
     if not term.holder:
         # A sighting names this leader only if another replica made it, while this one led.
-        first = min(seen, key=_start)
+        first = min(seen, key=lambda word: word.start)
         stop = _stop_of(term, events)
-        during = not stop or _start(first) <= _start(stop)
+        during = not stop or first.start <= stop.start
         if during and not _same_writer(first, term.signs[-1]):
             term.holder = first.holder
-    if seen[-1].holder != term.holder and _end(seen[-1]) > _end(term.signs[-1]):
+    if seen[-1].holder != term.holder and seen[-1].end > term.signs[-1].end:
         return Term(seen[-1:], seen[-1].holder)
     term.signs += [word for word in seen if word.holder == term.holder]
     return term
@@ -117,14 +109,14 @@ def _last_own_term(events: list[Happening]) -> Term | None:
         return None
     last = signs[-1]
     signs = [sign for sign in signs if not (sign.pod and last.pod) or sign.pod == last.pod]
-    begun = max((_start(sign) for sign in signs if sign.what is What.ACQUIRED), default=-inf)
-    earlier = [e for e in events if e.what is What.STOPPED and _start(e) < begun]
-    signs = [sign for sign in signs if _end(sign) >= begun - SAME_MOMENT]
+    begun = max((sign.start for sign in signs if sign.what is What.ACQUIRED), default=-inf)
+    earlier = [e for e in events if e.what is What.STOPPED and e.start < begun]
+    signs = [sign for sign in signs if sign.end >= begun - SAME_MOMENT]
     # A term can be shorter than SAME_MOMENT, and its holder is then not this one's.
     signs = [
         sign
         for sign in signs
-        if not any(_ends(stop, sign) and _start(stop) >= _end(sign) for stop in earlier)
+        if not any(_ends(stop, sign) and stop.start >= sign.end for stop in earlier)
     ]
     holder = next((sign.holder for sign in reversed(signs) if sign.holder), None)
     signs = [sign for sign in signs if sign.holder in (None, holder)]
@@ -143,7 +135,7 @@ def _stop_of(term: Term, events: list[Happening]) -> Happening | None:
     position = next(i for i, event in enumerate(events) if event is signs[-1])
     after = events[position + 1 :]
     if not term.own:
-        after = [event for event in events if _start(event) > _start(signs[-1])]
+        after = [event for event in events if event.start > signs[-1].start]
     for stop in filter(ends_a_term, after):
         if stop.afresh:
             ours = any(stop.pod == sign.pod for sign in term.own)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from tenure.election.formats import KINDS
 from tenure.inspection.doctor.candidates import Candidate, Contest
-from tenure.inspection.doctor.case import Case, ended, recent, when
+from tenure.inspection.doctor.case import Case, recent, when
 from tenure.inspection.doctor.finding import Finding, cite, fix, kubectl
-from tenure.inspection.elections import CLIENT_GO, State
-from tenure.inspection.evidence import Access, Happening, What
+from tenure.inspection.evidence import FORBIDDEN, Access, Happening, What
+from tenure.inspection.picture import CLIENT_GO, State
 
 # A candidate that is still refused logs so on every try, and a crash loop restarts within this.
 STILL_FAILING = 600
@@ -91,12 +91,11 @@ def _logged(case: Case, contest: Contest) -> Iterator[Refusal]:
     last = {
         each.pod or each.source.name: each
         for each in recent(contest.election, STILL_FAILING)
-        if each.cause == "forbidden"
-        or each.what in (What.ACQUIRED, What.RENEWED, What.SEEN_LEADING)
+        if each.cause == FORBIDDEN or each.what in (What.ACQUIRED, What.RENEWED, What.SEEN_LEADING)
     }
     for error in last.values():
         # A namespace that is being deleted refuses with the same status.
-        if error.cause != "forbidden" or "being terminated" in error.detail:
+        if error.cause != FORBIDDEN or "being terminated" in error.detail:
             continue
         own = next((each.user for each in contest.candidates if each.pod.name == error.pod), None)
         user = found[1] if (found := USER.search(error.detail)) else own
@@ -110,7 +109,7 @@ def _logged(case: Case, contest: Contest) -> Iterator[Refusal]:
 
 def _cured(case: Case, contest: Contest, error: Happening, user: str | None, resource: str) -> bool:
     record = contest.election.record
-    if record and (record.renew_time or 0) > ended(error) and _renewing(contest, user, resource):
+    if record and (record.renew_time or 0) > error.end and _renewing(contest, user, resource):
         return True
     answers = [
         case.evidence.allowed.get(access)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tenure.inspection.doctor.flags import Flags, read_flags
-from tenure.inspection.elections import Election
 from tenure.inspection.evidence import Pod
+from tenure.inspection.picture import Election
 
 DEPLOYED = re.compile(r"(?P<workload>.+)-(?P<template>[a-z0-9]{5,10})-[a-z0-9]{5}")
 

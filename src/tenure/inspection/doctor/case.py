@@ -5,8 +5,9 @@ from functools import cached_property
 from math import inf
 
 from tenure.inspection.doctor.candidates import Contest, contests
-from tenure.inspection.elections import Election, elections
+from tenure.inspection.elections import elections
 from tenure.inspection.evidence import Evidence, Happening
+from tenure.inspection.picture import Election
 from tenure.inspection.times import format_time
 
 
@@ -22,21 +23,17 @@ class Case:
         return [each for each in found if self.namespace in (None, each.election.namespace)]
 
 
-def ended(happening: Happening) -> float:
-    return happening.until or happening.time or -inf
-
-
 def recent(election: Election, span: float) -> list[Happening]:
     """What happened in the last `span` seconds that the evidence covers, oldest first."""
     # Times without a year can be compared only with one another.
     now = {True: max((lock.source.time for lock in election.locks), default=-inf), False: -inf}
     for each in election.happenings:
         read = each.source.time if each.year_known else -inf
-        now[each.year_known] = max(now[each.year_known], ended(each), read)
-    found = [e for e in election.happenings if not e.time or ended(e) >= now[e.year_known] - span]
-    return sorted(found, key=ended)
+        now[each.year_known] = max(now[each.year_known], each.end, read)
+    found = [e for e in election.happenings if not e.time or e.end >= now[e.year_known] - span]
+    return sorted(found, key=lambda event: event.end)
 
 
 def when(happening: Happening) -> str:
-    time = format_time(ended(happening) // 1) if happening.time else None
+    time = format_time(happening.end // 1) if happening.time else None
     return (time if happening.year_known else time[5:-1].replace("T", " ")) if time else "undated"

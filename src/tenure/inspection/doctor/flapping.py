@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from tenure.inspection.doctor.case import Case, ended, recent, when
+from tenure.inspection.doctor.case import Case, recent, when
 from tenure.inspection.doctor.finding import Finding, cite, fix
-from tenure.inspection.elections import Election
-from tenure.inspection.evidence import Happening, What
+from tenure.inspection.evidence import CLEAN_STOP, FORBIDDEN, REFUSED, TIMEOUT, Happening, What
+from tenure.inspection.picture import Election
 from tenure.inspection.times import format_span
 
 WINDOW = 3600
@@ -17,14 +17,13 @@ COUNTED_CHANGES = 10
 # One change is told by a log line and by an event on each object of the lock.
 SAME_MOMENT = 2
 SHOWN = 6
-CLEAN = "clean stop"
 ADVICE = {
-    "forbidden": "Find what keeps changing the candidates' Role or RoleBinding.",
-    "connection refused": (
+    FORBIDDEN: "Find what keeps changing the candidates' Role or RoleBinding.",
+    REFUSED: (
         "Check the API servers for restarts. To ride them out, lengthen the lease duration, "
         "renew deadline and retry period on every replica, as to 137s, 107s and 26s."
     ),
-    "timeout": (
+    TIMEOUT: (
         "Check API server and etcd latency, and CPU throttling of the leader. To ride out stalls, "
         "lengthen the lease duration, renew deadline and retry period on every replica, as to "
         "137s, 107s and 26s."
@@ -77,8 +76,8 @@ def flapping(case: Case) -> Iterator[Finding]:
 def _losses(story: list[Happening]) -> list[Happening]:
     losses: list[Happening] = []
     for each in story:
-        told = losses and ended(each) - ended(losses[-1]) <= SAME_MOMENT
-        if each.what is What.STOPPED and each.cause not in (None, CLEAN) and not told:
+        told = losses and each.end - losses[-1].end <= SAME_MOMENT
+        if each.what is What.STOPPED and each.cause not in (None, CLEAN_STOP) and not told:
             losses.append(each)
     return losses
 
@@ -89,10 +88,10 @@ def _returns(story: list[Happening]) -> list[Term]:
     clean = interrupted = False
     for each in story:
         if each.what in (What.STOPPED, What.CAMPAIGNING):
-            clean, interrupted = clean or each.cause == CLEAN, True
+            clean, interrupted = clean or each.cause == CLEAN_STOP, True
         elif each.what is What.ACQUIRED:
             last = terms[-1].start if terms else None
-            if last and ended(each) - ended(last) <= SAME_MOMENT:
+            if last and each.end - last.end <= SAME_MOMENT:
                 terms[-1].start = each if each.holder else last
                 continue
             # Some electors announce every renewal as an acquisition.

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from tenure.election.annotation import LEADER
 from tenure.inspection.doctor.case import Case
 from tenure.inspection.doctor.finding import Finding, cite, fix, kubectl
-from tenure.inspection.elections import CLIENT_GO, State
 from tenure.inspection.evidence import Lock
+from tenure.inspection.picture import CLIENT_GO, HELD_FOR_LIFE, State
 from tenure.inspection.times import format_span, format_time
 
-HELD_FOR_LIFE = ("operator-lib", "spring")
 LEGACY = ("configmaps", "endpoints")
 
 

@@ -7,13 +7,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tenure.inspection.evidence import Evidence, Gap, Gauge, Lock, Source
 from tenure.inspection.sources.scanning import lines_with
+from tenure.inspection.sources.shapes import API_SERVER
 from tenure.inspection.times import EARLIEST, LATEST
 
 STATUS = "leader_election_master_status"
 NGINX_STATUS = "nginx_ingress_controller_leader_election_status"
 OWNER, RENEW_TIME = "kube_lease_owner", "kube_lease_renew_time"
 SAMPLE = re.compile(rf"\s*(?:{STATUS}|{NGINX_STATUS}|{OWNER}|{RENEW_TIME})\{{")
-API_SERVER = re.compile(r"(kube-)?apiserver-[a-z0-9]{26}")
 SERIES_LIMIT = 100_000
 
 # A scrape renames a label to exported_* when it has one of that name itself.

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from tenure.election.annotation import LEADER
 from tenure.inspection.sources.commands import Command
+from tenure.inspection.sources.shapes import API_SERVER
 from tenure.kube.resources import Object
 
 AGE = r"(?:\d+[smhdy])+"
@@ -15,8 +16,6 @@ POD_ROW = re.compile(
     rf"\s+{AGE}\s+(?P<ip>\S+)\s+(?P<node>\S+)"
 )
 PHASES = {"Running": "Running", "Completed": "Succeeded", "Evicted": "Failed"}
-# Their labels are what marks them, and a table has none.
-API_SERVER = re.compile(r"(?:kube-)?apiserver-[a-z0-9]{26}")
 WHOLE_FIELD = re.compile(r'"\w+":\s*(?:"[^"\\\x00-\x1f]*"|(?:0|[1-9]\d{0,11})(?=[,}]))')
 LEASE_FIELDS = {
     "Holder Identity": "holderIdentity",

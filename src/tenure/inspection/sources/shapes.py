@@ -1,5 +1,6 @@
 """The ways in which electors store a lock."""
 
+import re
 from collections.abc import Iterator
 
 import msgspec
@@ -13,6 +14,8 @@ from tenure.inspection.times import format_span, parse_time
 from tenure.kube.resources import Object
 
 SPRING_PREFIX = "leader.id."
+# An API server's identity Lease, for tables and metrics, which lack the labels that mark it.
+API_SERVER = re.compile(r"(?:kube-)?apiserver-[a-z0-9]{26}")
 NOT_LEADING = {
     State.RESERVED: "reserved after a deletion, until the last leader must have stopped",
     State.OFFERED: "being handed over",
@@ -168,8 +171,5 @@ def _kopf(obj: Object, source: Source) -> Lock:
 
 
 def _number(value: object) -> int | None:
-    return (
-        int(text)
-        if (text := str(value).removesuffix(".0")).isdecimal() and len(text) < 12
-        else None
-    )
+    text = str(value).removesuffix(".0")
+    return int(text) if text.isdecimal() and len(text) < 12 else None

@@ -1,7 +1,7 @@
 """One replica's lines about one lock: folding runs, and finding why a term ended."""
 
-from tenure.inspection.evidence import Happening, What
-from tenure.inspection.sources.wordings import CLEAN, FORBIDDEN, REFUSED, TIMEOUT, Said, detail_of
+from tenure.inspection.evidence import CLEAN_STOP, FORBIDDEN, REFUSED, TIMEOUT, Happening, What
+from tenure.inspection.sources.wordings import Said, detail_of
 from tenure.inspection.sources.years import YEAR
 
 # A longer silence ends a run. The slowest usual retry, single-node OpenShift's, is 60 s and jitter.
@@ -83,7 +83,7 @@ class Thread:
         """The elector reports nearly every loss as a timeout. The errors before it say more."""
         if stop.cause not in (None, TIMEOUT):
             return
-        for telling in [(REFUSED, FORBIDDEN), () if stop.cause else (TIMEOUT, CLEAN)]:
+        for telling in [(REFUSED, FORBIDDEN), () if stop.cause else (TIMEOUT, CLEAN_STOP)]:
             errors = [error for cause, error in self._errors.items() if cause in telling]
             # The remainder carries a time without a year over New Year.
             ages = [((_since(error, stop) + 1) % YEAR, error) for error in errors]

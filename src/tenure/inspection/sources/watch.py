@@ -60,8 +60,10 @@ class _Mirror:
                 case "failed", error:
                     # Stale pods only blur a detail. Stale locks would all seem to expire.
                     self.usable = self._selection.resource in (PODS, NODES)
-                    if said != (said := f"cannot watch {self._selection.resource.name}: {error}"):
-                        self._warn(said)
+                    warning = f"cannot watch {self._selection.resource.name}: {error}"
+                    if warning != said:
+                        self._warn(warning)
+                    said = warning
 
     def add_to(self, evidence: Evidence, now: float | None) -> None:
         for facts in self._facts.values():

@@ -3,11 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from tenure.inspection.evidence import What
+from tenure.inspection.evidence import CLEAN_STOP, FORBIDDEN, REFUSED, TIMEOUT, What
 from tenure.inspection.sources.envelopes import Line
 from tenure.text import printable
 
-REFUSED, FORBIDDEN, TIMEOUT, CLEAN = "connection refused", "forbidden", "timeout", "clean stop"
 DETAIL_LIMIT = 240
 
 # Every wording below contains one of these. Other lines are never parsed.
@@ -71,7 +70,7 @@ CAUSES = [
     (REFUSED, re.compile(r"connection refused")),
     # Every URL of client-go's has ?timeout=, which is no sign of one.
     (TIMEOUT, re.compile(r"timed out|[Tt]imeout(?!=)|deadline")),
-    (CLEAN, re.compile(r"context canceled|stop sequence was engaged")),
+    (CLEAN_STOP, re.compile(r"context canceled|stop sequence was engaged")),
 ]
 URL = re.compile(r"""://(?:\S*@)?([^\s/?#"]*)[^\s"]*""")
 SECRET = re.compile(
@@ -123,7 +122,7 @@ def _said(what: What, found: re.Match[str], line: Line, lock: str) -> Said:
     if what in (What.ERROR, What.STOPPED):
         said.echo = what is What.STOPPED and "to renew" not in found[0]
         said.error = parts.get("error") or line.text("err", "error")
-        said.cause = CLEAN if "clean" in parts else _cause(said.error)
+        said.cause = CLEAN_STOP if "clean" in parts else _cause(said.error)
         if said.echo:
             said.cause, said.error = said.cause or _cause(line.message[: found.start()]), ""
         if not said.lock and (url := LOCK_IN_URL.search(said.error)):
