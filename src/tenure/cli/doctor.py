@@ -6,11 +6,10 @@ status is 0 when all is well, 1 with findings, and 2 when it could not look.
 
 import argparse
 import shlex
-import textwrap
 from dataclasses import asdict
 
 from tenure.cli.gathering import add_source_flags, gather, report_gaps, wants_cluster
-from tenure.cli.output import add_output_flag, paint, print_document, warn, width
+from tenure.cli.output import add_output_flag, paint, print_document, warn, width, wrap
 from tenure.errors import TenureError
 from tenure.inspection.doctor import Case, Finding, diagnose
 from tenure.inspection.doctor.reviews import review_access
@@ -71,25 +70,17 @@ def _count(number: int, noun: str) -> str:
 
 
 def _lines(finding: Finding, limit: int) -> list[str]:
-    def wrap(text: str, lead: str) -> list[str]:
-        # Names stay whole, so that they can be copied and searched for.
-        return textwrap.wrap(
-            printable(text),
-            limit,
-            initial_indent=lead,
-            subsequent_indent=" " * len(lead),
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
+    def hang(text: str, lead: str) -> list[str]:
+        return wrap(text, limit, lead, " " * len(lead))
 
     advice, *commands = finding.fix.split("\n")
     name = printable(finding.object)
     between = " " if len(finding.rule) + len(name) + 2 <= limit else "\n  "
     return [
         f"{paint(finding.rule, 'red')}:{between}{paint(name, 'bold')}",
-        *wrap(finding.summary, "  "),
-        *(line for fact in finding.evidence for line in wrap(fact, "  - ")),
-        *wrap(advice, "  Fix: "),
+        *hang(finding.summary, "  "),
+        *(line for fact in finding.evidence for line in hang(fact, "  - ")),
+        *hang(advice, "  Fix: "),
         *(_continued(command, limit) for command in commands),
     ]
 

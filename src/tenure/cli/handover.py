@@ -7,8 +7,8 @@ leadership did not move as asked.
 import argparse
 import asyncio
 import signal
-import sys
 
+from tenure.cli.output import warn
 from tenure.election.flags import add_cluster_flags
 from tenure.election.formats import KINDS
 from tenure.election.handover import NotMoved, hand_over
@@ -37,7 +37,7 @@ def execute(args: argparse.Namespace) -> int:
     try:
         old, new = asyncio.run(_hand_over(args))
     except NotMoved as refusal:
-        print(f"tenure: {printable(str(refusal))}", file=sys.stderr)
+        warn(str(refusal))
         return 1
     outcome = f"moved from {old} to {new}"
     if old == new:

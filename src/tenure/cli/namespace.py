@@ -6,11 +6,10 @@ everything could be read.
 
 import argparse
 import asyncio
-import textwrap
 from itertools import groupby
 
 from tenure.catalog.kinds import BROKER_AUTH, FINALIZER, GROUP
-from tenure.cli.output import add_output_flag, paint, print_document, warn, width
+from tenure.cli.output import add_output_flag, paint, print_document, warn, width, wrap
 from tenure.controllers import LOCK
 from tenure.election.flags import add_cluster_flags
 from tenure.election.settings import check_namespace
@@ -20,7 +19,6 @@ from tenure.kube.config import load_config
 from tenure.kube.resources import Object
 from tenure.lifecycle.blockers import Blocker, judge, seconds_since
 from tenure.lifecycle.explain import Catalog, Evidence, gather
-from tenure.text import printable
 
 CATALOG = Catalog(GROUP, frozenset({FINALIZER, BROKER_AUTH}), LOCK)
 NAMED = 3
@@ -132,13 +130,5 @@ def _show(found: Evidence, blockers: list[Blocker]) -> None:
 
 
 def _say(text: str, indent: int = 0, colour: str | None = None) -> None:
-    """Names stay whole, so that they can be copied."""
-    lines = textwrap.fill(
-        printable(text),
-        max(min(width() or 80, 100), 20),
-        initial_indent=" " * indent,
-        subsequent_indent=" " * 2 * indent,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-    print(paint(lines, colour))
+    lines = wrap(text, max(min(width() or 80, 100), 20), " " * indent, " " * 2 * indent)
+    print(paint("\n".join(lines), colour))

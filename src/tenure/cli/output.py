@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sys
+import textwrap
 from collections.abc import Sequence
 
 from tenure.text import printable
@@ -41,6 +42,18 @@ def width() -> int | None:
     if sys.stdout.isatty() or "COLUMNS" in os.environ:
         return shutil.get_terminal_size().columns
     return None
+
+
+def wrap(text: str, limit: int, first: str, rest: str) -> list[str]:
+    """`first` and `rest` begin the lines. Names stay whole, so that they can be copied."""
+    return textwrap.wrap(
+        printable(text),
+        limit,
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 def print_document(document: object, style: str, *, stream: bool = False) -> None:
