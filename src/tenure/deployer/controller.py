@@ -79,12 +79,10 @@ class Deployer:
                 try:
                     await ctx.kube.create(obj)
                 except ApiError as error:
-                    why = _refusal(error)
-                    ctx.event(
-                        seen.config, "FailedCreate", f"cannot create {what}: {why}", warning=True
-                    )
-                    await self._report(seen, ctx, f"cannot create {what}: {why}")
-                    raise TenureError(f"cannot create {what}: {why}") from None
+                    message = f"cannot create {what}: {_refusal(error)}"
+                    ctx.event(seen.config, "FailedCreate", message, warning=True)
+                    await self._report(seen, ctx, message)
+                    raise TenureError(message) from None
                 self._tell(seen, ctx, "DeploymentCreated", f"created {what}")
             case Patch(obj, patch, event):
                 guard = {"resourceVersion": obj["metadata"]["resourceVersion"]}

@@ -56,9 +56,8 @@ def is_cancelled(rollout: Object) -> bool:
 
 
 def version_of(rollout: Object) -> int:
-    return (
-        int(text) if (text := notes(rollout).get(VERSION, "")).isdecimal() and len(text) < 19 else 0
-    )
+    text = notes(rollout).get(VERSION, "")
+    return int(text) if text.isdecimal() and len(text) < 19 else 0
 
 
 def last_good(rollouts: list[Object]) -> Object | None:

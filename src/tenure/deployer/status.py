@@ -58,16 +58,12 @@ def _progress(rollout: Object) -> tuple[bool | None, str, str]:
 
 
 def _unsupported(config: Object) -> tuple[str, str] | None:
+    """The first reason, and the advice for all of them."""
+    found = {}
+    if any(each.get("type") == "ImageChange" for each in config["spec"].get("triggers") or []):
+        advice = "image triggers are not supported; set the images yourself"
+        found["ImageTriggersNotSupported"] = advice
     hooks = (names.parameters_of(config).get(when) or {} for when in ("pre", "mid", "post"))
-    found = {
-        "ImageTriggersNotSupported": any(
-            t.get("type") == "ImageChange" for t in config["spec"].get("triggers") or []
-        ),
-        "TagImagesNotSupported": any(hook.get("tagImages") for hook in hooks),
-    }
-    advice = {
-        "ImageTriggersNotSupported": "image triggers are not supported; set the images yourself",
-        "TagImagesNotSupported": "tagImages is not supported, and is skipped",
-    }
-    reasons = [reason for reason, present in found.items() if present]
-    return (reasons[0], "; ".join(map(advice.__getitem__, reasons))) if reasons else None
+    if any(hook.get("tagImages") for hook in hooks):
+        found["TagImagesNotSupported"] = "tagImages is not supported, and is skipped"
+    return (next(iter(found)), "; ".join(found.values())) if found else None

@@ -229,13 +229,8 @@ def _fail(rollout: Object, why: str) -> Patch:
 
 def _advance(rollout: Object, pod: Object, phase: Phase) -> Patch:
     status = pod.get("status", {})
-    ended = (
-        next(
-            (c.get("state", {}).get("terminated") for c in status.get("containerStatuses") or []),
-            None,
-        )
-        or {}
-    )
+    container = (status.get("containerStatuses") or [{}])[0]
+    ended = container.get("state", {}).get("terminated") or {}
     facts = {
         "name": pod["metadata"]["name"],
         "created-at": pod["metadata"]["creationTimestamp"],

@@ -76,18 +76,17 @@ def _pod(found: Evidence, item: Item, pod: Object) -> tuple[list[str], list[str]
         return [], []
     conditions = found.nodes.get(name, {}).get("status", {}).get("conditions") or []
     if any(each["type"] == "Ready" and each["status"] != "True" for each in conditions):
-        return [f"Its node {name} is not ready, so no kubelet can confirm that it stopped."], [
-            "Bring the node back. If the machine is off for good, delete its Node object."
-        ]
+        cause = f"Its node {name} is not ready, so no kubelet can confirm that it stopped."
+        step = "Bring the node back. If the machine is off for good, delete its Node object."
+        return [cause], [step]
     # A pod's deletion timestamp is the end of its grace period.
     overdue = seconds_since(found, item.deleted)
     if overdue is None or pod["metadata"].get("deletionGracePeriodSeconds") == 0:
         return [], []
     if overdue < 0:
         return [f"It is stopping on {name}, with {-overdue:.0f}s of grace left."], ["Wait for it."]
-    return [f"Its grace period is over, but the kubelet on {name} has not confirmed its end."], [
-        f"Check the node {name} and its kubelet's log."
-    ]
+    cause = f"Its grace period is over, but the kubelet on {name} has not confirmed its end."
+    return [cause], [f"Check the node {name} and its kubelet's log."]
 
 
 def _catalog(found: Evidence, item: Item, obj: Object) -> tuple[list[str], str]:

@@ -83,6 +83,7 @@ class Migration:
                 raise
             self._count(counts, ERROR, resource, {}, f"cannot be listed: {error}")
         finally:
+            # A page that failed unawaited would have asyncio log its exception.
             if fetching and not fetching.cancel() and not fetching.cancelled():
                 fetching.exception()
         if counts[ERROR]:
@@ -127,10 +128,8 @@ class Migration:
     async def _rewrite(
         self, resource: Resource, metadata: Object, versions: Versions | None
     ) -> tuple[str, str]:
-        path, accept = (
-            resource.path(metadata.get("namespace"), metadata["name"]),
-            f"{METADATA},{JSON}",
-        )
+        path = resource.path(metadata.get("namespace"), metadata["name"])
+        accept = f"{METADATA},{JSON}"
         params = {} if self._scope.confirm else {"dryRun": "All"}
         for attempt in range(CONFLICTS):
             try:

@@ -72,10 +72,11 @@ def versions_in(crd: Object) -> Versions:
 
 async def settled_versions(client: Client, served: Served) -> Versions | None:
     """Of the resource's CRD, if it has one, once every API server should be using them."""
-    crd = "." in served.resource.group and await get_or_none(
-        client, CRDS, None, served.resource.name
-    )
-    if not crd:
+    resource = served.resource
+    # A CRD's group must have a dot.
+    if "." not in resource.group:
+        return None
+    if not (crd := await get_or_none(client, CRDS, None, resource.name)):
         return None
     versions = versions_in(crd)
     if versions.trimmable:
