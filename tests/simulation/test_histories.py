@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from simulation.faults import Mischief
 from simulation.history import replay, run_history
 from simulation.mutations import MUTATIONS
 
@@ -33,12 +32,6 @@ def test_the_simulator_catches(name, monkeypatch):
             pytest.fail(f"no history failed the check {mutation.check!r}")
         assert replay(seed, **mutation.plan).endswith(f"seed {seed}: {violation}")
     assert not run_history(seed, **mutation.plan).violation, replay(seed, **mutation.plan)
-
-
-def test_go_that_is_slow_to_create_a_dual_lock_can_overlap_a_legacy_candidate(monkeypatch):
-    """A documented limit: it starts work on creating the Lease, however old its ConfigMap write."""
-    monkeypatch.setattr(Mischief, "_tame_kind", lambda self, kind: kind)
-    assert run_history(61629).violation.check == "overlap with Go"
 
 
 def test_a_seed_replays_the_same_history_in_another_process():

@@ -123,6 +123,21 @@ def test_a_paused_go_leader_overlaps_its_successor(scene):
         scene.wait(30)
 
 
+def test_go_that_is_slow_to_create_a_dual_lock_overlaps_a_legacy_candidate(scene):
+    """It starts work on creating the Lease, however old its ConfigMap write."""
+
+    def outage_after_each_write(who, old, new):
+        if who == go.name:
+            scene.cut_off(go, 9)
+
+    scene.store.on_write = outage_after_each_write
+    go = scene.start("go", "configmapsleases", TIMINGS, go=True)
+    scene.wait(0.5)
+    scene.join("a", "configmaps")
+    with pytest.raises(Violation, match="overlap with Go: a_1"):
+        scene.wait(30)
+
+
 @pytest.mark.parametrize("kind", ["leases", "configmaps", "configmapsleases"])
 def test_a_handover_reaches_its_target(scene, kind):
     leader, _, target = (scene.join(identity, kind) for identity in "abc")
