@@ -1,22 +1,25 @@
-"""The gap after SIGTERM with 2 standbys and with 50, each a `tenure run` of its own."""
+"""The gap after SIGTERM with 2 standbys and with 50, each a process of its own."""
 
 import asyncio
 import random
 import time
 from pathlib import Path
 
-from benchmarks.candidates import Contest
-from benchmarks.peers import RETRY, TENURE
+from benchmarks.candidates import Contest, few_at_once
+from benchmarks.peers import FOLLOWER, RETRY, TENURE
 from benchmarks.report import median_and_worst, progress, ratio, table
 from tenure.sandbox import Sandbox
 
 TRIALS = 10
-STANDBYS = (2, 50)
+# Standbys, and followers. Those only watch, which is the least that a standby can do.
+CROWDS = ((2, 0), (50, 0), (2, 48))
 
 
-async def gaps(kubeconfig: Path, standbys: int, trials: int) -> list[float]:
+async def gaps(kubeconfig: Path, standbys: int, followers: int, trials: int) -> list[float]:
     found = []
-    async with Contest(TENURE, kubeconfig) as contest:
+    async with Contest(TENURE, kubeconfig) as contest, Contest(FOLLOWER, kubeconfig) as audience:
+        audience.lock = contest.lock
+        await few_at_once(audience.add() for _ in range(followers))
         for _ in range(trials):
             await contest.fill(standbys + 1)
             await asyncio.sleep(0.5 + random.uniform(0, RETRY))
@@ -30,11 +33,11 @@ async def gaps(kubeconfig: Path, standbys: int, trials: int) -> list[float]:
 def run(trials: int) -> None:
     results = {}
     with Sandbox() as sandbox:
-        for standbys in STANDBYS:
-            progress(f"{standbys} standbys")
-            results[standbys] = asyncio.run(gaps(sandbox.kubeconfig, standbys, trials))
-    fewest = results[STANDBYS[0]]
+        for crowd in CROWDS:
+            progress("{} standbys, {} followers".format(*crowd))
+            results[crowd] = asyncio.run(gaps(sandbox.kubeconfig, *crowd, trials))
     rows = [
-        [str(n), *median_and_worst(found), ratio(found, fewest)] for n, found in results.items()
+        [*map(str, crowd), *median_and_worst(found), ratio(found, results[CROWDS[0]])]
+        for crowd, found in results.items()
     ]
-    print(table(["Standbys", "Median", "Worst", "Ratio"], rows))
+    print(table(["Standbys", "Followers", "Median", "Worst", "Ratio"], rows))

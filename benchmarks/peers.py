@@ -122,6 +122,9 @@ def _check(*command: str | Path) -> str:
 
 TENURE = Peer("tenure run", _tenure, supervises=True)
 LIBRARY = Peer("tenure.lead", _script("tenure"))
+FOLLOWER = Peer(
+    "tenure.follow", lambda _: [sys.executable, str(ELECTORS / "follower.py")], "following"
+)
 
 
 @functools.cache
