@@ -188,3 +188,7 @@ def test_a_pod_elsewhere_is_the_holder_once_the_locks_namespace_has_no_such_pod(
     evidence = gather(lease("x", "op-0_1"), pod("op-0", "operators"))
     evidence.pods_listed.add("ns")
     assert elections(evidence)[0].pod.namespace == "operators"
+
+
+def test_the_repr_of_evidence_does_not_grow_with_the_cluster():
+    assert len(repr(gather(*(pod(f"p-{n}") for n in range(100))))) < 100

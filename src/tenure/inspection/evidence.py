@@ -240,7 +240,8 @@ class Gap:
     hides_elections: bool = True
 
 
-@dataclass
+# Python 3.11's asyncio.run takes the repr of its result, which can double a command's memory.
+@dataclass(repr=False)
 class Evidence:
     locks: list[Lock] = field(default_factory=list)
     pods: list[Pod] = field(default_factory=list)

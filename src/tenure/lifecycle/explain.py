@@ -45,7 +45,8 @@ class Conversion:
     error: str
 
 
-@dataclass
+# Python 3.11's asyncio.run takes the repr of its result, which can double a command's memory.
+@dataclass(repr=False)
 class Evidence:
     name: str
     catalog: Catalog
