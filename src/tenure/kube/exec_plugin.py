@@ -14,6 +14,9 @@ from tenure.text import printable
 TIME_LIMIT = 120.0  # long enough to log in through a browser
 MAX_OUTPUT_BYTES = 2**20
 
+# The tasks that are running a plugin. Whoever reaps this process's children must wait for them.
+running: set[object] = set()
+
 
 class Issued(msgspec.Struct, rename="camel"):
     token: str | None = None
@@ -52,7 +55,14 @@ class _Output(asyncio.SubprocessProtocol):
 
 async def run(plugin: Plugin) -> Issued:
     """Return what the plugin issues. What it prints is secret, so no error quotes it."""
+    running.add(task := asyncio.current_task())
+    try:
+        return await _run(plugin)
+    finally:
+        running.remove(task)
 
+
+async def _run(plugin: Plugin) -> Issued:
     def failed(cause: str) -> KubeError:
         return KubeError(printable(f"the credential plugin {plugin.command} {cause}"))
 

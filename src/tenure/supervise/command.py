@@ -13,10 +13,11 @@ from pathlib import Path
 
 from tenure.election import clock
 from tenure.errors import TenureError
+from tenure.kube import exec_plugin
 from tenure.log import log
 from tenure.supervise import tree
 
-SWEEP_INTERVAL = 0.005
+SWEEP_INTERVAL, REAP_INTERVAL = 0.005, 0.1
 # How far behind its time the watchdog may be before the supervisor does the killing itself.
 WATCHDOG_SLACK = 0.1
 
@@ -54,6 +55,7 @@ class Command:
         self._on_exit = on_exit
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
+        self._reaper: asyncio.TimerHandle | None = None
         self._ready = asyncio.Event()
         self._channel: socket.socket | None = None
         self._pid = 0
@@ -88,6 +90,8 @@ class Command:
 
     def close(self) -> None:
         self._loop.remove_signal_handler(signal.SIGCHLD)
+        if self._reaper:
+            self._reaper.cancel()
         self._hang_up()
         if self._pid:
             os.kill(self._pid, signal.SIGCONT)
@@ -137,8 +141,7 @@ class Command:
         tree.kill_descendants()
 
     def _child_changed(self) -> None:
-        # As PID 1 we also inherit strangers' orphans, which only need reaping.
-        statuses, _ = tree.reap()
+        statuses = self._reap()
         if self._pid in statuses:
             log.error("the watchdog ended with status %d", statuses[self._pid])
             self._pid = 0
@@ -148,6 +151,16 @@ class Command:
         elif self._pid:
             # It may have been stopped. If not, this does nothing.
             os.kill(self._pid, signal.SIGCONT)
+
+    def _reap(self) -> dict[int, int]:
+        """As PID 1 we also inherit strangers' orphans, which only need reaping."""
+        if self._reaper:
+            self._reaper.cancel()
+        # asyncio reports a plugin that someone else has reaped as failed. Safety outranks that.
+        if exec_plugin.running and not (self._pid and tree.is_dead(self._pid)):
+            self._reaper = self._loop.call_later(REAP_INTERVAL, self._child_changed)
+            return {}
+        return tree.reap()[0]
 
     def _sweep(self) -> None:
         tree.kill_descendants()

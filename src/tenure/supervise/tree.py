@@ -45,6 +45,11 @@ def kill_descendants() -> None:
             os.kill(pid, signal.SIGKILL)
 
 
+def is_dead(child: int) -> bool:
+    """Ask without reaping it."""
+    return bool(os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT))
+
+
 def reap() -> tuple[dict[int, int], bool]:
     """Return each dead child's exit status, as a shell gives it, and whether any child is left."""
     statuses: dict[int, int] = {}
