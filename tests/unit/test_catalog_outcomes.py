@@ -1,15 +1,16 @@
 """OSB's table of answers, and the pure parts of instances and bindings."""
 
 import base64
+from unittest.mock import AsyncMock
 
 import pytest
 
 from tenure.catalog import outcomes
 from tenure.catalog.osb import Reply, is_local
 from tenure.catalog.outcomes import Effect
-from tenure.catalog.parameters import Parameters
+from tenure.catalog.parameters import Parameters, gather
 from tenure.catalog.problems import Blocked, redact
-from tenure.catalog.transforms import secret_from
+from tenure.catalog.transforms import check_templates, secret_from
 
 TIMEOUT, UNSENT = Reply(failure="no answer"), Reply(failure="connection refused", sent=False)
 
@@ -95,6 +96,29 @@ def test_transforms_run_in_order():
     }
     with pytest.raises(Blocked, match="add a renameKey"):
         secret_from(credentials, [], {})
+
+
+def test_a_range_is_refused_before_any_credentials_are_issued():
+    with pytest.raises(Blocked, match="is not supported"):
+        check_templates([{"addKey": {"jsonPathExpression": "{range .a[*]}{.x}{end}"}}])
+
+
+async def parameters_in(content):
+    secret = {"data": {"k": base64.b64encode(content)}}
+    spec = {"parametersFrom": [{"secretKeyRef": {"name": "s", "key": "k"}}]}
+    kube = AsyncMock(**{"get.return_value": secret})
+    return (await gather(kube, {"metadata": {"namespace": "ns"}, "spec": spec})).values
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+async def test_parameters_come_from_a_file_as_it_was_saved(encoding):
+    assert await parameters_in('{"p": "é"}\r\n'.encode(encoding)) == {"p": "é"}
+
+
+@pytest.mark.parametrize("content", [b"[]", b'{"p": NaN}', b'{"p": 1e999}', rb'{"p": "\ud800"}'])
+async def test_parameters_that_could_not_be_sent_as_given_are_refused(content):
+    with pytest.raises(Blocked, match="must hold a JSON object"):
+        await parameters_in(content)
 
 
 def test_a_schema_fault_names_the_key_and_never_the_value():

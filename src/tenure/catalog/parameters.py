@@ -62,11 +62,11 @@ async def gather(kube: Kube, obj: Object, defaults: Object | None = None) -> Par
         if not secret or key not in (data := secret_data(secret)):
             raise Blocked(REASON, f"there is no key {key} in a Secret {name}; create it")
         try:
-            more = json.loads(data[key])
-        except (ValueError, RecursionError):
-            more = None
-        if not isinstance(more, dict):
-            raise Blocked(REASON, f"the key {key} of the Secret {name} must hold a JSON object")
+            # json reads any Unicode encoding, and msgspec refuses what it could not send: NaN.
+            more = msgspec.json.decode(json.dumps(json.loads(data[key])), type=Object)
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            message = f"the key {key} of the Secret {name} must hold a JSON object"
+            raise Blocked(REASON, message) from None
         if twice := more.keys() & values.keys():
             raise Blocked(REASON, f"the parameter {min(twice)} is given twice; keep one")
         values |= more

@@ -69,6 +69,8 @@ def check_templates(transforms: list[Object]) -> None:
 
 
 def _compile(path: str) -> jsonpath.JSONPath | jsonpath.CompoundJSONPath:
+    if re.match(r"\s*(range\s|end\s*$)", path):
+        raise Blocked(REASON, "{range} is not supported; select a list like {.hosts[*].name}")
     # kubectl writes a dot inside a key as `\.`.
     standard = re.sub(r"\.((?:[\w-]*\\\.)+[\w-]*)", lambda m: str([m[1].replace("\\", "")]), path)
     try:
