@@ -157,7 +157,8 @@ async def _send_once(
     try:
         return await handler(request)
     except aiohttp.ClientConnectorError as error:
-        cause = error.os_error
+        # Through aiohttp 3.13.2 at least, a certificate's error has no `os_error`.
+        cause = getattr(error, "certificate_error", None) or error.os_error
         text = (
             "connection refused" if cause.errno == errno.ECONNREFUSED else cause.strerror or cause
         )
