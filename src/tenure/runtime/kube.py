@@ -74,7 +74,8 @@ class Kube:
             await self._connection.discovery.named(resource), namespace, labels, fields
         )
         listing = pages(self._connection.client, selection)
-        return [item async for items, _ in listing for item in items]
+        async with self._connection.slots.take():
+            return [item async for items, _ in listing for item in items]
 
     async def create(self, obj: object, *, owner: object = None) -> Object:
         body = self._owned(obj, owner)
