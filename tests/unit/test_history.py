@@ -82,7 +82,9 @@ def test_an_overlap_is_a_negative_gap(history):
     assert found["terms"][1]["gapSeconds"] == -10
 
 
-@pytest.mark.parametrize(("holder", "ends"), [("op-1_x", True), ("op-10_x", False)])
+@pytest.mark.parametrize(
+    ("holder", "ends"), [("op-1_x", True), ("op-10_x", False), ("op-1-abcde_x", False)]
+)
 def test_a_pods_loss_ends_no_term_of_a_pod_with_a_longer_name(history, holder, ends):
     lost = log("op-1", (30, "failed to renew lease ns/x: context canceled"))
     (found,) = json.loads(

@@ -1,6 +1,5 @@
 """Who led when: terms pieced together from records, events and logs."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -9,7 +8,7 @@ from math import inf
 from tenure.election.record import identity_of
 from tenure.inspection.evidence import CLEAN_STOP, Happening, Source, What
 from tenure.inspection.picture import Election, State
-from tenure.inspection.places import Places
+from tenure.inspection.places import Places, names_pod
 
 # Events and annotations have whole seconds, and are written a moment after the fact.
 SAME_MOMENT = 2.0
@@ -111,8 +110,7 @@ def _is_same_replica(term: Term, sign: Happening, pod: str | None) -> bool | Non
     if term.pod and pod:
         return term.pod == pod
     holder, named = term.holder or sign.holder, term.pod or pod
-    # The pod op-1 is not the holder op-10.
-    if holder and named and re.match(rf"{re.escape(named)}(?![a-z0-9])", holder):
+    if holder and named and names_pod(holder, named):
         return True
     own_log = sign.source in term.sources and sign.what is not What.SEEN_LEADING
     return True if own_log else None
