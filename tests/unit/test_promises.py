@@ -104,3 +104,9 @@ def test_a_stored_state_directory_proves_its_holder_dead(tmp_path):
     witness = Witness(str(tmp_path), Settings("ns", "x", PRESETS["kubernetes"], "b_2"))
     assert witness.proves_dead("a_1")
     witness.close()
+
+
+@pytest.mark.parametrize("command", ["leaders", "history", "doctor", "migrate storage"])
+def test_one_namespace_and_all_of_them_are_refused_alike(command, capsys):
+    assert main([*command.split(), "-A", "-n", "x"]) == 2
+    assert "not allowed with argument -A" in capsys.readouterr().err

@@ -5,8 +5,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from tenure.cli.output import warn
+from tenure.cli.scope import add_namespace_flags
 from tenure.election.flags import add_cluster_flags
-from tenure.election.settings import check_namespace
 from tenure.errors import TenureError
 from tenure.inspection.evidence import Evidence
 from tenure.inspection.sources.live import Cluster
@@ -15,9 +15,7 @@ from tenure.kube.config import load_config
 
 
 def add_source_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("-n", "--namespace", metavar="NS", type=check_namespace, help="default: every namespace")
-    add("-A", "--all-namespaces", action="store_true", help=argparse.SUPPRESS)
+    add_namespace_flags(parser)
     add = parser.add_argument_group("evidence, in place of a cluster").add_argument
     add(
         "--from",

@@ -7,8 +7,8 @@ import time
 from datetime import datetime
 from math import inf
 
+from tenure.cli.scope import add_namespace_flags
 from tenure.election.flags import add_cluster_flags
-from tenure.election.settings import check_namespace
 from tenure.errors import TenureError
 from tenure.inspection.times import format_span
 from tenure.kube.client import Client
@@ -50,8 +50,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="resources to leave out",
     )
-    add("-n", "--namespace", metavar="NS", type=check_namespace, help="default: the whole cluster")
-    add("-A", "--all-namespaces", action="store_true", help=argparse.SUPPRESS)
+    add_namespace_flags(storage)
     add("--from-key", metavar="NS/NAME", default="", help="the first key to migrate")
     add("--to-key", metavar="NS/NAME", default="", help="the first key to leave out")
     add("--confirm", action="store_true", help="write; without it, this is a dry run")
@@ -82,8 +81,6 @@ def execute(args: argparse.Namespace) -> int:
         raise TenureError("--include is empty; name resources, or leave the flag out for all")
     if args.qps is not None and not 0 < args.qps < inf:
         raise TenureError("--qps must be a positive number; leave it out for no limit")
-    if args.all_namespaces and args.namespace:
-        raise TenureError("-A and -n contradict each other; drop one")
     if args.to_key and args.to_key <= args.from_key:
         raise TenureError("--to-key must sort after --from-key; swap them")
     if args.trim_stored_versions and (args.namespace or args.from_key or args.to_key):
