@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from weakref import WeakValueDictionary
 
-from tenure.catalog.kinds import INSTANCES, Scope, hashed_labels, name_of, use_key
+from tenure.catalog.kinds import INSTANCES, Scope, broker_of, hashed_labels, name_of, use_key
 from tenure.catalog.names import object_name
 from tenure.catalog.offerings import Offering, read_catalog
 from tenure.catalog.problems import Blocked
@@ -86,7 +86,7 @@ class Entries:
     def broker_to_prune(self, entry: Object) -> Iterator[str]:
         if is_removed(entry):
             home = self._scope.home(entry)
-            yield (f"{home}/" if home else "") + _holder(self._scope, entry)
+            yield (f"{home}/" if home else "") + broker_of(entry)
 
     async def _list(self, kube: Kube, broker: Object) -> list[Object]:
         name, home = broker["metadata"]["name"], self._scope.home(broker)
@@ -95,7 +95,7 @@ class Entries:
             entry
             for resource in self._caches
             for entry in await kube.list(name_of(resource), home, labels=f"{label}={value}")
-            if _holder(self._scope, entry) == name
+            if broker_of(entry) == name
         ]
 
     def _name_for(self, home: str | None, resource: Resource, external_id: str) -> str:
@@ -113,7 +113,7 @@ class Entries:
         if is_removed(entry) and self._is_owned(entry):
             home = self._scope.home(entry)
             yield use_key(resource, home, entry["metadata"]["name"])
-            yield use_key(self._scope.brokers, home, _holder(self._scope, entry))
+            yield use_key(self._scope.brokers, home, broker_of(entry))
 
 
 class _Writer:
@@ -153,7 +153,7 @@ class _Writer:
         )
 
     def _is_taken(self, wanted: Object, current: Object | None) -> bool:
-        if not current or (name := _holder(self._scope, current)) == _holder(self._scope, wanted):
+        if not current or (name := broker_of(current)) == broker_of(wanted):
             return False
         self._report(wanted, f"its id is held by the broker {name}")
         holder = self._brokers.get(name, self._scope.home(self._broker))
@@ -191,10 +191,6 @@ class _Writer:
     def _report(self, wanted: Object, problem: str) -> None:
         what = "plan" if wanted["kind"] == self._scope.plans.kind else "service"
         self.problems.append(f"{what} {wanted['spec']['externalName']}: {problem}")
-
-
-def _holder(scope: Scope, entry: Object) -> str:
-    return str(entry["spec"].get(scope.field("BrokerName"), ""))
 
 
 async def _mark(kube: Kube, entry: Object, *, removed: bool) -> None:

@@ -11,6 +11,8 @@ FINALIZER = "kubernetes-incubator/service-catalog"
 BROKER_AUTH = f"{GROUP}/broker-auth"
 # Label of a binding's Secret.
 BINDING_SECRET = f"{GROUP}/binding"
+# How a spec may name a class or a plan, and the field of theirs that must match.
+FORMS = {"ExternalName": "externalName", "ExternalID": "externalID", "Name": "name"}
 
 
 def _resource(kind: str) -> Resource:
@@ -58,8 +60,13 @@ def scope_of(obj: Object) -> Scope:
     """Of a broker, class or plan by its kind; of an instance by the fields that name its class."""
     if obj["kind"] != INSTANCES.kind:
         return CLUSTER if obj["kind"].startswith("Cluster") else NAMESPACED
-    forms = ("ClassExternalName", "ClassExternalID", "ClassName")
-    return NAMESPACED if any(obj["spec"].get(NAMESPACED.field(f)) for f in forms) else CLUSTER
+    local = any(obj["spec"].get(NAMESPACED.field(f"Class{form}")) for form in FORMS)
+    return NAMESPACED if local else CLUSTER
+
+
+def broker_of(entry: Object) -> str:
+    """The name of a class's or a plan's broker."""
+    return str(entry["spec"].get(scope_of(entry).field("BrokerName"), ""))
 
 
 def hashed_labels(fields: dict[str, str]) -> dict[str, str]:

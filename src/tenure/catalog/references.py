@@ -1,13 +1,10 @@
 """From what an instance's spec says to its class and its plan."""
 
-from tenure.catalog.kinds import Scope, scope_of
+from tenure.catalog.kinds import FORMS, Scope, scope_of
 from tenure.catalog.problems import Blocked
 from tenure.catalog.progress import owes
 from tenure.catalog.shared import Catalog, placement_of
 from tenure.kube.resources import Object
-
-# How a spec may name a class or a plan, and the field of theirs that must match.
-FORMS = {"ExternalName": "externalName", "ExternalID": "externalID", "Name": "name"}
 
 
 def is_removed(entry: Object) -> bool:

@@ -119,10 +119,11 @@ class Catalog:
         common = {
             "uses": _uses,
             "claims": _claims,
-            "unsettled": _unsettled,
             "namespace": lambda obj: [obj["metadata"]["namespace"]],
         }
-        self.instances = manager.cache(name_of(INSTANCES), indexes=common)
+        self.instances = manager.cache(
+            name_of(INSTANCES), indexes=common | {"unsettled": _unsettled}
+        )
         self.bindings = manager.cache(
             name_of(BINDINGS), indexes=common | {"instance": _by_spec("instanceRef", "name")}
         )
@@ -133,7 +134,7 @@ class Catalog:
         for scope in SCOPES:
             indexes = external | {"broker": _by_spec(scope.field("BrokerName"))}
             self.classes[scope] = manager.cache(name_of(scope.classes), indexes=indexes)
-            indexes = indexes | {"class": _by_spec(scope.field("ClassRef"), "name")}
+            indexes = {"class": _by_spec(scope.field("ClassRef"), "name")}
             self.plans[scope] = manager.cache(name_of(scope.plans), indexes=indexes)
 
     def uses(self, obj: Object) -> set[str]:

@@ -1,6 +1,6 @@
 """The schema of each kind's `spec`."""
 
-from tenure.catalog.kinds import SCOPES, Scope
+from tenure.catalog.kinds import FORMS, SCOPES, Scope
 from tenure.catalog.schema import (
     BASE64,
     BOOLEAN,
@@ -26,7 +26,6 @@ from tenure.kube.resources import Object
 MOST_SECRETS = 16
 MOST_TRANSFORMS = 128
 
-_FORMS = ("ExternalName", "ExternalID", "Name")
 _COUNTER = INTEGER | {"minimum": 0}
 _DEFAULTS = described(FREE_FORM, "Parameters that a new instance gets unless it gives its own.")
 
@@ -134,7 +133,7 @@ def _claim() -> Object:
 
 
 def instance() -> Object:
-    pairs = [(s.field(f"Class{f}"), s.field(f"Plan{f}")) for s in SCOPES for f in _FORMS]
+    pairs = [(s.field(f"Class{f}"), s.field(f"Plan{f}")) for s in SCOPES for f in FORMS]
     resolved = described(record({"name": TEXT}), "Written by the controller.")
     fields = {
         **{field: TEXT | {"maxLength": 1024} for pair in pairs for field in pair},

@@ -63,7 +63,7 @@ def build_parser(load: Sequence[str]) -> Parser:
 def _no_system_authorities() -> Iterator[None]:
     """Importing aiohttp parses them twice, which is a quarter of a command's start.
 
-    Its default context then trusts nobody, so every request of ours brings its own.
+    Its default context is then unfit for use, so every request of ours brings its own.
     """
     chosen = os.environ.get("SSL_CERT_FILE")
     os.environ["SSL_CERT_FILE"] = os.devnull

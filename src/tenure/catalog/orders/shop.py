@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from tenure.catalog.kinds import Scope, scope_of
+from tenure.catalog.kinds import Scope, broker_of, scope_of
 from tenure.catalog.references import is_removed
 from tenure.election.settings import LABEL
 from tenure.errors import TenureError
@@ -32,10 +32,6 @@ def check_name(text: str) -> str:
 def name(obj: Object) -> str:
     """What people call it: the external name of a class or a plan, and otherwise its own."""
     return str(obj["spec"].get("externalName") or obj["metadata"]["name"])
-
-
-def broker_of(entry: Object) -> str:
-    return str(entry["spec"].get(scope_of(entry).field("BrokerName"), ""))
 
 
 def choices(names: Iterable[str], wanted: str = "") -> str:
