@@ -5,11 +5,12 @@ import sys
 
 # In a process of its own, since a supervisor adopts and reaps whatever its process starts.
 PROGRAM = """
-import asyncio, json, psutil
+import asyncio, json, os, psutil
 from types import SimpleNamespace
 from tenure.kube import exec_plugin
 from tenure.supervise.command import Command
 
+del os.posix_spawn  # on conda-forge's Python, it cannot start a session
 answer = json.dumps({"apiVersion": "v1", "status": {"token": "t"}})
 leave_an_orphan = ["-c", '(true &); echo "$0"', answer]
 plugin = SimpleNamespace(command="sh", args=leave_an_orphan, env=[], api_version="v1")
@@ -17,6 +18,8 @@ plugin = SimpleNamespace(command="sh", args=leave_an_orphan, env=[], api_version
 async def main():
     command = Command(["true"], {}, print)
     await command.ready()
+    (watchdog,) = psutil.Process().children()
+    assert os.getsid(watchdog.pid) == watchdog.pid
     print("".join([(await exec_plugin.run(plugin)).token for _ in range(100)]))
     while len(psutil.Process().children()) > 1:
         await asyncio.sleep(0.01)

@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -104,7 +105,10 @@ class Command:
         with theirs:
             theirs.set_inheritable(True)
             # A session of its own keeps it out of reach of Ctrl-Z and of signals to our group.
-            self._pid = os.posix_spawn(sys.executable, argv, self._env, setsid=True)
+            # os.posix_spawn cannot give it one on conda-forge's builds of Python.
+            child = subprocess.Popen(argv, env=self._env, close_fds=False, start_new_session=True)
+        # With a return code, Popen leaves the reaping to us.
+        self._pid, child.returncode = child.pid, 0
         self._channel.setblocking(False)
         self._loop.add_reader(self._channel, self._take_reports)
 
