@@ -160,7 +160,7 @@ def test_with_no_cluster_the_sandbox_is_suggested(monkeypatch):
         ("token: s3cret", "exec: {command: login, apiVersion: v1alpha1}", "k8s.io/v1 or"),
         ("token: s3cret", EXEC % "interactiveMode: Always", "asks for a terminal"),
         ("preferences: {}", "\0", "not YAML text"),
-        ("{}", "[" * 100_000, "line 3"),
+        ("{}", "[" * 10**6, "line 3|nested too deeply"),
         ("{}", " " * 2**24 * 2, "over 16 MiB"),
     ],
     ids=lambda text: text[:24].encode("unicode_escape").decode(),

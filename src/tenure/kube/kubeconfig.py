@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 import yaml
+from yaml.composer import Composer
 
 from tenure.errors import TenureError
 from tenure.kube.files import read_bytes
@@ -94,8 +95,13 @@ class Kubeconfig:
     contexts: dict[str, Context] = field(default_factory=dict)
 
 
-class _Loader(yaml.CSafeLoader):
+class _Loader(Composer, yaml.CSafeLoader):
     """Reads YAML as Go does: a null field is an absent one, and a date is text."""
+
+    def __init__(self, stream: bytes) -> None:
+        yaml.CSafeLoader.__init__(self, stream)
+        # In place of the composer in C, which deep nesting crashes.
+        Composer.__init__(self)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         return {k: v for k, v in super().construct_mapping(node, deep).items() if v is not None}
@@ -144,6 +150,8 @@ def _parse(path: str) -> _File:
         # PyYAML's own message may quote the line, and the line may hold a credential.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise invalid(f"is not valid YAML; correct it at or before line {line}") from None
+    except RecursionError:
+        raise invalid("is nested too deeply; check the path") from None
     except (yaml.YAMLError, ValueError, LookupError):
         raise invalid("is not YAML text; check the path, or save it as UTF-8") from None
     if file.kind != "Config":
