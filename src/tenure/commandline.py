@@ -19,6 +19,13 @@ class Parser(argparse.ArgumentParser):
         options.update(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter)
         super().__init__(**options)
 
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        # A subcommand would leave these to its parent, whose help does not list its flags.
+        known, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            self.error(f"unrecognized arguments: {' '.join(unknown)}")
+        return known, unknown
+
     def error(self, message: str) -> NoReturn:
         raise TenureError(f"{message}; see '{self.prog} --help'")
 

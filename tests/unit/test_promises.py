@@ -110,3 +110,9 @@ def test_a_stored_state_directory_proves_its_holder_dead(tmp_path):
 def test_one_namespace_and_all_of_them_are_refused_alike(command, capsys):
     assert main([*command.split(), "-A", "-n", "x"]) == 2
     assert "not allowed with argument -A" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["orphans", "migrate storage"])
+def test_an_unknown_flag_points_to_its_own_commands_help(command, capsys):
+    assert main([*command.split(), "--dry-run"]) == 2
+    assert f"--dry-run; see 'tenure {command} --help'" in capsys.readouterr().err
