@@ -24,7 +24,7 @@ def test_a_library_example_runs(tenure_sandbox, example):
 
 
 def test_the_manifests_pass_a_server_dry_run(tenure_sandbox, namespace, tmp_path):
-    install(tenure_sandbox, tmp_path, "--controllers=catalog", "-n", "catalog-system")
+    install(tenure_sandbox, tmp_path, "--controllers=catalog,deployer", "-n", "catalog-system")
     manifests = [text for page in DOCS.glob("*.md") for text in MANIFEST.findall(page.read_text())]
     assert manifests
     for text in manifests:

@@ -5,6 +5,7 @@ from support.objects import EPOCH, at, meta
 
 from tenure.deployer import names
 from tenure.deployer.objects import Options, deployer_pod, rollout_for
+from tenure.deployer.status import status_of
 from tenure.deployer.steps import Create, Seen, next_step
 
 OPTIONS = Options("tenure", legacy_master_env=False)
@@ -42,3 +43,10 @@ def test_a_cancel_does_not_wait_for_ever_on_a_dead_node(ago, fails):
 def test_replicas_added_with_a_new_version_do_not_go_to_the_old_one():
     seen = Seen(config(replicas=20, version=2), [rollout({names.PHASE: "Complete"})], {}, EPOCH)
     assert next_step(seen, OPTIONS) == Create(rollout_for(seen.config, 2))
+
+
+def test_a_config_without_an_image_says_why_nothing_happens():
+    seen = Seen(config(version=0), [], {}, EPOCH)
+    del seen.config["spec"]["template"]["spec"]["containers"][0]["image"]
+    assert next_step(seen, OPTIONS) is None
+    assert status_of(seen)["conditions"][-1]["message"] == "the container a has no image; set one"

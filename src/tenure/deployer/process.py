@@ -152,7 +152,7 @@ class Rollout:
             if not names.belongs_to(pod, self._rollout):
                 raise HookFailed(f"an unrelated pod is called {name}; delete it")
             if phase == "Failed":
-                raise HookFailed(f"see kubectl logs {name}")
+                raise HookFailed(f"see kubectl -n {self._namespace} logs {name}")
             if phase == "Succeeded":
                 return
             await self._pause()

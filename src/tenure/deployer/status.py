@@ -4,7 +4,7 @@ import copy
 
 from tenure.deployer import names
 from tenure.deployer.names import Phase, phase_of
-from tenure.deployer.steps import CREATE_ERROR, Seen
+from tenure.deployer.steps import CREATE_ERROR, Seen, without_image
 from tenure.kube.resources import Object
 from tenure.runtime.conditions import set_condition
 
@@ -34,6 +34,9 @@ def status_of(seen: Seen, refusal: str = "") -> Object:
         set_condition(status, "Progressing", False, CREATE_ERROR, refusal)
     elif config["spec"].get("paused"):
         set_condition(status, "Progressing", None, "DeploymentConfigPaused", "it is paused")
+    elif blank := without_image(config):
+        message = f"the container {blank[0]} has no image; set one"
+        set_condition(status, "Progressing", False, "ImageMissing", message)
     elif latest:
         set_condition(status, "Progressing", *_progress(latest))
     if unsupported := _unsupported(config):

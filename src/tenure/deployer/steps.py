@@ -116,13 +116,18 @@ def _is_in_trouble(seen: Seen) -> bool:
     return refused or any(phase_of(each) == Phase.FAILED for each in seen.rollouts[-1:])
 
 
+def without_image(config: Object) -> list[str]:
+    """The names of such containers. On OpenShift, an image trigger would fill theirs in."""
+    containers = config["spec"]["template"]["spec"]["containers"]
+    return [each["name"] for each in containers if not (each.get("image") or "").strip()]
+
+
 def _is_triggered(seen: Seen) -> bool:
     spec = seen.config["spec"]
     triggers = spec.get("triggers", [{"type": "ConfigChange"}])
     if spec.get("paused") or not any(each.get("type") == "ConfigChange" for each in triggers):
         return False
-    # An image that was left for an image trigger to fill in.
-    if not all((c.get("image") or "").strip() for c in spec["template"]["spec"]["containers"]):
+    if without_image(seen.config):
         return False
     before = config_in(seen.latest) if seen.latest else None
     changed = before and _essence(before["spec"]["template"]) != _essence(spec["template"])
@@ -243,5 +248,6 @@ def _advance(rollout: Object, pod: Object, phase: Phase) -> Patch:
         changes |= dict.fromkeys([names.DESIRED_REPLICAS, names.CANCELLED, names.REASON])
         changes[names.REPLICAS] = str(rollout["spec"]["replicas"])
     if phase is Phase.FAILED:
-        changes[names.REASON] = f"deployer pod failed; see kubectl logs {pod['metadata']['name']}"
+        logs = "kubectl -n {namespace} logs {name}".format_map(pod["metadata"])
+        changes[names.REASON] = f"deployer pod failed; see {logs}"
     return _annotate(rollout, changes, f"Rollout{phase}", f"is {phase.lower()}")
