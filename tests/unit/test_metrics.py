@@ -2,6 +2,7 @@
 
 import pytest
 
+from tenure.cli import main
 from tenure.inspection.elections import elections
 from tenure.inspection.evidence import Evidence, Source
 from tenure.inspection.sources import metrics
@@ -85,3 +86,9 @@ def test_series_past_the_limit_are_reported(monkeypatch):
     evidence = read("".join(status(0, pod=pod) for pod in "xyz"))
     assert len(evidence.gauges) == 2
     assert "only its first 2 series" in evidence.gaps[0].message
+
+
+def test_an_election_that_a_namespace_filter_cannot_place_is_mentioned(tmp_path, capsys):
+    (page := tmp_path / "metrics.txt").write_text(status(1, instance="x:80"))
+    assert main(["leaders", "-n", "billing", "--from", str(page)]) == 0
+    assert "leave out -n" in capsys.readouterr().err

@@ -65,6 +65,8 @@ class View:
         if not self._shown:
             named = f" named like {self._args.name!r}" if self._args.name else ""
             where = f" in {self._args.namespace}" if self._args.namespace else ""
+            if where and any(not election.namespace for election in elections(evidence)):
+                where += "; leave out -n to see those whose namespace is unknown"
             warn(f"there is no election{named}{where}")
         self._print(list(self._shown.values()))
 

@@ -16,7 +16,7 @@ from tenure.text import printable
 
 TIME_LIMIT = 30
 SIZE_LIMIT = 32 * 2**20
-CHECK_ADDRESS = "give --prometheus the address of the server's own web page"
+CHECK_ADDRESS = "give --prometheus the server's base address, without /graph or /api"
 
 
 class Series(msgspec.Struct):
