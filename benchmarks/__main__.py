@@ -23,7 +23,7 @@ def main() -> int:
         parser.error(f"there is no benchmark {unknown[0]!r}; choose from {', '.join(BENCHMARKS)}")
     if args.trials is not None and args.trials < 1:
         parser.error("--trials must be at least 1")
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     print(hardware(), flush=True)
     try:
         for name in args.names or BENCHMARKS:

@@ -64,7 +64,8 @@ def test_an_absent_target_changes_nothing(fleet):
 def test_an_interrupted_request_is_withdrawn(fleet):
     fleet.lead("a")
     argv = [*TENURE, "handover", fleet.lock, "--kubeconfig", fleet.sandbox.kubeconfig]
-    request = fleet.launch(argv)
+    # As a script's background job, which ignores SIGINT.
+    request = fleet.launch(["sh", "-c", 'trap "" INT; exec "$@"', "sh", *argv])
     until(lambda: HANDOVER in fleet.get()["metadata"]["annotations"])
     assert request.stop() == 130
     assert HANDOVER not in fleet.get()["metadata"]["annotations"]

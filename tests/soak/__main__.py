@@ -41,7 +41,7 @@ def main():
     if args.seconds < 1:
         parser.error("--seconds must be at least 1")
     seed = random.randrange(2**32) if args.seed is None else args.seed
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = Path(tempfile.mkdtemp(prefix="tenure-soak-"))
     print(f"seed {seed}; replicas {', '.join(f'{name} ({kind})' for name, kind in KINDS.items())}")
     try:

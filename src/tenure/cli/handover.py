@@ -31,11 +31,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    # Unwind as for Ctrl-C, so that an unanswered request is withdrawn.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         old, new = asyncio.run(_hand_over(args))
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
     except NotMoved as refusal:
         warn(str(refusal))
         return 1
@@ -47,6 +46,11 @@ def execute(args: argparse.Namespace) -> int:
 
 
 async def _hand_over(args: argparse.Namespace) -> tuple[str, str]:
+    # Unwind as for Ctrl-C, so that an unanswered request is withdrawn.
+    task = asyncio.current_task()
+    assert task
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     namespace, name = split_lock(args.lock)
     timeout = seconds(args.timeout, "timeout")
     if timeout < 1:
