@@ -89,7 +89,8 @@ def test_a_split_names_both_holders_and_the_dual_lock():
 
 def test_a_legacy_record_is_left_behind_only_once_no_replica_reads_it():
     old = legacy("job", "old", -9999)
-    assert commands(only("legacy-lock", LOCK, old))[0][3:6] == ["annotate", "configmaps", "job"]
+    command = commands(only("legacy-lock", LOCK, old))[0]
+    assert (command[3:6], command[-1]) == (["annotate", "configmaps", "job"], "tenure.dev/term-")
     assert rules(LOCK, old, *pair(f"{KIND}=leases", f"{KIND}=configmapsleases")) == []
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tenure.election.annotation import LEADER
+from tenure.election.locks import MARK
 from tenure.inspection.doctor.case import Case
 from tenure.inspection.doctor.finding import Finding, cite, fix, kubectl
 from tenure.inspection.evidence import Lock
@@ -112,7 +113,7 @@ def _describe(lock: Lock) -> str:
 def _removal(lock: Lock) -> str:
     """A ConfigMap or an Endpoints may have other uses, so only the record is taken off it."""
     if lock.kind in LEGACY:
-        return kubectl(lock.namespace, "annotate", lock.kind, lock.name, f"{LEADER}-")
+        return kubectl(lock.namespace, "annotate", lock.kind, lock.name, f"{LEADER}-", f"{MARK}-")
     if lock.kind == "spring":
         name, _, role = lock.name.partition(":")
         patch = f'--patch={{"data":{{"leader.id.{role}":null}}}}'
