@@ -47,7 +47,7 @@ def test_no_series_is_not_shown_as_no_elections(tmp_path):
         result = tenure("leaders", "--prometheus", url)
         assert result.returncode == 2
         assert "has no leader_election_master_status series" in result.stderr
-        with pytest.raises(TenureError, match="HTTP 404; give --prometheus the address"):
+        with pytest.raises(TenureError, match="HTTP 404; give --prometheus the server's base"):
             gauges(url + "/elsewhere")
 
 
