@@ -5,6 +5,7 @@ import ctypes
 import os
 import sys
 import time
+import warnings
 
 import tenure
 
@@ -37,6 +38,8 @@ else:
         if habit == "holds-gil":
             ctypes.PyDLL(None).sleep(100)
         if habit == "forks":
+            # From 3.12, Python warns of any fork beside a thread, and the election runs on one.
+            warnings.filterwarnings("ignore", "This process .* is multi-threaded")
             if child := os.fork():
                 os.waitpid(child, 0)
                 print("parent", term.remaining > 0, flush=True)
