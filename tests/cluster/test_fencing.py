@@ -1,6 +1,7 @@
 """examples/fencing.py against a real PostgreSQL."""
 
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -76,7 +77,8 @@ def test_a_paused_leaders_late_write_is_refused_by_its_token(database, fleet):
 
     # It has lived through the overrun, and is let in again with a new token.
     assert new.stop() == 0
-    highest = max(tokens(database))
+    # Not from the ledger, where the old leader may have written already.
+    highest = max(map(int, re.findall(r"wrote with token (\d+)", new.log)))
     until(lambda: tokens(database)[-1] > highest)
 
 
