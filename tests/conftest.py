@@ -1,6 +1,26 @@
 import os
+import signal
+from contextlib import suppress
 
+import psutil
 import pytest
+import xdist
+
+
+def pytest_configure(config):
+    # Linux shares the CPU out by session, and every sandbox program has one. In a common session,
+    # one test's burst of starts could starve another test's leader for longer than its lease.
+    if hasattr(config, "workerinput"):
+        os.setsid()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionfinish(session, exitstatus):
+    # A terminal's Ctrl-C does not reach those sessions.
+    if exitstatus == pytest.ExitCode.INTERRUPTED and xdist.is_xdist_controller(session):
+        for worker in psutil.Process().children():
+            with suppress(ProcessLookupError):
+                os.killpg(worker.pid, signal.SIGINT)
 
 
 @pytest.fixture(autouse=True, scope="session")
