@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -17,6 +18,30 @@ def _keep_as_text(record: logging.LogRecord) -> bool:
 
 
 log.addFilter(_keep_as_text)
+
+
+class RepeatFilter:
+    """Warns once per outage about a failure that a loop meets on every attempt."""
+
+    def __init__(self, warn: Callable[[str], None] = log.warning) -> None:
+        self._warn = warn
+        self._last: str | None = None
+
+    def warn(self, message: str) -> None:
+        """Pass the message on, unless it repeats the previous message."""
+        if message != self._last:
+            self._last = message
+            self._warn(message)
+
+    def recovered(self) -> None:
+        """End the outage, so that the same failure is reported if it comes back."""
+        self._last = None
+
+
+def flush_briefly() -> None:
+    """Write out what has been logged. Call this before `os._exit`."""
+    for handler in logging.getLogger().handlers:
+        handler.flush()
 
 
 class Formatter(logging.Formatter):

@@ -9,7 +9,7 @@ from tenure.kube.errors import KubeError
 from tenure.kube.events import post_event
 from tenure.kube.resources import EVENTS, Object
 from tenure.kube.rights import explain_denial
-from tenure.log import log
+from tenure.log import RepeatFilter
 
 QUIET_FOR = 300.0
 REMEMBERED = 4096
@@ -26,7 +26,7 @@ class Recorder:
 
     def record(self, about: Object, kind: str, reason: str, message: str) -> None:
         """A repeat within a few minutes is dropped, as is everything while the backlog is full."""
-        key, now = (about["metadata"].get("uid"), reason, message), time.monotonic()
+        key, now = _key(about, reason, message), time.monotonic()
         if self._pending.full() or now - self._sent.get(key, now - QUIET_FOR - 1) < QUIET_FOR:
             return
         self._sent[key] = now
@@ -35,19 +35,26 @@ class Recorder:
         self._pending.put_nowait((about, kind, reason, message))
 
     async def run(self) -> None:
-        said = ""
+        failures = RepeatFilter()
         while True:
             about, kind, reason, message = await self._pending.get()
             try:
                 await post_event(self._client, about, self._component, kind, reason, message)
             except KubeError as error:
+                self._sent.pop(_key(about, reason, message), None)
                 namespace = about["metadata"].get("namespace") or "default"
-                if said != (said := explain_denial(error, EVENTS, namespace, ["create"])):
-                    log.warning("could not record an event: %s", said)
+                why = explain_denial(error, EVENTS, namespace, ["create"])
+                failures.warn(f"could not record an event: {why}")
             except Exception as error:
-                log.warning("could not record the event %r: %s", reason, error)
+                failures.warn(f"could not record the event {reason!r}: {error}")
+            else:
+                failures.recovered()
             self._pending.task_done()
 
     async def flush(self) -> None:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._pending.join(), FLUSH)
+
+
+def _key(about: Object, reason: str, message: str) -> tuple[str, str, str]:
+    return about["metadata"].get("uid"), reason, message

@@ -7,6 +7,7 @@ from tenure.inspection.evidence import Evidence
 from tenure.inspection.sources.live import Cluster
 from tenure.kube.listing import Selection, changes
 from tenure.kube.resources import NODES, PODS
+from tenure.log import RepeatFilter
 
 # Expiry is no event, so the picture is redrawn on a timer.
 TICK = 0.5
@@ -38,11 +39,11 @@ class _Mirror:
         self.usable = False
         self._cluster = cluster
         self._selection = selection
-        self._warn = warn
+        self._failures = RepeatFilter(warn)
         self._facts: dict[str, Evidence] = {}
 
     async def run(self) -> None:
-        filling, said = self._facts, ""
+        filling = self._facts
         async for change in changes(self._cluster.client, self._selection):
             match change:
                 case "listing", _:
@@ -50,6 +51,8 @@ class _Mirror:
                 case "synced", _:
                     self._facts, self.usable = filling, True
                 case "listed" | "changed" | "deleted" as what, dict() as obj:
+                    if what != "listed":  # A list can succeed while every watch is refused.
+                        self._failures.recovered()
                     facts, uid = Evidence(), obj["metadata"]["uid"]
                     if what != "deleted":
                         await self._cluster.absorb(facts, obj, self._selection)
@@ -60,10 +63,7 @@ class _Mirror:
                 case "failed", error:
                     # Stale pods only blur a detail. Stale locks would all seem to expire.
                     self.usable = self._selection.resource in (PODS, NODES)
-                    warning = f"cannot watch {self._selection.resource.name}: {error}"
-                    if warning != said:
-                        self._warn(warning)
-                    said = warning
+                    self._failures.warn(f"cannot watch {self._selection.resource.name}: {error}")
 
     def add_to(self, evidence: Evidence, now: float | None) -> None:
         for facts in self._facts.values():
