@@ -123,6 +123,13 @@ class Campaign:
         self.elector.abandon(reason)
         self._advance()
 
+    def set_eligible(self, eligible: bool) -> None:
+        self.elector.set_eligible(eligible)
+        self._advance()
+
+    def warn(self, reason: str, message: str) -> None:
+        self._report.warn([seat.snapshot for seat in self.elector.seats], reason, message)
+
     def standing(self) -> Standing:
         elector, timings = self.elector, self.settings.timings
         remaining = elector.deadline - clock.now()

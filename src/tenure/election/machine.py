@@ -70,6 +70,7 @@ class Elector:
         # Writes up to this one belong to earlier terms, and cannot start another.
         self._spent = 0
         self._stopping = False
+        self._eligible = True
         self._give_up_at = inf
         self._abandoned = ""
         # Who gets the lock once the work has stopped.
@@ -125,6 +126,10 @@ class Elector:
         """Campaign no more. A running term is renewed until its work has stopped."""
         self._stopping = True
 
+    def set_eligible(self, eligible: bool) -> None:
+        """An ineligible replica only follows the lock. Its term is renewed until the work stops."""
+        self._eligible = eligible
+
     # Decisions
 
     def advance(self, now: float, wall: float) -> list[Action]:
@@ -154,7 +159,9 @@ class Elector:
         yield from self._reserve(now, wall)
         if not any(self._releasable(now, seat) for seat in self.seats):
             self._successor = ""
-        if self._successor or not self._due(now, max(seat.free_at for seat in self.seats)):
+        if not self._eligible:
+            yield from self._release(now, wall, self.timings.retry)
+        elif self._successor or not self._due(now, max(seat.free_at for seat in self.seats)):
             # Half of a dual lock is of no use to us, and would hold up the others.
             yield from self._release(now, wall, self.timings.retry)
             yield from self._accept(now)
@@ -285,7 +292,7 @@ class Elector:
             return False
         # The rest of an offered dual lock is on its way.
         offered = seat.snapshot.mark and seat.snapshot.mark.state == State.OFFERED
-        return self._stopping or not offered
+        return self._stopping or not self._eligible or not offered
 
     def _release(self, now: float, wall: float, patience: float) -> Iterator[Action]:
         for part, seat in enumerate(self.seats):

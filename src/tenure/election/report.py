@@ -65,7 +65,7 @@ class Report:
         self._held, self._last_error = snapshots, ""
         STATUS.labels(self._settings.name).inc()
         self.log.info("successfully acquired lease %s", self._settings.lock)
-        self._record("became leader")
+        self._record_term("became leader")
 
     def renewed(self) -> None:
         self._last_error = ""
@@ -79,7 +79,7 @@ class Report:
         if self._held:
             STATUS.labels(self._settings.name).dec()
             self.log.info("%s stopped leading %s", self._settings.holder, self._settings.lock)
-            self._record("stopped leading")
+            self._record_term("stopped leading")
             self._held = ()
 
     def leader(self, holder: str | None) -> None:
@@ -120,23 +120,28 @@ class Report:
             self._said.add(message)
             self.log.warning("%s", message)
 
-    def _record(self, what: str) -> None:
-        for part, snapshot in zip(self._parts, self._held, strict=True):
-            task = asyncio.create_task(
-                self._post(part, snapshot, f"{self._settings.holder} {what}")
-            )
-            self._events.add(task)
-            task.add_done_callback(self._events.discard)
+    def warn(self, snapshots: Sequence[Snapshot], reason: str, message: str) -> None:
+        self._record(snapshots, "Warning", reason, message)
 
-    async def _post(self, part: LockObject, snapshot: Snapshot, message: str) -> None:
+    def _record_term(self, what: str) -> None:
+        self._record(self._held, "Normal", "LeaderElection", f"{self._settings.holder} {what}")
+
+    def _record(self, snapshots: Sequence[Snapshot], kind: str, reason: str, message: str) -> None:
+        for part, snapshot in zip(self._parts, snapshots, strict=True):
+            if snapshot.uid:
+                task = asyncio.create_task(self._post(part, snapshot, kind, reason, message))
+                self._events.add(task)
+                task.add_done_callback(self._events.discard)
+
+    async def _post(
+        self, part: LockObject, snapshot: Snapshot, kind: str, reason: str, message: str
+    ) -> None:
         about = {"apiVersion": part.resource.api_version, "kind": part.resource.kind}
         holder = self._settings.holder
         await asyncio.sleep(EVENT_DELAY)
         try:
             async with self._slots:
-                await post_event(
-                    part.client, snapshot.body | about, holder, "Normal", "LeaderElection", message
-                )
+                await post_event(part.client, snapshot.body | about, holder, kind, reason, message)
         except KubeError as error:
             cause = explain_denial(error, EVENTS, part.namespace, ["create"])
             self.once(f"could not record an event on {self._settings.lock}: {cause}")

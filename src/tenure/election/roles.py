@@ -46,3 +46,12 @@ class Candidate(Reporting, Protocol):
     def work_stopped(self, *, stop: bool = False) -> None: ...
 
     def abandon(self, reason: str) -> None: ...
+
+    def set_eligible(self, eligible: bool) -> None:
+        """An ineligible replica follows the lock, but neither campaigns nor accepts a handover.
+
+        A running term is renewed until its work has stopped, and then the lock is released.
+        """
+
+    def warn(self, reason: str, message: str) -> None:
+        """Post a Warning event on the lock."""

@@ -31,5 +31,11 @@ class Solo:
     def abandon(self, reason: str) -> None:
         """Nobody is waiting to take over."""
 
+    def set_eligible(self, eligible: bool) -> None:
+        """No other replica could lead instead, so the term does not depend on this."""
+
+    def warn(self, reason: str, message: str) -> None:
+        """There is no lock to post an event on."""
+
     def standing(self) -> Standing:
         return Standing(self.settings.holder, 0, inf)
