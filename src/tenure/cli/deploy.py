@@ -8,13 +8,12 @@ import argparse
 import asyncio
 import os
 
+from tenure.cli.cluster import connect
 from tenure.cli.output import warn
 from tenure.deployer.names import NAME_VARIABLE, NAMESPACE_VARIABLE
 from tenure.deployer.process import Rollout, RolloutFailed
 from tenure.election.flags import add_cluster_flags
 from tenure.errors import TenureError
-from tenure.kube.client import Client
-from tenure.kube.config import load_config
 from tenure.kube.errors import ApiError
 from tenure.kube.throttle import ATTEMPTS, Throttle
 from tenure.text import printable
@@ -48,7 +47,7 @@ async def _deploy(args: argparse.Namespace, namespace: str, name: str) -> None:
     def say(line: str) -> None:
         print(f"--> {printable(line)}", flush=True)
 
-    async with Client(load_config(args.kubeconfig, args.context)) as client:
+    async with connect(args) as client:
         # etcd answers 500 while it elects a leader, as it may when a master dies.
         api = Throttle(client, None, ATTEMPTS | {500: ATTEMPTS[None]})
         await Rollout(api, namespace, name, say).run()

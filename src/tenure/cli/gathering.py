@@ -4,14 +4,13 @@ import argparse
 import asyncio
 from collections.abc import Awaitable, Callable
 
+from tenure.cli.cluster import connect
 from tenure.cli.output import warn
 from tenure.cli.scope import add_namespace_flags
 from tenure.election.flags import add_cluster_flags
 from tenure.errors import TenureError
 from tenure.inspection.evidence import Evidence
 from tenure.inspection.sources.live import Cluster
-from tenure.kube.client import Client
-from tenure.kube.config import load_config
 
 
 def add_source_flags(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +30,9 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
 
 def wants_cluster(args: argparse.Namespace) -> bool:
     """Other evidence replaces the cluster, unless the cluster is named too."""
-    return bool(args.kubeconfig or args.context) or not (args.paths or args.prometheus)
+    return bool(args.kubeconfig or args.context or args.server) or not (
+        args.paths or args.prometheus
+    )
 
 
 def gather(
@@ -43,7 +44,7 @@ def gather(
     """Read every source. `more` may ask the cluster further questions."""
 
     async def from_cluster() -> Evidence:
-        async with Client(load_config(args.kubeconfig, args.context)) as client:
+        async with connect(args) as client:
             cluster = Cluster(client, args.namespace)
             await cluster.read(events=events)
             if more:

@@ -8,6 +8,7 @@ import argparse
 import asyncio
 import signal
 
+from tenure.cli.cluster import connect
 from tenure.cli.output import warn
 from tenure.election.flags import add_cluster_flags
 from tenure.election.formats import KINDS
@@ -15,8 +16,6 @@ from tenure.election.handover import NotMoved, hand_over
 from tenure.election.settings import split_lock
 from tenure.election.timings import seconds
 from tenure.errors import TenureError
-from tenure.kube.client import Client
-from tenure.kube.config import load_config
 from tenure.text import printable
 
 
@@ -57,8 +56,12 @@ async def _hand_over(args: argparse.Namespace) -> tuple[str, str]:
         raise TenureError("the timeout is too short for a standby to answer; give at least 1s")
     if args.to == "":
         raise TenureError("--to is empty; name a replica, or leave the flag out for any standby")
-    config = load_config(args.kubeconfig, args.context)
-    async with Client(config) as client:
+    async with connect(args) as client:
         return await hand_over(
-            client, namespace or config.namespace, name, args.lock_kind, args.to or "", timeout
+            client,
+            namespace or client.config.namespace,
+            name,
+            args.lock_kind,
+            args.to or "",
+            timeout,
         )

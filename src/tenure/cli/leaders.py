@@ -6,6 +6,7 @@ This reads any elector's locks, on any cluster or in saved evidence.
 import argparse
 import asyncio
 
+from tenure.cli.cluster import connect
 from tenure.cli.gathering import add_source_flags, gather, report_gaps
 from tenure.cli.output import Table, add_output_flag, print_document, warn
 from tenure.errors import TenureError
@@ -15,8 +16,6 @@ from tenure.inspection.picture import Election
 from tenure.inspection.sources.live import Cluster
 from tenure.inspection.sources.watch import follow
 from tenure.inspection.times import format_span, format_time
-from tenure.kube.client import Client
-from tenure.kube.config import load_config
 
 HEADER = ("NAMESPACE", "NAME", "STATE", "LEADER", "NODE")
 WIDE = ("KIND", "HOLDER", "TRANSITIONS", "LEASE", "ACQUIRED", "RENEWED", "SOURCES")
@@ -46,7 +45,7 @@ def execute(args: argparse.Namespace) -> int:
 
 
 async def _watch(args: argparse.Namespace, view: "View") -> None:
-    async with Client(load_config(args.kubeconfig, args.context)) as client:
+    async with connect(args) as client:
         pictures = follow(Cluster(client, args.namespace), warn)
         view.show_all(await anext(pictures))
         async for evidence in pictures:

@@ -7,12 +7,12 @@ import time
 from datetime import datetime
 from math import inf
 
+from tenure.cli.cluster import connect
 from tenure.cli.scope import add_namespace_flags
 from tenure.election.flags import add_cluster_flags
 from tenure.errors import TenureError
 from tenure.inspection.times import format_span
 from tenure.kube.client import Client
-from tenure.kube.config import load_config
 from tenure.kube.errors import KubeError
 from tenure.kube.resources import Object, Resource
 from tenure.kube.survey import Served, survey
@@ -107,14 +107,19 @@ async def _migrate(args: argparse.Namespace) -> int:
             _say(f"{line}: {message}" if message else line)
 
     scope = Scope(args.namespace, args.from_key, args.to_key, args.confirm)
-    config = load_config(args.kubeconfig, args.context)
-    async with Client(config) as client:
+    async with connect(args) as client:
         served = await survey(client)
         chosen, unlisted = select(served, args.include or ["*"], args.exclude)
         chosen = [each for each in chosen if each.resource.namespaced or not args.namespace]
         if not chosen and not unlisted:
             raise TenureError("--exclude or -n rules out all that --include names; drop one")
-        identity = [config.server, scope, args.include, args.exclude, args.trim_stored_versions]
+        identity = [
+            client.config.server,
+            scope,
+            args.include,
+            args.exclude,
+            args.trim_stored_versions,
+        ]
         checkpoint = Checkpoint(identity if args.confirm else None, resume=not args.restart)
         if checkpoint.resumed:
             _say("info: resuming an interrupted run; if a key was rotated since, use --restart")

@@ -9,13 +9,12 @@ import asyncio
 from itertools import groupby
 
 from tenure.catalog.kinds import BROKER_AUTH, FINALIZER, GROUP
+from tenure.cli.cluster import connect
 from tenure.cli.output import add_output_flag, paint, print_document, warn, width, wrap
 from tenure.controllers import LOCK
 from tenure.election.flags import add_cluster_flags
 from tenure.election.settings import check_namespace
 from tenure.inspection.times import format_span
-from tenure.kube.client import Client
-from tenure.kube.config import load_config
 from tenure.kube.resources import Object
 from tenure.lifecycle.blockers import Blocker, judge, seconds_since
 from tenure.lifecycle.explain import Catalog, Evidence, gather
@@ -49,7 +48,7 @@ def execute(args: argparse.Namespace) -> int:
 
 
 async def _gather(args: argparse.Namespace) -> Evidence:
-    async with Client(load_config(args.kubeconfig, args.context)) as client:
+    async with connect(args) as client:
         return await gather(client, args.name, CATALOG)
 
 

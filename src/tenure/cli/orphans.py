@@ -11,12 +11,11 @@ import sys
 import time
 from pathlib import Path
 
+from tenure.cli.cluster import connect
 from tenure.cli.output import Table, add_output_flag, print_document, warn
 from tenure.election.flags import add_cluster_flags
 from tenure.election.timings import seconds
 from tenure.errors import TenureError
-from tenure.kube.client import Client
-from tenure.kube.config import load_config
 from tenure.kube.survey import survey
 from tenure.lifecycle.orphans import Scan, scan
 from tenure.lifecycle.repair import Repair, namespaces_of, plan
@@ -59,7 +58,7 @@ async def _orphans(args: argparse.Namespace, timeout: float) -> int:
         """Standard output holds the document alone, when there is one."""
         print(printable(line), file=sys.stdout if args.output == "text" else sys.stderr, flush=True)
 
-    async with Client(load_config(args.kubeconfig, args.context)) as client:
+    async with connect(args) as client:
         found = await scan(client, await survey(client))
         _show(found, args.output, repairing=args.repair)
         if args.repair and namespaces_of(found):

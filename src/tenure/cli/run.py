@@ -44,7 +44,7 @@ def execute(args: argparse.Namespace) -> int:
 
 async def _run(args: argparse.Namespace, argv: list[str]) -> int:
     flags = ElectionFlags(args)
-    config = load_config(args.kubeconfig, args.context) if args.leader_elect else None
+    config = load_config(args.kubeconfig, args.context, args.server) if args.leader_elect else None
     settings = flags.settings(config)
     async with AsyncExitStack() as stack:
         candidacy: Callable[[Work], Candidate] = partial(Solo, settings)

@@ -17,6 +17,12 @@ def add_cluster_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("cluster")
     group.add_argument("--kubeconfig", metavar="FILE", help="default: as kubectl finds it")
     group.add_argument("--context", metavar="NAME", help="default: the current context")
+    group.add_argument(
+        "--server",
+        action="append",
+        metavar="URL",
+        help="an API server to use in place of the kubeconfig's; repeat it for each master",
+    )
 
 
 def add_election_flags(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +43,11 @@ def add_election_flags(parser: argparse.ArgumentParser) -> None:
         "--preset",
         choices=PRESETS,
         default="kubernetes",
-        help="timings: 15s/10s/2s (the default), 137s/107s/26s or 270s/240s/60s",
+        help=", ".join(
+            f"{name} is {each.lease:g}s/{each.renew:g}s/{each.retry:g}s"
+            for name, each in PRESETS.items()
+        )
+        + " (default: kubernetes)",
     )
     for flag, meaning in {
         "lease-duration": "how long a standby waits for a silent leader",

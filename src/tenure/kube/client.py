@@ -13,9 +13,10 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from tenure.kube.connection.failures import explain
+from tenure.kube.connection.servers import Servers
 from tenure.kube.credentials import Credentials
 from tenure.kube.errors import ApiError, KubeError, Unreachable
-from tenure.kube.failures import explain
 from tenure.kube.resources import Object
 from tenure.kube.settings import Config
 from tenure.text import printable
@@ -47,6 +48,8 @@ class Client:
 
     def __init__(self, config: Config) -> None:
         self.config = config
+        self.servers = Servers.of(config)
+        self.last_server = config.server
         # Called with the method and the status of each answer.
         self.on_answer: Callable[[str, int], None] = lambda method, status: None
         self._credentials = Credentials(config)
@@ -93,6 +96,7 @@ class Client:
         content_type: str = JSON,
         accept: str = JSON,
         timeout: float = 30.0,
+        prompt: bool = False,
     ) -> Object:
         """Send `body` as JSON to the percent-encoded `path`. `timeout` covers every step."""
         headers, data = {"Accept": accept}, None

@@ -1,6 +1,7 @@
 """Finding the cluster as kubectl does: a kubeconfig first, then the pod's service account."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,9 +19,11 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 def load_config(
-    kubeconfig: str | os.PathLike[str] | None = None, context: str | None = None
+    kubeconfig: str | os.PathLike[str] | None = None,
+    context: str | None = None,
+    servers: Iterable[str] | None = None,
 ) -> Config:
-    """Return the cluster and user that kubectl would use, given the same two options."""
+    """Return the cluster and user that kubectl would use, given the same options."""
     paths = [os.fspath(kubeconfig)] if kubeconfig else _default_paths()
     config, names = None, []
     if paths:
@@ -37,13 +40,28 @@ def load_config(
         if kubeconfig or context or not _in_pod():
             raise _no_cluster(paths, names, context)
         config = _from_pod()
+    addresses = _checked_servers(config, servers or ())
+    first = addresses[0] if addresses else config.server
     config = replace(
         config,
+        servers=addresses,
         namespace=config.namespace or _pod_namespace() or "default",
-        proxy=checked_proxy(config.proxy or proxy_from_environment(config.server)),
+        proxy=checked_proxy(config.proxy or proxy_from_environment(first)),
     )
     Credentials(config).check()
     return config
+
+
+def _checked_servers(config: Config, servers: Iterable[str]) -> tuple[str, ...]:
+    given = [servers] if isinstance(servers, str) else list(servers)
+    if any("," in server for server in given):
+        raise TenureError("a server's URL holds a comma; give each server by itself")
+    addresses = tuple(dict.fromkeys(checked_server(server, "--server") for server in given))
+    # Credentials are loaded only for https, and must never travel without it.
+    scheme = config.server.partition(":")[0]
+    if not all(address.startswith(f"{scheme}:") for address in addresses):
+        raise TenureError(f"the cluster is configured for {scheme}; start each --server with that")
+    return addresses
 
 
 def _default_paths() -> list[str]:

@@ -31,6 +31,8 @@ class Config:
 
     server: str
     namespace: str = "default"
+    # From `--server`: where to connect in place of `server`, which still identifies the cluster.
+    servers: tuple[str, ...] = ()
     in_cluster: bool = False
     ca: str = field(default="", repr=False)
     insecure: bool = False

@@ -6,6 +6,7 @@ from contextlib import aclosing
 
 import msgspec
 
+from tenure.election import clock
 from tenure.errors import TenureError
 from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError
@@ -43,6 +44,9 @@ class Informer:
         self.entries: dict[str, Entry] = {}
         # Clear whenever the entries are known to be behind.
         self.synced = asyncio.Event()
+        # Since when, on the election's clock, and why. None before the first list and after each.
+        self.behind_since: float | None = None
+        self.problem = ""
         self._client = client
         self._listeners: list[Listener] = []
 
@@ -80,11 +84,14 @@ class Informer:
                     while unseen:
                         self._remove(unseen.pop())
                     self.synced.set()
+                    self.behind_since, self.problem = None, ""
                     said, failures, listing = "", 0, False
                 case "failed", KubeError() as error:
                     # One failure is a dropped connection, and two in a row are an outage.
                     if (failures := failures + 1) > 1:
                         self.synced.clear()
+                    self.behind_since = self.behind_since or clock.now()
+                    self.problem = self._describe(error)
                     if said != (said := self._describe(error)):
                         log.warning("%s", said)
 

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from tenure.catalog.kinds import CLUSTER, NAMESPACED, SCOPES
 from tenure.catalog.orders.shop import Shop, check_name
 from tenure.cli.catalog import browsing, ordering
+from tenure.cli.cluster import connect
 from tenure.cli.output import add_output_flag, warn
 from tenure.election.flags import add_cluster_flags
 from tenure.election.settings import check_namespace
@@ -17,7 +18,6 @@ from tenure.election.status import parse_address
 from tenure.election.timings import seconds
 from tenure.errors import TenureError
 from tenure.kube.client import Client
-from tenure.kube.config import load_config
 
 EXAMPLE = """examples:
   tenure catalog sample-broker --listen 127.0.0.1:8080
@@ -95,9 +95,10 @@ def execute(args: argparse.Namespace) -> int:
 
 
 async def _visit(args: argparse.Namespace) -> int:
-    config = load_config(args.kubeconfig, args.context)
-    async with Client(config) as client:
-        shop = Shop(client, args.namespace or config.namespace, SCOPE_NAMES[args.scope], warn)
+    async with connect(args) as client:
+        shop = Shop(
+            client, args.namespace or client.config.namespace, SCOPE_NAMES[args.scope], warn
+        )
         return int(await args.action(shop, args))
 
 

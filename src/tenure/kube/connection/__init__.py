@@ -1,0 +1,1 @@
+"""Getting one request to a working API server."""
