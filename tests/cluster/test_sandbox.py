@@ -67,8 +67,8 @@ def test_anonymous_requests_are_refused(tenure_sandbox):
     assert get(tenure_sandbox.servers[0].removeprefix("https://"), "/version", tls) == 401
 
 
-@pytest.mark.parametrize("name", ["localhost", "::1"])
-def test_the_serving_certificate_covers_loopback(tenure_sandbox, name):
+@pytest.mark.parametrize("name", ["localhost", "::1", "kubernetes.default.svc"])
+def test_the_serving_certificate_covers_loopback_and_the_service(tenure_sandbox, name):
     assert tenure_sandbox.kubectl(f"--tls-server-name={name}", "get", "--raw=/livez/ping") == "ok"
 
 

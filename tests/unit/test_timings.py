@@ -14,7 +14,8 @@ def test_a_failed_renewal_is_retried_within_a_retry_period_however_long_the_dead
 
 
 @pytest.mark.parametrize(
-    ("preset", "outage"), [("kubernetes", 7.78), ("openshift", 78.6), ("single-node", 174.6)]
+    ("preset", "outage"),
+    [("kubernetes", 7.78), ("fast", 3.89), ("openshift", 78.6), ("single-node", 174.6)],
 )
 def test_the_outage_that_a_preset_survives(preset, outage):
     assert PRESETS[preset].outage_survived == pytest.approx(outage)

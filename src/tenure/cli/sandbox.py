@@ -35,7 +35,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     up = add("up", "start the sandbox, and print the export line that selects it")
     up.add_argument("--version", help=f"the Kubernetes release (default: {DEFAULT_VERSION})")
-    up.add_argument("--masters", type=int, metavar="N", help="how many API servers (default: 1)")
+    up.add_argument(
+        "--masters",
+        type=int,
+        metavar="N",
+        help="how many API servers; 3 or more get a three-member etcd (default: 1)",
+    )
     status = add("status", "show the sandbox's processes; exit 1 unless all are running")
     add_output_flag(status)
     add("down", "stop the sandbox and delete its data")
@@ -77,6 +82,8 @@ def _up(directory: Path, version: str | None, masters: int | None) -> int:
         advice = f"run 'tenure sandbox down --dir {shlex.quote(str(directory))}' first"
         if stopped := found.stopped():
             raise TenureError(f"the sandbox has lost {', '.join(stopped)}; {advice}") from None
+        if frozen := [name for name, process in found.processes.items() if process.frozen()]:
+            raise TenureError(f"the sandbox has {', '.join(frozen)} frozen; {advice}") from None
         wanted = parse_version(version) if version else ()
         same_version = parse_version(found.version)[: len(wanted)] == wanted
         if not same_version or masters not in (None, len(found.servers)):
@@ -93,8 +100,11 @@ def _status(directory: Path, output: str) -> int:
 
     found = state.load(directory)
     processes = found.processes if found else {}
-    alive = {name: process.running() for name, process in processes.items()}
-    running = found is not None and found.ready and all(alive.values())
+    conditions = {
+        name: "frozen" if process.frozen() else "running" if process.running() else "stopped"
+        for name, process in processes.items()
+    }
+    running = found is not None and found.ready and set(conditions.values()) <= {"running"}
     if output != "text":
         report = {
             "running": running,
@@ -103,7 +113,12 @@ def _status(directory: Path, output: str) -> int:
             "version": found.version if found else None,
             "servers": found.servers if found else [],
             "processes": [
-                {"name": name, "pid": process.pid, "running": alive[name]}
+                {
+                    "name": name,
+                    "pid": process.pid,
+                    "running": conditions[name] == "running",
+                    "frozen": conditions[name] == "frozen",
+                }
                 for name, process in processes.items()
             ],
         }
@@ -114,8 +129,8 @@ def _status(directory: Path, output: str) -> int:
         print(f"Kubernetes {found.version} is {'' if running else 'not '}running in {directory}")
         urls = {f"master-{index}": server for index, server in enumerate(found.servers)}
         for name, process in processes.items():
-            condition = "running" if alive[name] else "stopped"
-            print(f"  {name:<20}{condition}  pid {process.pid:<9}{urls.get(name, '')}".rstrip())
+            row = f"  {name:<20}{conditions[name]:<9}pid {process.pid:<9}{urls.get(name, '')}"
+            print(row.rstrip())
     return 0 if running else 1
 
 

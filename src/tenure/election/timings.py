@@ -95,6 +95,7 @@ class Timings:
 
 PRESETS = {
     "kubernetes": Timings(15, 10, 2),
+    "fast": Timings(8, 5, 1),
     "openshift": Timings(137, 107, 26),
     "single-node": Timings(270, 240, 60),
 }

@@ -1,58 +1,46 @@
 """The command line of each program, for each Kubernetes release."""
 
-import random
-import socket
 from dataclasses import dataclass
 from pathlib import Path
 
-from tenure.errors import TenureError
-
-
-def free_urls(count: int) -> list[str]:
-    """Return loopback URLs on free ports.
-
-    They lie below Linux's ephemeral range, so that no outgoing connection takes the port of a
-    server while it is stopped.
-    """
-    urls = []
-    for port in random.SystemRandom().sample(range(10300, 30000), 1000):
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
-        urls.append(f"https://127.0.0.1:{port}")
-        if len(urls) == count:
-            return urls
-    raise TenureError("no free port on 127.0.0.1; check that the loopback interface is up")
+from tenure.sandbox.masters import Master, Member
 
 
 @dataclass(frozen=True)
 class Commands:
+    """Builds the command lines of one sandbox from the programs in `bin`."""
+
     bin: Path
     directory: Path
     release: tuple[int, ...]
-    etcd_url: str
-    etcd_peer_url: str
+    members: tuple[Member, ...]
 
     @property
     def _pki(self) -> Path:
         return self.directory / "pki"
 
-    def etcd(self) -> list[str]:
+    def _membership(self, member: Member) -> list[str]:
+        cluster = ",".join(f"{each.name}={each.peer_url}" for each in self.members)
+        return [
+            f"--name={member.name}",
+            f"--data-dir={self.directory}/etcd/{member.name}",
+            f"--initial-advertise-peer-urls={member.peer_url}",
+            f"--initial-cluster={cluster}",
+        ]
+
+    def etcd(self, member: Member) -> list[str]:
         command = [
             f"{self.bin}/etcd",
-            "--name=sandbox",
+            *self._membership(member),
             "--logger=zap",
-            f"--data-dir={self.directory}/etcd",
             # The data dies with the sandbox, and a busy disk would stall every lease renewal.
             "--unsafe-no-fsync",
             "--enable-grpc-gateway=false",
-            f"--listen-client-urls={self.etcd_url}",
-            f"--advertise-client-urls={self.etcd_url}",
-            f"--listen-peer-urls={self.etcd_peer_url}",
-            f"--initial-advertise-peer-urls={self.etcd_peer_url}",
-            f"--initial-cluster=sandbox={self.etcd_peer_url}",
+            # The default from etcd 3.5 on: a member that comes back does not depose the leader.
+            "--pre-vote",
+            f"--listen-client-urls={member.url}",
+            f"--advertise-client-urls={member.url}",
+            f"--listen-peer-urls={member.peer_url}",
         ]
         # The peer port serves the data too.
         for port in ("", "peer-"):
@@ -64,25 +52,34 @@ class Commands:
             ]
         return command
 
-    def etcdctl(self) -> list[str]:
+    def etcdctl(self, member: Member) -> list[str]:
         return [
             f"{self.bin}/etcdctl",
-            f"--endpoints={self.etcd_url}",
+            f"--endpoints={member.url}",
             f"--cacert={self._pki}/etcd-ca.crt",
             f"--cert={self._pki}/etcd.crt",
             f"--key={self._pki}/etcd.key",
         ]
 
-    def api_server(self, url: str) -> list[str]:
+    def restore(self, member: Member, snapshot: Path) -> list[str]:
+        return [
+            *self.etcdctl(member),
+            "snapshot",
+            "restore",
+            str(snapshot),
+            *self._membership(member),
+        ]
+
+    def api_server(self, master: Master) -> list[str]:
         command = [
             f"{self.bin}/kube-apiserver",
-            f"--etcd-servers={self.etcd_url}",
+            f"--etcd-servers={','.join(member.url for member in master.uses)}",
             f"--etcd-cafile={self._pki}/etcd-ca.crt",
             f"--etcd-certfile={self._pki}/etcd.crt",
             f"--etcd-keyfile={self._pki}/etcd.key",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
-            f"--secure-port={url.rpartition(':')[2]}",
+            f"--secure-port={master.url.rpartition(':')[2]}",
             f"--tls-cert-file={self._pki}/apiserver.crt",
             f"--tls-private-key-file={self._pki}/apiserver.key",
             f"--client-ca-file={self._pki}/ca.crt",

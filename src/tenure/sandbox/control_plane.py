@@ -1,6 +1,7 @@
 """Starting, using and stopping one sandbox."""
 
 import http.client
+import json
 import os
 import secrets
 import shutil
@@ -9,23 +10,25 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import closing
+from collections.abc import Iterable
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Self
 
 from tenure.errors import TenureError
 from tenure.sandbox import DEFAULT_VERSION, binaries, state
-from tenure.sandbox.commands import Commands, free_urls
+from tenure.sandbox.commands import Commands
 from tenure.sandbox.credentials import Credentials
-from tenure.text import printable
+from tenure.sandbox.masters import Master, Member, lay_out
+from tenure.sandbox.processes import Processes
 
-MAX_MASTERS = 9
 START_TIMEOUT = 150
 _MANAGER = "controller-manager"
 
 
 class AlreadyRunning(TenureError):
+    """The folder holds a live sandbox, whose state is `found`."""
+
     def __init__(self, directory: Path, found: state.State) -> None:
         super().__init__(f"a sandbox is running in {directory}; stop it or choose another folder")
         self.found = found
@@ -45,8 +48,7 @@ class Sandbox:
         masters: int = 1,
         api_server_flags: Iterable[str] = (),
     ) -> None:
-        if not 1 <= masters <= MAX_MASTERS:
-            raise TenureError(f"cannot start {masters} masters; choose from 1 to {MAX_MASTERS}")
+        self._masters, self._members = lay_out(masters)
         self._release = binaries.parse_version(version)
         self._version = version
         self._flags = list(api_server_flags)
@@ -56,10 +58,12 @@ class Sandbox:
         self.directory = Path(os.path.realpath(directory))
         self.kubeconfig = self.directory / "kubeconfig"
         self.ca_file = self.directory / "pki" / "ca.crt"
-        self._etcd_url, self._etcd_peer_url, *self.servers = free_urls(2 + masters)
+        self.servers = [master.url for master in self._masters]
         self._credentials = Credentials()
         self._id = secrets.token_hex(8)
-        self._children: dict[str, subprocess.Popen[bytes]] = {}
+        self._state = state.State(state.FORMAT, self._id, version, self.servers, False)
+        self._processes = Processes(self.directory, self._state)
+        self._manager_uses = self._masters[0]
         self._reaper: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
@@ -67,11 +71,7 @@ class Sandbox:
             # Refuse a wrong folder before the download, and a wrong version before any change.
             self._inspect_folder()
             self._commands = Commands(
-                binaries.kubernetes(self._version),
-                self.directory,
-                self._release,
-                self._etcd_url,
-                self._etcd_peer_url,
+                binaries.kubernetes(self._version), self.directory, self._release, self._members
             )
             created = not self.directory.exists()
             with state.locked(self.directory):
@@ -87,8 +87,7 @@ class Sandbox:
     def __exit__(self, *_: object) -> None:
         if self._reaper is None:
             return
-        for name in reversed(list(self._children)):
-            self._kill(name)
+        self._processes.kill_all()
         state.remove(self.directory, only_id=self._id)
         if self._temporary:
             shutil.rmtree(self.directory, ignore_errors=True)
@@ -103,11 +102,14 @@ class Sandbox:
 
     def kubectl(self, *args: str | os.PathLike[str], input: str | None = None) -> str:
         """Run kubectl as the administrator, and return what it printed."""
-        return self._run([self._commands.bin / "kubectl", *args], input)
+        if self._processes.frozen(self._masters[0].name):
+            # A --context among the caller's arguments comes later, and so overrides this one.
+            args = (f"--context={self._working_master().name}", *args)
+        return self._processes.run([self._commands.bin / "kubectl", *args], input)
 
     def etcdctl(self, *args: str) -> str:
         """Run etcdctl on the store, and return what it printed. Binary values come escaped."""
-        return self._run([*self._commands.etcdctl(), *args], None)
+        return self._etcdctl_on(next(iter(self._working_members()), self._members[0]), *args)
 
     def client_certificate(self, user: str, groups: Iterable[str] = ()) -> tuple[bytes, bytes]:
         """Return a certificate that the API servers accept as `user`, and its key, as PEM."""
@@ -115,16 +117,63 @@ class Sandbox:
 
     def stop_master(self, index: int) -> None:
         """Kill an API server, as a crash would."""
-        self._kill(self._master(index))
+        self._processes.kill(self._master(index).name)
 
     def start_master(self, index: int) -> None:
         """Start a stopped API server on its old port, and wait until it is ready."""
-        if not self._running(self._master(index)):
-            self._spawn_master(index)
-        self._await(index, "/readyz", self._master(index))
-        # The controller manager uses master-0 alone, and exits when that is gone for long.
-        if index == 0 and not self._running(_MANAGER):
-            self._spawn(_MANAGER, self._commands.controller_manager())
+        if not self._processes.alive((master := self._master(index)).name):
+            self._spawn_api_server(master)
+        self.thaw_master(index)
+
+    def freeze_master(self, index: int) -> None:
+        """Silence a master's API server and its etcd member, closing nothing, like a power cut."""
+        master = self._master(index)
+        self._processes.freeze(*master.processes)
+        if master == self._manager_uses and self._processes.alive(_MANAGER):
+            self._move_manager(self._working_master())
+
+    def thaw_master(self, index: int) -> None:
+        """Let a frozen master run on. Wait until it is ready, unless etcd still has no quorum."""
+        master = self._master(index)
+        self._processes.thaw(*master.processes)
+        if not self._processes.alive(master.name):
+            return
+        if 2 * len(self._working_members()) > len(self._members):
+            self._await(master, "/readyz", master.name)
+            if self._processes.working(self._masters[0].name):
+                self._move_manager(self._masters[0])
+        # The controller manager exits when its API server is gone for long.
+        if index == 0 and not self._processes.alive(_MANAGER):
+            self._restart_manager(master)
+
+    def _freeze_api_server(self, index: int) -> None:
+        """Silence a master's API server, and leave etcd whole. `thaw_master` undoes it."""
+        self._processes.freeze(self._master(index).name)
+
+    def _move_etcd_leader(self, index: int) -> None:
+        """Make a master's member the leader of etcd."""
+        statuses = {
+            member: json.loads(self._etcdctl_on(member, "endpoint", "status", "-wjson"))[0][
+                "Status"
+            ]
+            for member in self._working_members()
+        }
+        ids = {member: status["header"]["member_id"] for member, status in statuses.items()}
+        leader = next(member for member in ids if statuses[member]["leader"] == ids[member])
+        self._etcdctl_on(leader, "move-leader", f"{ids[self._members[index]]:x}")
+
+    def _snapshot(self, path: str | os.PathLike[str]) -> None:
+        """Save a snapshot of etcd."""
+        self.etcdctl("snapshot", "save", os.fspath(path))
+
+    def _restore(self, path: str | os.PathLike[str]) -> None:
+        """Stop the control plane, restore every member from a snapshot, and start it again."""
+        self._processes.kill_all()
+        shutil.rmtree(self.directory / "etcd")
+        for member in self._members:
+            self._processes.run(self._commands.restore(member, Path(path)))
+        self._start_servers()
+        self._restart_manager(self._masters[0])
 
     def _inspect_folder(self) -> state.State | None:
         """Return what a dead sandbox left, if anything. Raise if the folder is not ours to use."""
@@ -156,7 +205,7 @@ class Sandbox:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        self._state = state.State(state.FORMAT, self._id, self._version, self.servers, created)
+        self._state.created_folder, self._state.ready = created, False
         self._state.save(self.directory)
 
     def _start(self) -> None:
@@ -164,75 +213,67 @@ class Sandbox:
             (self.directory / name).mkdir()
         (self.directory / "bin" / "kubectl").symlink_to(self._commands.bin / "kubectl")
         self._credentials.write(self.directory, self.servers)
-        self._spawn("etcd", self._commands.etcd())
-        for index in range(len(self.servers)):
-            self._spawn_master(index)
-        for index in range(len(self.servers)):
-            self._await(index, "/readyz", self._master(index))
-        self._spawn(_MANAGER, self._commands.controller_manager())
+        self._start_servers()
+        self._processes.spawn(_MANAGER, self._commands.controller_manager())
         # No pod is admitted before this account exists.
-        self._await(0, "/api/v1/namespaces/default/serviceaccounts/default", _MANAGER)
+        account = "/api/v1/namespaces/default/serviceaccounts/default"
+        self._await(self._masters[0], account, _MANAGER)
         self._state.ready = True
         self._state.save(self.directory)
 
-    def _master(self, index: int) -> str:
+    def _start_servers(self) -> None:
+        for member in self._members:
+            self._processes.spawn(member.name, self._commands.etcd(member))
+        for master in self._masters:
+            self._spawn_api_server(master)
+        for master in self._masters:
+            self._await(master, "/readyz", master.name)
+
+    def _spawn_api_server(self, master: Master) -> None:
+        self._processes.spawn(master.name, self._commands.api_server(master) + self._flags)
+
+    def _move_manager(self, master: Master) -> None:
+        if master != self._manager_uses:
+            self._restart_manager(master)
+
+    def _restart_manager(self, master: Master) -> None:
+        # The only controller manager is killed first, so its successor need not wait out its Lease.
+        self._processes.kill(_MANAGER)
+        command = self._commands.controller_manager()
+        if master == self._masters[0]:
+            with suppress(TenureError):
+                lease = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
+                self.kubectl("delete", "--raw", f"{lease}/kube-controller-manager")
+        else:
+            # etcd may be electing a leader now, and deleting the Lease would hold up the caller.
+            command += [f"--master={master.url}", "--leader-elect=false"]
+        self._processes.spawn(_MANAGER, command)
+        self._manager_uses = master
+
+    def _master(self, index: int) -> Master:
         if index not in range(len(self.servers)):
             raise TenureError(f"there is no master {index}; the last is {len(self.servers) - 1}")
-        return f"master-{index}"
+        return self._masters[index]
 
-    def _environment(self) -> dict[str, str]:
-        # Nothing else is inherited: ETCD_* and proxy settings would reconfigure the programs.
-        return {
-            "PATH": os.environ.get("PATH", os.defpath),
-            "HOME": str(self.directory / "home"),
-            "KUBECONFIG": str(self.kubeconfig),
-            # With heaps this small, Go's default spends much of their CPU on collecting garbage.
-            "GOGC": "300",
-        }
+    def _working_master(self) -> Master:
+        """The first master whose API server is neither frozen nor stopped, or else master 0."""
+        working = (each for each in self._masters if self._processes.working(each.name))
+        return next(working, self._masters[0])
 
-    def _spawn_master(self, index: int) -> None:
-        command = self._commands.api_server(self.servers[index])
-        self._spawn(self._master(index), command + self._flags)
+    def _working_members(self) -> list[Member]:
+        return [member for member in self._members if self._processes.working(member.name)]
 
-    def _spawn(self, name: str, command: list[str]) -> None:
-        # The program waits for a line that is sent once its pid is on record. Wherever we are
-        # interrupted, nothing runs that the record does not name.
-        with self._log(name).open("ab") as log:
-            child = self._children[name] = subprocess.Popen(
-                ["/bin/sh", "-c", 'read -r line && exec "$@"', name, *command],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                cwd=self.directory,
-                env=self._environment(),
-                start_new_session=True,
-            )
-        assert child.stdin is not None
-        with child.stdin:
-            self._state.processes[name] = state.Process.identify(child.pid)
-            self._state.save(self.directory)
-            child.stdin.write(b"\n")
+    def _etcdctl_on(self, member: Member, *args: str) -> str:
+        return self._processes.run([*self._commands.etcdctl(member), *args])
 
-    def _running(self, name: str) -> bool:
-        return name in self._children and self._children[name].poll() is None
-
-    def _kill(self, name: str) -> None:
-        if child := self._children.get(name):
-            child.kill()
-            child.wait()
-
-    def _log(self, name: str) -> Path:
-        return self.directory / "logs" / f"{name}.log"
-
-    def _await(self, master: int, path: str, waiting_for: str) -> None:
+    def _await(self, master: Master, path: str, waiting_for: str) -> None:
         deadline = time.monotonic() + START_TIMEOUT
         tls = ssl.create_default_context(cafile=self.ca_file)
-        while not self._answers(self.servers[master], path, tls):
-            for name in ("etcd", self._master(master), waiting_for):
-                if not self._running(name):
-                    raise self._failure(name, f"exited with {self._children[name].returncode}")
+        while not self._answers(master.url, path, tls):
+            members = (member.name for member in master.uses)
+            self._processes.require_alive(*members, master.name, waiting_for)
             if time.monotonic() > deadline:
-                raise self._failure(waiting_for, f"is not ready after {START_TIMEOUT} s")
+                raise self._processes.failure(waiting_for, f"is not ready after {START_TIMEOUT} s")
             time.sleep(0.1)
 
     def _answers(self, server: str, path: str, tls: ssl.SSLContext) -> bool:
@@ -244,22 +285,3 @@ class Sandbox:
                 return connection.getresponse().status == 200
             except (OSError, http.client.HTTPException):
                 return False
-
-    def _failure(self, name: str, what: str) -> TenureError:
-        # The log is deleted with the folder, so the error carries its end.
-        last = self._log(name).read_text(errors="replace").strip().rpartition("\n")[2]
-        return TenureError(f"the sandbox's {name} {what}; its log ends: {printable(last[:400])}")
-
-    def _run(self, command: Sequence[str | os.PathLike[str]], input: str | None) -> str:
-        result = subprocess.run(
-            command,
-            input=input or "",
-            capture_output=True,
-            encoding="utf-8",
-            errors="backslashreplace",
-            env=self._environment(),
-        )
-        if result.returncode:
-            # The arguments stay out of it: they may hold a token.
-            raise TenureError(f"{Path(command[0]).name} failed: {printable(result.stderr.strip())}")
-        return result.stdout

@@ -16,6 +16,8 @@ LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
 class Credentials:
+    """One sandbox's certificate authority and administrator's token."""
+
     def __init__(self) -> None:
         self._ca = trustme.CA()
         self.admin_token = secrets.token_urlsafe(32)
@@ -24,7 +26,8 @@ class Credentials:
         """Write `pki/` and the administrator's `kubeconfig`."""
         # etcd has its own authority: no certificate for the API server may open the store too.
         etcd_ca = trustme.CA()
-        serving, etcd = self._ca.issue_cert(*LOOPBACK), etcd_ca.issue_cert(*LOOPBACK)
+        serving = self._ca.issue_cert(*LOOPBACK, "kubernetes.default.svc")
+        etcd = etcd_ca.issue_cert(*LOOPBACK)
         manager_token = secrets.token_urlsafe(32)
         tokens = (
             f"{self.admin_token},admin,admin,system:masters\n"

@@ -39,6 +39,12 @@ class Process(msgspec.Struct):
         except psutil.Error:
             return False
 
+    def frozen(self) -> bool:
+        try:
+            return self.running() and psutil.Process(self.pid).status() == psutil.STATUS_STOPPED
+        except psutil.Error:
+            return False
+
     def kill(self) -> None:
         while self.running():
             with suppress(psutil.NoSuchProcess):
@@ -51,6 +57,8 @@ class _Header(msgspec.Struct):
 
 
 class State(_Header):
+    """The content of the state file."""
+
     id: str
     version: str
     servers: list[str]
