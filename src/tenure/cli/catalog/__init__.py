@@ -17,7 +17,6 @@ from tenure.election.settings import check_namespace
 from tenure.election.status import parse_address
 from tenure.election.timings import seconds
 from tenure.errors import TenureError
-from tenure.kube.client import Client
 
 EXAMPLE = """examples:
   tenure catalog sample-broker --listen 127.0.0.1:8080
