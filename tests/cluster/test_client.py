@@ -53,7 +53,7 @@ def gateway(tenure_sandbox):
 
 @pytest.fixture
 async def relayed(client, gateway):
-    config = replace(client.config, server=gateway.url, ca=gateway.ca_pem.decode())
+    config = replace(client.config, server=gateway.url, ca=Source(gateway.ca_pem.decode()))
     async with Client(config) as relayed:
         yield relayed
 
@@ -246,13 +246,11 @@ async def test_a_broken_watch_is_unreachable(relayed, gateway, fault, message):
     assert 300 <= int(query["timeoutSeconds"][0]) <= 600
 
 
-async def test_a_watch_that_outlasts_the_servers_limit_times_out(relayed, gateway, monkeypatch):
-    monkeypatch.setattr(kube_client, "WATCH_SECONDS", (0, 0))
-    monkeypatch.setattr(kube_client, "WATCH_GRACE", 0.05)
+async def test_a_watch_that_stays_silent_ends_without_an_error(relayed, gateway, monkeypatch):
+    monkeypatch.setattr(kube_client, "WATCH_SILENCE", 0.05)
     gateway.faults.append(STREAM)
     async with relayed.watch(ALL) as events:
-        with pytest.raises(Unreachable, match="timed out"):
-            await anext(events)
+        assert [event async for event in events] == []
 
 
 @pytest.mark.parametrize("proxy", ["", "http://me:s3cret@{}", "socks5://me:s3cret@{}"])

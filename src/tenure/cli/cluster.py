@@ -7,4 +7,4 @@ from tenure.kube.config import load_config
 
 
 def connect(args: argparse.Namespace) -> Client:
-    return Client(load_config(args.kubeconfig, args.context, args.server))
+    return Client(load_config(args.kubeconfig, args.context, args.server), deprecations=False)

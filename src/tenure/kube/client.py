@@ -3,23 +3,25 @@
 import asyncio
 import random
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
-from contextlib import aclosing, asynccontextmanager, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import aclosing, asynccontextmanager
 from email.utils import parsedate_to_datetime
-from typing import Any, Self
-from urllib.parse import unquote, urlencode, urlsplit
+from functools import partial
+from math import inf
+from typing import Any, Self, TypeVar
+from urllib.parse import urlencode
 
 import aiohttp
 import msgspec
-from yarl import URL
 
-from tenure.kube.connection.failures import explain
+from tenure.kube.connection.endpoints import keep_learning
+from tenure.kube.connection.failures import explain, unreachable
+from tenure.kube.connection.refusals import ReadRetries, api_error, log_warnings
 from tenure.kube.connection.servers import Servers
-from tenure.kube.credentials import Credentials
-from tenure.kube.errors import ApiError, KubeError, Unreachable
+from tenure.kube.connection.transport import Reopen, Request, Transport
+from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.resources import Object
 from tenure.kube.settings import Config
-from tenure.text import printable
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -29,8 +31,11 @@ METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 MAX_EVENT_BYTES = 32 * 2**20  # an object is at most 1.5 MiB in etcd, but JSON escapes swell it
 WATCH_SECONDS = (300, 600)
-WATCH_GRACE = 15.0
+# A watch usually gets a bookmark each minute, but the API promises none. So a longer silence is no
+# failure, only a reason to open the watch again.
+WATCH_SILENCE = 70.0
 
+T = TypeVar("T")
 Params = Mapping[str, str | int]
 
 
@@ -44,24 +49,22 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 
 
 class Client:
-    """Connections to one cluster, on one event loop. Every failure is a `KubeError`."""
+    """The Kubernetes API of one cluster, on one event loop. Every failure is a `KubeError`.
 
-    def __init__(self, config: Config) -> None:
+    A command that reads every kind there is turns `deprecations` off: its user chose none of them.
+    """
+
+    def __init__(self, config: Config, *, deprecations: bool = True) -> None:
         self.config = config
         self.servers = Servers.of(config)
-        self.last_server = config.server
-        # Called with the method and the status of each answer.
+        # Called with the method and the status of each answer, which came from `last_server`.
         self.on_answer: Callable[[str, int], None] = lambda method, status: None
-        self._credentials = Credentials(config)
+        self.last_server = self.servers.current
+        self._deprecations = deprecations
+        self._transport = Transport(config, self.servers)
+        self._retries = ReadRetries(lambda: self._transport.probe(self.servers.current))
         self._date: tuple[str, float] | None = None
-        self._session = aiohttp.ClientSession(
-            connector=_connector(config.proxy),
-            proxy=config.proxy if config.proxy.startswith("http") else None,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            # aiohttp rounds its limits up to whole seconds, so ours are asyncio's.
-            timeout=aiohttp.ClientTimeout(),
-            headers={"User-Agent": "tenure"},
-        )
+        self._learning: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -70,8 +73,12 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
-        await self._session.close()
-        await self._credentials.close()
+        if learning := self._learning:
+            self._learning = None
+            learning.cancel()
+            self.servers.learning.release()
+            await asyncio.wait([learning])
+        await self._transport.close()
 
     def server_time(self) -> float | None:
         """Return the server's wall clock, or None before it has answered.
@@ -98,44 +105,71 @@ class Client:
         timeout: float = 30.0,
         prompt: bool = False,
     ) -> Object:
-        """Send `body` as JSON to the percent-encoded `path`. `timeout` covers every step."""
-        headers, data = {"Accept": accept}, None
+        """Send `body` as JSON to the percent-encoded `path`, and wait `timeout` for the answer.
+
+        A read is repeated after a 429 or a first 403. A `prompt` request, such as a renewal, is
+        not, since its sender has a deadline; and if it hangs, another server is sought at once.
+        """
+        method, headers, data = method.upper(), {"Accept": accept}, None
         if body is not None:
             headers["Content-Type"], data = content_type, msgspec.json.encode(body)
-        with self._failures():
-            async with (
-                asyncio.timeout(timeout),
-                await self._send(method.upper(), path, params, headers, data) as response,
-            ):
+
+        async def receive(server: str, response: aiohttp.ClientResponse) -> Object:
+            async with response:
+                await self._check(server, response)
                 return _decode_object(await response.read())
+
+        request = Request(method, path, _query(params), headers, data, receive, prompt)
+        return await self._send(request, timeout)
+
+    async def read_page(
+        self, path: str, params: Params, accept: str, timeout: float, most_bytes: float = inf
+    ) -> tuple[Object | None, int]:
+        """Return one page of a list and its size, or None for a page of over `most_bytes`."""
+
+        async def receive(
+            server: str, response: aiohttp.ClientResponse
+        ) -> tuple[Object | None, int]:
+            async with response:
+                await self._check(server, response)
+                content = bytearray()
+                while len(content) <= most_bytes and (chunk := await response.content.readany()):
+                    content += chunk
+                return None if len(content) > most_bytes else _decode_object(content), len(content)
+
+        request = Request("GET", path, _query(params), {"Accept": accept}, None, receive)
+        return await self._send(request, timeout)
 
     @asynccontextmanager
     async def watch(
         self, path: str, *, params: Params | None = None, accept: str = JSON, timeout: float = 30.0
     ) -> AsyncIterator[AsyncIterator[tuple[str, Object]]]:
-        """Open a watch within `timeout`, and give its `(type, object)` events until it ends."""
+        """Open a watch within `timeout`, and give its `(type, object)` events until it ends.
+
+        It also ends, with no error, after a long silence or when its connection is in doubt.
+        """
         query = {"watch": 1, "timeoutSeconds": random.randint(*WATCH_SECONDS), **(params or {})}
-        with self._failures():
-            async with asyncio.timeout(timeout):
-                response = await self._send("GET", path, query, {"Accept": accept}, None)
-        # A server that outlasts its own limit is behind a dead connection.
-        deadline = asyncio.get_running_loop().time() + int(query["timeoutSeconds"]) + WATCH_GRACE
+
+        async def receive(server: str, response: aiohttp.ClientResponse) -> aiohttp.ClientResponse:
+            await self._check(server, response)
+            self._transport.watches[response] = server
+            return response
+
+        request = Request("GET", path, _query(query), {"Accept": accept}, None, receive)
+        response = await self._send(request, timeout)
+        self._start_learning()
         try:
-            async with aclosing(self._events(response.content, deadline)) as events:
+            async with aclosing(self._events(response)) as events:
                 yield events
         finally:
+            del self._transport.watches[response]
             response.close()
 
-    async def _events(
-        self, stream: aiohttp.StreamReader, deadline: float
-    ) -> AsyncGenerator[tuple[str, Object]]:
+    async def _events(self, response: aiohttp.ClientResponse) -> AsyncGenerator[tuple[str, Object]]:
+        failed = partial(unreachable, self.config, self._transport.watches[response])
         pending = bytearray()
-        with self._failures():
-            while True:
-                async with asyncio.timeout_at(deadline):
-                    chunk = await stream.readany()
-                if not chunk:
-                    break
+        try:
+            while chunk := await _next_chunk(response):
                 pending += chunk
                 lines: list[bytearray] = []
                 if b"\n" in chunk:
@@ -147,107 +181,62 @@ class Client:
                         raise ApiError(code if isinstance(code, int) else 500, event.object)
                     yield event.type, event.object
                 if len(pending) > MAX_EVENT_BYTES:
-                    raise self._unreachable(f"a watch event is over {MAX_EVENT_BYTES >> 20} MiB")
-        if pending.strip():
-            raise self._unreachable("the answer was cut off")
-
-    async def _send(
-        self,
-        method: str,
-        path: str,
-        params: Params | None,
-        headers: dict[str, str],
-        data: bytes | None,
-    ) -> aiohttp.ClientResponse:
-        """Return a successful response whose body is still to be read."""
-        query = f"?{urlencode(params)}" if params else ""
-        url = URL(self.config.server + path + query, encoded=True)
-        reading = method == "GET"
-        may_retry = reading
-        while True:
-            if self._session.closed:
-                raise self._unreachable("the client is closed")
-            credential = await self._credentials.current()
-            bearer = [("Authorization", f"Bearer {credential.token}")] if credential.token else []
-            try:
-                response = await self._session.request(
-                    method,
-                    url,
-                    headers=[*headers.items(), *self.config.headers, *bearer],
-                    data=data,
-                    ssl=credential.tls,
-                    allow_redirects=False,
-                    middlewares=() if reading else (self._send_once,),
-                )
-            except asyncio.CancelledError:
-                # What silenced this connection has probably silenced the idle ones too.
-                self._credentials.redial(credential)
-                raise
-            self.on_answer(method, response.status)
-            # A proxy's error page carries the proxy's clock.
-            if response.content_type == JSON and (date := response.headers.get("Date")):
-                self._date = date, time.monotonic()
-            if 200 <= response.status < 300:
-                return response
-            if response.status == 401:
-                self._credentials.reject(credential)
-            async with response:
-                error = _api_error(response, await response.read())
-            if not (may_retry and response.status == 401):
-                raise error
-            may_retry = False
-
-    async def _send_once(
-        self, request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
-    ) -> aiohttp.ClientResponse:
-        # aiohttp resends a PUT or DELETE when it sees one of its own connection errors.
-        with self._failures():
-            return await handler(request)
-
-    @contextmanager
-    def _failures(self) -> Iterator[None]:
-        try:
-            yield
+                    raise failed(f"a watch event is over {MAX_EVENT_BYTES >> 20} MiB")
+        except Reopen:
+            return
         except KubeError:
             raise
         except Exception as error:
-            cause = explain(error)
-            if isinstance(error, TimeoutError) and self._credentials.refreshing:
-                cause += " waiting for the credential plugin"
-            raise self._unreachable(cause) from None
+            raise failed(explain(error)) from None
+        if pending.strip():
+            raise failed("the answer was cut off")
 
-    def _unreachable(self, cause: str) -> Unreachable:
-        proxy = self.config.proxy
-        route = f" through the proxy {urlsplit(proxy).netloc.rpartition('@')[2]}" if proxy else ""
-        return Unreachable(printable(f"cannot reach {self.config.server}{route}: {cause}"))
+    async def _send(self, request: Request[T], timeout: float) -> T:
+        waited = 0.0
+        while True:
+            try:
+                return await self._transport.send(request, timeout)
+            except ApiError as error:
+                if request.method != "GET" or request.prompt:
+                    raise
+                if (pause := await self._retries.wait_after(error, waited)) is None:
+                    raise
+            await asyncio.sleep(pause)
+            waited += pause
+
+    async def _check(self, server: str, response: aiohttp.ClientResponse) -> None:
+        """Take in the headers of an answer, and raise unless it is a success."""
+        self.last_server = server
+        self.on_answer(response.method, response.status)
+        log_warnings(response, deprecations=self._deprecations)
+        # A proxy's error page carries the proxy's clock.
+        if response.content_type == JSON and (date := response.headers.get("Date")):
+            self._date = date, time.monotonic()
+        if not 200 <= response.status < 300:
+            async with response:
+                raise api_error(response, await response.read())
+
+    def _start_learning(self) -> None:
+        """Only a client that watches lives long enough to need the other servers' addresses."""
+        config = self.config
+        wanted = config.in_cluster and not config.servers and not config.proxy
+        if wanted and self.servers.learning.acquire(blocking=False):
+            read = partial(self.request, "GET")
+            self._learning = asyncio.create_task(
+                keep_learning(self.servers, read, self._transport.probe)
+            )
 
 
-def _connector(proxy: str) -> aiohttp.TCPConnector:
-    # Watches hold their connections, so a limit on the pool could starve a renewal.
-    pool: dict[str, Any] = {"limit": 0, "keepalive_timeout": 60}
-    if not proxy.startswith("socks"):
-        return aiohttp.TCPConnector(**pool)
-    from aiohttp_socks import ProxyConnector
-
-    url = urlsplit(proxy)
-    return ProxyConnector(
-        host=url.hostname or "",
-        port=url.port or 1080,
-        username=url.username and unquote(url.username),
-        password=url.password and unquote(url.password),
-        rdns=True,
-        **pool,
-    )
-
-
-def _api_error(response: aiohttp.ClientResponse, content: bytes) -> ApiError:
+async def _next_chunk(response: aiohttp.ClientResponse) -> bytes:
+    silence = asyncio.timeout(WATCH_SILENCE)
     try:
-        body = _decode_object(content)
-    except (ValueError, msgspec.DecodeError, RecursionError):
-        body = {}
-    delay = response.headers.get("Retry-After", "")
-    return ApiError(
-        response.status,
-        body if body.get("kind") == "Status" else {},
-        float(delay) if delay.isdecimal() else None,
-    )
+        async with silence:
+            return await response.content.readany()
+    except TimeoutError:
+        if silence.expired():
+            raise Reopen from None
+        raise
+
+
+def _query(params: Params | None) -> str:
+    return f"?{urlencode(params)}" if params else ""

@@ -105,7 +105,7 @@ def _from_pod() -> Config:
         server=checked_server(f"https://{address}", "KUBERNETES_SERVICE_HOST and _PORT"),
         namespace="",
         in_cluster=True,
-        ca=read_text(str(ca), "certificate authority") if os.path.exists(ca) else "",
+        ca=Source(path=str(ca)) if os.path.exists(ca) else Source(),
         token=Source(path=str(SERVICE_ACCOUNT / "token")),
     )
 

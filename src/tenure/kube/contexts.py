@@ -81,7 +81,7 @@ def _with_trust(config: Config, cluster: Cluster) -> Config:
         raise TenureError("both a certificate authority and insecure-skip-tls-verify; keep one")
     return replace(
         config,
-        ca=read_text(ca.path, "certificate authority") if ca.path else ca.text,
+        ca=ca,
         insecure=cluster.insecure_skip_tls_verify,
         server_name=cluster.tls_server_name,
     )
@@ -109,7 +109,9 @@ def _with_user(config: Config, cluster: Cluster, user: User) -> Config:
         secret = base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
         return replace(config, headers=(*config.headers, ("Authorization", f"Basic {secret}")))
     if user.exec and not token and not certificate:
-        return replace(config, plugin=_plugin(user.exec, cluster, config.ca))
+        ca = config.ca
+        pem = read_text(ca.path, "certificate authority") if ca.path else ca.text
+        return replace(config, plugin=_plugin(user.exec, cluster, pem))
     return config
 
 

@@ -1,16 +1,19 @@
-"""Keeping a user's token and certificate current."""
+"""Keeping a user's token and certificate, and the cluster's authority, current."""
 
 import asyncio
 import math
 import ssl
 import time
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from tenure.kube.errors import KubeError
 from tenure.kube.files import read_text
 from tenure.kube.settings import Config, Plugin, Source
-from tenure.kube.tls import tls_context
+from tenure.kube.tls import namesakes, tls_context
 from tenure.text import printable
+
+AUTHORITY_READ_EVERY = 1.0
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -24,8 +27,15 @@ class Credential:
 
 
 class Credentials:
+    """One client's credentials, read again or renewed whenever they may have changed."""
+
     def __init__(self, config: Config) -> None:
         self._config = config
+        # The authorities as last read, and the part of them that is in use.
+        self._bundle = self._trusted = ""
+        self._bundle_read_at = -math.inf
+        # The parts that are left to try before a server counts as untrusted.
+        self._untried: list[str] | None = None
         self._last: Credential | None = None
         self._rejected: Credential | None = None
         self._plugin_run: asyncio.Task[Credential] | None = None
@@ -39,6 +49,8 @@ class Credentials:
         self._from_files()
 
     async def current(self) -> Credential:
+        if self._last and time.monotonic() > self._bundle_read_at + AUTHORITY_READ_EVERY:
+            self._follow_bundle()
         plugin, last = self._config.plugin, self._last
         if plugin is None:
             return self._from_files()
@@ -60,16 +72,49 @@ class Credentials:
         if credential is self._last:
             self._rejected = credential
 
-    def redial(self, credential: Credential) -> None:
-        """Keep later requests off the connections that were opened with `credential`."""
-        if credential is self._last and credential is not self._rejected:
-            self._last = None
-            self._use(credential.token, credential.pair, credential.expires)
+    def try_other_authority(self, credential: Credential) -> bool:
+        """Note that a server's certificate was refused. Return whether a new try can differ."""
+        self._follow_bundle()
+        if self._last and self._last.tls is not credential.tls:
+            return True
+        if self._untried is None:
+            self._untried = [each for each in namesakes(self._bundle) if each != self._trusted]
+        if self._untried:
+            self._trust(self._untried.pop())
+            return True
+        self._untried = None
+        if self._trusted != self._bundle:
+            self._trust(self._bundle)
+        return False
 
     async def close(self) -> None:
         if self._plugin_run:
             self._plugin_run.cancel()
             await asyncio.wait([self._plugin_run])
+
+    def _follow_bundle(self) -> None:
+        self._bundle_read_at = time.monotonic()
+        # Halfway through a rotation the file is missing or incomplete, and the last one serves.
+        with suppress(KubeError):
+            if (bundle := _read(self._config.ca, "certificate authority")) != self._bundle:
+                self._trust(bundle)
+                self._bundle, self._untried = bundle, None
+
+    def _trust(self, authorities: str) -> None:
+        if last := self._last:
+            self._last = replace(last, tls=self._context(authorities, last.pair))
+            if last is self._rejected:
+                self._rejected = self._last
+            self._trusted = authorities
+
+    def _context(self, authorities: str, pair: tuple[str, str]) -> ssl.SSLContext:
+        return tls_context(
+            ca=authorities,
+            insecure=self._config.insecure,
+            server_name=self._config.server_name,
+            certificate=pair[0],
+            key=pair[1],
+        )
 
     def _from_files(self) -> Credential:
         # Reading them costs far less than the request, and so no rotation is ever missed.
@@ -98,19 +143,12 @@ class Credentials:
         )
 
     def _use(self, token: str, pair: tuple[str, str], expires: float = math.inf) -> Credential:
-        config = self._config
         if not (token.isascii() and token.isprintable()):
             raise KubeError("the token is not one line of ASCII text; copy it again")
-        if self._last and self._last.pair == pair:
-            tls = self._last.tls
-        else:
-            tls = tls_context(
-                ca=config.ca,
-                insecure=config.insecure,
-                server_name=config.server_name,
-                certificate=pair[0],
-                key=pair[1],
-            )
+        if not self._last:
+            self._bundle = self._trusted = _read(self._config.ca, "certificate authority")
+        same = self._last and self._last.pair == pair and self._last.tls
+        tls = same or self._context(self._trusted, pair)
         self._last = Credential(token, pair, tls, expires)
         return self._last
 

@@ -2,8 +2,9 @@
 
 import asyncio
 import random
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, replace
+from math import inf
 from typing import Literal
 
 from tenure.kube.client import JSON, METADATA, METADATA_LIST, Client
@@ -11,6 +12,8 @@ from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.resources import Object, Resource
 
 PAGE_TIMEOUT = 60.0
+# A page is in memory several times over while it is decoded, so large objects get shorter pages.
+PAGE_BYTES = 16 * 2**20
 FIRST_PAUSE, LONGEST_PAUSE = 0.2, 5.0
 
 
@@ -41,12 +44,15 @@ class Selection:
 
 async def pages(client: Client, selection: Selection) -> AsyncIterator[tuple[list[Object], str]]:
     """Give each page of one consistent list, with the list's resourceVersion."""
-    params = selection.params | {"limit": selection.page_size}
+    params, limit = selection.params, selection.page_size
     accept = f"{METADATA_LIST},{JSON}" if selection.metadata_only else JSON
     while True:
-        page = await client.request(
-            "GET", selection.path, params=params, accept=accept, timeout=PAGE_TIMEOUT
-        )
+        query, most = params | {"limit": limit}, PAGE_BYTES if limit > 1 else inf
+        page, size = await client.read_page(selection.path, query, accept, PAGE_TIMEOUT, most)
+        if page is None:
+            limit = max(limit // 16, 1)
+            continue
+        limit = max(1, min(limit * PAGE_BYTES // (2 * size), 4 * limit, selection.page_size))
         metadata = page.get("metadata") or {}
         items = [selection.typed(item) for item in page.pop("items", None) or []]
         yield items, metadata.get("resourceVersion", "")
@@ -62,18 +68,25 @@ Change = (
 )
 
 
-async def changes(client: Client, selection: Selection) -> AsyncIterator[Change]:
+async def changes(
+    client: Client, selection: Selection, on_watching: Callable[[bool], None] = lambda _: None
+) -> AsyncIterator[Change]:
     """Follow a collection for ever.
 
     `listing` starts a full list, and `synced` says that the consumer is now up to date: whatever
     was not `listed` since the last `listing` is gone. After `failed`, it is behind until `synced`.
+    `on_watching` hears of the short gaps in which a watch that ended without a failure is reopened.
     """
     accept = f"{METADATA},{JSON}" if selection.metadata_only else JSON
-    version, pause, behind = "", FIRST_PAUSE, True
+    version, pause, behind, restores = "", FIRST_PAUSE, True, 0
     loop = asyncio.get_running_loop()
     while True:
         started_at, wait = loop.time(), FIRST_PAUSE
         try:
+            if restores != client.servers.restores or (
+                version and behind and await _went_back(client, selection, version)
+            ):
+                version, restores = "", client.servers.restores
             if not version:
                 yield "listing", None
                 listed_at = ""
@@ -84,15 +97,19 @@ async def changes(client: Client, selection: Selection) -> AsyncIterator[Change]
                 yield "synced", None
             params = selection.params | {"resourceVersion": version, "allowWatchBookmarks": "true"}
             async with client.watch(selection.path, params=params, accept=accept) as events:
+                if restores != client.servers.restores:
+                    continue
                 if behind:
                     behind = False
                     yield "synced", None
+                on_watching(True)
                 async for kind, obj in events:
                     version, pause = obj["metadata"]["resourceVersion"], FIRST_PAUSE
                     if kind == "DELETED":
                         yield "deleted", selection.typed(obj)
                     elif kind != "BOOKMARK":
                         yield "changed", selection.typed(obj)
+            on_watching(False)
         except KubeError as error:
             wait, pause = pause * random.uniform(0.5, 1), min(2 * pause, LONGEST_PAUSE)
             if isinstance(error, ApiError):
@@ -100,7 +117,20 @@ async def changes(client: Client, selection: Selection) -> AsyncIterator[Change]
                 # Compacted away, a kind that was removed, or an etcd that went back in time.
                 if error.status in (404, 410) or "Too large resource version" in error.message:
                     version = ""
-            if not (isinstance(error, ApiError) and error.status == 410):
+            if isinstance(error, ApiError) and error.status == 410:
+                on_watching(False)
+            else:
                 behind, started_at = True, loop.time()
                 yield "failed", error
         await asyncio.sleep(started_at + wait - loop.time())
+
+
+async def _went_back(client: Client, selection: Selection, version: str) -> bool:
+    """Whether etcd is now behind `version`. A watch from there would be accepted, and be silent."""
+    # Without its labels, which could make the server read everything in search of one match.
+    params = replace(selection, labels="").params | {"limit": 1}
+    page = await client.request(
+        "GET", selection.path, params=params, accept=f"{METADATA_LIST},{JSON}"
+    )
+    current = str(page.get("metadata", {}).get("resourceVersion"))
+    return current.isdecimal() and version.isdecimal() and int(current) < int(version)

@@ -34,7 +34,7 @@ class Config:
     # From `--server`: where to connect in place of `server`, which still identifies the cluster.
     servers: tuple[str, ...] = ()
     in_cluster: bool = False
-    ca: str = field(default="", repr=False)
+    ca: Source = Source()
     insecure: bool = False
     server_name: str = ""
     proxy: str = field(default="", repr=False)

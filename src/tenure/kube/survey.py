@@ -6,10 +6,10 @@ import hashlib
 from dataclasses import dataclass, field
 
 from tenure.kube.client import Client
-from tenure.kube.errors import ApiError, KubeError
+from tenure.kube.errors import KubeError
 from tenure.kube.resources import Object, Resource
 
-AT_ONCE, BUSY_RETRIES = 16, 5
+AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -82,14 +82,6 @@ async def survey(client: Client) -> Survey:
 
 
 async def _get(client: Client, path: str) -> Object:
-    """Waits only for a busy server: a dead group is to be named at once."""
-    for _ in range(BUSY_RETRIES):
-        try:
-            return await client.request("GET", path, timeout=15)
-        except ApiError as error:
-            if error.status != 429:
-                raise
-            await asyncio.sleep(min(error.retry_after or 1, 10))
     return await client.request("GET", path, timeout=15)
 
 

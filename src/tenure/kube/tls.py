@@ -1,7 +1,9 @@
 """TLS contexts that accept and refuse the same servers as kubectl."""
 
 import os
+import re
 import ssl
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -50,6 +52,21 @@ def tls_context(
                 "the client certificate and key are not a matching, unencrypted PEM pair"
             ) from None
     return context
+
+
+def namesakes(bundle: str) -> list[str]:
+    """Return the authorities in `bundle` that share their subject with another.
+
+    A rotated authority keeps its name, such as `CN=kubernetes`. Go tries each authority of a name,
+    but OpenSSL tries only one unless the certificates carry key identifiers.
+    """
+    by_subject = defaultdict(list)
+    for pem in re.findall(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----", bundle):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(cadata=pem.encode("ascii", "ignore").decode())
+        for certificate in context.get_ca_certs():
+            by_subject[repr(certificate["subject"])].append(pem)
+    return [pem for group in by_subject.values() if len(group) > 1 for pem in group]
 
 
 @contextmanager

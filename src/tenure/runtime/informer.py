@@ -13,8 +13,10 @@ from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.listing import Change, Selection, changes
 from tenure.kube.resources import Object, Resource
 from tenure.kube.rights import explain_denial
-from tenure.log import log
+from tenure.log import RepeatFilter
 from tenure.runtime.tasks import Tasks
+
+ECHO_LIMIT = 2.0
 
 # Called with the key, the object before and the object after. Neither may be changed or kept.
 Listener = Callable[[str, Object | None, Object | None], None]
@@ -38,17 +40,24 @@ def key_of(obj: Object) -> str:
 
 
 class Informer:
+    """The objects of one selection, kept current by a list and a watch."""
+
     def __init__(self, client: Client, selection: Selection) -> None:
         self.selection = selection
         # In order of last change.
         self.entries: dict[str, Entry] = {}
-        # Clear whenever the entries are known to be behind.
+        # Clear whenever the entries may be behind, which includes the reopening of the watch.
         self.synced = asyncio.Event()
-        # Since when, on the election's clock, and why. None before the first list and after each.
+        # Since when they may be behind, on the election's clock, and why. The first list is no lag.
         self.behind_since: float | None = None
         self.problem = ""
         self._client = client
         self._listeners: list[Listener] = []
+        self._warnings = RepeatFilter()
+        # Keys that our own writes updated since the list began, and which it may show older.
+        self._written_while_listing: set[str] | None = None
+        # Runs from a write of ours until the watch delivers anything at all.
+        self._echo: asyncio.TimerHandle | None = None
 
     def listen(self, listener: Listener, *, replay: bool = True) -> None:
         self._listeners.append(listener)
@@ -56,44 +65,67 @@ class Informer:
             listener(key, None, entry.decode())
 
     async def run(self) -> None:
-        while True:
-            async with aclosing(changes(self._client, self.selection)) as stream:  # type: ignore[type-var]
-                await self._follow(stream)
+        try:
+            while True:
+                stream = changes(self._client, self.selection, self._watching)
+                async with aclosing(stream):  # type: ignore[type-var]
+                    await self._follow(stream)
+        finally:
+            self._heard()
 
     async def _follow(self, stream: AsyncIterator[Change]) -> None:
         """Return when only a new list can tell that the cache has caught up."""
         unseen: set[str] = set()
-        said, failures, listing = "", 0, False
+        failures = 0
         async for change in stream:
+            self._heard()
             match change:
                 case "listing", _:
-                    unseen, listing = set(self.entries), True
-                    self.synced.clear()
+                    unseen, self._written_while_listing = set(self.entries), set()
+                    if self.synced.is_set():
+                        self._fall_behind(f"listing {self.selection.resource.name} again")
                 case "listed", dict() as obj:
-                    unseen.discard(key_of(obj))
-                    self._store(obj, listed=True)
+                    unseen.discard(key := key_of(obj))
+                    self._store(obj, rewind=key not in (self._written_while_listing or ()))
                 case "changed", dict() as obj:
                     self._store(obj)
                 case "deleted", dict() as obj:
                     self._remove(key_of(obj))
                 case "synced", _:
-                    # A resumed watch never says when it has delivered what an outage held back.
-                    if not listing and not self.synced.is_set():
+                    # One failure is a dropped connection, and two in a row are an outage. A resumed
+                    # watch never says when it has delivered what an outage held back.
+                    if self._written_while_listing is None and failures > 1:
                         return
                     # Deleted while we were not watching.
                     while unseen:
                         self._remove(unseen.pop())
-                    self.synced.set()
-                    self.behind_since, self.problem = None, ""
-                    said, failures, listing = "", 0, False
+                    failures, self._written_while_listing = 0, None
+                    self._catch_up()
                 case "failed", KubeError() as error:
-                    # One failure is a dropped connection, and two in a row are an outage.
-                    if (failures := failures + 1) > 1:
-                        self.synced.clear()
-                    self.behind_since = self.behind_since or clock.now()
-                    self.problem = self._describe(error)
-                    if said != (said := self._describe(error)):
-                        log.warning("%s", said)
+                    failures += 1
+                    self._fall_behind(self._describe(error))
+                    self._warnings.warn(self.problem)
+
+    def _watching(self, watching: bool) -> None:
+        self._heard()
+        if watching:
+            self._catch_up()
+            self._warnings.recovered()
+        else:
+            self._fall_behind(f"reopening the watch of {self.selection.resource.name}")
+
+    def _fall_behind(self, problem: str) -> None:
+        self.synced.clear()
+        self.behind_since, self.problem = self.behind_since or clock.now(), problem
+
+    def _catch_up(self) -> None:
+        self.synced.set()
+        self.behind_since, self.problem = None, ""
+
+    def _heard(self) -> None:
+        if self._echo:
+            self._echo.cancel()
+            self._echo = None
 
     def wrote(self, obj: Object) -> None:
         """Take in the answer to a write of ours, so that no reconciler sees what it replaced."""
@@ -107,9 +139,15 @@ class Informer:
                 return
             if self.selection.metadata_only:
                 obj = {key: obj[key] for key in ("apiVersion", "kind", "metadata")}
+            if self._written_while_listing is not None:
+                self._written_while_listing.add(key_of(obj))
+            elif int(obj["metadata"]["resourceVersion"]) > entry.version and not self._echo:
+                # The watch owes us this write. Its server may be dead while the writes' lives.
+                reopen = self._client.servers.reopen_watches
+                self._echo = asyncio.get_running_loop().call_later(ECHO_LIMIT, reopen)
             self._store(obj)
 
-    def _store(self, obj: Object, *, listed: bool = False) -> None:
+    def _store(self, obj: Object, *, rewind: bool = False) -> None:
         key, metadata = key_of(obj), obj["metadata"]
         if "resourceVersion" not in metadata:
             raise TenureError(
@@ -118,11 +156,13 @@ class Informer:
             )
         old, version = self.entries.get(key), int(metadata["resourceVersion"])
         # A list may go back in time, after a restore of etcd. A watch only trails our own writes.
-        if old and (version == old.version or (version < old.version and not listed)):
+        if old and (version == old.version or (version < old.version and not rewind)):
             return
         metadata.pop("managedFields", None)
         self.entries.pop(key, None)
-        self.entries[key] = Entry(metadata["uid"], version, msgspec.json.encode(obj))
+        # Copied, because the encoder's own result keeps up to half as much again in spare room.
+        encoded = bytes(memoryview(msgspec.json.encode(obj)))
+        self.entries[key] = Entry(metadata["uid"], version, encoded)
         self._tell(key, old, obj)
 
     def _remove(self, key: str) -> None:

@@ -11,7 +11,7 @@ from yarl import URL
 from tenure.errors import TenureError
 from tenure.inspection.evidence import Evidence, Gap, Source
 from tenure.inspection.sources.metrics import STATUS, MetricsReader
-from tenure.kube.failures import explain
+from tenure.kube.connection.failures import explain
 from tenure.text import printable
 
 TIME_LIMIT = 30

@@ -4,14 +4,25 @@ import os
 import socket
 import ssl
 from collections.abc import Iterator
+from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
 
+from tenure.kube.errors import Unreachable
+from tenure.kube.settings import Config
+from tenure.text import printable
+
+
+def unreachable(config: Config, server: str, cause: str) -> Unreachable:
+    proxy = config.proxy
+    route = f" through the proxy {urlsplit(proxy).netloc.rpartition('@')[2]}" if proxy else ""
+    return Unreachable(printable(f"cannot reach {server}{route}: {cause}"))
+
 
 def explain(error: BaseException) -> str:
     """Describe `error`. aiohttp's own text can hold headers and a proxy's password."""
-    causes = list(_causes(error))
+    chain = list(causes(error))
     if isinstance(error, TimeoutError):
         return "timed out"
     if isinstance(error, aiohttp.ClientHttpProxyError):
@@ -20,7 +31,7 @@ def explain(error: BaseException) -> str:
         return "the answer is not Kubernetes JSON; check the address and any proxy on the way"
     if isinstance(error, aiohttp.ClientPayloadError):
         return "the answer was cut off"
-    for cause in reversed(causes):
+    for cause in reversed(chain):
         if isinstance(cause, ssl.SSLCertVerificationError):
             return (
                 f"its certificate is not trusted ({cause.verify_message}); "
@@ -42,7 +53,7 @@ def explain(error: BaseException) -> str:
     return f"the request failed ({type(error).__name__})"
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
+def causes(error: BaseException | None) -> Iterator[BaseException]:
     while error:
         yield error
         error = error.__cause__
