@@ -4,6 +4,7 @@ import asyncio
 import math
 import ssl
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -34,8 +35,6 @@ class Credentials:
         # The authorities as last read, and the part of them that is in use.
         self._bundle = self._trusted = ""
         self._bundle_read_at = -math.inf
-        # The parts that are left to try before a server counts as untrusted.
-        self._untried: list[str] | None = None
         self._last: Credential | None = None
         self._rejected: Credential | None = None
         self._plugin_run: asyncio.Task[Credential] | None = None
@@ -72,20 +71,19 @@ class Credentials:
         if credential is self._last:
             self._rejected = credential
 
-    def try_other_authority(self, credential: Credential) -> bool:
-        """Note that a server's certificate was refused. Return whether a new try can differ."""
+    def other_contexts(self, credential: Credential) -> Iterator[ssl.SSLContext]:
+        """Give the TLS contexts that may trust a server which `credential`'s did not.
+
+        Each stays in use for later requests, unless the next one is asked for.
+        """
         self._follow_bundle()
         if self._last and self._last.tls is not credential.tls:
-            return True
-        if self._untried is None:
-            self._untried = [each for each in namesakes(self._bundle) if each != self._trusted]
-        if self._untried:
-            self._trust(self._untried.pop())
-            return True
-        self._untried = None
-        if self._trusted != self._bundle:
-            self._trust(self._bundle)
-        return False
+            yield self._last.tls
+        bundle, tried = self._bundle, self._trusted
+        for authorities in (*namesakes(bundle), bundle):
+            if authorities != tried and bundle == self._bundle and self._last:
+                self._trust(authorities)
+                yield self._last.tls
 
     async def close(self) -> None:
         if self._plugin_run:
@@ -98,7 +96,7 @@ class Credentials:
         with suppress(KubeError):
             if (bundle := _read(self._config.ca, "certificate authority")) != self._bundle:
                 self._trust(bundle)
-                self._bundle, self._untried = bundle, None
+                self._bundle = bundle
 
     def _trust(self, authorities: str) -> None:
         if last := self._last:

@@ -109,9 +109,6 @@ class Transport:
                 return await self._exchange(request, server, credential, dial_limit)
             except NotSent as failure:
                 cause = failure.__cause__ or failure
-                untrusted = any(isinstance(c, ssl.SSLCertVerificationError) for c in causes(cause))
-                if untrusted and self._credentials.try_other_authority(credential):
-                    continue
                 if isinstance(cause, TimeoutError):
                     dial_limit *= 1.5
                 else:
@@ -182,17 +179,25 @@ class Transport:
         dial_limit: float | None = None,
     ) -> aiohttp.ClientResponse:
         bearer = [("Authorization", f"Bearer {credential.token}")] if credential.token else []
-        return await self._session.request(
-            method,
-            URL(server + target, encoded=True),
-            headers=[*headers.items(), *self._config.headers, *bearer],
-            data=data,
-            ssl=credential.tls,
-            server_hostname=SERVICE_NAME if self._servers.is_learnt(server) else None,
-            timeout=aiohttp.ClientTimeout(connect=dial_limit),
-            allow_redirects=False,
-            middlewares=() if method == "GET" else (self._send_once,),
-        )
+        tls, others = credential.tls, self._credentials.other_contexts(credential)
+        while True:
+            try:
+                return await self._session.request(
+                    method,
+                    URL(server + target, encoded=True),
+                    headers=[*headers.items(), *self._config.headers, *bearer],
+                    data=data,
+                    ssl=tls,
+                    server_hostname=SERVICE_NAME if self._servers.is_learnt(server) else None,
+                    timeout=aiohttp.ClientTimeout(connect=dial_limit),
+                    allow_redirects=False,
+                    middlewares=() if method == "GET" else (self._send_once,),
+                )
+            except NotSent as error:
+                untrusted = any(isinstance(c, ssl.SSLCertVerificationError) for c in causes(error))
+                if not untrusted or not (other := next(others, None)):
+                    raise
+                tls = other
 
     async def _send_once(
         self, request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
