@@ -3,7 +3,7 @@
 import asyncio
 import os
 import queue
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 
@@ -67,6 +67,7 @@ def follow(
     preset: str = "kubernetes",
     kubeconfig: str | os.PathLike[str] | None = None,
     context: str | None = None,
+    servers: Sequence[str] | None = None,
 ) -> Following:
     """Iterate, with `for` or `async for`, over who leads `NAMESPACE/NAME`, without campaigning.
 
@@ -74,7 +75,7 @@ def follow(
     """
     namespace, name = split_lock(lock)
     timings = choose_timings(preset, None, None, None)
-    config = load_config(kubeconfig, context)
+    config = load_config(kubeconfig, context, servers)
     return Following(
         config, Settings(namespace or config.namespace, name, timings, kind=check_kind(lock_kind))
     )

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, suppress
+from typing import NoReturn
 
 from tenure.election import clock
 from tenure.election.background import background
@@ -14,14 +15,29 @@ from tenure.election.driver import Campaign
 from tenure.election.roles import Candidate, Standing
 from tenure.election.settings import Settings
 from tenure.election.solo import Solo
-from tenure.election.term import Validity
+from tenure.election.term import EXPIRED, Validity
+from tenure.election.threads import Threads
 from tenure.election.witness import Witness
 from tenure.kube.config import Config
-from tenure.log import log
+from tenure.log import flush_briefly, log
+
+
+def exit_now(message: str) -> NoReturn:
+    """End the process, because work that has to stop has not. No failure to log prevents that."""
+    try:
+        log.critical("%s", message)
+        flush_briefly()
+    finally:
+        os._exit(1)
 
 
 class Hold:
-    """The caller's thread uses the methods down to `finish`. Without a config, it runs alone."""
+    """Runs an election on the background thread for code in this process.
+
+    It can end the process if that code outlasts its term. The caller's thread uses the methods down
+    to `finish`, and the election's thread calls the rest. Only the election ends a term, by calling
+    `end`. With no `config`, leader election is off and one term lasts for ever.
+    """
 
     def __init__(self, config: Config | None, settings: Settings, *, exit_on_overrun: bool) -> None:
         self.settings = settings
@@ -30,6 +46,7 @@ class Hold:
         self._failure: Exception | None = None
         self._pulse: asyncio.Task[None] | None = None
         self._drains = False
+        self._eligible = True
         self._config = config
         self._witness = Witness.of(settings)
         self._exit_on_overrun = exit_on_overrun
@@ -46,8 +63,10 @@ class Hold:
         # Gives the token. Marked as running, so that a caller who stops waiting cannot cancel it.
         self.won: Future[int] = Future()
         self.won.set_running_or_notify_cancel()
-        self.validity = Validity(self.settings.lock)
-        self.draining = False
+        self.validity = Validity(self.settings.lock, self._expired)
+        # The lock is not released until these have ended.
+        self.threads = Threads()
+        self.draining = self.lost = False
 
     def attach(
         self,
@@ -81,6 +100,34 @@ class Hold:
             self._candidate.standing() if self._candidate else Standing(None, None, 0, ready=False)
         )
 
+    def set_eligible(self, eligible: bool) -> None:
+        """An ineligible replica follows the lock, and does not campaign."""
+        self._eligible = eligible
+        self._tell(lambda candidate: candidate.set_eligible(eligible))
+
+    def warn(self, reason: str, message: str) -> None:
+        """Post a Warning event on the lock."""
+        self._tell(lambda candidate: candidate.warn(reason, message))
+
+    def _expired(self, validity: Validity) -> None:
+        def abandon(candidate: Candidate) -> None:
+            if validity is self.validity:
+                candidate.abandon(EXPIRED)
+
+        self._tell(abandon)
+
+    def _tell(self, news: Callable[[Candidate], None]) -> None:
+        """Call the candidate on the election's thread, if the election has started."""
+
+        def deliver() -> None:
+            try:
+                if self._candidate:
+                    news(self._candidate)
+            except Exception:
+                log.exception("the election for %s failed", self.settings.lock)
+
+        self._loop.call_soon_threadsafe(deliver)
+
     def rejoin(self) -> Future[None]:
         """Say that the body has stopped. Once the result is ready, `won` is for the next term."""
         self.validity.end("its work has stopped")
@@ -96,12 +143,16 @@ class Hold:
         release = asyncio.create_task(self._release_when_finished())
         try:
             async with AsyncExitStack() as stack:
-                if self._config:
-                    link = await stack.enter_async_context(background().link(self._config))
-                    self._candidate = Campaign(link, self.settings, self, self._witness)
-                else:
-                    self._candidate = Solo(self.settings, self)
-                await self._candidate.run()
+                self._candidate = candidate = await self._new_candidate(stack)
+                candidate.set_eligible(self._eligible)
+                await candidate.run()
+                if isinstance(candidate, Campaign) and any(
+                    seat.names_us for seat in candidate.elector.seats
+                ):
+                    log.warning(
+                        "%s was not released, so it passes on only when its lease runs out",
+                        self.settings.lock,
+                    )
         except Exception as error:
             self._failure = error
             if self.won.done():
@@ -113,11 +164,31 @@ class Hold:
         if self._witness:
             self._witness.close()
 
+    async def _new_candidate(self, stack: AsyncExitStack) -> Candidate:
+        if not self._config:
+            return Solo(self.settings, self)
+        link = await stack.enter_async_context(background().link(self._config))
+        return Campaign(link, self.settings, self, self._witness)
+
     async def _release_when_finished(self) -> None:
         await self._finished.wait()
+        await self._threads_ended()
         self._work_stopped(stop=True)
 
+    async def _threads_ended(self) -> None:
+        if self.threads:
+            ended = asyncio.wrap_future(self.threads.ended())
+            if not (await asyncio.wait([ended], timeout=self.settings.timings.retry))[0]:
+                log.warning(
+                    "%s is not released until the threads that its term started have ended; "
+                    "%d still run. Call term.check() in them",
+                    self.settings.lock,
+                    len(self.threads),
+                )
+            await ended
+
     async def _rejoin(self) -> None:
+        await self._threads_ended()
         self._await_a_term()
         if self._failure:
             self.won.set_exception(self._failure)
@@ -176,14 +247,13 @@ class Hold:
 
     def end(self, reason: str) -> None:
         self.validity.end(reason)
+        self.lost = True
         self._on_body_loop(self._interrupt)
 
     def _exit(self) -> None:
-        if not self._backstop:
-            return
-        log.critical(
-            "leader election lost: the work under %s did not stop, so the process exits. Call "
-            "term.check() more often, or fence with term.token and set exit_on_overrun=False",
-            self.settings.lock,
-        )
-        os._exit(1)
+        if self._backstop:
+            exit_now(
+                f"leader election lost: the work under {self.settings.lock} did not stop, so the "
+                "process exits. Call term.check() more often, in threads too, or fence with "
+                "term.token and set exit_on_overrun=False"
+            )

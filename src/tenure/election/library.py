@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from types import TracebackType
 
@@ -11,6 +12,23 @@ from tenure.election.term import AsyncTerm, Term
 from tenure.election.timings import Duration, choose_timings, seconds
 from tenure.errors import LeadershipLost, TenureError
 from tenure.kube.config import Config, load_config
+
+
+async def _finish(hold: Hold) -> None:
+    """Wait for the release, and only then pass on a cancellation.
+
+    After Ctrl-C, `asyncio.run` cancels the remaining tasks a second time. If they ended at that
+    point, the process would exit with their releases unsent.
+    """
+    released, cancellation = asyncio.wrap_future(hold.finish()), None
+    while not released.done():
+        try:
+            await asyncio.wait([released])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    released.result()
+    if cancellation:
+        raise cancellation
 
 
 class Leadership:
@@ -67,12 +85,13 @@ class Leadership:
         task = asyncio.current_task()
         assert task
         self._task, self._cancelling = task, task.cancelling()
-        self._inside = self._cancelled = False
+        # A handover cancels the body, and a loss during its clean-up cancels it again.
+        self._inside, self._cancels = False, 0
 
         def interrupt() -> None:
             over.set()
             if self._inside and self._over is over:
-                self._cancelled = task.cancel()
+                self._cancels += task.cancel()
 
         self._over = over
         hold.attach(asyncio.get_running_loop(), interrupt, self._hang_limit)
@@ -83,8 +102,9 @@ class Leadership:
             hold.enter()
         except BaseException:
             self._in_use = False
-            await asyncio.shield(asyncio.wrap_future(hold.finish()))
+            await _finish(hold)
             raise
+        hold.threads.enter()
         self._inside = True
         return term
 
@@ -94,11 +114,14 @@ class Leadership:
         hold, self._in_use, self._inside = self._hold, False, False
         if hold.validity.forked:
             return
+        hold.threads.leave()
         self._over.set()
         overran = not hold.validity.remaining() and not hold.validity.told
         # As in asyncio.timeout: a cancellation that somebody else asked for too must go on.
-        only_ours = self._cancelled and self._task.uncancel() <= self._cancelling
-        await asyncio.shield(asyncio.wrap_future(hold.finish()))
+        for _cancel in range(self._cancels):
+            self._task.uncancel()
+        only_ours = self._cancels and self._task.cancelling() <= self._cancelling
+        await _finish(hold)
         if (overran and not kind) or (only_ours and kind is asyncio.CancelledError):
             raise hold.validity.loss() from None
         if isinstance(error, ExceptionGroup) and not error.split(LeadershipLost)[1]:
@@ -121,13 +144,15 @@ def lead(
     exit_on_overrun: bool = True,
     kubeconfig: str | os.PathLike[str] | None = None,
     context: str | None = None,
+    servers: Sequence[str] | None = None,
 ) -> Leadership:
     """Wait to lead `NAMESPACE/NAME`, run the body of the `with` or `async with`, and release.
 
     When the term is lost, an async body is cancelled, and a synchronous one learns of it from
     `term.check()` or `term.sleep()`. Either way the block raises `LeadershipLost`. If the body is
     still running as the lease is about to pass on, the process exits, unless `exit_on_overrun` is
-    false. An event loop that stays blocked for `hang_limit` ends the term.
+    false. An event loop that stays blocked for `hang_limit` ends the term. The threads that an
+    async body starts with `asyncio.to_thread` or `run_in_executor` count as part of the body.
 
     Durations are seconds, `timedelta`s or Go durations. Raises `TenureError` for settings,
     credentials or rights that cannot work.
@@ -136,7 +161,7 @@ def lead(
     timings = choose_timings(preset, lease_duration, renew_deadline, retry_period)
     if not (limit := seconds(hang_limit, "hang limit")):
         raise TenureError("the hang limit must be positive; 60s is usual")
-    config = load_config(kubeconfig, context)
+    config = load_config(kubeconfig, context, servers)
     settings = Settings(
         namespace or config.namespace,
         name,

@@ -1,6 +1,6 @@
 """The HTTP endpoints that say how a replica is and who leads."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from math import inf
 from typing import Any
@@ -11,6 +11,7 @@ from prometheus_client import generate_latest
 from tenure.election.record import identity_of
 from tenure.election.roles import Reporting
 from tenure.errors import TenureError
+from tenure.text import printable
 
 Address = tuple[str | None, int]
 
@@ -36,15 +37,19 @@ def describe(candidate: Reporting) -> dict[str, Any]:
     }
 
 
-def application(candidate: Reporting) -> web.Application:
+def application(candidate: Reporting, problem: Callable[[], str] = lambda: "") -> web.Application:
+    """`problem` says why the work cannot be done, if it cannot. The replica is then not ready."""
+
     async def healthz(_: web.Request) -> web.Response:
         if not candidate.standing().healthy:
             return web.Response(status=500, text="the work has outlived its lease\n")
         return web.Response(text="ok\n")
 
     async def readyz(_: web.Request) -> web.Response:
+        if reason := problem():
+            return web.Response(status=503, text=f"{printable(reason)}\n")
         if not candidate.standing().ready:
-            return web.Response(status=503, text="the lock or the caches have not been read yet\n")
+            return web.Response(status=503, text="the lock has not been read yet\n")
         return web.Response(text="ok\n")
 
     async def leader(_: web.Request) -> web.Response:

@@ -3,22 +3,30 @@
 import asyncio
 import os
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from math import inf
 
 from tenure.election import clock
 from tenure.errors import LeadershipLost
 
+EXPIRED = "it was not renewed in time"
+
 
 class Validity:
-    """Whether a term still holds. The election's thread writes it, and any thread reads it."""
+    """Whether a term still holds. The election's thread writes it, and any thread reads it.
 
-    def __init__(self, lock: str) -> None:
+    A reader can find the deadline passed just before a renewal is confirmed. The reader's work then
+    stops, so `on_expiry` must have the election end the term too, or it would renew for nobody.
+    """
+
+    def __init__(self, lock: str, on_expiry: Callable[["Validity"], None] = lambda _: None) -> None:
         self.deadline = -inf
         self.over = threading.Event()
         # Whether the body has been given a `LeadershipLost`.
         self.told = False
         self._lock = lock
+        self._on_expiry = on_expiry
         self._reason = ""
         self._pid = os.getpid()
 
@@ -36,16 +44,19 @@ class Validity:
         remaining = self.deadline - clock.now()
         if remaining <= 0:
             # Recorded, so that a renewal confirmed a moment later cannot take it back.
-            self.end("it was not renewed in time")
+            self.end(EXPIRED)
+            self._on_expiry(self)
         return max(remaining, 0.0)
 
     def loss(self) -> LeadershipLost:
         self.told = True
         reason = "a forked process holds no term" if self.forked else self._reason
-        return LeadershipLost(f"no longer leading {self._lock}: {reason}")
+        return LeadershipLost(f"no longer leading {self._lock}: {reason or 'it is stepping down'}")
 
 
 class BaseTerm:
+    """What a term offers to synchronous and asynchronous code alike."""
+
     def __init__(self, validity: Validity, token: int, identity: str) -> None:
         self._validity = validity
         self._token = token
@@ -91,9 +102,11 @@ class AsyncTerm(BaseTerm):
         self._over = over
 
     async def sleep(self, seconds: float) -> None:
-        """Sleep, but raise `LeadershipLost` as soon as the term is over, in any task."""
+        """Sleep, but raise `LeadershipLost` as soon as the work has to stop, in any task."""
         self.check()
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._over.wait()
-        self.check()
+        # A manager cancels its work while the lock is still being renewed.
+        if self._over.is_set() or not self.remaining:
+            raise self._validity.loss()
