@@ -19,12 +19,13 @@ OPERATOR = str(Path(widgets.__file__).with_name("widget_operator.py"))
 GROUP = "manager.example.com"
 # For a test that brings its own reconciler.
 PROGRAM = """
-import asyncio, contextlib, sys, tenure
+import asyncio, contextlib, os, sys, tenure
 namespace, group, *flags = sys.argv[1:]
 manager = tenure.Manager(f"{namespace}/job", namespace=namespace)
 @manager.controller(f"widgets.{group}", workers=1)
 async def reconcile(obj, ctx):
-    print("did reconcile", obj["metadata"]["name"], flush=True)
+    # One write, so that no line of the log can land in the middle of it.
+    os.write(1, f"did reconcile {obj['metadata']['name']}\\n".encode())
 %s
 manager.main(flags)
 """

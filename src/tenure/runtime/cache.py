@@ -2,31 +2,61 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from math import inf
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from tenure.election import clock
+from tenure.errors import TenureError
 from tenure.kube.discovery import Discovery, NotServed, split_resource
 from tenure.kube.errors import KubeError
 from tenure.kube.listing import Selection
 from tenure.kube.resources import Object
-from tenure.log import log
+from tenure.log import RepeatFilter, log
 from tenure.runtime.informer import Entry, Informer, Informers
 
 T = TypeVar("T")
 Keys = Callable[[Object], Iterable[str]]
 
 DISCOVERY_PAUSE = 1.0
+# How long a cache may fail to fill for the first time, if the renew deadline is longer still.
+FIRST_FILL_PATIENCE = 10.0
 
 
-def keys_from(function: Keys, obj: Object | None) -> set[str]:
+class CacheFailed(TenureError):
+    """A controller read a cache that has failed, and so might have shown objects as absent."""
+
+
+@dataclass
+class Reads:
+    """The caches that one controller has been seen to read, since it need not declare them."""
+
+    caches: set["Cache[Any]"] = field(default_factory=set)
+    # Whether a read has raised `CacheFailed`, which leaves work undone.
+    refused: bool = False
+
+
+# Of the controller whose code is running.
+reader: ContextVar[Reads | None] = ContextVar("tenure_reader", default=None)
+
+
+def keys_from(function: Keys, obj: Object | None, reads: Reads | None = None) -> set[str]:
     """Call a user's function. One odd object must not stop the watch that all the others share."""
+    token = reader.set(reads)
     try:
         keys = function(obj) if obj else ()
         return {keys} if isinstance(keys, str) else set(keys)
+    except CacheFailed:
+        # The controller reconciles every object once the cache is back.
+        return set()
     except Exception:
         log.exception("%r failed on %s", function, obj and obj["metadata"]["name"])
         return set()
+    finally:
+        reader.reset(token)
 
 
 class Cache(Generic[T]):
@@ -51,8 +81,12 @@ class Cache(Generic[T]):
         self._decoder: msgspec.json.Decoder[T] = msgspec.json.Decoder(shape or Any)
         self._informer: Informer
         self._synced = asyncio.Event()
-        # Synced, or known to be waiting for a CRD.
-        self._settled = asyncio.Event()
+        # Why it cannot be used. Empty while it can, and while it fills for the first time.
+        self._failure = ""
+        # Since when, and why, the resource cannot be discovered.
+        self._undiscovered: tuple[float | None, str] | None = None, ""
+        # The objects that do not fit the type, and have been reported as they are now.
+        self._misfits: set[str] = set()
 
     def get(self, name: str, namespace: str | None = None) -> T | None:
         entry = self._entries().get(f"{namespace}/{name}" if namespace else name)
@@ -60,39 +94,70 @@ class Cache(Generic[T]):
 
     def keys(self, index: str | None = None, value: str = "") -> list[str]:
         """The `namespace/name` of every object, or of those that `index` files under `value`."""
+        self._note_read()
         return sorted(self._indexes[index].get(value, ()) if index else self._entries())
 
     def list(self, index: str | None = None, value: str = "") -> list[T]:
-        """Every object, or those that `index` files under `value`."""
-        entries = self._entries()
-        return [self._decoder.decode(entries[key].json) for key in self.keys(index, value)]
+        """Every object, or those that `index` files under `value`, that fits the cache's type."""
+        entries, objects = self._entries(), []
+        for key in self.keys(index, value):
+            try:
+                objects.append(self._decoder.decode(entries[key].json))
+            except msgspec.ValidationError as error:
+                if key not in self._misfits:
+                    self._misfits.add(key)
+                    log.warning("lists of %s leave out %s: %s", self._name, key, error)
+        return objects
+
+    def _note_read(self) -> None:
+        if reads := reader.get():
+            reads.caches.add(self)
+            if self._failure:
+                reads.refused = True
+                raise CacheFailed(f"the cache of {self._name} cannot be read: {self._failure}")
 
     def _entries(self) -> dict[str, Entry]:
+        self._note_read()
         if not self._synced.is_set():
             raise RuntimeError(f"the cache of {self._name} is not in sync; read it in a reconciler")
         return self._informer.entries
 
+    def _assess(self, now: float, renew_deadline: float) -> None:
+        """Set `_failure` once the cache has been behind for too long, until it has caught up."""
+        since, problem = self._undiscovered or (
+            self._informer.behind_since,
+            self._informer.problem,
+        )
+        filled = self._synced.is_set()
+        patience = renew_deadline if filled else min(renew_deadline, FIRST_FILL_PATIENCE)
+        if since is None:
+            if filled:
+                self._failure = ""
+        elif now - since >= patience and (filled or problem):
+            self._failure = problem or f"the cache of {self._name} is stale"
+
     async def _connect(self, discovery: Discovery, informers: Informers) -> None:
-        said = ""
+        warnings, since = RepeatFilter(), inf
         while True:
             try:
                 resource = await discovery.named(self._name)
                 break
             except KubeError as error:
-                if said != (said := f"waiting for {self._name}: {error}"):
-                    log.warning("%s", said)
-                if isinstance(error, NotServed):
-                    self._settled.set()
+                # A missing CRD is a definite answer, which needs no patience.
+                since = -inf if isinstance(error, NotServed) else min(since, clock.now())
+                self._undiscovered = since, f"waiting for {self._name}: {error}"
+                warnings.warn(self._undiscovered[1])
             await asyncio.sleep(DISCOVERY_PAUSE)
         namespace, labels, fields, metadata_only = self._scope
         namespace = namespace if resource.namespaced else None
         selection = Selection(resource, namespace, labels, fields, metadata_only)
-        self._informer = informers.shared(selection)
+        self._informer, self._undiscovered = informers.shared(selection), None
+        if self._shape:
+            self._informer.listen(lambda key, *_: self._misfits.discard(key), replay=False)
         if self._indexers:
             self._informer.listen(self._index)
         await self._informer.synced.wait()
         self._synced.set()
-        self._settled.set()
 
     def _index(self, key: str, old: Object | None, new: Object | None) -> None:
         for name, function in self._indexers.items():

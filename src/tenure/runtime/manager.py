@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TypeVar, overload
 from tenure.commandline import Parser, exit_status
 from tenure.election.flags import add_election_flags
 from tenure.election.settings import check_namespace, split_lock
+from tenure.election.timings import Duration, seconds
 from tenure.errors import TenureError
 from tenure.kube.resources import Object
 from tenure.runtime.cache import Cache, Keys
@@ -65,7 +66,9 @@ class Manager:
         indexes: Mapping[str, Keys] | None = None,
         type: Any = None,
     ) -> Cache[Any]:
-        """Keep `PLURAL[.GROUP][/VERSION]` in memory. No reconciler runs until it is in sync.
+        """Keep `PLURAL[.GROUP][/VERSION]` in memory. Reconcilers start once it is in sync.
+
+        If the cache fails, the controllers that name it or read it wait, and the others go on.
 
         `labels` and `fields` are selectors. Each index maps a plain object to the values that it
         is filed under. With a msgspec `type`, reads return that.
@@ -86,6 +89,7 @@ class Manager:
         workers: int = 8,
         name: str | None = None,
         type: type | None = None,
+        stuck_after: Duration = "2m",
     ) -> Callable[[R], R]:
         """Decorate `async def reconcile(obj, ctx)`, to be called whenever an object changes.
 
@@ -93,6 +97,7 @@ class Manager:
         maps a changed object to its `namespace/name`. `finalizer` is a name and a function like
         the reconciler: the name is added before the first reconcile, and removed once the function
         has returned after a deletion. Wherever a resource is named, a `cache` will do too.
+        A reconcile that runs for longer than `stuck_after` is named in the log, and not cancelled.
         """
         if isinstance(owns, str) or workers < 1:
             raise TenureError("give owns as a list of resources, and at least one worker")
@@ -102,6 +107,8 @@ class Manager:
             raise TenureError("give watches as a mapping from each resource to a function")
         if type and not isinstance(resource, str):
             raise TenureError("give the type to manager.cache(), which this controller reads")
+        if not (limit := seconds(stuck_after, "stuck_after")):
+            raise TenureError("give stuck_after as a positive duration; 2m is the default")
         primary = self._cache_of(resource, shape=type)
         label = name or primary._name.partition("/")[0].partition(".")[0]
 
@@ -114,7 +121,7 @@ class Manager:
             owned = [self._cache_of(each, metadata_only=True) for each in owns]
             watched = [(self._cache_of(each), keys) for each, keys in (watches or {}).items()]
             self._plan.controllers.append(
-                Controller(label, primary, reconcile, finalizer, owned, watched, workers)
+                Controller(label, primary, reconcile, finalizer, owned, watched, workers, limit)
             )
             return reconcile
 

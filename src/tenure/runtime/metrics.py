@@ -1,4 +1,4 @@
-"""controller-runtime's and client-go's metrics, under their own names and labels."""
+"""controller-runtime's and client-go's metrics, under their own names and labels, and Tenure's."""
 
 from prometheus_client import Counter, Gauge, Histogram
 
@@ -24,3 +24,8 @@ WORK = Histogram("workqueue_work_duration_seconds", "Time on a key.", _Q, bucket
 UNFINISHED = Gauge("workqueue_unfinished_work_seconds", "Age of all running work, summed.", _Q)
 LONGEST = Gauge("workqueue_longest_running_processor_seconds", "Age of the oldest work.", _Q)
 REQUESTS = Counter("rest_client_requests", "API requests.", ["code", "method", "host"])
+
+REPLICA_ABLE = Gauge("tenure_replica_able", "1 if it could run some controller.", ["name"])
+CONTROLLER_ABLE = Gauge("tenure_controller_able", "1 if the caches that it needs are usable.", _C)
+CONTROLLER_STUCK = Gauge("tenure_controller_stuck", "1 if all its workers are overdue.", _C)
+CACHE_FAILED = Gauge("tenure_cache_failed", "1 if its cache has failed or is stale.", ["resource"])

@@ -5,7 +5,10 @@ import random
 import time
 from collections import OrderedDict, deque
 from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
 
+from tenure.election.threads import Threads
 from tenure.runtime import metrics
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.1, 300.0
@@ -20,17 +23,32 @@ def backoff(failures: int) -> float:
     )
 
 
+@dataclass
+class Job:
+    """The work on one key, from when a worker takes the key until the last thread has ended."""
+
+    since: float
+    # None once the worker has moved on, and only threads are left.
+    worker: asyncio.Task[Any] | None
+    threads: Threads = field(default_factory=Threads)
+    reported: bool = False
+
+
 class Queue:
-    """Never hands out a key twice at once. A key added while it is out is handed out again."""
+    """Never hands out a key twice at once. A key added while it is out is handed out again.
+
+    A key stays out while a thread that its worker started runs on, as happens after a timeout.
+    """
 
     def __init__(self, name: str) -> None:
         # Each maps a key to when it got there. Changes go ahead of a new leader's sweep.
         self._changed: OrderedDict[str, float] = OrderedDict()
         self._sweep: OrderedDict[str, float] = OrderedDict()
-        self._out: dict[str, float] = {}
+        self.jobs: dict[str, Job] = {}
         self._again: set[str] = set()
         self._idle: deque[asyncio.Future[None]] = deque()
         self._taken = 0
+        self._paused = False
         self.closed = False
         self._adds, self._wait, self._work = (
             metrics.ADDS.labels(name, name),
@@ -38,7 +56,7 @@ class Queue:
             metrics.WORK.labels(name, name),
         )
         metrics.DEPTH.labels(name, name).set_function(self.__len__)
-        metrics.ACTIVE.labels(name).set_function(self._out.__len__)
+        metrics.ACTIVE.labels(name).set_function(self.jobs.__len__)
         metrics.UNFINISHED.labels(name, name).set_function(lambda: sum(self._ages()))
         metrics.LONGEST.labels(name, name).set_function(lambda: max(self._ages(), default=0))
 
@@ -46,7 +64,7 @@ class Queue:
         return len(self._changed) + len(self._sweep)
 
     def add(self, key: str) -> None:
-        if key in self._out:
+        if key in self.jobs:
             self._again.add(key)
         elif key not in self._changed and not self.closed:
             self._changed[key] = self._sweep.pop(key, time.monotonic())
@@ -61,23 +79,39 @@ class Queue:
     async def take(self) -> str | None:
         """Wait for a key, to be given back with `done`. None once the queue is closed."""
         while not self.closed:
-            if waiting := self._changed or self._sweep:
+            if not self._paused and (waiting := self._changed or self._sweep):
                 self._taken += 1
                 if self._sweep and self._taken % SWEEP_TURN == 0:
                     waiting = self._sweep
                 key, since = waiting.popitem(last=False)
-                self._out[key] = now = time.monotonic()
-                self._wait.observe(now - since)
+                self.jobs[key] = job = Job(time.monotonic(), asyncio.current_task())
+                job.threads.enter()
+                self._wait.observe(job.since - since)
                 return key
             self._idle.append(woken := asyncio.get_running_loop().create_future())
             await woken
         return None
 
     def done(self, key: str) -> None:
-        self._work.observe(time.monotonic() - self._out.pop(key))
+        job = self.jobs[key]
+        job.threads.leave()
+        job.worker = None
+        if job.threads:
+            asyncio.wrap_future(job.threads.ended()).add_done_callback(lambda _: self._free(key))
+        else:
+            self._free(key)
+
+    def _free(self, key: str) -> None:
+        self._work.observe(time.monotonic() - self.jobs.pop(key).since)
         if key in self._again:
             self._again.remove(key)
             self.add(key)
+
+    def set_paused(self, paused: bool) -> None:
+        """A paused queue collects keys, and hands out none."""
+        resumed, self._paused = self._paused and not paused, paused
+        while resumed and self._idle:
+            self._wake()
 
     def close(self) -> None:
         self.closed = True
@@ -91,4 +125,4 @@ class Queue:
             woken.set_result(None)
 
     def _ages(self) -> list[float]:
-        return [time.monotonic() - since for since in self._out.values()]
+        return [time.monotonic() - job.since for job in self.jobs.values()]

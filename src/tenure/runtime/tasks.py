@@ -7,13 +7,16 @@ from typing import Any
 
 
 class Tasks:
+    """Spawns the tasks of a `background_tasks` block."""
+
     def __init__(self, group: asyncio.TaskGroup) -> None:
         self._group = group
-        self.spawned: list[asyncio.Task[None]] = []
+        self.spawned: set[asyncio.Task[None]] = set()
 
     def spawn(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        self.spawned.append(self._group.create_task(job))
-        return self.spawned[-1]
+        self.spawned.add(task := self._group.create_task(job))
+        task.add_done_callback(self.spawned.discard)
+        return task
 
 
 @asynccontextmanager
@@ -26,11 +29,11 @@ async def background_tasks() -> AsyncIterator[Tasks]:
 
 
 async def first_of(*waits: Awaitable[object]) -> None:
-    """Return when any has ended, and cancel the others. Results and errors are left unread."""
+    """Return when any has ended, and cancel the others. If it failed, raise its error."""
     futures = [asyncio.ensure_future(wait) for wait in waits]
     try:
         await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for future in futures:
-            if not future.cancel() and not future.cancelled():
-                future.exception()
+        errors = [each.exception() for each in futures if not (each.cancel() or each.cancelled())]
+    for error in filter(None, errors):
+        raise error
