@@ -3,6 +3,8 @@
 # Each is a module here with `run(trials)`, a default `TRIALS` and a docstring that titles it.
 BENCHMARKS = [
     "failover",
+    "lost_master",
+    "fast_preset",
     "footprint",
     "safety",
     "crowd",

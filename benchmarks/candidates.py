@@ -36,16 +36,20 @@ class Candidate:
     def __init__(self, peer: Peer, process: asyncio.subprocess.Process, terms: asyncio.Queue):
         self.process = process
         self._peer, self._terms = peer, terms
+        self.lines: list[str] = []
         self._spans: list[Span] = []
         self._campaigning = False
-        self._last_line = "it printed nothing"
         self._ended_at: float | None = None
         self._reader = asyncio.create_task(self._read())
+
+    @property
+    def _last_line(self) -> str:
+        return self.lines[-1] if self.lines else "it printed nothing"
 
     async def _read(self) -> None:
         async for data in self.process.stdout:
             heard_at, line = time.time(), data.decode(errors="replace").strip()
-            self._last_line = line
+            self.lines.append(line)
             if self._peer.campaigning in line:
                 self._campaigning = True
             if self._peer.working not in line:

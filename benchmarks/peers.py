@@ -69,7 +69,7 @@ def _tenure(seat: Seat) -> list[str]:
     ]
 
 
-def _go(program: str, *flags: str) -> Peer:
+def go_program(program: str, *flags: str) -> Peer:
     def command(seat: Seat) -> list[str]:
         return [
             str(binaries.kubernetes(VERSION) / program),
@@ -130,9 +130,9 @@ FOLLOWER = Peer(
 @functools.cache
 def rivals() -> list[Peer]:
     peers = [
-        _go("kube-scheduler"),
+        go_program("kube-scheduler"),
         # The sandbox has a controller manager already, so these run one controller with no work.
-        _go(
+        go_program(
             "kube-controller-manager",
             "--controllers=ttl-controller",
             "--feature-gates=WatchListClient=false",
