@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tenure.errors import TenureError
+from tenure.log import in_command, leave_if_unread, print_error
 from tenure.text import printable
 
 
@@ -35,11 +36,20 @@ def exit_status(command: Callable[[], int]) -> int:
     if os.getpid() == 1:
         # A container's first process would ignore SIGTERM until its command sets a handler.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    status = _status_of(command)
+    if in_command():
+        leave_if_unread(status)
+    return status
+
+
+def _status_of(command: Callable[[], int]) -> int:
     try:
         status = command()
-        sys.stdout.flush()
+        # A report waits for its reader, such as a pager. A replica that was told to stop does not.
+        if not in_command():
+            sys.stdout.flush()
     except TenureError as error:
-        print(f"tenure: {printable(str(error))}", file=sys.stderr)
+        print_error(f"tenure: {printable(str(error))}")
         return 2
     except KeyboardInterrupt:
         return 130

@@ -1,23 +1,34 @@
-"""Tenure's logger, and the two formats that its commands print."""
+"""Tenure's logger, and the two formats that its commands print.
 
+Logging must never hold up an election or a shutdown, but a write to a full pipe waits for ever, and
+so may a program's own handler. Both are therefore left to threads that do nothing else.
+"""
+
+import atexit
+import contextvars
+import io
 import json
 import logging
+import os
+import select
+import sys
+import threading
+import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
+from tenure.spool import Spool
 from tenure.text import printable
 
 log = logging.getLogger("tenure")
 
-
-def _keep_as_text(record: logging.LogRecord) -> bool:
-    """Messages quote the cluster, which must not be able to forge a line or drive a terminal."""
-    record.msg, record.args = printable(record.getMessage()), ()
-    return True
-
-
-log.addFilter(_keep_as_text)
+ELECTION_THREAD = "tenure"
+DROPPED = "%d log lines were dropped, because nothing was reading the log"
+# What a queued line, and a queued record, take in memory beside their text.
+LINE_BYTES, RECORD_BYTES = 120, 1000
 
 
 class RepeatFilter:
@@ -36,12 +47,6 @@ class RepeatFilter:
     def recovered(self) -> None:
         """End the outage, so that the same failure is reported if it comes back."""
         self._last = None
-
-
-def flush_briefly() -> None:
-    """Write out what has been logged. Call this before `os._exit`."""
-    for handler in logging.getLogger().handlers:
-        handler.flush()
 
 
 class Formatter(logging.Formatter):
@@ -64,8 +69,118 @@ class Formatter(logging.Formatter):
         return json.dumps({"ts": time, "level": record.levelname.lower(), "msg": message} | fields)
 
 
+class _StandardError(logging.Handler):
+    """The handler of a command that runs an election. It queues lines for standard error."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # The process that called `log_to_stderr`, if any has.
+        self.pid = 0
+        self.lines: Spool[str] = Spool(self._deliver)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self.write(self.format(record) + "\n")
+        except Exception:
+            self.write(f"cannot format a log line of {record.pathname}:{record.lineno}\n")
+
+    def write(self, text: str) -> None:
+        if self.pid == os.getpid():
+            self.lines.add(text, len(text) + LINE_BYTES)
+        else:
+            # A forked worker ends with os._exit, which would lose whatever was still queued.
+            self._deliver([text], 0)
+
+    def _deliver(self, lines: list[str], dropped: int) -> None:
+        if dropped:
+            notice = logging.LogRecord(log.name, logging.WARNING, "", 0, DROPPED, (dropped,), None)
+            lines.insert(0, self.format(notice) + "\n")
+        stream = sys.stderr
+        if sys.__stderr__ is None or stream is not sys.__stderr__:
+            print(*lines, sep="", end="", file=stream or io.StringIO(), flush=True)
+            return
+        # Not through sys.stderr: Python aborts at exit if a waiting thread holds that file's lock.
+        data = "".join(lines).encode(stream.encoding, "backslashreplace")
+        while data:
+            try:
+                data = data[os.write(2, data) :]
+            except BlockingIOError:  # A supervised command shares the pipe, and can set its mode.
+                select.select([], [2], [])
+
+
+def _run_calls(calls: list[Callable[[], object]], dropped: int) -> None:
+    if dropped:
+        calls.insert(0, partial(log.warning, DROPPED, dropped))
+    for call in calls:
+        with suppress(Exception):
+            call()
+
+
+_stderr = _StandardError()
+# Calls that may block: those of the program's own handlers, and the last flush of its streams.
+_calls: Spool[Callable[[], object]] = Spool(_run_calls)
+
+
+def _keep_as_text(record: logging.LogRecord) -> bool:
+    """Messages quote the cluster, which must not be able to forge a line or drive a terminal."""
+    if threading.current_thread() is not _calls.thread:  # There, it has been here already.
+        record.msg, record.args = printable(record.getMessage()), ()
+    return True
+
+
+def _hand_over(record: logging.LogRecord) -> bool:
+    """Keep a program's own handlers off the threads that renew and release its locks."""
+    logger, thread = logging.getLogger(record.name), threading.current_thread()
+    urgent = thread.name == ELECTION_THREAD or (in_command() and thread is not _calls.thread)
+    if not urgent or [*logger.handlers, *logging.root.handlers] == [_stderr]:
+        return True
+    call = partial(contextvars.copy_context().run, logger.handle, record)
+    _calls.add(call, len(str(record.msg)) + RECORD_BYTES)
+    return False
+
+
+log.addFilter(_keep_as_text)
+log.addFilter(_hand_over)
+# An event loop reports a failed callback on its own thread.
+logging.getLogger("asyncio").addFilter(_hand_over)
+
+
 def log_to_stderr(style: str) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(Formatter(style))
-    logging.basicConfig(handlers=[handler])
+    """Set up logging for a command that runs an election. A program's own handlers are kept."""
+    _stderr.pid = os.getpid()
+    _stderr.setFormatter(Formatter(style))
+    logging.basicConfig(handlers=[_stderr])
+    logging.captureWarnings(True)
     log.setLevel(logging.INFO)
+    if sys.excepthook is sys.__excepthook__:
+        sys.excepthook = lambda *error: _stderr.write("".join(traceback.format_exception(*error)))
+
+
+def in_command() -> bool:
+    """Whether this process has called `log_to_stderr`."""
+    return _stderr.pid == os.getpid()
+
+
+def print_error(line: str) -> None:
+    """Write a line to standard error, after all that has been logged."""
+    _stderr.write(line + "\n")
+
+
+def flush_briefly(patience: float = 0.25) -> None:
+    """Give what has been logged a moment to be written. Call this before `os._exit`."""
+    if _calls.drain(patience):
+        _stderr.lines.drain(patience)
+
+
+@atexit.register
+def _flush_while_read() -> bool:
+    """Wait for the last lines for as long as they are being read, within a few seconds."""
+    return all([_calls.drain(1, rounds=5), _stderr.lines.drain(1, rounds=5)])
+
+
+def leave_if_unread(status: int) -> None:
+    """Flush all output, and end the process here if nobody reads it: Python's exit would hang."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        _calls.add(stream.flush, RECORD_BYTES)
+    if not _flush_while_read():
+        os._exit(status)
