@@ -112,10 +112,8 @@ async def test_a_watch_that_does_not_deliver_our_own_write_is_reopened(followed,
 async def test_large_objects_come_in_shorter_pages(tenure_sandbox, namespace, monkeypatch):
     monkeypatch.setattr(listing, "PAGE_BYTES", 100_000)
     selection = Selection(CONFIGMAPS, namespace, fields="metadata.name!=kube-root-ca.crt")
-    sizes = (
-        {f"a{n:02}": 1 for n in range(20)} | {f"b{n}": 60_000 for n in range(5)}
+    sizes = {f"a{n:02}": 1 for n in range(20)} | {f"b{n}": 60_000 for n in range(5)}
     sizes["c"] = 200_000
-    )
     async with Client(load_config(tenure_sandbox.kubeconfig)) as client:
         for name, size in sizes.items():
             body = {"metadata": {"name": name}, "data": {"a": "x" * size}}
