@@ -137,8 +137,7 @@ class Team:
     async def _reconcile(self, name: str) -> tuple[float, float]:
         """Create an object. Return when it was stored, and when its controller had answered."""
         kind = self._kind
-        version = f"{kind.group}/{kind.version}".removeprefix("/")
-        body = {"apiVersion": version, "kind": kind.kind, "metadata": {"name": name}}
+        body = {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": name}}
         created_at = await self._probe.create(
             kind.path(self._namespace), body | {"spec": _spec(kind, name)}
         )

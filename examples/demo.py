@@ -1,4 +1,4 @@
-"""Failovers on a real control plane: first of a plain command, then of the service catalog.
+"""Failovers on a real control plane: of a plain command, of the service catalog, and of a master.
 
 Run it with `make run`. It uses only the `tenure` and `kubectl` commands.
 """
@@ -21,8 +21,10 @@ NAMES = ("ada", "bob", "cyd")
 PROGRAM = 'echo "$TENURE_IDENTITY $TENURE_TOKEN $$"; exec sleep 600'
 INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 PATIENCE = 60
-# A killed manager cannot release its lock, so the standby waits out this lease.
-TIMINGS = ("--lease-duration=5s", "--renew-deadline=3.5s", "--retry-period=0.5s")
+# A killed manager cannot release its lock, so the standby waits out this preset's lease of 8 s.
+TIMINGS = "--preset=fast"
+# The managers try this master first. kubectl and the sandbox's controller manager use master 0.
+OWN_MASTER = 1
 
 
 class Leader(NamedTuple):
@@ -111,13 +113,14 @@ class Service:
             time.sleep(0.05)
 
 
-def catalog(folder: Path, cleanup: ExitStack) -> None:
+def catalog(folder: Path, cleanup: ExitStack, servers: list[str]) -> None:
     print("\n6. Start a service broker and two managers: dee and eve")
     listen = ("sample-broker", "--listen", "127.0.0.1:0")
     broker = Service(folder / "broker.log", cleanup, "tenure", "catalog", *listen)
     run("kubectl", "create", "-f", "-", given=run("tenure", "manifests", "--crds"))
     run("kubectl", "wait", "--for=condition=Established", "crd", "--all")
-    manager = ("tenure", "manager", *TIMINGS, "--identity")
+    order = servers[OWN_MASTER:] + servers[:OWN_MASTER]
+    manager = ("tenure", "manager", TIMINGS, *(f"--server={url}" for url in order), "--identity")
     leader = Service(folder / "dee.log", cleanup, *manager, "dee")
     leader.says("successfully acquired lease")
     standby = Service(folder / "eve.log", cleanup, *manager, "eve")
@@ -148,11 +151,40 @@ def catalog(folder: Path, cleanup: ExitStack) -> None:
     print(broker.log.read_text().partition("\n")[2], end="")
 
 
+def lose_master(pids: dict[str, int]) -> None:
+    print(f"\n10. Freeze eve's own master, master-{OWN_MASTER}, as a power cut would. Bind again")
+    term = ("kubectl", "get", "lease", "tenure-controller-manager", "-o")
+    term += ("jsonpath={.spec.holderIdentity} since {.spec.acquireTime}",)
+    before = subprocess.check_output(term)
+    binding = {
+        "apiVersion": "servicecatalog.k8s.io/v1beta1",
+        "kind": "ServiceBinding",
+        "metadata": {"name": "reports"},
+        "spec": {"instanceRef": {"name": "orders"}},
+    }
+    silenced = [pids[f"{program}-{OWN_MASTER}"] for program in ("master", "etcd")]
+    print("$ kill -STOP", *silenced, " # its API server and its etcd member")
+    frozen_at = time.monotonic()
+    for pid in silenced:
+        os.kill(pid, signal.SIGSTOP)
+    # If that member led etcd, a write hangs until it is sent again to the next leader.
+    apply = ["kubectl", "apply", "--server-side", "--validate=false", "--request-timeout=1s", "-f-"]
+    print("$", shlex.join(apply))
+    given = json.dumps(binding)
+    while (tried := subprocess.run(apply, input=given, capture_output=True, text=True)).returncode:
+        if time.monotonic() > frozen_at + PATIENCE:
+            sys.exit(tried.stderr)
+    run("kubectl", "wait", "--for=condition=Ready", "servicebinding/reports", "--timeout=60s")
+    gap = time.monotonic() - frozen_at
+    which = "the same" if subprocess.check_output(term) == before else "a new"
+    print(f"eve reconciled the new binding {gap:.1f} s after the freeze, in {which} term.")
+
+
 def demo(folder: Path, cleanup: ExitStack) -> None:
-    print("1. Start etcd, an API server and a controller manager on loopback")
+    print("1. Start three masters on loopback, each with an API server and an etcd member")
     sandbox = str(folder / "sandbox")
     cleanup.callback(subprocess.run, ["tenure", "sandbox", "down", "--dir", sandbox])
-    export = run("tenure", "sandbox", "up", "--dir", sandbox)
+    export = run("tenure", "sandbox", "up", "--masters", "3", "--dir", sandbox)
     for assignment in shlex.split(export)[1:]:
         name, _, value = assignment.partition("=")
         os.environ[name] = value.replace("$PATH", os.environ["PATH"])
@@ -175,9 +207,12 @@ def demo(folder: Path, cleanup: ExitStack) -> None:
     show("kubectl", "events", "--for", "lease/demo")
     replicas.stop()
 
-    catalog(folder, cleanup)
+    status = ("tenure", "sandbox", "status", "--dir", sandbox, "-o", "json")
+    cluster = json.loads(subprocess.check_output(status))
+    catalog(folder, cleanup, cluster["servers"])
+    lose_master({process["name"]: process["pid"] for process in cluster["processes"]})
 
-    print("\n10. Clean up")
+    print("\n11. Clean up")
 
 
 def on_interrupt(handler) -> None:

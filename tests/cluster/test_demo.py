@@ -20,7 +20,7 @@ def processes_using(folder):
     return found
 
 
-def test_the_demo_shows_three_leaders_then_binds_through_a_failover_and_leaves_nothing_behind(
+def test_the_demo_shows_three_leaders_then_binds_through_two_failures_and_leaves_nothing_behind(
     tmp_path,
 ):
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
@@ -39,5 +39,6 @@ def test_the_demo_shows_three_leaders_then_binds_through_a_failover_and_leaves_n
     assert re.search(r"^tenure-controller-manager +eve_", result.stdout, re.MULTILINE)
     done = re.findall(r"^(\w+) [0-9a-f-]{36}$", result.stdout, re.MULTILINE)
     assert done == ["provision", "bind"]
+    assert re.search(r"reconciled the new binding [\d.]+ s after the freeze", result.stdout)
     assert not list(tmp_path.iterdir())
     assert not processes_using(tmp_path)

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import socket
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,13 +23,16 @@ class Balancer:
 
     `servers` are URLs, and so is `url`. TLS passes through untouched. While `pinned` is the index
     of a server, every new connection goes there. `connections` lists all that were ever accepted.
+    `listener` is a bound socket to accept them on, such as one from another network namespace.
     """
 
-    def __init__(self, servers, pinned=None):
+    def __init__(self, servers, pinned=None, listener=None):
         self.pinned = pinned
         self.connections = []
         self._servers = [urlsplit(server) for server in servers]
         self._turns = itertools.cycle(range(len(servers)))
+        self._listener = listener or socket.create_server(("127.0.0.1", 0))
+        self.url = f"https://127.0.0.1:{self._listener.getsockname()[1]}"
         self._ready = threading.Event()
         self._thread = threading.Thread(target=asyncio.run, args=[self._serve()], daemon=True)
         self._thread.start()
@@ -51,8 +55,7 @@ class Balancer:
 
     async def _serve(self):
         self._loop, self._closing = asyncio.get_running_loop(), asyncio.Event()
-        listener = await asyncio.start_server(self._forward, "127.0.0.1", 0)
-        self.url = f"https://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
+        listener = await asyncio.start_server(self._forward, sock=self._listener)
         self._ready.set()
         await self._closing.wait()
         listener.close()
