@@ -85,6 +85,7 @@ def test_events_that_hang_delay_nothing(fleet, relay):
     assert first.stop() == 0
     assert fleet.stint(2).name == "b"
     assert "could not record" not in first.log
+    assert "gave up waiting to record the event" in first.log
 
 
 def test_on_loss_exit(fleet, relay):

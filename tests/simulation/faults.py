@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from simulation.plan import DESTRUCTIVE
 from simulation.store import OBJECTS
 from tenure.election.record import State
 
@@ -13,6 +12,9 @@ class Mischief:
         self._world, self._random = cluster.world, cluster.world.random
         self._objects = sorted({name for kind in plan.kinds for name in OBJECTS[kind]})
         self._destroyed = False
+        self._snapshots = []
+        # No replica starts before then.
+        self._closed_until = 0
 
     def begin(self):
         plan, random, world = self._plan, self._random, self._world
@@ -25,6 +27,9 @@ class Mischief:
 
     def _start(self, identity):
         plan, random, chance = self._plan, self._random, self._world.chance
+        if self._world.now < self._closed_until:
+            self._world.at(self._closed_until, self._start, identity)
+            return
         kind, timings = random.choice(plan.kinds), random.choice(plan.timings)
         rate = 1 - plan.drift * random.choice((0, 1, random.random()))
         if identity != "go":
@@ -59,6 +64,8 @@ class Mischief:
 
     def _written(self, who, old, new):
         """Races hide just after a change of hands, so faults gather there."""
+        if "restore" in self._plan.faults and (not new.record.holder or self._world.chance(0.3)):
+            self._snapshots.append(self._cluster.store.snapshot())
         accepted = new.handover and new.handover != old.handover and new.handover.accepted_by
         offered = new.holder_mark and new.mark.state == State.OFFERED
         moved = accepted or new.record.holder != old.record.holder
@@ -74,7 +81,7 @@ class Mischief:
         leading = [each for each in self._cluster.referee.at_work if each.alive]
         victim = random.choice(named or (leading if leading and random.random() < 0.6 else living))
         fault = random.choice(self._plan.faults)
-        if fault in DESTRUCTIVE:
+        if fault in ("delete", "wipe"):
             self._destroy(fault)
         else:
             getattr(self, f"_{fault}")(victim)
@@ -138,11 +145,49 @@ class Mischief:
             delay = self._random.choice((ttl, ttl, 0.02 * self._random.random()))
             self._world.after(delay, self._cluster.withdraw_handover, name)
 
-    def _destroy(self, fault):
-        # The assumption about newcomers again: one that does not wait knows every object.
+    def _stand_aside(self, victim):
+        if not victim.is_go:
+            victim.later(0, victim.set_eligible, False)
+            until = self._until(victim, "is ineligible")
+            victim.later(until - self._world.now + 0.002, victim.set_eligible, True)
+
+    def _put_back(self, victim):
+        store, random = self._cluster.store, self._random
+        for name in random.sample(self._objects, random.randint(1, len(self._objects))):
+            # Without a mark, a copy is a wipe, which a newcomer cannot tell from a first start.
+            copies = [each for each in store.history[name] if each.mark or self._all_prepared()]
+            inviting = [each for each in copies if each.mark and each.mark.state != State.HELD]
+            if copies:
+                copy = random.choice(inviting if inviting and self._world.chance(0.6) else copies)
+                self._destroyed |= not copy.mark
+                store.put_back(name, copy)
+
+    def _restore(self, victim):
+        """The assumption about restores: for a lease, only replicas that can notice campaign."""
+        if not self._snapshots:
+            return
+        world, store = self._world, self._cluster.store
+        index = self._random.randrange(len(self._snapshots))
+        snapshot, closed_until = self._snapshots[index], world.now + 1.25 * self._plan.lease
+        if closed_until > world.calm_at:
+            return
+        del self._snapshots[index + 1 :]
         for each in self._cluster.living():
-            if not (each.is_go or each.wait_after_create or len(each.known) == len(each.objects)):
-                return
+            if not each.is_go and not each.has_seen_past(snapshot):
+                each.crash()
+        self._closed_until, self._destroyed = closed_until, True
+        store.restore(snapshot, bump=world.chance(0.3))
+
+    def _all_prepared(self):
+        """The assumption about newcomers again: one that does not wait knows every object."""
+        return all(
+            each.is_go or each.wait_after_create or len(each.known) == len(each.objects)
+            for each in self._cluster.living()
+        )
+
+    def _destroy(self, fault):
+        if not self._all_prepared():
+            return
         self._destroyed, store = True, self._cluster.store
         for name in self._random.sample(self._objects, self._random.randint(1, len(self._objects))):
             if fault == "delete":

@@ -107,6 +107,36 @@ def taking_a_deletion_for_a_release(real, seat, now, new, asked_at):
     return news
 
 
+@breaks(Seat, "_rewind", "overlap", "put_back", "terminate", "partition")
+def taking_an_older_copy_for_a_release(real, seat, old, new):
+    return None
+
+
+@breaks(Seat, "_rewind", "overlap", "put_back", "handover", "partition", replicas=3)
+def taking_an_older_copy_for_an_offer(real, seat, old, new):
+    return None if new.mark and new.mark.state == State.OFFERED else real(seat, old, new)
+
+
+@breaks(Seat, "_rewind", "overlap", "put_back", "terminate", "partition", "crash")
+def noticing_only_copies_older_than_what_was_seen(real, seat, old, new):
+    return real(seat, old, structs.replace(new, copied_by=""))
+
+
+@breaks(Seat, "_rewind", "overlap", "restore", "terminate", "partition")
+def taking_a_restored_record_at_its_word(real, seat, old, new):
+    return None
+
+
+@breaks(Elector, "_token_offset", "token", "restore")
+def letting_tokens_fall_with_the_revision(real, elector):
+    return 0
+
+
+@breaks(Elector, "set_eligible", "ineligible", "stand_aside")
+def campaigning_while_ineligible(real, elector, eligible):
+    pass
+
+
 @breaks(Elector, "stop", "overlap", "terminate")
 def releasing_before_the_work_has_stopped(real, elector):
     real(elector)

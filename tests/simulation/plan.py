@@ -29,8 +29,11 @@ FAULTS = (
     "handover",
     "delete",
     "wipe",
+    "put_back",
+    "restore",
+    "stand_aside",
 )
-DESTRUCTIVE = {"delete", "wipe"}
+DESTRUCTIVE = {"delete", "wipe", "put_back", "restore"}
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,9 @@ class Referee:
                 raise Violation("overlap with Go", detail)
         self.at_work.append(process)
         if token is not None:
-            if self.terms and token <= (last := self.terms[-1][2]):
+            # After a restore, a replica answers only for the tokens that it has seen.
+            last = self.terms[-1][2] if self.terms else 0
+            if token <= (last := process.seen_token if process.store.restores else last):
                 raise Violation("token", f"{process.name} got {token} after {last}")
             self.terms.append((self._world.now, process.name, token))
 

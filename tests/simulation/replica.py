@@ -9,6 +9,7 @@ from simulation.work import Work
 from simulation.world import Violation
 from tenure.election import actions
 from tenure.election.machine import Elector, Phase
+from tenure.election.record import State
 
 
 class Replica(Process):
@@ -36,6 +37,13 @@ class Replica(Process):
         self.watches = {}
         # The objects in which it has seen a write of Tenure's.
         self.known = set()
+        # The highest token of its own terms, and of those that it has seen renewed.
+        self.seen_token = 0
+        # The marks of its running or last term's renewals.
+        self._renewals = set()
+        # When it was told that the holder had fallen silent, and what else it was told.
+        self.silences, self.rewinds = [], []
+        self._eligible = True
         self._attempts = [0] * parts
         self._newest = [0] * parts
         self._term_uids = []
@@ -56,6 +64,24 @@ class Replica(Process):
         if self.work and self.work.running:
             self.work.drain()
         self._advance()
+
+    def set_eligible(self, eligible):
+        """Do as a manager does when its caches fail, and when they recover."""
+        self._eligible = eligible
+        self.elector.set_eligible(eligible)
+        if not eligible and self.work and self.work.running:
+            self.work.drain()
+        self._advance()
+
+    def has_seen_past(self, snapshot):
+        """Whether it knows of a write of Tenure's that came after `snapshot`, in each object."""
+        _, history = snapshot
+        for seat, name in zip(self.elector.seats, self.objects, strict=True):
+            seen, kept = seat.snapshot, history[name][-1]
+            later = seen in self.store.history[name][len(history[name]) :]
+            if not (later and seen.mark and not seen.copied_by and seen.mark != kept.mark):
+                return False
+        return True
 
     def crash(self):
         if self.work:
@@ -108,6 +134,10 @@ class Replica(Process):
         match action:
             case actions.Write(_, _, record, mark, handover):
                 self.note("sends write", mark.serial, mark.state, "against", action.base)
+                if self.elector.phase is Phase.LEADING:
+                    self._renewals.add(mark)
+                elif mark.state == State.HELD and not self._eligible:
+                    raise Violation("ineligible", f"{self.name} campaigns")
                 self._write(action, record, mark, handover)
             case actions.Extend(deadline):
                 self.note("may work until", self.when(deadline))
@@ -116,13 +146,25 @@ class Replica(Process):
                 self._read(part, then=self._advance)
             case actions.Accept(_, base, handover):
                 self.note("accepts the handover")
+                if not self._eligible:
+                    raise Violation("ineligible", f"{self.name} accepts a handover")
                 self._write(action, base.record, base.mark, handover)
             case actions.Rewatch(part):
                 self.note("replaces its watch")
                 self._watch(part)
             case actions.Begin(token, deadline):
                 self._term_uids = [seat.snapshot.uid for seat in self.elector.seats]
+                if not self._eligible:
+                    raise Violation("ineligible", f"{self.name} begins a term")
                 self.work = Work(self, token, deadline)
+                self.seen_token, self._renewals = token, set()
+            case actions.Silent():
+                self.silences.append(self.world.now)
+            case actions.Copied() | actions.Restored():
+                self.note("notices", action)
+                self.rewinds.append(action)
+                if isinstance(action, actions.Restored):
+                    self._newest[action.part] = 0
             case actions.Drain(successor):
                 self.note("drains for", successor)
                 self.work.drain()
@@ -176,9 +218,14 @@ class Replica(Process):
 
     def _shown(self, part, snapshot):
         """Hold the leader to ending its term, which no overlap would show: the mark covers it."""
-        if self.elector.seats[part].snapshot.mark:
+        seat = self.elector.seats[part]
+        if mark := seat.snapshot.mark:
             self.known.add(part)
-        if snapshot.version > self._newest[part]:
+            writer = self.cluster.replicas.get(mark.holder)
+            if writer and mark in writer._renewals and not seat.snapshot.copied_by:
+                self.seen_token = max(self.seen_token, writer.work.token)
+        # After a restore, a watch event is believed only once a read has confirmed it.
+        if snapshot.version > max(self._newest[part], seat.lost_version):
             self._newest[part] = snapshot.version
             if self.elector.phase is Phase.LEADING and (
                 snapshot.record.holder != self.name or snapshot.uid != self._term_uids[part]

@@ -1,9 +1,13 @@
 """The API server: objects that change only by compare-and-swap, under one rising revision."""
 
+from msgspec import structs
+
 from tenure.election.record import ABSENT, Record, Snapshot
 
 BLANK = Record()
 CONFLICT = "conflict"
+# Revisions rise by this much, and each restore shifts them by one, so that none comes round again.
+STEP = 64
 
 # An Endpoints object stores a record just as a ConfigMap does.
 OBJECTS = {
@@ -16,7 +20,7 @@ OBJECTS = {
 class Store:
     def __init__(self, world):
         self._world = world
-        self._revision = 0
+        self._revision = self.restores = 0
         self.history = {"configmap": [ABSENT], "lease": [ABSENT]}
         self.watches = {"configmap": [], "lease": []}
         self.on_write = lambda who, old, new: None
@@ -41,12 +45,36 @@ class Store:
         self.on_write(who, current, stored)
         return stored
 
-    def put(self, who, name, record=BLANK, mark=None, handover=None):
-        self._revision += 1
-        uid = self.get(name).uid or f"uid{self._revision}"
+    def put(self, who, name, record=BLANK, mark=None, handover=None, copied_by=""):
+        self._revision += STEP
+        current = self.get(name)
+        uid = current.uid or f"uid{self._revision}"
+        # As in managedFields, the mark belongs to whoever last changed it.
+        if mark == current.mark:
+            copied_by = current.copied_by
         fingerprint = "" if record == BLANK else repr(record)
         stored = Snapshot(uid, self._revision, record, fingerprint, mark, handover=handover)
-        return self._publish(who, name, stored)
+        return self._publish(
+            who, name, structs.replace(stored, copied_by=copied_by if mark else "")
+        )
+
+    def put_back(self, name, copy, manager="kubectl"):
+        """Do as `kubectl replace` does with an earlier state. The manager may go unrecorded."""
+        self.put("an older copy", name, copy.record, copy.mark, copy.handover, manager)
+
+    def snapshot(self):
+        return self._revision, {name: list(states) for name, states in self.history.items()}
+
+    def restore(self, snapshot, *, bump=False):
+        """Go back to `snapshot`. The watches that are open hear nothing more."""
+        revision, history = snapshot
+        self.restores += 1
+        self._revision = (self._revision if bump else revision) // STEP * STEP + self.restores
+        self.history = {name: list(states) for name, states in history.items()}
+        for name, watches in self.watches.items():
+            self._world.note(name, "is", self.get(name), "after a restore")
+            for watch in watches:
+                watch.stall()
 
     def edit_label(self, name):
         if (current := self.get(name)).uid:
@@ -58,7 +86,7 @@ class Store:
 
     def delete(self, name):
         if self.get(name).uid:
-            self._revision += 1
+            self._revision += STEP
             self._publish("a deletion", name, ABSENT)
 
     def _publish(self, who, name, new):

@@ -7,6 +7,7 @@ class Work:
     def __init__(self, replica, token, deadline):
         self._replica, self._world = replica, replica.world
         self._deadline = deadline
+        self.token = token
         self.running = True
         self.stopping = False
         replica.cluster.referee.began(replica, token)

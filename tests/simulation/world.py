@@ -68,6 +68,8 @@ def _show(word):
     text = f"{word.uid} v{word.version} holder={word.record.holder or '-'}"
     if mark := word.mark:
         text += f" mark={mark.holder}/{mark.state}#{mark.serial}"
+    if word.copied_by:
+        text += " copied"
     if request := word.handover:
         text += f" handover={request.to or 'any'}/{request.accepted_by or 'unanswered'}"
     return f"[{text}]"

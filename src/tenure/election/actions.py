@@ -62,8 +62,27 @@ class Announce(Struct, frozen=True):
     leader: str | None
 
 
+class Silent(Struct, frozen=True):
+    """The holder has missed its renewals, so no watch that was open meanwhile can be trusted."""
+
+
+class Copied(Struct, frozen=True):
+    """An older copy of the object was put back, by the field manager `by` if that is known."""
+
+    part: int
+    by: str
+
+
+class Restored(Struct, frozen=True):
+    """The store has gone back in time. No token that this replica knew of exceeds `token`."""
+
+    part: int
+    token: int
+
+
 class Done(Struct, frozen=True):
     """The campaign has stopped, and has released what it could."""
 
 
-Action = Read | Write | Accept | Rewatch | Begin | Extend | Drain | End | Announce | Done
+Notice = Silent | Copied | Restored
+Action = Read | Write | Accept | Rewatch | Begin | Extend | Drain | End | Announce | Notice | Done

@@ -5,16 +5,20 @@ from collections.abc import Callable
 from tenure.election import clock
 from tenure.election.actions import Accept, Write
 from tenure.election.link import Link
-from tenure.election.locks import LockObject, is_conflict
+from tenure.election.locks import LockObject
 from tenure.election.machine import Elector
+from tenure.election.patience import DOUBT_PAUSE, Doubt, patiently
 from tenure.election.record import Snapshot
 from tenure.election.report import Report, explain
 from tenure.election.watching import Scope
 from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.resources import Object
+from tenure.log import RepeatFilter
 
 
 class Channel:
+    """Sends the elector's requests for one lock object, and reports each outcome to it."""
+
     def __init__(
         self,
         link: Link,
@@ -35,6 +39,8 @@ class Channel:
         self._scope = Scope(part.resource, part.namespace, part.name)
         self._timeout = elector.timings.request_timeout
         self._read_queued = False
+        self._write_doubt = Doubt()
+        self._watch_refusals = RepeatFilter(report.log.warning)
 
     async def fetch(self, timeout: float) -> None:
         """Read it, and raise if that fails."""
@@ -49,6 +55,7 @@ class Channel:
                 await self.fetch(self._timeout)
             except KubeError as error:
                 self._report.read_failed(self.part, error)
+                self._heed(error, write=False)
             self._advance()
 
     async def write(self, write: Write | Accept) -> None:
@@ -60,25 +67,41 @@ class Channel:
             overtaken = write.base is not self._elector.seats[self._index].snapshot
             if not overtaken and asked_at - queued_at < self._elector.timings.renew:
                 self._replied(await self.part.write(write, self._timeout), asked_at)
+                self._write_doubt.reset()
+
+    def doubts(self, write: Write | Accept, error: KubeError) -> bool:
+        """Whether `error` is a 403 that may soon pass. If so, the elector tries again shortly."""
+        if doubted := self._write_doubt.doubts(error):
+            self._elector.write_failed(write, refused=True)
+            self._elector.retry_after(clock.now(), self._index, DOUBT_PAUSE, write=True)
+        return doubted
 
     def failed(self, write: Write | Accept, error: KubeError) -> None:
-        refusal = error if isinstance(error, ApiError) else None
-        self._report.write_failed(write, error, conflict=bool(refusal and is_conflict(refusal)))
-        refused = bool(refusal and refusal.status < 500 and refusal.body)
+        self._report.write_failed(write, error, conflict=self.part.is_conflict(error))
+        refused = isinstance(error, ApiError) and error.status < 500 and bool(error.body)
         self._elector.write_failed(write, refused=refused)
+        self._heed(error, write=True)
+
+    def _heed(self, error: KubeError, *, write: bool) -> None:
+        if isinstance(error, ApiError) and error.retry_after:
+            self._elector.retry_after(clock.now(), self._index, error.retry_after, write=write)
 
     async def check_rights(self) -> None:
         """Tell a standby now, and not on the day it is needed, that it could not take over."""
         try:
-            async with self._link.events:
-                await self.part.rehearse(self._elector.seats[self._index].snapshot, self._timeout)
+            await patiently(self._rehearse)
         except KubeError as error:
             if isinstance(error, ApiError) and error.status == 403:
-                self._report.once(f"this replica could not take over: {explain(error, self.part)}")
+                cause = explain(error, self.part)
+                self._report.log.warning("this replica could not take over: %s", cause)
+
+    async def _rehearse(self) -> None:
+        async with self._link.events:
+            await self.part.rehearse(self._elector.seats[self._index].snapshot, self._timeout)
 
     def _replied(self, snapshot: Snapshot, asked_at: float) -> None:
-        self._report.seen(snapshot)
         self._elector.replied(clock.now(), self._index, snapshot, asked_at)
+        self._report.seen([seat.snapshot for seat in self._elector.seats])
 
     def watch(self) -> None:
         self._link.watches.join(self, self._scope, self._elector.timings)
@@ -90,6 +113,8 @@ class Channel:
         self._link.watches.leave(self, self._scope)
 
     def watch_changed(self, *, watching: bool, late: bool = False) -> None:
+        if watching:
+            self._watch_refusals.recovered()
         self._elector.watch_changed(self._index, watching=watching, late=late)
         self._advance()
 
@@ -98,12 +123,12 @@ class Channel:
         if kind == "DELETED":
             self._elector.watched_deletion(clock.now(), self._index, snapshot.uid)
         else:
-            self._report.seen(snapshot)
             self._elector.watched(clock.now(), self._index, snapshot)
+            self._report.seen([seat.snapshot for seat in self._elector.seats])
         self._advance()
 
     def watch_forbidden(self, error: KubeError) -> None:
-        self._report.once(f"polling, which is slower: {explain(error, self.part)}")
+        self._watch_refusals.warn(f"polling, which is slower: {explain(error, self.part)}")
 
     def watch_crashed(self, error: BaseException) -> None:
         self._crash(error)

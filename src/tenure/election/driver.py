@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -11,12 +12,15 @@ from tenure.election.actions import (
     Accept,
     Announce,
     Begin,
+    Copied,
     Done,
     Drain,
     End,
     Extend,
     Read,
+    Restored,
     Rewatch,
+    Silent,
     Write,
 )
 from tenure.election.channel import Channel
@@ -24,6 +28,7 @@ from tenure.election.formats import KINDS
 from tenure.election.link import Link
 from tenure.election.locks import LockObject
 from tenure.election.machine import Elector, Phase
+from tenure.election.patience import patiently
 from tenure.election.pod_label import Labeller
 from tenure.election.report import Report, explain
 from tenure.election.roles import Standing, Work
@@ -146,7 +151,7 @@ class Campaign:
     async def _start(self) -> None:
         for channel in self._channels:
             try:
-                await channel.fetch(FIRST_CONTACT_TIMEOUT)
+                await patiently(partial(channel.fetch, FIRST_CONTACT_TIMEOUT))
             except KubeError as error:
                 # A pod has a cluster for certain, so it waits for the API to come back.
                 if not self._client.config.in_cluster or is_setup_error(error):
@@ -200,6 +205,13 @@ class Campaign:
                     self._label()
                 case Announce(leader):
                     self._announce(leader)
+                case Silent():
+                    self._client.servers.reopen_watches()
+                case Copied(part, manager):
+                    self._report.copied(part, self.elector.seats[part].snapshot, manager)
+                case Restored(part, token):
+                    self._report.restored(part, self.elector.seats[part].snapshot, token)
+                    self._client.servers.went_back()
                 case Done():
                     self._done.set_result(None)
         if self._timer:
@@ -238,9 +250,10 @@ class Campaign:
         try:
             await channel.write(write)
         except KubeError as error:
-            if not self._established and is_setup_error(error):
+            if self._established or not is_setup_error(error):
+                channel.failed(write, error)
+            elif not channel.doubts(write, error):
                 raise self._unusable(channel.part, error) from None
-            channel.failed(write, error)
         self._advance()
 
     def _spawn(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from tenure.election import clock
 from tenure.election.formats import KINDS
 from tenure.election.locks import LockObject
+from tenure.election.patience import patiently
 from tenure.election.record import Handover, Snapshot, State
 from tenure.errors import TenureError
 from tenure.kube.client import Client
@@ -43,20 +44,30 @@ async def _find(client: Client, namespace: str, name: str, kind: str | None) -> 
     """Return the objects that name the latest holder. An abandoned one may name a dead holder."""
     kinds = [kind] if kind else ["leases", "configmaps", "endpoints"]
     held, failure = {}, None
-    for form in (form for each in kinds for form in reversed(KINDS[each])):
-        part = LockObject(client, form, namespace, name)
-        try:
-            snapshot = await part.read(REQUEST_TIMEOUT)
-        except ApiError as error:
-            failure = failure or _refusal(part, error)
-        else:
-            if snapshot.record.holder or snapshot.problem:
-                held[part] = snapshot
+    forms = [form for each in kinds for form in reversed(KINDS[each])]
+    parts = [LockObject(client, form, namespace, name) for form in forms]
+    # Whoever may read only the lock's own kind should not wait out the other kinds' refusals.
+    answers = await asyncio.gather(
+        *(part.read(REQUEST_TIMEOUT) for part in parts), return_exceptions=True
+    )
+    if not any(isinstance(seen, Snapshot) and _leader(seen) for seen in answers):
+        answers = await asyncio.gather(*map(_read, parts), return_exceptions=True)
+    for part, answer in zip(parts, answers, strict=True):
+        if isinstance(answer, ApiError):
+            failure = failure or _refusal(part, answer)
+        elif isinstance(answer, BaseException):
+            raise answer
+        elif answer.record.holder or answer.problem:
+            held[part] = answer
     if not held:
         raise failure or NotMoved(f"nobody holds {namespace}/{name}; check its name and namespace")
     # Versions of different kinds cannot be compared, and a wrong guess here is only refused.
     latest = max(held.values(), key=lambda snapshot: snapshot.record.renew_time)
     return [part for part, seen in held.items() if seen.record.holder == latest.record.holder]
+
+
+async def _read(part: LockObject) -> Snapshot:
+    return await patiently(lambda: part.read(REQUEST_TIMEOUT))
 
 
 def _refusal(part: LockObject, error: KubeError) -> TenureError:
@@ -118,9 +129,12 @@ class _Request:
 
     async def _post(self) -> tuple[Snapshot, Handover]:
         while True:
-            seen = await self._part.read(REQUEST_TIMEOUT)
+            seen = await _read(self._part)
             if not _leader(seen):
                 raise NotMoved(f"cannot hand over {self._lock}: {self._why_not(seen)}")
+            # A write that was answered with 503 may have been stored all the same.
+            if seen.handover and seen.handover.nonce == self._nonce:
+                return seen, seen.handover
             if seen.handover:
                 raise NotMoved(f"a handover of {self._lock} is under way; try again afterwards")
             # Long enough for a standby that polls to see it.
@@ -141,21 +155,21 @@ class _Request:
         return bool(request and request.nonce == self._nonce and not request.accepted_by)
 
     async def _withdraw(self) -> Snapshot:
-        while self._unanswered(seen := await self._part.read(REQUEST_TIMEOUT)):
+        while self._unanswered(seen := await _read(self._part)):
             await self._swap(seen, None)
         return seen
 
     async def _swap(self, seen: Snapshot, request: Handover | None) -> bool:
         try:
-            await self._part.set_handover(seen, request, REQUEST_TIMEOUT)
+            await patiently(lambda: self._part.set_handover(seen, request, REQUEST_TIMEOUT))
         except ApiError as error:
-            if error.status != 409:
+            if not self._part.is_conflict(error):
                 raise
             return False
         return True
 
     async def _until(self, timeout: float, done: Callable[[Snapshot], bool]) -> Snapshot:
         limit = clock.now() + timeout
-        while not done(seen := await self._part.read(REQUEST_TIMEOUT)) and clock.now() < limit:
+        while not done(seen := await _read(self._part)) and clock.now() < limit:
             await asyncio.sleep(POLL)
         return seen

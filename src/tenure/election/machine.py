@@ -23,17 +23,21 @@ from tenure.election.actions import (
     Action,
     Announce,
     Begin,
+    Copied,
     Done,
     Drain,
     End,
     Extend,
     Read,
+    Restored,
     Rewatch,
+    Silent,
     Write,
 )
 from tenure.election.pace import Pace
 from tenure.election.record import ABSENT, Handover, Mark, Record, Snapshot, State, timestamp
-from tenure.election.seat import Seat, Sent
+from tenure.election.seat import Rewind, Seat, Sent
+from tenure.election.silence import Silence
 from tenure.election.timings import Timings
 
 LONGEST_RELEASE = 5.0
@@ -47,6 +51,8 @@ class Phase(Enum):
 
 
 class Elector:
+    """One replica's decisions in one election: when to take, renew and give up the lock."""
+
     def __init__(
         self,
         holder: str,
@@ -64,6 +70,7 @@ class Elector:
         self.wake_at = -inf
         self.leader: str | None = None
         self._paces = [Pace(timings) for _ in range(parts)]
+        self._silence = Silence(self.seats, timings)
         self._candidate = candidate
         self._announced = False
         self._serial = 0
@@ -83,6 +90,23 @@ class Elector:
         self._paces[part].answered(asked_at)
         if self.seats[part].observe(now, snapshot, asked_at):
             self._paces[part].news(now, snapshot.version)
+        elif snapshot.version > self.seats[part].version:
+            # It may date from before a restore, and only a fresh read can tell.
+            self._paces[part].must_read = True
+
+    def retry_after(self, now: float, part: int, delay: float, *, write: bool) -> None:
+        """Try a refused request again after `delay`, or at the last good moment if that is sooner.
+
+        That moment leaves time for a few attempts to renew the term, or to release the lock.
+        """
+        timings, pace = self.timings, self._paces[part]
+        limit = self.deadline if self.phase is Phase.LEADING else self._give_up_at
+        last_chance = limit - min(timings.retry, timings.renew / 4)
+        until = min(now + min(delay, timings.lease), last_chance)
+        if until > now + timings.shortest_retry:
+            pace.throttled_until = until
+            if write:
+                pace.next_write_at = until
 
     def write_failed(self, write: Write | Accept, *, refused: bool) -> None:
         """Unless the server itself `refused` it, the write may have applied, or may still."""
@@ -120,7 +144,7 @@ class Elector:
         if self.phase in (Phase.LEADING, Phase.LOST):
             self.phase, self._spent, self._abandoned = Phase.STANDBY, self._serial, ""
             for pace in self._paces:
-                pace.next_write_at = -inf
+                pace.next_write_at = pace.throttled_until = -inf
 
     def stop(self) -> None:
         """Campaign no more. A running term is renewed until its work has stopped."""
@@ -135,7 +159,7 @@ class Elector:
     def advance(self, now: float, wall: float) -> list[Action]:
         """Return what to do at `now`. The time of day, `wall`, is only written, never compared."""
         self.wake_at = inf
-        actions: list[Action] = []
+        actions = list(self._rewinds())
         if self.phase is Phase.STANDBY and self._candidate:
             actions += self._leave(now, wall) if self._stopping else self._campaign(now, wall)
         elif self.phase is Phase.STANDBY and self._stopping:
@@ -155,7 +179,18 @@ class Elector:
             self.wake_at = min(self.wake_at, at)
         return at <= now
 
+    def _rewinds(self) -> Iterator[Action]:
+        for part, seat in enumerate(self.seats):
+            if seat.rewind is Rewind.RESTORE:
+                yield Restored(part, seat.version + seat.token_offset)
+            elif seat.rewind:
+                yield Copied(part, seat.snapshot.copied_by)
+            seat.rewind = None
+
     def _campaign(self, now: float, wall: float) -> Iterator[Action]:
+        if self._due(now, self._silence.due_at()):
+            self._silence.reported()
+            yield Silent()
         yield from self._reserve(now, wall)
         if not any(self._releasable(now, seat) for seat in self.seats):
             self._successor = ""
@@ -165,10 +200,13 @@ class Elector:
             # Half of a dual lock is of no use to us, and would hold up the others.
             yield from self._release(now, wall, self.timings.retry)
             yield from self._accept(now)
-        elif (deadline := self._confirmed_until()) > now + self.timings.shortest_retry:
-            self.phase, self.deadline = Phase.LEADING, deadline
+        elif self._may_begin(now):
+            self.phase, self.deadline = Phase.LEADING, self._confirmed_until()
+            for pace in self._paces:
+                pace.throttled_until = -inf
             # Versions come from etcd's revision, so they keep rising when the lock is deleted.
-            yield Begin(max(seat.version for seat in self.seats), deadline)
+            version = max(seat.version for seat in self.seats)
+            yield Begin(version + self._token_offset(), self.deadline)
         else:
             yield from self._hold(now, wall, self._stalest(), self.timings.retry)
 
@@ -253,6 +291,15 @@ class Elector:
         writes = map(self._confirmed, self.seats)
         return min(own.counts_from if own else -inf for own in writes) + self.timings.renew
 
+    def _token_offset(self) -> int:
+        return max(seat.token_offset for seat in self.seats)
+
+    def _may_begin(self, now: float) -> bool:
+        # The next leader may share only one object with us, so each must carry our token's offset.
+        offsets = {seat.own.mark.token_offset for seat in self.seats if seat.own}
+        fresh = self._confirmed_until() > now + self.timings.shortest_retry
+        return fresh and offsets == {self._token_offset()}
+
     def _renewed_at(self, part: int) -> float:
         own = self._confirmed(self.seats[part])
         return own.at if own else -inf
@@ -279,7 +326,7 @@ class Elector:
         return record.transitions + (bool(seat.snapshot.uid) and record.holder != self.holder)
 
     def _reserve(self, now: float, wall: float) -> Iterator[Action]:
-        """Fill a deleted or wiped object at once, so that newcomers and Go candidates wait too."""
+        """Fill a deleted, wiped or rewound object at once, so that other candidates wait too."""
         for part, seat in enumerate(self.seats):
             if seat.needs_reserving:
                 stamp, count = timestamp(wall), seat.snapshot.record.transitions
@@ -331,9 +378,10 @@ class Elector:
         if self._may_write(now, part, patience):
             self._serial += 1
             duration = self.timings.offer if state == State.OFFERED else record.duration
-            mark = Mark(record.holder or self.holder, state, duration, self._serial)
+            holder, base = record.holder or self.holder, self.seats[part].snapshot
+            mark = Mark(holder, state, duration, self._serial, base.version, self._token_offset())
             self.seats[part].sending(now, record, mark)
-            yield Write(part, self.seats[part].snapshot, record, mark, request)
+            yield Write(part, base, record, mark, request)
 
     def _may_write(self, now: float, part: int, patience: float) -> bool:
         """Take a turn to write, unless one against this same snapshot is within its patience."""

@@ -15,6 +15,8 @@ class Pace:
         self.must_read = False
         self.asked_at = -inf
         self.next_write_at = -inf
+        # The server asked for no request before then.
+        self.throttled_until = -inf
         self._heard_at = -inf
         self._watched_version = 0
         self._behind_since = inf
@@ -41,6 +43,9 @@ class Pace:
         return self._behind_since + max(self._timings.retry, 1)
 
     def next_read_at(self, renewing: bool) -> float:
+        return max(self._read_wanted_at(renewing), self.throttled_until)
+
+    def _read_wanted_at(self, renewing: bool) -> float:
         if self.must_read:
             return -inf
         if not self.watching and not renewing:

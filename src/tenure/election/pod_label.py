@@ -3,18 +3,21 @@
 import asyncio
 from contextlib import suppress
 
+from tenure.election.patience import patiently
 from tenure.election.settings import PodLabel
 from tenure.errors import TenureError
 from tenure.kube.client import MERGE_PATCH, METADATA_LIST, Client
 from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.resources import PODS
 from tenure.kube.rights import explain_denial
-from tenure.log import log
+from tenure.log import RepeatFilter, log
 
 LAST_ATTEMPT = 2.0
 
 
 class Labeller:
+    """Sets the label on this pod while it leads, and removes the label from every other pod."""
+
     def __init__(self, client: Client, label: PodLabel, retry: float) -> None:
         self._client = client
         self._label = label
@@ -27,8 +30,8 @@ class Labeller:
     async def check(self) -> None:
         """Refuse a pod that does not exist, or that may not be patched."""
         try:
-            await self._patch(self._label.pod, {}, {"dryRun": "All"})
-            await self._labelled()
+            await patiently(lambda: self._patch(self._label.pod, {}, {"dryRun": "All"}))
+            await patiently(self._labelled)
         except ApiError as error:
             if error.body and error.status in (403, 404):
                 hint = "; set POD_NAME and POD_NAMESPACE" if error.status == 404 else ""
@@ -50,16 +53,19 @@ class Labeller:
                 await asyncio.wait_for(self._task, LAST_ATTEMPT)
 
     async def _keep(self) -> None:
-        said = ""
+        # Apart, or a lasting refusal of the watch would be repeated after each good `_settle`.
+        settling, watching = RepeatFilter(), RepeatFilter()
         while True:
+            failures = settling
             try:
                 version = await self._settle()
                 if not self._leading:
                     return
-                await self._wait_for_a_stray(version)
+                settling.recovered()
+                failures = watching
+                await self._wait_for_a_stray(version, watching)
             except KubeError as error:
-                if said != (said := self._describe(error)):
-                    log.warning("%s", said)
+                failures.warn(self._describe(error))
             await asyncio.sleep(self._retry)
 
     async def _labelled(self) -> tuple[set[str], str]:
@@ -79,10 +85,11 @@ class Labeller:
             await self._patch(self._label.pod, {self._label.key: self._label.value})
         return version
 
-    async def _wait_for_a_stray(self, version: str) -> None:
+    async def _wait_for_a_stray(self, version: str, failures: RepeatFilter) -> None:
         """A late patch from an old leader, or an edit by hand, can undo `_settle`."""
         params = self._selector | {"resourceVersion": version}
         async with self._client.watch(self._path, params=params) as events:
+            failures.recovered()
             async for kind, pod in events:
                 if (pod["metadata"]["name"] == self._label.pod) == (kind == "DELETED"):
                     return

@@ -35,7 +35,7 @@ class State(StrEnum):
     OFFERED = "offered"
 
 
-class Mark(Struct, frozen=True, rename="camel"):
+class Mark(Struct, frozen=True, rename="camel", omit_defaults=True):
     """Tenure's own lease, stored beside the record and changed by every write of ours.
 
     Other electors keep annotations that they do not know. So the mark outlives whatever they do to
@@ -48,6 +48,10 @@ class Mark(Struct, frozen=True, rename="camel"):
     duration_seconds: float
     # Counts the writer's writes, so that each can be recognised when it is read back.
     serial: int
+    # The resourceVersion that the write replaced, or 0 for a creation. Older writers leave it out.
+    replaces: int | None = None
+    # Added to a resourceVersion to make a token. It makes up for what a restore of etcd took back.
+    token_offset: int = 0
 
 
 def identity_of(holder: str) -> str:
@@ -83,6 +87,8 @@ class Snapshot(Struct, frozen=True):
     # The whole object, so that a write keeps what others own.
     body: Any = None
     handover: Handover | None = None
+    # The field manager that stored the mark, if that was not Tenure. Such a mark is an old copy.
+    copied_by: str = ""
 
     @property
     def holder_mark(self) -> Mark | None:

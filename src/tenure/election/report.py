@@ -14,10 +14,13 @@ from tenure.kube.errors import KubeError
 from tenure.kube.events import post_event
 from tenure.kube.resources import EVENTS, LEASES
 from tenure.kube.rights import explain_denial
-from tenure.log import log
+from tenure.log import RepeatFilter, log
 
 STATUS = Gauge("leader_election_master_status", "1 on the leader, 0 on a standby.", ["name"])
 SLOW_PATH = Counter("leader_election_slowpath", "Renewals that needed a fresh read.", ["name"])
+RESTORES = Counter(
+    "tenure_election_restores", "Times that a lock object showed etcd to be restored.", ["name"]
+)
 
 # An event waits this long, so as not to compete with the takeover that it reports.
 EVENT_DELAY = 0.05
@@ -32,6 +35,8 @@ def explain(error: KubeError, part: LockObject) -> str:
 
 
 class Report:
+    """What one election tells people: its log lines, events and metrics."""
+
     def __init__(
         self, settings: Settings, parts: Sequence[LockObject], slots: asyncio.Semaphore
     ) -> None:
@@ -39,8 +44,9 @@ class Report:
         self._settings = settings
         self._parts = parts
         self._slots = slots
-        self._events: set[asyncio.Task[None]] = set()
-        self._said: set[str] = set()
+        # Each event that is being sent, with its message.
+        self._events: dict[asyncio.Task[None], str] = {}
+        self._blocked = RepeatFilter(self.log.warning)
         # The objects of the running term. They outlive a deletion, so its end can be reported.
         self._held: Sequence[Snapshot] = ()
         self._last_error = ""
@@ -59,6 +65,7 @@ class Report:
     def campaigning(self) -> None:
         STATUS.labels(self._settings.name)
         SLOW_PATH.labels(self._settings.name)
+        RESTORES.labels(self._settings.name)
         self.log.info("attempting to acquire leader lease %s...", self._settings.lock)
 
     def began(self, snapshots: Sequence[Snapshot]) -> None:
@@ -86,16 +93,44 @@ class Report:
         if holder and holder != self._settings.holder:
             self.log.info("%s is led by %s", self._settings.lock, holder)
 
-    def seen(self, snapshot: Snapshot) -> None:
+    def seen(self, snapshots: Sequence[Snapshot]) -> None:
         """Explain a lock that nobody leads and nobody may take."""
+        if obstacle := next(filter(None, map(self._obstacle, snapshots)), None):
+            self._blocked.warn(obstacle)
+        else:
+            self._blocked.recovered()
+
+    def _obstacle(self, snapshot: Snapshot) -> str:
         lock, mark = self._settings.lock, snapshot.holder_mark
         if snapshot.problem:
-            self.once(f"treating {lock} as held: {snapshot.problem}")
-        elif mark and mark.state == State.RESERVED:
-            self.once(
-                f"{lock} was missing or wiped at {snapshot.record.acquire_time[:19]}Z, and a "
-                f"leader may still be at work; nobody leads for {mark.duration_seconds:g}s"
+            return f"treating {lock} as held: {snapshot.problem}"
+        if mark and mark.state == State.RESERVED:
+            return (
+                f"{lock} was missing, wiped or set back at {snapshot.record.acquire_time[:19]}Z, "
+                f"and a leader may still be at work; nobody leads for {mark.duration_seconds:g}s"
             )
+        return ""
+
+    def copied(self, part: int, snapshot: Snapshot, manager: str) -> None:
+        message = (
+            f"{manager or 'another writer'} put back an older copy of {self._settings.lock}. "
+            "A later leader may still be at work, so the lease is waited out. "
+            "Leave the lock out of GitOps and of restored backups"
+        )
+        self.log.warning("%s", message)
+        self._send(self._parts[part], snapshot, "Warning", "LockSetBack", message)
+
+    def restored(self, part: int, snapshot: Snapshot, token: int) -> None:
+        RESTORES.labels(self._settings.name).inc()
+        message = (
+            f"{self._settings.lock} has gone back in time, as after a restore of etcd. Waiting out "
+            f"the lease, and listing everything again. This replica's tokens stay above {token}, "
+            "but a replica that never saw that token may hand out a lower one: if a fence refuses "
+            "the leader, reset the fence. To keep versions rising, restore with "
+            "etcdutl snapshot restore --bump-revision 1000000000 --mark-compacted"
+        )
+        self.log.error("%s", message)
+        self._send(self._parts[part], snapshot, "Warning", "EtcdRestored", message)
 
     def read_failed(self, part: LockObject, error: KubeError) -> None:
         cause = explain(error, part)
@@ -114,12 +149,6 @@ class Report:
         else:
             self.log.error("error initially creating leader election record: %s", self._last_error)
 
-    def once(self, message: str) -> None:
-        """Warn of a standing condition without repeating it at every retry."""
-        if message not in self._said:
-            self._said.add(message)
-            self.log.warning("%s", message)
-
     def warn(self, snapshots: Sequence[Snapshot], reason: str, message: str) -> None:
         self._record(snapshots, "Warning", reason, message)
 
@@ -128,10 +157,17 @@ class Report:
 
     def _record(self, snapshots: Sequence[Snapshot], kind: str, reason: str, message: str) -> None:
         for part, snapshot in zip(self._parts, snapshots, strict=True):
-            if snapshot.uid:
-                task = asyncio.create_task(self._post(part, snapshot, kind, reason, message))
-                self._events.add(task)
-                task.add_done_callback(self._events.discard)
+            self._send(part, snapshot, kind, reason, message)
+
+    def _send(
+        self, part: LockObject, snapshot: Snapshot, kind: str, reason: str, message: str
+    ) -> None:
+        if snapshot.uid:
+            task = asyncio.create_task(self._post(part, snapshot, kind, reason, message))
+            self._events[task] = message
+            task.add_done_callback(self._events.pop)
+        else:
+            self.log.warning("no event says %r, since %s is missing", message, self._settings.lock)
 
     async def _post(
         self, part: LockObject, snapshot: Snapshot, kind: str, reason: str, message: str
@@ -144,11 +180,14 @@ class Report:
                 await post_event(part.client, snapshot.body | about, holder, kind, reason, message)
         except KubeError as error:
             cause = explain_denial(error, EVENTS, part.namespace, ["create"])
-            self.once(f"could not record an event on {self._settings.lock}: {cause}")
+            self.log.warning(
+                "could not record an event on %s (%s): %s", self._settings.lock, message, cause
+            )
 
     async def flush(self) -> None:
         """Give the last events a moment, once the lock has been released."""
         if self._events:
             _, late = await asyncio.wait(self._events, timeout=EVENT_FLUSH)
-            for task in late:
+            for task in late & self._events.keys():
+                self.log.warning("gave up waiting to record the event %r", self._events[task])
                 task.cancel()

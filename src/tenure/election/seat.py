@@ -1,5 +1,6 @@
 """What one candidate knows about one lock object: whose it is, and when it may be taken."""
 
+from enum import Enum, auto
 from math import inf
 
 from msgspec import Struct
@@ -18,8 +19,22 @@ class Sent(Struct, frozen=True):
     counts_from: float
 
 
+class Rewind(Enum):
+    """How an object came to hold a state from its own past."""
+
+    COPY = auto()
+    RESTORE = auto()
+
+
 class Seat:
+    """One candidate's view of one lock object.
+
+    It takes in replies and watch events, which may arrive out of order, recognises this
+    candidate's own writes, and says when the object may be taken.
+    """
+
     def __init__(self, holder: str, timings: Timings, wait_after_create: bool) -> None:
+        self._holder = holder
         # Holders whose records need no waiting out: this candidate, and those proved dead.
         self.harmless = {holder}
         self._timings = timings
@@ -38,6 +53,12 @@ class Seat:
         self.destroyed_lease = timings.lease
         # Whether a newcomer would take it, though a leader may be at work.
         self.needs_reserving = False
+        # The last rewind, until the elector has reported it.
+        self.rewind: Rewind | None = None
+        # The highest version that a restore took back.
+        self.lost_version = 0
+        # Version plus offset never falls, even when the version does.
+        self.token_offset = 0
 
     def observe(self, now: float, new: Snapshot, asked_at: float = -inf) -> bool:
         """Take in a reply to a request sent at `asked_at`, or a watch event. True if it is news.
@@ -46,12 +67,25 @@ class Seat:
         last news outranks its version: that is how absence and an etcd restore are noticed.
         """
         old = self.snapshot
-        if self.seen and (new.uid, new.version) == (old.uid, old.version):
+        # After a restore, one version can come round again with other content.
+        same = (new.fingerprint, new.mark) == (old.fingerprint, old.mark)
+        if self.seen and same and (new.uid, new.version) == (old.uid, old.version):
             return False
-        if self.seen and new.version <= self.version and asked_at < self.changed_at:
+        if new.version <= max(self.version, self.lost_version) and asked_at < self.changed_at:
             return False
 
-        history_lost = self._history_lost(old, new)
+        rewind = self._rewind(old, new)
+        if rewind is Rewind.RESTORE:
+            self.lost_version = max(self.lost_version, self.version)
+            self.token_offset += max(self.version - new.version, 0)
+        if new.mark:
+            self.token_offset = max(self.token_offset, new.mark.token_offset)
+        # A copied mark stays on the object while another elector renews the record beside it.
+        lingers = old.copied_by and old.mark == new.mark and rewind is Rewind.COPY
+        if rewind and not lingers and self.rewind is not Rewind.RESTORE:
+            self.rewind = rewind
+
+        history_lost = bool(rewind) or self._history_lost(old, new)
         if old.uid and (new.uid != old.uid or history_lost):
             self.destroyed_lease = max(self._timings.lease, self._lease_of(old))
         if history_lost:
@@ -71,11 +105,44 @@ class Seat:
             self._existed, self.version = True, new.version
             self._was_held |= new.record != Record()
             self._was_marked |= bool(new.mark)
-            blank = not (new.record.holder or new.mark or new.problem)
-            self.needs_reserving = blank and now < self.barrier
+            blank = not (new.record.holder or new.mark)
+            still_rewound = rewind or (self.needs_reserving and same)
+            inviting = blank or bool(still_rewound and self._misleads(new))
+            self.needs_reserving = inviting and not new.problem and now < self.barrier
         else:
             self.needs_reserving = self._existed or self._wait_after_create
         return True
+
+    def _rewind(self, old: Snapshot, new: Snapshot) -> Rewind | None:
+        """Whether `new` is a state from the past, during whose absence a term may have begun."""
+        if not new.uid:
+            return None
+        if new.version <= self.version:
+            return Rewind.RESTORE
+        # This needs no memory, so it holds for a newcomer and after any number of missed states.
+        # A copy that looks unchanged counts again: it may have been put back a second time.
+        if new.copied_by:
+            return Rewind.COPY
+        if new.uid != old.uid:
+            return None
+        # The mark claims to follow a version that this replica saw followed by something else.
+        # Either the versions have passed ours again since a restore, or a copy names no manager.
+        replaces = new.mark.replaces if new.mark and new.mark != old.mark else None
+        if replaces is not None and replaces < old.version:
+            return Rewind.RESTORE
+        # Every elector counts transitions, so this also guards the term of a Go leader.
+        if new.record != Record() and new.record.transitions < old.record.transitions:
+            return Rewind.COPY
+        return None
+
+    def _misleads(self, rewound: Snapshot) -> bool:
+        """Whether a candidate that missed the rewind could lead too soon, or with a low token."""
+        mark = rewound.holder_mark
+        if not mark:
+            # Another elector may have taken the lock since, and its record is left alone.
+            return not rewound.record.holder
+        lasts = mark.state in (State.HELD, State.RESERVED)
+        return not lasts or bool(rewound.copied_by) or mark.token_offset < self.token_offset
 
     def _history_lost(self, old: Snapshot, new: Snapshot) -> bool:
         if not new.uid:
@@ -84,9 +151,9 @@ class Seat:
             return self._existed or (self._wait_after_create and not new.mark)
         if new.mark or old.mark:
             return not new.mark
-        # Between two unmarked states, a whole term may have begun unseen and been wiped.
+        # Between two unmarked states, a whole term may have begun unseen and been replaced.
         if self._was_marked or self._wait_after_create:
-            return not new.record.holder
+            return not new.record.holder or new.fingerprint == old.fingerprint
         # A release by another elector leaves a record behind, and a wipe leaves none.
         return self._was_held and new.record == Record()
 
@@ -132,12 +199,24 @@ class Seat:
         return bool(mark and self._is_ours(mark) and not self.snapshot.problem)
 
     @property
+    def held_by_another(self) -> bool:
+        """Whether the record, or the mark of a blanked record, names another candidate."""
+        holder, mark = self.snapshot.record.holder, self.snapshot.mark
+        if not holder and mark and mark.state != State.RELEASED:
+            holder = mark.holder
+        return holder not in ("", self._holder)
+
+    @property
+    def heard_at(self) -> float:
+        """When the recorded holder last gave a sign of life."""
+        if self.snapshot.holder_mark:
+            return max(self._record_changed_at, self._mark_changed_at)
+        return self._record_changed_at
+
+    @property
     def expires_at(self) -> float:
         """When the recorded holder must have stopped, unless the object changes again."""
-        changed_at = self._record_changed_at
-        if self.snapshot.holder_mark:
-            changed_at = max(changed_at, self._mark_changed_at)
-        return changed_at + self._lease_of(self.snapshot)
+        return self.heard_at + self._lease_of(self.snapshot)
 
     @property
     def free_at(self) -> float:

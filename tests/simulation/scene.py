@@ -1,0 +1,28 @@
+"""A cluster whose history a test scripts."""
+
+from simulation.cluster import Cluster
+from simulation.world import World
+from tenure.election.timings import PRESETS
+
+TIMINGS = PRESETS["kubernetes"]
+
+
+class Scene(Cluster):
+    def __init__(self):
+        super().__init__(World(0, recording=True), go_is_tame=True)
+
+    def join(self, identity, kind="leases", **options):
+        process = self.start(identity, kind, TIMINGS, **options)
+        self.wait(0.5)
+        return process
+
+    def wait(self, seconds):
+        self.world.run(until=self.world.now + seconds)
+
+    def cut_off(self, process, seconds):
+        process.refused_until = self.world.now + seconds
+        for watch in getattr(process, "watches", {}).values():
+            watch.stall()
+
+    def leaders(self):
+        return self.referee.at_work
