@@ -85,7 +85,8 @@ class Subject:
                     self.catalog.unwritten[self.uid] = copy.deepcopy(self.status)
                     return
                 # An edit of the spec must not cost us the broker's answer.
-                latest = error.status == 409 and not intent and await self.ctx.kube.fresh(self.obj)
+                stale = error.is_conflict() and not intent
+                latest = stale and await self.ctx.kube.fresh(self.obj)
                 if not latest or latest.get("status") != stored:
                     raise
                 self.obj = latest

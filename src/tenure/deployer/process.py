@@ -136,9 +136,10 @@ class Rollout:
             await self._api.request("POST", PODS.path(self._namespace), body=pod)
         except ApiError as error:
             # Its name is fixed, so a hook that has been started is followed and not started again.
-            if error.status >= 500:
+            # A quota's 409 is no verdict on the hook, so its failure policy does not apply.
+            if error.status >= 500 or (error.status == 409 and not error.is_conflict(PODS)):
                 raise
-            if error.status != 409:
+            if not error.is_conflict(PODS):
                 raise HookFailed(f"its pod was refused: {error}") from None
         while True:
             try:

@@ -12,6 +12,7 @@ from tenure.kube.client import Client
 from tenure.kube.errors import ApiError
 from tenure.kube.resources import APISERVICES, Object
 from tenure.kube.rights import rule
+from tenure.kube.throttle import REFUSALS, Throttle
 from tenure.log import log
 from tenure.runtime.manager import Manager
 
@@ -52,7 +53,9 @@ def install(manager: Manager, args: argparse.Namespace) -> None:
 async def _refuse_openshift(client: Client) -> None:
     """A CRD's APIService is local. OpenShift's points at a Service, even while that is down."""
     try:
-        service = await client.request("GET", APISERVICES.path(name=API_SERVICE))
+        service = await Throttle(client, None, REFUSALS).request(
+            "GET", APISERVICES.path(name=API_SERVICE)
+        )
     except ApiError as error:
         if error.status != 404:
             raise

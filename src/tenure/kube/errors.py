@@ -40,6 +40,15 @@ class ApiError(KubeError):
         """Whether the object is gone. A 404 can also be a proxy's, or be about the namespace."""
         return self.status == 404 and self.details.get("kind") == resource.plural
 
+    def is_conflict(self, resource: Resource | None = None) -> bool:
+        """Whether the object already exists, or is no longer the one that the write expected.
+
+        A 409 can also be a proxy's, or come from a busy quota, and then says nothing of the object.
+        """
+        kind = str(self.details.get("kind"))
+        quota = kind.endswith("resourcequotas") and not (resource and resource.plural == kind)
+        return self.status == 409 and bool(self.body) and not quota
+
     def __str__(self) -> str:
         text = f"{self.message} (HTTP {self.status})"
         if self.status == 401:

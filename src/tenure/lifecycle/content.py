@@ -8,6 +8,7 @@ from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.listing import Selection, pages
 from tenure.kube.resources import Object, Resource
+from tenure.kube.throttle import Throttle
 
 AT_ONCE = 8
 
@@ -42,18 +43,25 @@ async def list_content(
     resources: Iterable[Resource],
     namespace: str | None,
     keep: Callable[[str], bool] = lambda namespace: True,
+    patience: Throttle | None = None,
 ) -> Content:
-    """List one namespace, or those of all that `keep` accepts."""
+    """List one namespace, or those of all that `keep` accepts. `patience` repeats failed lists."""
     content, slots = Content(), asyncio.Semaphore(AT_ONCE)
+
+    async def listed(resource: Resource) -> list[Item]:
+        found: list[Item] = []
+        async for page, _ in pages(client, Selection(resource, namespace, metadata_only=True)):
+            items = (_item(resource, obj["metadata"]) for obj in page)
+            found += (item for item in items if keep(item.namespace))
+        return found
 
     async def collect(resource: Resource) -> None:
         try:
             async with slots:
-                async for page, _ in pages(
-                    client, Selection(resource, namespace, metadata_only=True)
-                ):
-                    items = (_item(resource, obj["metadata"]) for obj in page)
-                    content.items += (item for item in items if keep(item.namespace))
+                found = await (
+                    patience.repeat(lambda: listed(resource)) if patience else listed(resource)
+                )
+            content.items += found
         except KubeError as error:
             content.gaps.append(f"cannot list {resource.name}: {error}")
 
@@ -76,7 +84,7 @@ def _item(resource: Resource, metadata: Object) -> Item:
 
 
 async def get_or_none(
-    client: Client, resource: Resource, namespace: str | None, name: str
+    client: Client | Throttle, resource: Resource, namespace: str | None, name: str
 ) -> Object | None:
     try:
         return await client.request("GET", resource.path(namespace, name))

@@ -153,7 +153,7 @@ class Migration:
                 # Every other object would fail alike, so the run stops and keeps its checkpoint.
                 if error.status == 401:
                     raise
-                if error.status == 409:
+                if error.is_conflict(resource):
                     continue
                 if error.is_missing(resource):
                     return UNCHANGED, ""

@@ -14,6 +14,7 @@ from tenure.errors import TenureError
 from tenure.kube.client import JSON_PATCH, MERGE_PATCH, Client
 from tenure.kube.errors import ApiError
 from tenure.kube.resources import NAMESPACES, Object
+from tenure.kube.throttle import REFUSALS, Throttle
 from tenure.lifecycle.content import Item, get_or_none, list_content
 from tenure.lifecycle.orphans import REPAIR_LABEL, Scan
 
@@ -66,13 +67,14 @@ class Repair:
         self, client: Client, scan: Scan, drop: Collection[str], say: Callable[[str], None]
     ) -> None:
         self._client = client
+        self._api = Throttle(client, None, REFUSALS)
         self._scan = scan
         self._drop = drop
         self._say = say
 
     async def back_up(self, path: Path) -> None:
         items = self._scan.affected
-        objects = [await get_or_none(self._client, i.resource, i.namespace, i.name) for i in items]
+        objects = [await get_or_none(self._api, i.resource, i.namespace, i.name) for i in items]
         if not items:
             return
         listing = {"apiVersion": "v1", "kind": "List", "items": list(filter(None, objects))}
@@ -97,7 +99,7 @@ class Repair:
         return finished == names
 
     async def _begin(self, name: str) -> bool:
-        namespace = await get_or_none(self._client, NAMESPACES, None, name)
+        namespace = await get_or_none(self._api, NAMESPACES, None, name)
         if not namespace:
             await self._delete_orphans(name)
             if not await self._content(name):
@@ -133,7 +135,7 @@ class Repair:
             if (item.namespace, item.resource.name) == (name, ROLE_BINDINGS) and item.finalizers:
                 patch = {"metadata": {"uid": item.uid}, "subjects": None}
                 try:
-                    await self._client.request(
+                    await self._api.request(
                         "PATCH", item.path, body=patch, content_type=MERGE_PATCH
                     )
                 except ApiError as error:
@@ -143,9 +145,9 @@ class Repair:
     async def _create(self, name: str) -> Object | None:
         body = {"metadata": {"name": name, "labels": {REPAIR_LABEL: name}}}
         try:
-            return await self._client.request("POST", NAMESPACES.path(), body=body)
+            return await self._api.request("POST", NAMESPACES.path(), body=body)
         except ApiError as error:
-            if error.status != 409:
+            if not error.is_conflict(NAMESPACES):
                 raise
             return None
 
@@ -161,7 +163,7 @@ class Repair:
 
     async def _finish(self, name: str, limit: float) -> bool:
         loop = asyncio.get_running_loop()
-        while namespace := await get_or_none(self._client, NAMESPACES, None, name):
+        while namespace := await get_or_none(self._api, NAMESPACES, None, name):
             if "deletionTimestamp" not in namespace["metadata"]:
                 break
             if self._drop:
@@ -193,17 +195,15 @@ class Repair:
                     },
                 ]
                 try:
-                    await self._client.request(
-                        "PATCH", item.path, body=patch, content_type=JSON_PATCH
-                    )
+                    await self._api.request("PATCH", item.path, body=patch, content_type=JSON_PATCH)
                     self._say(f"{name}: dropped {', '.join(sorted(dropped))} from {item}")
                 except ApiError as error:
                     # It has changed or gone meanwhile, and the next round will see that.
-                    if error.status not in (404, 409, 422):
+                    if error.status not in (404, 422) and not error.is_conflict(item.resource):
                         raise
 
     async def _content(self, name: str) -> list[Item]:
-        content = await list_content(self._client, self._scan.resources, name)
+        content = await list_content(self._client, self._scan.resources, name, patience=self._api)
         if content.gaps:
             raise TenureError(f"{content.gaps[0]}; mend that, and run the repair again")
         return content.items
@@ -214,7 +214,7 @@ class Repair:
         if not {"orphan", "foregroundDeletion"} & set(finalizers):
             options["propagationPolicy"] = "Background"
         try:
-            await self._client.request("DELETE", path, body=options)
+            await self._api.request("DELETE", path, body=options)
         except ApiError as error:
-            if error.status not in (404, 409):
+            if error.status != 404 and not error.is_conflict():
                 raise

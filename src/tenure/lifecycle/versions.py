@@ -8,6 +8,7 @@ from tenure.kube.client import MERGE_PATCH, Client
 from tenure.kube.errors import ApiError
 from tenure.kube.resources import CRDS, Object
 from tenure.kube.survey import Served, storage_hash
+from tenure.kube.throttle import REFUSALS, Throttle
 from tenure.lifecycle.content import get_or_none
 
 # Discovery speaks for one API server. The others get this long to notice a new storage version.
@@ -76,7 +77,7 @@ async def settled_versions(client: Client, served: Served) -> Versions | None:
     # A CRD's group must have a dot.
     if "." not in resource.group:
         return None
-    if not (crd := await get_or_none(client, CRDS, None, resource.name)):
+    if not (crd := await get_or_none(Throttle(client, None, REFUSALS), CRDS, None, resource.name)):
         return None
     versions = versions_in(crd)
     if versions.trimmable:
@@ -87,7 +88,8 @@ async def settled_versions(client: Client, served: Served) -> Versions | None:
 
 async def trim(client: Client, before: Versions) -> bool:
     """Leave only the storage version. False if the CRD has changed since its pass began."""
-    crd = await get_or_none(client, CRDS, None, before.name)
+    api = Throttle(client, None, REFUSALS)
+    crd = await get_or_none(api, CRDS, None, before.name)
     if not crd or versions_in(crd).revision != before.revision:
         return False
     patch = {
@@ -96,9 +98,9 @@ async def trim(client: Client, before: Versions) -> bool:
     }
     path = CRDS.path(None, before.name, "status")
     try:
-        await client.request("PATCH", path, body=patch, content_type=MERGE_PATCH)
+        await api.request("PATCH", path, body=patch, content_type=MERGE_PATCH)
     except ApiError as error:
-        if error.status != 409:
+        if not error.is_conflict(CRDS):
             raise
         return False
     return True

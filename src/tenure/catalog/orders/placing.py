@@ -10,6 +10,7 @@ from tenure.errors import TenureError
 from tenure.kube.client import MERGE_PATCH
 from tenure.kube.errors import ApiError
 from tenure.kube.resources import Object, Resource
+from tenure.kube.throttle import REFUSALS, Throttle
 
 
 async def provision(
@@ -114,9 +115,10 @@ async def _create(shop: Shop, resource: Resource, wanted: str, spec: Object) -> 
     body = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": wanted}}
     body["spec"] = {key: value for key, value in spec.items() if value}
     try:
-        created = await shop.client.request("POST", resource.path(shop.namespace), body=body)
+        api = Throttle(shop.client, None, REFUSALS)
+        created = await api.request("POST", resource.path(shop.namespace), body=body)
     except ApiError as error:
-        if error.status != 409 or not (existing := await shop.get(resource, wanted)):
+        if not error.is_conflict(resource) or not (existing := await shop.get(resource, wanted)):
             raise
     else:
         return Order(resource, created, Goal.READY, new=True)
@@ -133,7 +135,7 @@ async def _delete(shop: Shop, resource: Resource, obj: Object) -> Order:
     metadata = obj["metadata"]
     options = {"preconditions": {"uid": metadata["uid"]}}
     try:
-        answer = await shop.client.request(
+        answer = await Throttle(shop.client, None, REFUSALS).request(
             "DELETE", resource.path(shop.namespace, metadata["name"]), body=options
         )
     except ApiError as error:

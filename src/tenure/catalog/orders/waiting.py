@@ -1,6 +1,7 @@
 """Following an order until the manager has carried it out, or has said why it cannot."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -10,6 +11,7 @@ from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.listing import Selection, changes
 from tenure.kube.resources import Object, Resource
+from tenure.kube.throttle import DOUBT
 
 # The manager keeps trying after these, but only a person can remove their cause.
 NEEDS_A_PERSON = {
@@ -89,6 +91,7 @@ class Wait:
         self._client, self._order, self._tell = client, order, tell
         self._seen = order.obj
         self._blind: KubeError | None = None
+        self._forbidden_at: float | None = None
         # What the status said before a deletion or a sync is no news of it.
         self._said = self._status() if order.new else ""
 
@@ -119,6 +122,8 @@ class Wait:
             if isinstance(payload, KubeError):
                 self._lose_sight(payload)
                 continue
+            if kind == "changed":
+                self._forbidden_at = None
             if kind != "synced":
                 ours = (
                     payload and kind != "deleted" and payload["metadata"]["uid"] == metadata["uid"]
@@ -134,7 +139,9 @@ class Wait:
                 self._tell(status)
 
     def _lose_sight(self, error: KubeError) -> None:
-        if isinstance(error, ApiError) and error.status in (401, 403):
+        status, now = error.status if isinstance(error, ApiError) else None, time.monotonic()
+        self._forbidden_at = (self._forbidden_at or now) if status == 403 else None
+        if status == 401 or now - (self._forbidden_at or now) >= DOUBT:
             raise TenureError(
                 f"the request stands, but the {self._order} cannot be watched: {error}"
             )
