@@ -1,6 +1,9 @@
 """The printed manifests, on a real API server."""
 
+import http.client
 import json
+import ssl
+from contextlib import closing
 
 import pytest
 from support.fleet import LONG
@@ -106,3 +109,24 @@ def test_the_token_reaches_no_other_lease(tenure_sandbox, namespace, tmp_path):
     ]:
         with pytest.raises(TenureError, match=f"{ACCOUNT}.* cannot"):
             tenure_sandbox.kubectl("--kubeconfig", kubeconfig, *args, input=body)
+
+
+def test_the_lock_has_priority_and_the_servers_can_be_found(tenure_sandbox, namespace, tmp_path):
+    kubeconfig = install(tenure_sandbox, tmp_path, "-n", namespace, "--controllers=")
+    token = json.loads(kubeconfig.read_text())["users"][0]["user"]["token"]
+    trust = ssl.create_default_context(cafile=tenure_sandbox.ca_file)
+    address = tenure_sandbox.servers[0].removeprefix("https://")
+
+    def get(path):
+        with closing(http.client.HTTPSConnection(address, context=trust)) as connection:
+            connection.request("GET", path, headers={"Authorization": f"Bearer {token}"})
+            answer = connection.getresponse()
+            return answer.status, answer.headers["X-Kubernetes-PF-PriorityLevel-UID"]
+
+    uid = "-o=jsonpath={.metadata.uid}"
+    level = tenure_sandbox.kubectl("get", "prioritylevelconfiguration", "leader-election", uid)
+    lease = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{ACCOUNT}"
+    until(lambda: get(lease)[1] == level)
+    slices = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
+    until(lambda: get(f"{slices}/kubernetes")[0] != 403)
+    assert get(slices)[0] == 403 and get(slices)[1] != level

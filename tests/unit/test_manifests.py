@@ -130,7 +130,7 @@ def promtool(tmp_path_factory):
 
 
 def test_promtool_accepts_the_rules(promtool):
-    assert "3 rules found" in promtool("check", "rules", "--lint-fatal", "rules.yml")
+    assert "6 rules found" in promtool("check", "rules", "--lint-fatal", "rules.yml")
 
 
 # Each replica's gauge, minute by minute, and what fires in the tenth minute.
@@ -154,6 +154,30 @@ def test_an_alert_fires_for_its_fault_alone(promtool, replicas, alert):
 
     inputs = [series("ours", ACCOUNT, pod, values) for pod, values in enumerate(replicas)]
     inputs += [series("theirs", ACCOUNT, "x", "1x10"), series("ours", "other", "x", "1x10")]
+    assert_fires(promtool, inputs, alert)
+
+
+@pytest.mark.parametrize(
+    ("gauge", "replicas", "alert"),
+    [
+        ("replica_able", ["0x10", "1x10"], None),
+        ("replica_able", ["0x10", "1x5 0x4"], "TenureNoReplicaAble"),
+        ("controller_able", ["0x10", "1x10"], None),
+        ("controller_able", ["0x10", "0x10"], "TenureControllerUnable"),
+        ("controller_stuck", ["0x10", "0x8 1 1"], None),
+        ("controller_stuck", ["0x10", "1x10"], "TenureControllerStuck"),
+    ],
+)
+def test_work_that_no_replica_does_fires_an_alert(promtool, gauge, replicas, alert):
+    lock = f'namespace="ours",name="{ACCOUNT}"'
+    labels = lock if gauge == "replica_able" else 'namespace="ours",controller="c"'
+    inputs = [{"series": f"leader_election_master_status{{{lock}}}", "values": "1x10"}]
+    for pod, values in enumerate(replicas):
+        inputs.append({"series": f'tenure_{gauge}{{{labels},pod="{pod}"}}', "values": values})
+    assert_fires(promtool, inputs, alert)
+
+
+def assert_fires(promtool, inputs, alert):
     firing = {
         "expr": 'count by (alertname, namespace) (ALERTS{alertstate="firing"})',
         "eval_time": "10m",

@@ -78,6 +78,7 @@ def _installation(args: argparse.Namespace) -> list[Object]:
     return [
         *access.home(namespace),
         *access.rights(namespace, [rule for each in built_ins for rule in each.rules()]),
+        access.priority(namespace),
         *(extra for each in built_ins for extra in each.extras(namespace, NAME)),
         *pods,
         *(alerts.monitoring(namespace) if args.alerts else []),

@@ -16,6 +16,13 @@ LEASE = {
     "resourceNames": [LOCK],
     "verbs": ["get", "watch", "create", "update"],
 }
+# From which a replica learns the address of each API server.
+API_SERVERS = {
+    "apiGroups": ["discovery.k8s.io"],
+    "resources": ["endpointslices"],
+    "resourceNames": ["kubernetes"],
+    "verbs": ["get"],
+}
 
 
 def home(namespace: str) -> list[Object]:
@@ -45,6 +52,23 @@ def rights(namespace: str, rules: Sequence[Object]) -> list[Object]:
     return [
         manifest("v1", "ServiceAccount", namespace),
         *grant("Role", namespace, NAME, [LEASE, EVENTS]),
+        *grant("Role", "default", f"{NAME}:{namespace}", [API_SERVERS]),
         # Printed even when empty, so that applying it withdraws a dropped controller's rights.
         *grant("ClusterRole", None, f"{NAME}:{namespace}", [*rules, EVENTS] if rules else []),
     ]
+
+
+def priority(namespace: str) -> Object:
+    """A FlowSchema that keeps renewals from queuing behind the manager's own reconciles."""
+    account = {"kind": "ServiceAccount", "serviceAccount": {"namespace": namespace, "name": NAME}}
+    leases = {key: LEASE[key] for key in ("apiGroups", "resources")}
+    leases |= {"verbs": ["get", "create", "update"], "namespaces": [namespace]}
+    spec = {
+        "priorityLevelConfiguration": {"name": "leader-election"},
+        # After Kubernetes' own schemas for elections, and before those for service accounts.
+        "matchingPrecedence": 250,
+        "distinguisherMethod": {"type": "ByUser"},
+        "rules": [{"subjects": [account], "resourceRules": [leases]}],
+    }
+    version = "flowcontrol.apiserver.k8s.io/v1"
+    return manifest(version, "FlowSchema", None, f"{NAME}.{namespace}", spec=spec)

@@ -32,6 +32,9 @@ def _rules(namespace: str) -> list[Object]:
             },
         }
 
+    able = f'max(tenure_replica_able{{namespace="{namespace}",name="{LOCK}"}}) == 0'
+    of_controllers = f'max by (controller) (tenure_controller_%s{{namespace="{namespace}"}})'
+    controller = "has a controller, {{ $labels.controller }},"
     # A change that is not a fall is the start of a term.
     terms = f"sum(changes({status}[30m]) - resets({status}[30m]))"
     return [
@@ -39,4 +42,19 @@ def _rules(namespace: str) -> list[Object]:
         # Replicas are scraped at different moments, so any takeover can briefly show two.
         alert("TenureTwoLeaders", f"sum({status}) > 1", "1m", "critical", "has several leaders"),
         alert("TenureLeaderFlapping", f"{terms} > 5", "1m", "warning", "keeps changing leader"),
+        alert("TenureNoReplicaAble", able, "2m", "critical", "has no replica whose caches work"),
+        alert(
+            "TenureControllerUnable",
+            f"{of_controllers % 'able'} == 0",
+            "5m",
+            "warning",
+            f"{controller} whose caches work on no replica",
+        ),
+        alert(
+            "TenureControllerStuck",
+            f"{of_controllers % 'stuck'} == 1",
+            "5m",
+            "warning",
+            f"{controller} whose workers are all stuck",
+        ),
     ]
