@@ -131,3 +131,16 @@ os.wait()
 """
     text = run(code).stderr
     assert (text.count("INFO parent"), text.count("INFO child")) == (500, 1)
+
+
+def test_a_failed_timer_ends_run_with_its_error():
+    code = """
+from tenure.cli import main
+from tenure.supervise import tree
+def broken(): raise OSError("no more files")
+tree.reap = broken
+command = ["sh", "-c", "kill -STOP $PPID; exec sleep 600"]
+sys.exit(main(["run", "--lock=a/b", "--leader-elect=false", "--", *command]))
+"""
+    result = run(code)
+    assert result.returncode == 2 and "no more files" in result.stderr

@@ -55,6 +55,8 @@ class Command:
         self._env = tree.original_environment() | dict(env)
         self._on_exit = on_exit
         self._loop = asyncio.get_running_loop()
+        # Fails when a timer or a handler does, after which the command might never be ended.
+        self.broken: asyncio.Future[None] = self._loop.create_future()
         self._timer: asyncio.TimerHandle | None = None
         self._reaper: asyncio.TimerHandle | None = None
         self._ready = asyncio.Event()
@@ -62,7 +64,7 @@ class Command:
         self._pid = 0
         self._expired = False
         tree.adopt_orphans()
-        self._loop.add_signal_handler(signal.SIGCHLD, self._child_changed)
+        self._loop.add_signal_handler(signal.SIGCHLD, self._guard, self._child_changed)
         # Started ahead of any term, so that a takeover costs one fork.
         self._spawn_watchdog()
 
@@ -98,6 +100,14 @@ class Command:
             os.kill(self._pid, signal.SIGCONT)
             os.waitpid(self._pid, 0)
 
+    def _guard(self, callback: Callable[[], None]) -> None:
+        """The event loop would only log a callback's exception, and leave the replica waiting."""
+        try:
+            callback()
+        except Exception as error:
+            if not self.broken.done():
+                self.broken.set_exception(error)
+
     def _spawn_watchdog(self) -> None:
         self._channel, theirs = socket.socketpair()
         script = str(Path(__file__).with_name("watchdog.py"))
@@ -110,7 +120,7 @@ class Command:
         # With a return code, Popen leaves the reaping to us.
         self._pid, child.returncode = child.pid, 0
         self._channel.setblocking(False)
-        self._loop.add_reader(self._channel, self._take_reports)
+        self._loop.add_reader(self._channel, self._guard, self._take_reports)
 
     def _order(self, line: str) -> None:
         if self._channel:
@@ -138,7 +148,7 @@ class Command:
         if self._timer:
             self._timer.cancel()
         delay = max(kill_at - clock.now(), 0) + WATCHDOG_SLACK
-        self._timer = self._loop.call_later(delay, self._overdue)
+        self._timer = self._loop.call_later(delay, self._guard, self._overdue)
 
     def _overdue(self) -> None:
         self._expired = True
@@ -162,14 +172,14 @@ class Command:
             self._reaper.cancel()
         # asyncio reports a plugin that someone else has reaped as failed. Safety outranks that.
         if exec_plugin.running and not (self._pid and tree.is_dead(self._pid)):
-            self._reaper = self._loop.call_later(REAP_INTERVAL, self._child_changed)
+            self._reaper = self._loop.call_later(REAP_INTERVAL, self._guard, self._child_changed)
             return {}
         return tree.reap()[0]
 
     def _sweep(self) -> None:
         tree.kill_descendants()
         if tree.reap()[1]:
-            self._loop.call_later(SWEEP_INTERVAL, self._sweep)
+            self._loop.call_later(SWEEP_INTERVAL, self._guard, self._sweep)
         else:
             self._exited(128 + signal.SIGKILL, self._expired)
 

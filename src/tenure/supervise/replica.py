@@ -8,6 +8,7 @@ from math import inf
 
 from tenure.election import clock
 from tenure.election.roles import Candidate, Work
+from tenure.errors import TenureError
 from tenure.log import log
 from tenure.supervise.command import Command
 
@@ -53,7 +54,19 @@ class Replica:
             if self._command:
                 stack.callback(self._command.close)
                 await self._command.ready()
-            await self.campaign.run()
+            campaign = asyncio.ensure_future(self.campaign.run())
+            if self._command:
+                # A cancelled campaign does not release the lock, since the command may be alive.
+                self._command.broken.add_done_callback(lambda _: campaign.cancel())
+            try:
+                await campaign
+            except asyncio.CancelledError:
+                if self._command and self._command.broken.done():
+                    error = self._command.broken.exception()
+                    raise TenureError(
+                        f"cannot supervise the command any longer: {error!r}"
+                    ) from error
+                raise
         return self._status
 
     def begin(self, token: int, deadline: float) -> None:
