@@ -16,6 +16,7 @@ from tenure.kube.errors import ApiError
 from tenure.kube.resources import Object, Resource
 from tenure.runtime.kube import Kube
 from tenure.runtime.manager import Manager
+from tenure.runtime.ownership import reference_to
 
 # Refusals that the same entry would meet again.
 REFUSALS = (400, 413, 422)
@@ -180,6 +181,8 @@ class _Writer:
         broker, metadata = self._broker, current["metadata"]
         owner = {key: broker[key] for key in ("apiVersion", "kind")} | {"controller": True}
         owner |= {key: broker["metadata"][key] for key in ("name", "uid")}
+        # Keeping the stored reference keeps its blockOwnerDeletion, and saves a write.
+        owner = reference_to(broker["metadata"]["uid"], current) or owner
         others = [o for o in metadata.get("ownerReferences") or [] if o["kind"] != broker["kind"]]
         labels = (metadata.get("labels") or {}) | wanted["metadata"]["labels"]
         kept = {k: v for k, v in current["spec"].items() if k == "defaultProvisionParameters"}

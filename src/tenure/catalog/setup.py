@@ -113,6 +113,12 @@ def rules() -> list[Object]:
             [f"{each}/status" for each in (*brokers, *entries, *claims)],
             "update patch",
         ),
+        # For blockOwnerDeletion on what they own, where the cluster checks, as OpenShift does.
+        rule(
+            kinds.GROUP,
+            [f"{each}/finalizers" for each in (*brokers, kinds.BINDINGS.plural)],
+            "update",
+        ),
         rule("", ["secrets"], "get list watch create update patch delete"),
         rule("", ["namespaces"], "get list watch"),
         rule("", ["events"], "create"),

@@ -9,6 +9,7 @@ import msgspec
 
 from tenure.election.term import AsyncTerm
 from tenure.errors import TenureError
+from tenure.kube.client import APPLY_PATCH
 from tenure.kube.errors import ApiError
 from tenure.kube.resources import Object
 from tenure.log import log
@@ -16,14 +17,23 @@ from tenure.runtime import metrics
 from tenure.runtime.context import Context
 from tenure.runtime.controller import Controller, Reconciler
 from tenure.runtime.informer import Entry
-from tenure.runtime.kube import Connection, Kube
-from tenure.runtime.queue import Queue, backoff
+from tenure.runtime.kube import Kube
+from tenure.runtime.merging import IDENTITY
+from tenure.runtime.ownership import Writer, explains, mentions
+from tenure.runtime.queue import LONGEST_BACKOFF, Queue, backoff
 from tenure.runtime.recorder import Recorder
+from tenure.runtime.requests import Connection, Requests
 
 
-def _less_status(json: bytes) -> Object:
-    obj: Object = msgspec.json.decode(json)
-    return obj | {"status": None, "metadata": obj["metadata"] | {"resourceVersion": None}}
+def _retry_after(error: BaseException | None) -> float:
+    """How long the API server asked us to wait, even if the reconciler wrapped its answer."""
+    seen = set()
+    while error and id(error) not in seen:
+        if isinstance(error, ApiError):
+            return min(error.retry_after or 0, LONGEST_BACKOFF)
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+    return 0
 
 
 class Shift:
@@ -40,10 +50,12 @@ class Shift:
         self._connection = connection
         self._recorder = recorder
         self._term = term
-        self._manager = manager
+        self._writer = Writer(manager, controller.name)
         self._entries = controller.primary._informer.entries
-        # The version that each object was last reconciled at, unless something else has happened.
-        self._handled: dict[str, int] = {}
+        # The versions of each object that need no reconcile, unless something else has happened.
+        self._handled: dict[str, tuple[int, ...]] = {}
+        # The objects that wait out a Retry-After, which not even a change cuts short.
+        self._held: dict[str, asyncio.TimerHandle] = {}
         self._demanded: set[str] = set()
         # By uid as well, so that a namesake starts afresh.
         self._failures: dict[str, tuple[str, int]] = {}
@@ -64,7 +76,7 @@ class Shift:
         finally:
             self._controller.inbox = None
             self.queue.close()
-            for timer in self._timers.values():
+            for timer in (*self._timers.values(), *self._held.values()):
                 timer.cancel()
 
     def changed(self, key: str) -> None:
@@ -86,9 +98,11 @@ class Shift:
             await asyncio.sleep(0)
 
     async def _process(self, key: str) -> None:
+        if key in self._held:
+            return
         entry, demanded = self._entries.get(key), key in self._demanded
         self._demanded.discard(key)
-        if entry and not demanded and self._handled.get(key) == entry.version:
+        if entry and not demanded and entry.version in self._handled.get(key, ()):
             return
         if timer := self._timers.pop(key, None):
             timer.cancel()
@@ -96,7 +110,7 @@ class Shift:
             self._handled.pop(key, None)
             self._failures.pop(key, None)
             return
-        self._handled[key], started = entry.version, time.monotonic()
+        self._handled[key], started = (entry.version,), time.monotonic()
         try:
             after = await self._attempt(key, entry)
         except (Exception, asyncio.CancelledError) as error:
@@ -129,7 +143,7 @@ class Shift:
                 await self._let_go(self._entries.get(key) or entry, entry.uid, name)
                 # What the clean-up wrote must not run it again before the deletion is seen.
                 if (left := self._entries.get(key)) and left.uid == entry.uid:
-                    self._handled[key] = left.version
+                    self._handled[key] = (left.version,)
             return after
         if name and name not in held:
             # An object that does not decode could not be cleaned up, and so never be deleted.
@@ -137,22 +151,56 @@ class Shift:
             # Conditional, so that it neither drops another's finalizer nor trails a deletion.
             patch = {"finalizers": [*held, name], "resourceVersion": metadata["resourceVersion"]}
             obj = await self._kube(obj, obj).patch(obj, {"metadata": patch})
-            self._handled[key] = int(obj["metadata"]["resourceVersion"])
+            self._handled[key] += (int(obj["metadata"]["resourceVersion"]),)
         return await self._call(key, controller.reconcile, obj)
 
     async def _call(self, key: str, function: Reconciler, obj: Object) -> float:
         # Copied, since the reconciler may edit its object.
         subject, before = self._shaped(obj), msgspec.json.encode(obj)
-        context = Context(self._kube(subject, obj), self._term, self._recorder)
+        kube = self._kube(subject, obj)
+        if not self._controller.primary._informer.selection.metadata_only:
+            metadata = obj["metadata"]
+            kube._copies.note_entry(
+                Entry(metadata["uid"], int(metadata["resourceVersion"]), before)
+            )
+            if subject is obj:
+                kube._copies.note_whole(obj)
+        context = Context(kube, self._term, self._recorder)
         self._term.check()
         try:
             await function(subject, context)
-        except Exception:
-            # Or the status that reports a failure would bring the object back past its backoff.
-            if (after := context.kube._written) and _less_status(after) == _less_status(before):
-                self._handled[key] = int(msgspec.json.decode(after)["metadata"]["resourceVersion"])
+        except (Exception, asyncio.CancelledError):
+            # Otherwise the watch events for its own writes would retry the object at once.
+            self._handled[key] += self._own_versions(before, kube._requests)
             raise
         return context._requeue_after
+
+    def _own_versions(self, before: bytes, requests: Requests) -> tuple[int, ...]:
+        """The versions that a reconcile's writes made, until somebody else's change got in."""
+        old: Object = msgspec.json.decode(before)
+        versions: tuple[int, ...] = ()
+        bare = self._controller.primary._informer.selection.metadata_only
+        for write in requests.subject_writes:
+            new = msgspec.json.decode(write.answer)
+            shown = {key: new[key] for key in IDENTITY} if bare else new
+            body = msgspec.to_builtins(write.body)
+            if write.method == "PUT":
+                # It mentions every field, but is conditional on the version that it was read at.
+                ours = body["metadata"].get("resourceVersion") in (
+                    None,
+                    old["metadata"]["resourceVersion"],
+                )
+            else:
+                applied = write.content_type == APPLY_PATCH
+                ours = explains(body, old, shown, self._writer, applied=applied)
+                # With metadata alone, only the generation shows that the spec has changed.
+                if bare and old["metadata"].get("generation") != new["metadata"].get("generation"):
+                    ours = ours and mentions(body, ("spec",))
+            if not ours:
+                break
+            old, bare = new, False
+            versions = (*versions, int(new["metadata"]["resourceVersion"]))
+        return versions
 
     def _shaped(self, obj: Object) -> object:
         shape = self._controller.primary._shape
@@ -179,16 +227,29 @@ class Shift:
         identity["metadata"] = {
             k: metadata[k] for k in ("namespace", "name", "uid") if k in metadata
         }
-        return Kube(self._connection, self._term.check, self._manager, subject, identity)
+        requests = Requests(
+            self._connection,
+            self._term.check,
+            self._writer,
+            lambda: self._controller.needs,
+            metadata["uid"],
+        )
+        return Kube(requests, subject, identity, metadata["resourceVersion"])
+
+    def _release(self, key: str) -> None:
+        del self._held[key]
+        self.queue.add(key)
 
     def _failed(self, key: str, entry: Entry, error: BaseException) -> float:
         uid, failures = self._failures.get(key, ("", 0))
         failures = failures + 1 if uid == entry.uid else 1
         self._failures[key] = entry.uid, failures
-        name, wait = self._controller.name, backoff(failures)
+        if asked := _retry_after(error):
+            self._held[key] = asyncio.get_running_loop().call_later(asked, self._release, key)
+        name, wait = self._controller.name, max(backoff(failures), asked)
         metrics.ERRORS.labels(name).inc()
         # A lost race is routine. Anything but our own errors is a bug, and needs its traceback.
-        routine = isinstance(error, ApiError) and error.status == 409 and failures == 1
+        routine = isinstance(error, ApiError) and error.is_conflict() and failures == 1
         expected = isinstance(error, TenureError | msgspec.ValidationError)
         log.log(
             logging.DEBUG if routine else logging.ERROR,

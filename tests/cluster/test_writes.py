@@ -1,0 +1,281 @@
+"""`ctx.kube` loses no data. Reconcilers run in this process, against the real API server."""
+
+import asyncio
+import copy
+import secrets
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+from support import widgets
+from support.relay import write_kubeconfig
+from support.waiting import eventually, succeeds, until
+
+import tenure
+from tenure.kube.client import APPLY_PATCH, MERGE_PATCH, Client
+from tenure.kube.config import load_config
+from tenure.kube.discovery import Discovery
+from tenure.runtime import queue
+from tenure.runtime.informer import Informers
+from tenure.runtime.requests import Connection
+from tenure.runtime.shift import Shift
+from tenure.runtime.tasks import background_tasks
+from tenure.sandbox import Sandbox
+
+GROUP = "writes.example.com"
+WIDGETS = f"widgets.{GROUP}"
+
+
+class Meta(msgspec.Struct):
+    name: str
+    resourceVersion: str
+
+
+class Size(msgspec.Struct):
+    size: int = 0
+
+
+class Widget(msgspec.Struct):
+    apiVersion: str
+    kind: str
+    metadata: Meta
+    spec: Size
+    status: Size = msgspec.field(default_factory=Size)
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    flags = ["--enable-admission-plugins=OwnerReferencesPermissionEnforcement"]
+    with Sandbox(api_server_flags=flags) as sandbox:
+        widgets.install_crd(sandbox, GROUP)
+        yield sandbox
+
+
+class Cluster:
+    """A namespace with the widget `w`, and somebody else who writes there."""
+
+    def __init__(self, sandbox, client):
+        self.sandbox, self.client, self.name = sandbox, client, f"w-{secrets.token_hex(4)}"
+        self.widget = f"/apis/{GROUP}/v1/namespaces/{self.name}/widgets/w"
+        self.child = f"/api/v1/namespaces/{self.name}/configmaps/c"
+
+    async def get(self, path):
+        return await self.client.request("GET", path)
+
+    async def create(self, path, body):
+        return await self.client.request("POST", path.rpartition("/")[0], body=body)
+
+    async def patch(self, path, body, kind=MERGE_PATCH, **params):
+        return await self.client.request("PATCH", path, body=body, content_type=kind, params=params)
+
+    @asynccontextmanager
+    async def running(self, reconcile, kubeconfig=None, cache=(), **options):
+        manager = tenure.Manager("job", namespace=self.name)
+        manager.controller(manager.cache(WIDGETS, **dict(cache)), **options)(reconcile)
+        (controller,) = manager._plan.controllers
+        config = load_config(kubeconfig or self.sandbox.kubeconfig)
+        async with Client(config) as client, background_tasks() as tasks:
+            connection = Connection(client, Discovery(client), Informers(client, tasks))
+            for each in controller.caches:
+                await each._connect(connection.discovery, connection.informers)
+            await controller.connect()
+            term = SimpleNamespace(remaining=60, check=lambda: None)
+            shift = Shift(controller, connection, None, term, "job")
+            tasks.spawn(shift.run())
+            try:
+                yield
+            finally:
+                shift.queue.close()
+
+    async def once(self, body, **options):
+        """Run `body(widget, kube)` as one reconcile, and raise what it raises."""
+        ran = []
+
+        async def reconcile(obj, ctx):
+            if not ran:
+                ran.append(asyncio.ensure_future(body(obj, ctx.kube)))
+
+        async with self.running(reconcile, **options):
+            await eventually(lambda: ran)
+            await asyncio.wait(ran)
+        return ran[0].result()
+
+
+@pytest.fixture
+async def cluster(sandbox):
+    async with Client(load_config(sandbox.kubeconfig)) as client:
+        cluster = Cluster(sandbox, client)
+        await cluster.create("/api/v1/namespaces/", {"metadata": {"name": cluster.name}})
+        await cluster.create(cluster.widget, widgets.widget(GROUP, "w", size=1, colour="red"))
+        yield cluster
+
+
+def child(**data):
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}, "data": data}
+
+
+@pytest.mark.parametrize("duplicate", [lambda obj: obj, copy.deepcopy])
+async def test_replacing_metadata_alone_keeps_the_rest(cluster, duplicate):
+    async def label(widget, kube):
+        await kube.fresh(widget)
+        widget = duplicate(widget)
+        widget["metadata"]["labels"] = {"a": "b"}
+        return await kube.replace(widget)
+
+    stored = await cluster.once(label, cache={"metadata_only": True})
+    assert stored["metadata"]["labels"] == {"a": "b"}
+    assert stored["spec"] == {"size": 1, "colour": "red"}
+
+
+@pytest.mark.parametrize("duplicate", [lambda obj: obj, copy.deepcopy, msgspec.to_builtins])
+async def test_replacing_a_typed_object_keeps_what_the_type_omits(cluster, duplicate):
+    async def grow(widget, kube):
+        widget.spec.size = 2
+        return await kube.replace(duplicate(widget))
+
+    assert (await cluster.once(grow, cache={"type": Widget}))["spec"] == {
+        "size": 2,
+        "colour": "red",
+    }
+
+
+async def test_a_whole_copy_can_still_drop_a_field(cluster):
+    async def drop(widget, kube):
+        whole = await kube.fresh(widget)
+        del whole["spec"]
+        return await kube.replace(whole)
+
+    assert "spec" not in await cluster.once(drop, cache={"metadata_only": True})
+
+
+async def test_applying_a_partial_copy_does_not_prune_what_it_hides(cluster):
+    await cluster.once(lambda _, kube: kube.apply(widgets.widget(GROUP, "w", shape="round")))
+    for cache in ({"metadata_only": True}, {"type": Widget}):
+        with pytest.raises(tenure.TenureError, match="does not show spec"):
+            await cluster.once(lambda widget, kube: kube.apply(widget), cache=cache)
+
+
+async def test_a_stale_status_keeps_what_was_written_meanwhile(cluster):
+    async def report(widget, kube):
+        theirs = {"backup": "done", "conditions": [{"type": "Saved", "status": "True"}]}
+        await cluster.patch(f"{cluster.widget}/status", {"status": theirs})
+        status = widget.setdefault("status", {"phase": "Starting"})
+        tenure.set_condition(status, "Ready", True, "Fine")
+        await kube.set_status(widget, status)
+        del status["phase"]
+        stored = (await kube.set_status(widget, status))["status"]
+        with pytest.raises(tenure.ApiError, match=r"changed status\.backup too"):
+            await kube.set_status(widget, status | {"backup": "started"})
+        return stored
+
+    status = await cluster.once(report)
+    assert status.keys() == {"backup", "conditions"}
+    assert [each["type"] for each in status["conditions"]] == ["Saved", "Ready"]
+
+
+@pytest.mark.parametrize("cache", [{"metadata_only": True}, {"type": Widget}])
+@pytest.mark.parametrize("status", [{"size": 0}, Size(0)])
+async def test_a_status_keeps_what_its_copy_hides(cluster, cache, status):
+    await cluster.patch(f"{cluster.widget}/status", {"status": {"backup": "done"}})
+    stored = await cluster.once(lambda widget, kube: kube.set_status(widget, status), cache=cache)
+    assert stored["status"] == {"backup": "done", "size": 0}
+
+
+async def test_controllers_keep_each_others_fields_and_prune_the_first_releases(cluster):
+    owner = await cluster.get(cluster.widget)
+    old = child(a="0", old="0")
+    reference = {"apiVersion": owner["apiVersion"], "kind": "Widget", "name": "w"}
+    old["metadata"]["ownerReferences"] = [
+        reference | {"uid": owner["metadata"]["uid"], "controller": True}
+    ]
+    await cluster.patch(cluster.child, old, APPLY_PATCH, fieldManager="job")
+    for name in "aba":
+        stored = await cluster.once(
+            lambda widget, kube, name=name: kube.apply(child(**{name: "1"}), owner=widget),
+            name=name,
+            owns=["configmaps"],
+        )
+    assert stored["data"] == {"a": "1", "b": "1"}
+    assert stored["metadata"]["ownerReferences"][0]["blockOwnerDeletion"]
+
+
+async def test_an_owner_takes_only_what_it_may(cluster):
+    await cluster.create(cluster.child, child(theirs="1"))
+    other = await cluster.create(cluster.widget, widgets.widget(GROUP, "x") | {"spec": {}})
+
+    async def claim(widget, kube):
+        with pytest.raises(tenure.TenureError, match="adopt=True"):
+            await kube.apply(child(a="1"), owner=widget)
+        assert (await cluster.get(cluster.child))["data"] == {"theirs": "1"}
+        await kube.apply(child(a="1"), owner=widget, adopt=True)
+        with pytest.raises(tenure.TenureError, match="belongs to the Widget w"):
+            await kube.apply(child(a="2"), owner=other, adopt=True)
+        space = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "never"}}
+        for write in (kube.apply, kube.create):
+            with pytest.raises(tenure.TenureError, match="has no namespace"):
+                await write(space, owner=widget)
+
+    await cluster.once(claim, cache={"fields": "metadata.name=w"})
+
+
+async def test_a_role_that_may_only_patch_its_children_still_writes_them(cluster, tmp_path):
+    def kubectl(*args):
+        return cluster.sandbox.kubectl("-n", cluster.name, *args)
+
+    kubectl("create", "serviceaccount", "a")
+    for resource, verbs in {WIDGETS: "list,watch", "configmaps": "create,patch"}.items():
+        kubectl("create", "role", resource, f"--resource={resource}", f"--verb={verbs}")
+        account = f"--serviceaccount={cluster.name}:a"
+        kubectl("create", "rolebinding", resource, f"--role={resource}", account)
+    token = kubectl("create", "token", "a").strip()
+    path = write_kubeconfig(tmp_path / "config", cluster.sandbox, token=token)
+    until(lambda: succeeds(kubectl, "--kubeconfig", path, "auth", "can-i", "patch", "configmaps"))
+
+    async def twice(widget, kube):
+        await kube.apply(child(a="1"), owner=widget)
+        return await kube.apply(child(a="2"), owner=widget)
+
+    stored = await cluster.once(twice, kubeconfig=path)
+    assert stored["data"] == {"a": "2"}
+    assert "blockOwnerDeletion" not in stored["metadata"]["ownerReferences"][0]
+
+
+async def test_apply_stores_every_character(cluster):
+    odd = [*range(0xA1), 0x2028, 0x2029, 0xFEFF, 0xFFFD, 0xFFFE, 0xFFFF, 0x1F600, 0x10FFFF]
+    data = {f"k{code}": f"a {chr(code)} b\\{chr(code)}" for code in odd}
+    assert (await cluster.once(lambda _, kube: kube.apply(child(**data))))["data"] == data
+
+
+@pytest.mark.parametrize("cache", [{}, {"metadata_only": True}])
+async def test_only_somebody_elses_change_cuts_a_backoff_short(cluster, monkeypatch, caplog, cache):
+    monkeypatch.setattr(queue, "FIRST_BACKOFF", 300)
+    tries = []
+
+    async def reconcile(widget, ctx):
+        tries.append(widget["metadata"]["generation"])
+        if len(tries) == 1:
+            await cluster.patch(cluster.widget, {"spec": {"size": 2}})
+        await ctx.kube.patch(widget, {"metadata": {"annotations": {"try": str(len(tries))}}})
+        await ctx.kube.set_status(widget, {"try": len(tries)})
+        raise tenure.TenureError("it fails")
+
+    async with cluster.running(reconcile, cache=cache):
+        await eventually(lambda: caplog.text.count("it fails") > 1)
+        await cluster.patch(cluster.widget, {"spec": {"size": 3}})
+        await eventually(lambda: 3 in tries)
+    assert tries == [1, 2, 3]
+
+
+async def test_not_even_a_change_cuts_a_retry_after_short(cluster):
+    times = []
+
+    async def reconcile(widget, ctx):
+        times.append(asyncio.get_running_loop().time())
+        if len(times) == 1:
+            await cluster.patch(cluster.widget, {"spec": {"size": 2}})
+            raise tenure.ApiError(429, retry_after=0.5)
+
+    async with cluster.running(reconcile):
+        await eventually(lambda: len(times) > 1)
+    assert times[1] - times[0] >= 0.5
