@@ -292,5 +292,5 @@ def test_a_command_takes_several_servers_and_names_each_that_failed(tenure_sandb
     assert (found.returncode, found.stderr) == (0, "")
     assert "kube-controller-manager" in found.stdout
     line = error_line(tenure(*flags, "--server", f"{closed}/b"))
-    assert f"{closed}/b: connection refused; nor {closed}: connection refused" in line
+    assert f"{closed}: connection refused; nor {closed}/b: connection refused" in line
     assert "start each --server" in error_line(tenure(*flags, "--server", "http://127.0.0.1:1"))

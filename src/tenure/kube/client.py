@@ -155,7 +155,7 @@ class Client:
             self._transport.watches[response] = server
             return response
 
-        request = Request("GET", path, _query(query), {"Accept": accept}, None, receive)
+        request = Request("GET", path, _query(query), {"Accept": accept}, None, receive, watch=True)
         response = await self._send(request, timeout)
         self._start_learning()
         try:

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from math import inf
 from typing import Literal
@@ -15,6 +16,8 @@ PAGE_TIMEOUT = 60.0
 # A page is in memory several times over while it is decoded, so large objects get shorter pages.
 PAGE_BYTES = 16 * 2**20
 FIRST_PAUSE, LONGEST_PAUSE = 0.2, 5.0
+# A watch can be accepted and then fail at once. After such a watch, the next must last this long.
+PROBATION = 1.0
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ async def pages(client: Client, selection: Selection) -> AsyncIterator[tuple[lis
         params["continue"] = metadata["continue"]
 
 
+Events = AsyncIterator[tuple[str, Object]]
 Change = (
     tuple[Literal["listing", "synced"], None]
     | tuple[Literal["listed", "changed", "deleted"], Object]
@@ -79,9 +83,9 @@ async def changes(
     """
     accept = f"{METADATA},{JSON}" if selection.metadata_only else JSON
     version, pause, behind, restores = "", FIRST_PAUSE, True, 0
-    loop = asyncio.get_running_loop()
+    loop, failed_at_once = asyncio.get_running_loop(), False
     while True:
-        started_at, wait = loop.time(), FIRST_PAUSE
+        started_at, wait, opened_at = loop.time(), FIRST_PAUSE, -inf
         try:
             if restores != client.servers.restores or (
                 version and behind and await _went_back(client, selection, version)
@@ -96,7 +100,12 @@ async def changes(
                 version, behind = listed_at, False
                 yield "synced", None
             params = selection.params | {"resourceVersion": version, "allowWatchBookmarks": "true"}
-            async with client.watch(selection.path, params=params, accept=accept) as events:
+            async with AsyncExitStack() as stack:
+                watch = client.watch(selection.path, params=params, accept=accept)
+                events, opened_at = await stack.enter_async_context(watch), loop.time()
+                if failed_at_once:
+                    events = await stack.enter_async_context(_proven(events))
+                    failed_at_once = False
                 if restores != client.servers.restores:
                     continue
                 if behind:
@@ -105,6 +114,7 @@ async def changes(
                 on_watching(True)
                 async for kind, obj in events:
                     version, pause = obj["metadata"]["resourceVersion"], FIRST_PAUSE
+                    opened_at = -inf
                     if kind == "DELETED":
                         yield "deleted", selection.typed(obj)
                     elif kind != "BOOKMARK":
@@ -121,8 +131,30 @@ async def changes(
                 on_watching(False)
             else:
                 behind, started_at = True, loop.time()
+                failed_at_once |= started_at < opened_at + PROBATION
                 yield "failed", error
         await asyncio.sleep(started_at + wait - loop.time())
+
+
+@asynccontextmanager
+async def _proven(events: Events) -> AsyncIterator[Events]:
+    """Give the same events, once the watch has delivered one or has lasted for its probation."""
+    first = asyncio.ensure_future(anext(events, None))
+
+    async def all_events() -> Events:
+        if event := await first:
+            yield event
+        async for event in events:
+            yield event
+
+    try:
+        await asyncio.wait([first], timeout=PROBATION)
+        if first.done():
+            first.result()
+        yield all_events()
+    finally:
+        first.cancel()
+        await asyncio.gather(first, return_exceptions=True)
 
 
 async def _went_back(client: Client, selection: Selection, version: str) -> bool:

@@ -24,6 +24,9 @@ TICK = 0.1
 PROMPT_LIMIT, USUAL_LIMIT = 0.5, 2.0
 # How long a request on a silent server is given, in case the alarm was false.
 LAST_CHANCE = 0.5
+# For a while after a false alarm, a write is given a webhook's default timeout instead. Otherwise
+# a cluster whose renewals are often slow could keep a slow write from ever being answered.
+WARY_FOR, WARY_LAST_CHANCE = 60.0, 10.0
 # The least time between reopenings of watches on weak evidence.
 CALM = 10.0
 
@@ -39,10 +42,13 @@ class Exchange:
     path: str
     reading: bool
     prompt: bool
+    watch: bool
     # Brought forward in order to stop waiting for the answer.
     limit: asyncio.Timeout
     sent_at: float = field(default_factory=time.monotonic)
     examined: bool = False
+    # Whether its server was declared silent because of this request.
+    alarmed: bool = False
 
 
 class Hangs:
@@ -68,23 +74,33 @@ class Hangs:
         self._waiting.discard(exchange)
         if answered and exchange.prompt:
             self._slowest = max(time.monotonic() - exchange.sent_at, self._slowest / 2)
+        if answered and exchange.alarmed:
+            self._servers.false_alarm_at = time.monotonic()
         if answered and exchange is self._examined and self._examination:
             self._examination.cancel()
 
     def give_up_on(self, server: str | None) -> None:
         """Stop waiting for a silent server. A write to a lock waits on: it may renew the term."""
-        at = asyncio.get_running_loop().time() + LAST_CHANCE
+        now = asyncio.get_running_loop().time()
+        wary = time.monotonic() < self._servers.false_alarm_at + WARY_FOR
         for exchange in self._waiting:
             if exchange.server == server:
                 exchange.examined = True
                 if (exchange.reading or not exchange.prompt) and exchange.limit.when() is None:
-                    exchange.limit.reschedule(at)
+                    patient = wary and not exchange.reading
+                    exchange.limit.reschedule(now + (WARY_LAST_CHANCE if patient else LAST_CHANCE))
 
     def doubt(self, server: str) -> None:
         """Reopen the watches on `server`, on evidence that may well repeat without a fault."""
         if time.monotonic() >= self._calm_until:
             self._calm_until = time.monotonic() + CALM
             self._servers.reopen_watches(server)
+            # A watch that hangs while it opens may have been given a dead backend's connection.
+            at = asyncio.get_running_loop().time() + LAST_CHANCE
+            for each in self._waiting:
+                hung = each.watch and each.examined and each.server == server
+                if hung and each.limit.when() is None:
+                    each.limit.reschedule(at)
 
     def refused(self, server: str, status: int) -> None:
         """Look for a ready server when `server` is too busy, is starting, or has lost etcd."""
@@ -117,6 +133,8 @@ class Hangs:
         if not hanging:
             return
         chosen = max(hanging, key=lambda each: each.prompt)
+        if not chosen.prompt and now < self._calm_until and len(self._servers.addresses) == 1:
+            return
         if self._examination and not self._idle:
             # A term depends on a prompt request, so that does not queue behind another kind.
             if not chosen.prompt or (self._examined and self._examined.prompt):
@@ -127,7 +145,7 @@ class Hangs:
         self._examined = chosen
         if chosen.prompt:
             self._examination = loop.create_task(self._examine_prompt(chosen))
-        elif now >= self._calm_until or len(self._servers.addresses) > 1:
+        else:
             self._examination = loop.create_task(self._examine(chosen.server))
 
     async def _examine_prompt(self, exchange: Exchange) -> None:
@@ -138,6 +156,7 @@ class Hangs:
         if winner := await self._race(itertools.islice(order, 6), exchange.path, 0.3):
             # When etcd comes back, both are answered within moments, and that is no alarm.
             await asyncio.sleep(TICK / 2)
+            exchange.alarmed = True
             reason = "a request hung while a later one was answered"
             self._servers.leave(server, winner, reason, silent=True)
 

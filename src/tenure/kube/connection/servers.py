@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import inf
 from weakref import WeakValueDictionary
 
 from tenure.kube.settings import Config
@@ -32,9 +33,13 @@ class Servers:
         self.current = self.addresses[0]
         # How often etcd has been seen to go back in time. Older versions mean nothing any more.
         self.restores = 0
+        # When a request that had raised an alarm was answered after all, on the monotonic clock.
+        self.false_alarm_at = -inf
         # Held by the one client that keeps the learnt addresses current.
         self.learning = threading.Lock()
         self._changing = threading.Lock()
+        # The moves logged since any server last answered. An outage goes round them endlessly.
+        self._logged: set[tuple[str, str]] = set()
         self._listeners: list[Callable[[Alarm], None]] = []
 
     @classmethod
@@ -69,12 +74,17 @@ class Servers:
         with self._changing:
             if moved := self.current == server != successor:
                 self.current = successor
-        if moved:
+        if moved and (server, successor) not in self._logged:
+            self._logged.add((server, successor))
             log.info("moving from the API server %s to %s: %s", server, successor, reason)
-        elif silent:
+        elif silent and not moved:
             log.info("reconnecting to the API server %s: %s", server, reason)
         if moved or silent:
             self._raise(Alarm(server, silent))
+
+    def answered(self) -> None:
+        """Note that some server works, so that the next move is news again."""
+        self._logged.clear()
 
     def reopen_watches(self, server: str | None = None) -> None:
         """Have every watch continue from its last version, on a new connection."""

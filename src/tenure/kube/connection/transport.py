@@ -43,6 +43,8 @@ class Request(Generic[T]):
     receive: Callable[[str, aiohttp.ClientResponse], Awaitable[T]]
     # Whether a healthy server answers it at once, so that a hang is evidence against the server.
     prompt: bool = False
+    # Whether it opens a watch, and so is repeated if it hangs when the watches are reopened.
+    watch: bool = False
 
 
 class Transport:
@@ -126,8 +128,10 @@ class Transport:
         """Choose where to dial after `server` took no connection. Raise if none is left."""
         left = [each for each in (*self._servers.after(server), server) if each not in refusing]
         if not left:
-            others = "".join(f"; nor {s}: {why}" for s, why in refusing.items() if s != server)
-            raise unreachable(self._config, server, explain(cause) + others) from None
+            # In a fixed order, so that the log can tell a repeated failure from a new one.
+            (first, why), *rest = sorted(refusing.items())
+            others = "".join(f"; nor {each}: {reason}" for each, reason in rest)
+            raise unreachable(self._config, first, why + others) from None
         if left[0] == server:
             self._hangs.doubt(server)
         self._servers.leave(server, left[0], explain(cause))
@@ -136,7 +140,8 @@ class Transport:
         self, request: Request[T], server: str, credential: Credential, dial_limit: float
     ) -> T:
         method, limit, answered = request.method, asyncio.timeout(None), False
-        exchange = Exchange(server, request.path, method == "GET", request.prompt, limit)
+        reading = method == "GET"
+        exchange = Exchange(server, request.path, reading, request.prompt, request.watch, limit)
         target = request.path + request.query
         try:
             async with limit:
@@ -152,6 +157,7 @@ class Transport:
                         dial_limit,
                     )
                     answered, status = True, response.status
+                    self._servers.answered()
                     if status == 401:
                         self._credentials.reject(credential)
                     elif status in (403, 503) or (request.prompt and status in (429, 500, 504)):
