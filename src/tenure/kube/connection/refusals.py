@@ -18,6 +18,7 @@ SHORT_DOUBT, DOUBT_AGAIN_AFTER = 1.0, 30.0
 LONG_DOUBT = 20.0
 # The longest that one read waits, in all, for a server that asks it to come back later.
 LONGEST_WAIT = 120.0
+NOTICEABLE_WAIT = 5.0
 WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
 REMEMBERED, LONGEST_WARNING = 1000, 1000
 
@@ -65,7 +66,11 @@ class ReadRetries:
         pause = min(0.1 + waited / 2, 2.0)
         if error.status == 429:
             pause = max(pause, error.retry_after or 0)
-            return pause if waited + pause <= LONGEST_WAIT else None
+            if waited + pause > LONGEST_WAIT:
+                return None
+            if waited < NOTICEABLE_WAIT <= waited + pause:
+                log.warning("the API server is too busy for a read, which waits: %s", error)
+            return pause
         if error.status != 403 or not error.body:
             return None
         now = time.monotonic()
