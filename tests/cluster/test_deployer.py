@@ -297,3 +297,18 @@ def test_it_refuses_to_start_beside_openshift():
         sandbox.kubectl("create", "-f", "-", input=json.dumps(service))
         flags = ["--controllers=deployer", "--deployer-image=x", "--kubeconfig", sandbox.kubeconfig]
         assert "OpenShift's own API" in error_line(tenure("manager", *flags))
+
+
+def test_a_rollout_outlasts_a_passing_403(relay, shop, start, tmp_path):
+    left = {"GET": 8, "POST": 3, "PATCH": 3}
+
+    def forbids(request):
+        left[request.method] -= 1
+        return 403 if left[request.method] >= 0 else None
+
+    relay.fault = forbids
+    (tmp_path / "pod").write_text(relay.kubeconfig.read_text())
+    start()
+    shop.deploy(strategy={"type": "Recreate", "recreateParams": {"pre": hook("true")}})
+    until(lambda: shop.notes(1).get(names.PHASE) in ("Complete", "Failed"))
+    assert shop.notes(1)[names.PHASE] == "Complete" and len(relay.faulted) == 14

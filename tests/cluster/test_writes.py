@@ -279,3 +279,10 @@ async def test_not_even_a_change_cuts_a_retry_after_short(cluster):
     async with cluster.running(reconcile):
         await eventually(lambda: len(times) > 1)
     assert times[1] - times[0] >= 0.5
+
+
+async def test_a_field_of_the_first_release_gives_way_to_one_that_it_rules_out(cluster):
+    await cluster.patch(cluster.child, child(k="text"), APPLY_PATCH, fieldManager="job")
+    binary = child() | {"binaryData": {"k": "AA=="}}
+    stored = await cluster.once(lambda widget, kube: kube.apply(binary, owner=widget))
+    assert "data" not in stored and stored["binaryData"] == {"k": "AA=="}

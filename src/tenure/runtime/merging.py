@@ -88,10 +88,18 @@ def _restore_item(whole: list[Any], view: list[Any], item: Any, edited: list[Any
     for key in ("name", "type"):
         if (keyed := _by(key, view)) and (name := at(item, (key,))) in map(str, keyed):
             return restore(whole[view.index(keyed[name])], keyed[name], item, p)
-    if item not in view and all(each in edited for each in view):
+    # Every old item is still there, by name or unchanged, so this item is new.
+    if item not in view and _all_kept(view, edited):
         return item
     # The item is either new or an edit of an old item, whose hidden fields it would need.
     raise Clash(p)
+
+
+def _all_kept(view: list[Any], edited: list[Any]) -> bool:
+    for key in ("name", "type"):
+        if (old := _by(key, view)) and (new := _by(key, edited)):
+            return old.keys() <= new.keys()
+    return all(edited.count(each) >= view.count(each) for each in view)
 
 
 def _by(key: str, items: Any) -> Object | None:
