@@ -5,6 +5,7 @@ Run it with `make run`. It uses only the `tenure` and `kubectl` commands.
 
 import json
 import os
+import re
 import select
 import shlex
 import signal
@@ -23,8 +24,8 @@ INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 PATIENCE = 60
 # A killed manager cannot release its lock, so the standby waits out this preset's lease of 8 s.
 TIMINGS = "--preset=fast"
-# The managers try this master first. kubectl and the sandbox's controller manager use master 0.
-OWN_MASTER = 1
+# The managers try this master first. The sandbox's controller manager uses master 0.
+FIRST_CHOICE = 1
 
 
 class Leader(NamedTuple):
@@ -119,7 +120,7 @@ def catalog(folder: Path, cleanup: ExitStack, servers: list[str]) -> None:
     broker = Service(folder / "broker.log", cleanup, "tenure", "catalog", *listen)
     run("kubectl", "create", "-f", "-", given=run("tenure", "manifests", "--crds"))
     run("kubectl", "wait", "--for=condition=Established", "crd", "--all")
-    order = servers[OWN_MASTER:] + servers[:OWN_MASTER]
+    order = servers[FIRST_CHOICE:] + servers[:FIRST_CHOICE]
     manager = ("tenure", "manager", TIMINGS, *(f"--server={url}" for url in order), "--identity")
     leader = Service(folder / "dee.log", cleanup, *manager, "dee")
     leader.says("successfully acquired lease")
@@ -151,8 +152,12 @@ def catalog(folder: Path, cleanup: ExitStack, servers: list[str]) -> None:
     print(broker.log.read_text().partition("\n")[2], end="")
 
 
-def lose_master(pids: dict[str, int]) -> None:
-    print(f"\n10. Freeze eve's own master, master-{OWN_MASTER}, as a power cut would. Bind again")
+def lose_master(log: Path, servers: list[str], pids: dict[str, int]) -> None:
+    # On a busy machine, a slow answer may already have made eve change servers.
+    moves = re.findall(r"moving from the API server \S+ to (\S+): ", log.read_text())
+    own = servers.index(moves[-1]) if moves else FIRST_CHOICE
+    print(f"\n10. Freeze eve's own master, master-{own}, as a power cut would. Bind again")
+    run("kubectl", "config", "use-context", f"master-{(own + 1) % len(servers)}")
     term = ("kubectl", "get", "lease", "tenure-controller-manager", "-o")
     term += ("jsonpath={.spec.holderIdentity} since {.spec.acquireTime}",)
     before = subprocess.check_output(term)
@@ -162,7 +167,7 @@ def lose_master(pids: dict[str, int]) -> None:
         "metadata": {"name": "reports"},
         "spec": {"instanceRef": {"name": "orders"}},
     }
-    silenced = [pids[f"{program}-{OWN_MASTER}"] for program in ("master", "etcd")]
+    silenced = [pids[f"{program}-{own}"] for program in ("master", "etcd")]
     print("$ kill -STOP", *silenced, " # its API server and its etcd member")
     frozen_at = time.monotonic()
     for pid in silenced:
@@ -210,7 +215,8 @@ def demo(folder: Path, cleanup: ExitStack) -> None:
     status = ("tenure", "sandbox", "status", "--dir", sandbox, "-o", "json")
     cluster = json.loads(subprocess.check_output(status))
     catalog(folder, cleanup, cluster["servers"])
-    lose_master({process["name"]: process["pid"] for process in cluster["processes"]})
+    pids = {process["name"]: process["pid"] for process in cluster["processes"]}
+    lose_master(folder / "eve.log", cluster["servers"], pids)
 
     print("\n11. Clean up")
 
