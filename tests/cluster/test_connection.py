@@ -102,6 +102,15 @@ async def test_behind_one_address_a_silent_backend_is_dialled_past(config, silen
             assert (await client.request("GET", "/api"))["kind"] == "APIVersions"
 
 
+async def test_behind_one_address_a_silent_backend_is_found_with_no_request_to_hang(config, silent):
+    with Balancer([config.server, silent]) as balancer:
+        client = Client(replace(config, servers=(balancer.url,)))
+        async with client, client.watch(ALL, params=NONE) as events, asyncio.timeout(60):
+            checks = asyncio.create_task(client.check_backends())
+            assert [event async for event in events] == []
+            checks.cancel()
+
+
 @pytest.mark.parametrize("count", [1, 2], ids=["one address", "two addresses"])
 async def test_a_hung_renewal_frees_the_other_clients_watches_and_requests(gateways, count):
     first, second, config = gateways

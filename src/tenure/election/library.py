@@ -12,6 +12,7 @@ from tenure.election.term import AsyncTerm, Term
 from tenure.election.timings import Duration, choose_timings, seconds
 from tenure.errors import LeadershipLost, TenureError
 from tenure.kube.config import Config, load_config
+from tenure.log import flush_briefly
 
 
 async def _finish(hold: Hold) -> None:
@@ -77,6 +78,8 @@ class Leadership:
             return
         overran = not hold.validity.remaining() and not hold.validity.told
         hold.finish().result()
+        # A child of `multiprocessing` exits without running the hook that would write the log.
+        flush_briefly()
         if overran and not kind:
             raise hold.validity.loss()
 

@@ -186,7 +186,9 @@ class Replica:
             case Action.START_WORK:
                 plan = self._plan
                 self._work = TermWork(hold, plan.controllers, plan.caches, self._new_shift)
-                tasks.spawn(self._run_work(self._work))
+                checks = tasks.spawn(self._client.check_backends())
+                working = tasks.spawn(self._run_work(self._work))
+                working.add_done_callback(lambda _: checks.cancel())
             case Action.OFFER_HANDOVER:
                 tasks.spawn(offer_handover(self._client, self.settings))
             case Action.STEP_DOWN:

@@ -44,7 +44,9 @@ class Pool(aiohttp.TCPConnector):
             transport, dialled_at = connection.transport, self._dialled_at.get(connection.protocol)
             if transport and dialled_at is None:
                 self._dialled_at[connection.protocol] = now = time.monotonic()
-                self.dial_limit = max(4 * (now - started), SHORTEST_DIAL_LIMIT)
+                # It rises only gradually, so that one slow handshake does not delay a failover.
+                wanted = max(4 * (now - started), SHORTEST_DIAL_LIMIT)
+                self.dial_limit = min(wanted, 1.5 * self.dial_limit)
                 _keep_alive(transport.get_extra_info("socket"))
             elif transport and dialled_at and dialled_at < self._retired_at:
                 # Closing it in good order would wait for a peer that may be gone.

@@ -24,6 +24,7 @@ T = TypeVar("T")
 # Every API server's certificate has this name, while not every one has the server's own address.
 SERVICE_NAME = "kubernetes.default.svc"
 PROBE_TIMEOUT = 3.0
+BACKEND_CHECK_PERIOD = 1.0
 
 
 class Reopen(Exception):
@@ -98,6 +99,26 @@ class Transport:
                     await response.read()
                     return response.status in (200, 404)
         return False
+
+    async def check_backends(self) -> None:
+        """Behind one address, keep opening connections in order to find a silent backend.
+
+        A load balancer may have sent only a watch to that backend, and then no request hangs.
+        """
+        while True:
+            await asyncio.sleep(BACKEND_CHECK_PERIOD)
+            url = URL(server := self._servers.current)
+            if len(self._servers.addresses) > 1 or self._config.proxy or url.scheme != "https":
+                continue
+            # Any other failure closes a connection, and so is noticed by whoever uses it.
+            with suppress(KubeError, OSError):
+                tls = (await self._credentials.current()).tls
+                try:
+                    async with asyncio.timeout(self._pool.dial_limit):
+                        _, writer = await asyncio.open_connection(url.host, url.port, ssl=tls)
+                    writer.close()
+                except TimeoutError:
+                    self._hangs.doubt(server)
 
     async def _send(self, request: Request[T]) -> T:
         dial_limit, refusing = self._pool.dial_limit, dict[str, str]()
