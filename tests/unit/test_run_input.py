@@ -15,7 +15,7 @@ from tenure.cli import main
         ("--lock a/b --lease-duration 15 -- true", "as in 15s"),
         ("--lock a/b --lease-duration 9999h -- true", "between 0s and 24h"),
         ("--lock a/b --grace=-1s -- true", "out of range"),
-        ("--lock a/b --preset fast -- true", "invalid choice"),
+        ("--lock a/b --preset quick -- true", "invalid choice"),
         ("--lock A/b -- true", "not a lock name"),
         ("--lock a/b/c -- true", "not a lock name"),
         ("--lock /b -- true", "not a lock name"),
