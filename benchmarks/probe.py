@@ -76,7 +76,8 @@ class Probe:
     async def reconciled(self, path: str, field: str, patience: float) -> float:
         """Return the time of day at which the status has `field`, to 20 ms or 1%, or infinity."""
         began = time.time()
-        while not _reports(await self.get(path), field):
+        # From the server's cache: just after an election, etcd can stall every quorum read for 7 s.
+        while not _reports(await self.get(f"{path}?resourceVersion=0"), field):
             if (waited := time.time() - began) > patience:
                 return float("inf")
             await asyncio.sleep(max(0.02, waited / 100))
