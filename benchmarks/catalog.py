@@ -19,11 +19,11 @@ from benchmarks.filling import create
 from benchmarks.operators import LIMIT, Operator
 from benchmarks.process import TENURE
 from benchmarks.report import progress, table
-from tenure.catalog.kinds import BINDINGS, CLUSTER, INSTANCES
+from tenure.catalog.api.kinds import BINDINGS, CLUSTER, INSTANCES
 from tenure.errors import TenureError
 from tenure.kube.client import Client
 from tenure.kube.config import load_config
-from tenure.kube.listing import Selection, changes
+from tenure.kube.listwatch import Selection, changes
 from tenure.kube.resources import Resource
 from tenure.sandbox import Sandbox
 

@@ -8,8 +8,8 @@ from statistics import median
 from benchmarks.filling import create
 from benchmarks.process import TENURE, measure
 from benchmarks.report import duration, progress, table
-from tenure.election.annotation import LEADER, record_fields
-from tenure.election.record import Record, timestamp
+from tenure.election.core.record import Record, timestamp
+from tenure.election.lock.annotation import LEADER, record_fields
 from tenure.kube.resources import CONFIGMAPS, LEASES, PODS
 from tenure.sandbox import Sandbox
 from tenure.sandbox.binaries import kubernetes

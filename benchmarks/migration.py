@@ -9,10 +9,10 @@ from statistics import median
 from benchmarks.filling import create
 from benchmarks.process import TENURE, measure
 from benchmarks.report import progress, table
+from tenure.admin.storage.migration import WORKERS
 from tenure.errors import TenureError
 from tenure.kube.resources import Resource
 from tenure.kube.survey import storage_hash
-from tenure.lifecycle.migration import WORKERS
 from tenure.sandbox import Sandbox
 
 TRIALS = 1

@@ -18,7 +18,7 @@ from benchmarks.locks import NAMESPACE
 from benchmarks.operators import HERE, WIDGETS, install_crd
 from benchmarks.peers import VERSION, Peer, Seat, go_program
 from benchmarks.probe import Probe
-from tenure.election.timings import PRESETS
+from tenure.election.core.timings import PRESETS
 from tenure.errors import TenureError
 from tenure.kube.resources import LEASES, Object, Resource
 from tenure.sandbox import Sandbox

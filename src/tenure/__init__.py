@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 from tenure.errors import LeadershipLost, TenureError
 
 if TYPE_CHECKING:
-    from tenure.election.following import follow
-    from tenure.election.library import lead
-    from tenure.election.term import AsyncTerm, Term
+    from tenure.inprocess.following import follow
+    from tenure.inprocess.library import lead
+    from tenure.inprocess.term import AsyncTerm, Term
     from tenure.kube.errors import ApiError
+    from tenure.kube.objects import set_condition
     from tenure.runtime.cache import Cache
-    from tenure.runtime.conditions import set_condition
     from tenure.runtime.context import Context
     from tenure.runtime.manager import Manager
 
@@ -32,14 +32,14 @@ __all__ = [
 # Loaded on first use, so that a command or a pytest run pays only for what it needs.
 _HOMES = {
     "ApiError": "kube.errors",
-    "AsyncTerm": "election.term",
+    "AsyncTerm": "inprocess.term",
     "Cache": "runtime.cache",
     "Context": "runtime.context",
     "Manager": "runtime.manager",
-    "Term": "election.term",
-    "follow": "election.following",
-    "lead": "election.library",
-    "set_condition": "runtime.conditions",
+    "Term": "inprocess.term",
+    "follow": "inprocess.following",
+    "lead": "inprocess.library",
+    "set_condition": "kube.objects",
 }
 
 if not TYPE_CHECKING:

@@ -16,9 +16,9 @@ from support.waiting import eventually
 from tenure.kube import client as kube_client
 from tenure.kube.client import Client
 from tenure.kube.config import load_config
+from tenure.kube.config.settings import Source
 from tenure.kube.errors import ApiError, Unreachable
 from tenure.kube.resources import Resource
-from tenure.kube.settings import Source
 
 MAPS = Resource("", "v1", "configmaps", "ConfigMap")
 ALL = MAPS.path("default")

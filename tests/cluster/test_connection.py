@@ -21,11 +21,11 @@ from support.waiting import eventually
 
 from tenure.kube.client import Client
 from tenure.kube.config import load_config
+from tenure.kube.config.settings import Source
 from tenure.kube.connection import refusals
 from tenure.kube.connection.endpoints import addresses_in
 from tenure.kube.errors import ApiError, Unreachable
 from tenure.kube.resources import CONFIGMAPS
-from tenure.kube.settings import Source
 
 ALL = CONFIGMAPS.path("default")
 NONE = {"fieldSelector": "metadata.name=none"}

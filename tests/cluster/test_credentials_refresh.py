@@ -11,11 +11,10 @@ from support.proxies import Tunnel
 from support.waiting import eventually
 
 from tenure.kube import config as kube_config
-from tenure.kube import exec_plugin
 from tenure.kube.client import Client
-from tenure.kube.config import load_config
+from tenure.kube.config import exec_plugin, load_config
+from tenure.kube.config.settings import Plugin, Source
 from tenure.kube.errors import ApiError, KubeError, Unreachable
-from tenure.kube.settings import Plugin, Source
 
 V1 = "client.authentication.k8s.io/v1"
 

@@ -7,8 +7,8 @@ import pytest
 from support.fleet import tenure
 from support.waiting import succeeds, until
 
-from tenure.election.formats import KINDS
-from tenure.election.locks import LockObject
+from tenure.election.lock.formats import KINDS
+from tenure.election.lock.locks import LockObject
 from tenure.kube.errors import ApiError
 
 

@@ -8,7 +8,7 @@ import pytest
 from support.fleet import SHORT, Fleet, tenure
 from support.waiting import succeeds, until
 
-from tenure.election.locks import MARK
+from tenure.election.lock.locks import MARK
 from tenure.sandbox import Sandbox
 
 VERBS = {

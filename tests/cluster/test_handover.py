@@ -9,7 +9,7 @@ from support.fleet import TENURE, tenure
 from support.waiting import until
 
 from tenure import LeadershipLost, lead
-from tenure.election.locks import HANDOVER
+from tenure.election.lock.locks import HANDOVER
 
 
 def hand_over(fleet, *flags):

@@ -7,13 +7,13 @@ import pytest
 from support.relay import Relay
 from support.waiting import eventually
 
-from tenure.kube import listing
+from tenure.concurrency import background_tasks
+from tenure.kube import listwatch as listing
 from tenure.kube.client import MERGE_PATCH, Client
 from tenure.kube.config import load_config
-from tenure.kube.listing import Selection
+from tenure.kube.listwatch import Selection
 from tenure.kube.resources import CONFIGMAPS
 from tenure.runtime.informer import Informer
-from tenure.runtime.tasks import background_tasks
 from tenure.sandbox import Sandbox
 
 

@@ -13,12 +13,12 @@ from support.proxies import Gateway
 
 from tenure.kube.client import Client
 from tenure.kube.config import load_config
+from tenure.kube.config.settings import Source
 from tenure.kube.connection.hangs import LAST_CHANCE, WARY_LAST_CHANCE, Exchange, Hangs
 from tenure.kube.connection.servers import Servers
 from tenure.kube.errors import Unreachable
-from tenure.kube.listing import Selection, changes
+from tenure.kube.listwatch import Selection, changes
 from tenure.kube.resources import CONFIGMAPS
-from tenure.kube.settings import Source
 
 
 def answer(*lines):

@@ -7,7 +7,7 @@ from support.fleet import SHORT, tenure
 from support.waiting import until
 
 from tenure import lead
-from tenure.election.annotation import LEADER
+from tenure.election.lock.annotation import LEADER
 
 OBJECTS = {
     "leases": ["Lease"],

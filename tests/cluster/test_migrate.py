@@ -15,10 +15,10 @@ from support.relay import Relay
 from support.waiting import succeeds, until
 
 from tenure import ApiError
+from tenure.admin.storage.migration import PAGE
 from tenure.kube.client import APPLY_PATCH, MERGE_PATCH
 from tenure.kube.resources import APISERVICES, CRDS, Resource
 from tenure.kube.survey import storage_hash
-from tenure.lifecycle.migration import PAGE
 from tenure.sandbox import Sandbox
 
 KEYS = {name: base64.b64encode(secrets.token_bytes(32)).decode() for name in ("k1", "k2")}

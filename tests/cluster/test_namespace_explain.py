@@ -13,7 +13,8 @@ from support.relay import write_kubeconfig
 from support.waiting import succeeds, until
 
 from tenure import ApiError, TenureError
-from tenure.catalog.kinds import FINALIZER, INSTANCES
+from tenure.admin.namespaces.explain import WEBHOOKS
+from tenure.catalog.api.kinds import FINALIZER, INSTANCES
 from tenure.controllers import LOCK
 from tenure.kube.client import MERGE_PATCH
 from tenure.kube.resources import (
@@ -26,7 +27,6 @@ from tenure.kube.resources import (
     PODS,
     Resource,
 )
-from tenure.lifecycle.explain import WEBHOOKS
 from tenure.manifests.guard import OVERRIDE
 from tenure.sandbox import Sandbox
 

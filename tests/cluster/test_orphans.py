@@ -11,9 +11,9 @@ from support.installing import install, manager_command
 from support.relay import Relay
 from support.waiting import until
 
-from tenure.catalog.kinds import CLUSTER, FINALIZER, INSTANCES
+from tenure.admin.namespaces.orphans import REPAIR_LABEL
+from tenure.catalog.api.kinds import CLUSTER, FINALIZER, INSTANCES
 from tenure.kube.resources import CONFIGMAPS, NAMESPACES
-from tenure.lifecycle.orphans import REPAIR_LABEL
 from tenure.sandbox import Sandbox
 
 HELD = "example.com/held"

@@ -14,7 +14,7 @@ from support.waiting import until
 
 from tenure import TenureError
 from tenure.inspection.evidence import Evidence
-from tenure.inspection.sources import prometheus as source
+from tenure.inspection.sources.metrics import prometheus as source
 
 
 @pytest.fixture(autouse=True)

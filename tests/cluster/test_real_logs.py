@@ -3,9 +3,9 @@
 import pytest
 from support.go import OBJECTS, install_releases, side_by_side
 
-from tenure.inspection.elections import elections
+from tenure.inspection.analysis.elections import elections
 from tenure.inspection.evidence import Evidence, Source, What
-from tenure.inspection.sources.logs import LogReader, settle_years
+from tenure.inspection.sources.logs.reader import LogReader, settle_years
 
 
 @pytest.fixture

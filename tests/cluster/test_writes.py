@@ -13,14 +13,14 @@ from support.relay import write_kubeconfig
 from support.waiting import eventually, succeeds, until
 
 import tenure
+from tenure.concurrency import background_tasks
 from tenure.kube.client import APPLY_PATCH, MERGE_PATCH, Client
 from tenure.kube.config import load_config
 from tenure.kube.discovery import Discovery
 from tenure.runtime import queue
+from tenure.runtime.client.requests import Connection
 from tenure.runtime.informer import Informers
-from tenure.runtime.requests import Connection
-from tenure.runtime.shift import Shift
-from tenure.runtime.tasks import background_tasks
+from tenure.runtime.workers import Shift
 from tenure.sandbox import Sandbox
 
 GROUP = "writes.example.com"

@@ -4,7 +4,7 @@ from simulation.go import GoPeer
 from simulation.referee import Referee
 from simulation.replica import Replica
 from simulation.store import Store
-from tenure.election.record import Handover, State
+from tenure.election.core.record import Handover, State
 
 
 class Cluster:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from simulation.store import OBJECTS
-from tenure.election.record import State
+from tenure.election.core.record import State
 
 
 class Mischief:

@@ -8,7 +8,7 @@ from math import inf
 
 from simulation.process import NO_ANSWER, TICK, Process
 from simulation.store import CONFLICT
-from tenure.election.record import ABSENT, Record, timestamp
+from tenure.election.core.record import ABSENT, Record, timestamp
 
 UNKNOWN = "leaderelection.k8s.io/unknown"
 

@@ -10,10 +10,10 @@ from msgspec import structs
 from simulation.plan import SUBSECOND
 from simulation.replica import Replica
 from simulation.store import Store
-from tenure.election.machine import Elector, Phase
-from tenure.election.record import State
-from tenure.election.seat import Seat, Sent
-from tenure.election.timings import PRESETS, Timings
+from tenure.election.core.lock_view import Seat, Sent
+from tenure.election.core.machine import Elector, Phase
+from tenure.election.core.record import State
+from tenure.election.core.timings import PRESETS, Timings
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tenure.election.timings import PRESETS, Timings
+from tenure.election.core.timings import PRESETS, Timings
 
 SUBSECOND = Timings(3, 2.6, 0.45)
 TIMINGS = (*PRESETS.values(), Timings(15, 10, 4), Timings(8, 4, 2), Timings(5, 4, 3), SUBSECOND)

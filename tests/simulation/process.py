@@ -4,7 +4,7 @@ from collections import deque
 from math import inf
 
 from simulation.store import OBJECTS
-from tenure.election.record import ABSENT
+from tenure.election.core.record import ABSENT
 
 NO_ANSWER = "no answer"
 EPOCH = 1_700_000_000

@@ -1,4 +1,4 @@
-"""A Tenure replica: the shipped `Elector`, driven as `tenure.election.driver` drives it."""
+"""A Tenure replica: the shipped `Elector`, driven as `campaign.driver` drives it."""
 
 from functools import partial
 from math import inf
@@ -7,9 +7,9 @@ from simulation.process import NO_ANSWER, TICK, Process, Watch
 from simulation.store import CONFLICT
 from simulation.work import Work
 from simulation.world import Violation
-from tenure.election import actions
-from tenure.election.machine import Elector, Phase
-from tenure.election.record import State
+from tenure.election.core import actions
+from tenure.election.core.machine import Elector, Phase
+from tenure.election.core.record import State
 
 
 class Replica(Process):

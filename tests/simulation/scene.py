@@ -2,7 +2,7 @@
 
 from simulation.cluster import Cluster
 from simulation.world import World
-from tenure.election.timings import PRESETS
+from tenure.election.core.timings import PRESETS
 
 TIMINGS = PRESETS["kubernetes"]
 

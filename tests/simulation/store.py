@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from tenure.election.record import ABSENT, Record, Snapshot
+from tenure.election.core.record import ABSENT, Record, Snapshot
 
 BLANK = Record()
 CONFLICT = "conflict"

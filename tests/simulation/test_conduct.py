@@ -3,9 +3,9 @@
 import pytest
 
 from simulation.scene import TIMINGS
-from tenure.election.actions import Read, Write
-from tenure.election.machine import Elector, Phase
-from tenure.election.record import ABSENT, Snapshot
+from tenure.election.core.actions import Read, Write
+from tenure.election.core.machine import Elector, Phase
+from tenure.election.core.record import ABSENT, Snapshot
 
 
 @pytest.mark.parametrize("kind", ["leases", "configmapsleases"])

@@ -4,8 +4,8 @@ import pytest
 
 from simulation.scene import TIMINGS
 from simulation.world import Violation
-from tenure.election.actions import Copied, Restored
-from tenure.election.record import State
+from tenure.election.core.actions import Copied, Restored
+from tenure.election.core.record import State
 
 
 def last(scene, state):

@@ -4,7 +4,7 @@ import pytest
 
 from simulation.scene import TIMINGS
 from simulation.world import Violation
-from tenure.election.record import Record
+from tenure.election.core.record import Record
 
 
 def wipe_under_an_unseen_leader(scene, sleeper):

@@ -7,7 +7,7 @@ import threading
 
 from support.waiting import until
 from tenure import ApiError
-from tenure.catalog.kinds import BINDINGS, INSTANCES
+from tenure.catalog.api.kinds import BINDINGS, INSTANCES
 from tenure.kube.client import MERGE_PATCH, Client
 from tenure.kube.config import load_config
 from tenure.kube.resources import Resource

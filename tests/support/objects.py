@@ -2,8 +2,8 @@
 
 import json
 
-from tenure.election.annotation import LEADER
-from tenure.election.record import timestamp
+from tenure.election.core.record import timestamp
+from tenure.election.lock.annotation import LEADER
 
 EPOCH = 1709287200  # 2024-03-01T10:00:00Z
 

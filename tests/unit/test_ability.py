@@ -10,15 +10,15 @@ from prometheus_client import REGISTRY
 from support.waiting import eventually
 
 import tenure
+from tenure.concurrency import first_of
+from tenure.election.core.timings import Timings
 from tenure.election.settings import Settings
-from tenure.election.timings import Timings
 from tenure.runtime.ability import Assessor
 from tenure.runtime.cache import Cache, reader
 from tenure.runtime.controller import Controller
 from tenure.runtime.informer import Entry
 from tenure.runtime.phases import Ability
 from tenure.runtime.queue import Queue
-from tenure.runtime.tasks import first_of
 
 
 def filled(resource, shape=None, **objects):

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tenure.election.annotation import LEADER
-from tenure.election.formats import KINDS
-from tenure.election.record import Record
+from tenure.election.core.record import Record
+from tenure.election.lock.annotation import LEADER
+from tenure.election.lock.formats import KINDS
 
 (FORMAT,) = KINDS["configmaps"]
 

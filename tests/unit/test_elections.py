@@ -3,7 +3,7 @@
 import pytest
 from support.objects import EPOCH, at, configmap, lease, legacy, meta, node, pod
 
-from tenure.inspection.elections import elections
+from tenure.inspection.analysis.elections import elections
 from tenure.inspection.evidence import Capture, Evidence, Gauge, Happening, Source, What
 from tenure.inspection.sources.objects import absorb
 

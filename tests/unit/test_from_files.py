@@ -15,10 +15,10 @@ import yaml
 from support.objects import lease, legacy, pod
 
 from tenure.errors import TenureError
-from tenure.inspection.elections import elections
+from tenure.inspection.analysis.elections import elections
 from tenure.inspection.evidence import Evidence
-from tenure.inspection.sources import pasted, walking
-from tenure.inspection.sources.files import read_paths
+from tenure.inspection.sources.files import pasted, walking
+from tenure.inspection.sources.files.reader import read_paths
 
 A, B = lease("a", "op-0_1"), lease("b", "op-1_1", renewed=-2)
 BOTH = {"ns/a": ("op-0_1", "active"), "ns/b": ("op-1_1", "active")}

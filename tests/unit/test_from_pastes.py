@@ -7,11 +7,11 @@ import pytest
 import yaml
 from support.objects import lease, legacy, pod
 
-from tenure.election.annotation import LEADER
-from tenure.inspection.elections import elections
+from tenure.election.lock.annotation import LEADER
+from tenure.inspection.analysis.elections import elections
 from tenure.inspection.evidence import Evidence
-from tenure.inspection.sources import cursor
-from tenure.inspection.sources.files import read_paths
+from tenure.inspection.sources.files import cursor
+from tenure.inspection.sources.files.reader import read_paths
 
 ACQUIRED = "I0301 09:50:00.000000 1 leaderelection.go:1] successfully acquired lease ns/c"
 RECORD = legacy("a", "op-0")["metadata"]["annotations"][LEADER]

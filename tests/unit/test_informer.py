@@ -1,7 +1,7 @@
 """What an informer makes of a scripted stream of changes."""
 
 from tenure.kube.errors import Unreachable
-from tenure.kube.listing import Selection
+from tenure.kube.listwatch import Selection
 from tenure.kube.resources import CONFIGMAPS
 from tenure.runtime.informer import Informer
 

@@ -14,7 +14,7 @@ import yaml
 from tenure.errors import TenureError
 from tenure.kube import config as kube_config
 from tenure.kube.config import load_config
-from tenure.kube.credentials import Credentials
+from tenure.kube.config.credentials import Credentials
 
 SAMPLE = """\
 kind: Config
@@ -224,4 +224,4 @@ def test_proxy_variables_are_read_as_go_reads_them(saved, monkeypatch, host, no_
 def test_importing_the_client_loads_nothing_optional():
     code = "import sys, tenure.kube.client, tenure.kube.config; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"yaml", "aiohttp_socks", "tenure.kube.exec_plugin"} & set(loaded)
+    assert not {"yaml", "aiohttp_socks", "tenure.kube.config.exec_plugin"} & set(loaded)

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tenure.inspection.elections import elections
+from tenure.inspection.analysis.elections import elections
 from tenure.inspection.evidence import Evidence, Lock, Source, What
-from tenure.inspection.sources import logs
-from tenure.inspection.sources.logs import LogReader
-from tenure.inspection.sources.years import settle_years
+from tenure.inspection.sources.logs import reader as logs
+from tenure.inspection.sources.logs.reader import LogReader
+from tenure.inspection.sources.logs.years import settle_years
 
 TEN = datetime(2026, 3, 1, 10, tzinfo=UTC).timestamp()
 WON = "successfully acquired lease ns/a"

@@ -11,7 +11,7 @@ import yaml
 from support.fleet import error_line, tenure
 from support.installing import ACCOUNT, of_kind, printed
 
-from tenure.election.timings import seconds
+from tenure.durations import seconds
 from tenure.manifests.access import EVENTS, rights
 
 

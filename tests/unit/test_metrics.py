@@ -3,10 +3,10 @@
 import pytest
 
 from tenure.cli import main
-from tenure.inspection.elections import elections
+from tenure.inspection.analysis.elections import elections
 from tenure.inspection.evidence import Evidence, Source
-from tenure.inspection.sources import metrics
-from tenure.inspection.sources.metrics import MetricsReader
+from tenure.inspection.sources.metrics import reader as metrics
+from tenure.inspection.sources.metrics.reader import MetricsReader
 
 
 def status(value, **labels):

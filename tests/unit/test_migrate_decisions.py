@@ -6,11 +6,11 @@ from collections import Counter
 import pytest
 
 from tenure import TenureError
+from tenure.admin.storage.checkpoint import LONGEST_PAUSE, Checkpoint
+from tenure.admin.storage.selection import select
+from tenure.admin.storage.versions import Versions
 from tenure.kube.resources import Resource
 from tenure.kube.survey import Served, Survey
-from tenure.lifecycle.checkpoint import LONGEST_PAUSE, Checkpoint
-from tenure.lifecycle.selection import select
-from tenure.lifecycle.versions import Versions
 
 SERVED = [
     Served(Resource(group, "v1", plural, ""), frozenset({"list", "patch"}), frozenset(short), "")

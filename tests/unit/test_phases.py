@@ -4,7 +4,7 @@ from math import inf
 
 import pytest
 
-from tenure.election.timings import Timings
+from tenure.election.core.timings import Timings
 from tenure.runtime.phases import Ability, Action, Phase, Phases
 
 # An offer lasts 5 s, and cancelled work has 2.5 s to stop.

@@ -13,15 +13,15 @@ from pathlib import Path
 import pytest
 
 import tenure
+from tenure.admin.storage.checkpoint import Checkpoint, Position
 from tenure.cli import COMMANDS, build_parser, main
-from tenure.election.formats import KINDS
-from tenure.election.locks import LockObject
-from tenure.election.record import Handover, Mark
+from tenure.election.campaign.state_directory import BOOT_ID, Witness
+from tenure.election.core.record import Handover, Mark
+from tenure.election.core.timings import PRESETS
+from tenure.election.lock.formats import KINDS
+from tenure.election.lock.locks import LockObject
 from tenure.election.settings import Settings
-from tenure.election.timings import PRESETS
-from tenure.election.witness import BOOT_ID, Witness
-from tenure.lifecycle.checkpoint import Checkpoint, Position
-from tenure.runtime.kube import Kube
+from tenure.runtime.client.kube import Kube
 from tenure.sandbox import Sandbox
 
 PROMISED = Path(__file__).with_name("promised.txt")

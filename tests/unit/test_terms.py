@@ -10,14 +10,14 @@ from support.waiting import eventually
 
 import tenure
 from tenure.election import clock
-from tenure.election.background import background
-from tenure.election.hold import Hold
-from tenure.election.library import Leadership
+from tenure.election.campaign.solo import Solo
+from tenure.election.core.timings import Timings
 from tenure.election.settings import Settings
-from tenure.election.solo import Solo
-from tenure.election.term import AsyncTerm, Validity
-from tenure.election.threads import Threads
-from tenure.election.timings import Timings
+from tenure.inprocess.background import background
+from tenure.inprocess.guard import Hold
+from tenure.inprocess.library import Leadership
+from tenure.inprocess.term import AsyncTerm, Validity
+from tenure.inprocess.threads import Threads
 
 SETTINGS = Settings("ns", "job", Timings(600, 400, 100))
 

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from tenure.election.timings import PRESETS, Timings, choose_timings
+from tenure.election.core.timings import PRESETS, Timings, choose_timings
 
 
 def test_a_duration_replaces_only_its_own_part_of_the_preset():

@@ -3,8 +3,8 @@
 import argparse
 from contextlib import AsyncExitStack
 
-from tenure.catalog import kinds
-from tenure.election.timings import seconds
+from tenure.catalog.api import kinds
+from tenure.durations import seconds
 from tenure.errors import TenureError
 from tenure.kube.client import Client
 from tenure.kube.resources import Object
@@ -54,11 +54,11 @@ def manager_flags(args: argparse.Namespace) -> list[str]:
 
 
 def install(manager: Manager, args: argparse.Namespace) -> None:
-    from tenure.catalog import brokers
-    from tenure.catalog.bindings import Bindings
-    from tenure.catalog.instances import Instances
-    from tenure.catalog.osb import Osb
-    from tenure.catalog.shared import Catalog, Options
+    from tenure.catalog.brokers import controller as brokers
+    from tenure.catalog.osb.client import Osb
+    from tenure.catalog.provisioning.bindings import Bindings
+    from tenure.catalog.provisioning.instances import Instances
+    from tenure.catalog.shared.catalog import Catalog, Options
 
     timeout, retry, patience = (_duration(args, flag) for flag in DURATIONS)
     catalog = Catalog(manager, Options(retry, patience, args.allow_local_brokers, args.cluster_id))
@@ -126,12 +126,12 @@ def rules() -> list[Object]:
 
 
 def crds() -> list[Object]:
-    from tenure.catalog.crds import definitions
+    from tenure.catalog.api.crds import definitions
 
     return definitions()
 
 
 def extras(namespace: str, account: str) -> list[Object]:
-    from tenure.catalog.policies import policies
+    from tenure.catalog.api.policies import policies
 
     return policies(namespace, account)

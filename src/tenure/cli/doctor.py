@@ -11,11 +11,11 @@ from dataclasses import asdict
 from tenure.cli.gathering import add_source_flags, gather, report_gaps, wants_cluster
 from tenure.cli.output import add_output_flag, paint, print_document, warn, width, wrap
 from tenure.errors import TenureError
+from tenure.inspection.analysis.summary import State
 from tenure.inspection.doctor import Case, Finding, diagnose
 from tenure.inspection.doctor.reviews import review_access
-from tenure.inspection.picture import State
-from tenure.inspection.sources.live import Cluster
-from tenure.inspection.sources.upgrade import read_upgrade_facts
+from tenure.inspection.sources.live.cluster import Cluster
+from tenure.inspection.sources.live.upgrade import read_upgrade_facts
 from tenure.text import printable
 
 WIDTH = 80

@@ -10,7 +10,7 @@ from tenure.cli.scope import add_namespace_flags
 from tenure.election.flags import add_cluster_flags
 from tenure.errors import TenureError
 from tenure.inspection.evidence import Evidence
-from tenure.inspection.sources.live import Cluster
+from tenure.inspection.sources.live.cluster import Cluster
 
 
 def add_source_flags(parser: argparse.ArgumentParser) -> None:
@@ -53,11 +53,11 @@ def gather(
 
     evidence = asyncio.run(from_cluster()) if wants_cluster(args) else Evidence()
     if args.prometheus:
-        from tenure.inspection.sources.prometheus import ask_prometheus
+        from tenure.inspection.sources.metrics.prometheus import ask_prometheus
 
         asyncio.run(ask_prometheus(evidence, args.prometheus))
     if args.paths:
-        from tenure.inspection.sources.files import read_paths
+        from tenure.inspection.sources.files.reader import read_paths
 
         read_paths(evidence, args.paths)
     return evidence

@@ -10,11 +10,11 @@ import signal
 
 from tenure.cli.cluster import connect
 from tenure.cli.output import warn
+from tenure.durations import seconds
 from tenure.election.flags import add_cluster_flags
-from tenure.election.formats import KINDS
 from tenure.election.handover import NotMoved, hand_over
+from tenure.election.lock.formats import KINDS
 from tenure.election.settings import split_lock
-from tenure.election.timings import seconds
 from tenure.errors import TenureError
 from tenure.text import printable
 

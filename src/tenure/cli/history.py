@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from tenure.cli.gathering import add_source_flags, gather, report_gaps
 from tenure.cli.output import Table, add_output_flag, paint, print_document, warn, width
 from tenure.election.settings import check_namespace
-from tenure.inspection.elections import elections
+from tenure.inspection.analysis.elections import elections
+from tenure.inspection.analysis.history import History, Term, history_of
+from tenure.inspection.analysis.places import Places
 from tenure.inspection.evidence import Happening
-from tenure.inspection.history import History, Term, history_of
-from tenure.inspection.places import Places
 from tenure.inspection.times import format_span, format_time
 from tenure.text import printable
 

@@ -10,11 +10,11 @@ from tenure.cli.cluster import connect
 from tenure.cli.gathering import add_source_flags, gather, report_gaps
 from tenure.cli.output import Table, add_output_flag, print_document, warn
 from tenure.errors import TenureError
-from tenure.inspection.elections import elections
+from tenure.inspection.analysis.elections import elections
+from tenure.inspection.analysis.summary import Election
 from tenure.inspection.evidence import Evidence
-from tenure.inspection.picture import Election
-from tenure.inspection.sources.live import Cluster
-from tenure.inspection.sources.watch import follow
+from tenure.inspection.sources.live.cluster import Cluster
+from tenure.inspection.sources.live.watch import follow
 from tenure.inspection.times import format_span, format_time
 
 HEADER = ("NAMESPACE", "NAME", "STATE", "LEADER", "NODE")

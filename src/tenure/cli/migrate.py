@@ -7,6 +7,10 @@ import time
 from datetime import datetime
 from math import inf
 
+from tenure.admin.storage.checkpoint import Checkpoint
+from tenure.admin.storage.migration import ERROR, IGNORED, MIGRATED, UNCHANGED, Migration, Scope
+from tenure.admin.storage.selection import select
+from tenure.admin.storage.versions import Versions, settled_versions, trim
 from tenure.cli.cluster import connect
 from tenure.cli.scope import add_namespace_flags
 from tenure.election.flags import add_cluster_flags
@@ -17,10 +21,6 @@ from tenure.kube.errors import KubeError
 from tenure.kube.resources import Object, Resource
 from tenure.kube.survey import Served, survey
 from tenure.kube.throttle import Throttle
-from tenure.lifecycle.checkpoint import Checkpoint
-from tenure.lifecycle.migration import ERROR, IGNORED, MIGRATED, UNCHANGED, Migration, Scope
-from tenure.lifecycle.selection import select
-from tenure.lifecycle.versions import Versions, settled_versions, trim
 from tenure.text import printable
 
 VERBOSITY = {ERROR: 0, MIGRATED: 1, UNCHANGED: 2, IGNORED: 2}

@@ -8,7 +8,9 @@ import argparse
 import asyncio
 from itertools import groupby
 
-from tenure.catalog.kinds import BROKER_AUTH, FINALIZER, GROUP
+from tenure.admin.namespaces.blockers import Blocker, judge, seconds_since
+from tenure.admin.namespaces.explain import Catalog, Evidence, gather
+from tenure.catalog.api.kinds import BROKER_AUTH, FINALIZER, GROUP
 from tenure.cli.cluster import connect
 from tenure.cli.output import add_output_flag, paint, print_document, warn, width, wrap
 from tenure.controllers import LOCK
@@ -16,8 +18,6 @@ from tenure.election.flags import add_cluster_flags
 from tenure.election.settings import check_namespace
 from tenure.inspection.times import format_span
 from tenure.kube.resources import Object
-from tenure.lifecycle.blockers import Blocker, judge, seconds_since
-from tenure.lifecycle.explain import Catalog, Evidence, gather
 
 CATALOG = Catalog(GROUP, frozenset({FINALIZER, BROKER_AUTH}), LOCK)
 NAMED = 3

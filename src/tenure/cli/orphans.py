@@ -11,14 +11,14 @@ import sys
 import time
 from pathlib import Path
 
+from tenure.admin.namespaces.orphans import Scan, scan
+from tenure.admin.namespaces.repair import Repair, namespaces_of, plan
 from tenure.cli.cluster import connect
 from tenure.cli.output import Table, add_output_flag, print_document, warn
+from tenure.durations import seconds
 from tenure.election.flags import add_cluster_flags
-from tenure.election.timings import seconds
 from tenure.errors import TenureError
 from tenure.kube.survey import survey
-from tenure.lifecycle.orphans import Scan, scan
-from tenure.lifecycle.repair import Repair, namespaces_of, plan
 from tenure.text import printable
 
 

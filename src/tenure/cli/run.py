@@ -12,18 +12,18 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
 
-from tenure.election.driver import Campaign
+from tenure.election.campaign.driver import Campaign
+from tenure.election.campaign.shared_client import Link
+from tenure.election.campaign.solo import Solo
+from tenure.election.campaign.state_directory import Witness
 from tenure.election.flags import ElectionFlags, add_election_flags
-from tenure.election.link import Link
 from tenure.election.roles import Candidate, Work
-from tenure.election.solo import Solo
-from tenure.election.witness import Witness
 from tenure.errors import TenureError
 from tenure.kube.client import Client
 from tenure.kube.config import load_config
 from tenure.log import log_to_stderr
 from tenure.supervise.command import check_command
-from tenure.supervise.replica import Replica
+from tenure.supervise.runner import Replica
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,8 @@ import copy
 from tenure.deployer import names
 from tenure.deployer.names import Phase, phase_of
 from tenure.deployer.steps import CREATE_ERROR, Seen, without_image
+from tenure.kube.objects import set_condition
 from tenure.kube.resources import Object
-from tenure.runtime.conditions import set_condition
 
 
 def status_of(seen: Seen, refusal: str = "") -> Object:

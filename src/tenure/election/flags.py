@@ -4,9 +4,10 @@ import argparse
 import os
 import socket
 
-from tenure.election.formats import KINDS
+from tenure.durations import seconds
+from tenure.election.core.timings import PRESETS, choose_timings
+from tenure.election.lock.formats import KINDS
 from tenure.election.settings import PodLabel, Settings, new_holder, split_label, split_lock
-from tenure.election.timings import PRESETS, choose_timings, seconds
 from tenure.errors import TenureError
 from tenure.kube.config import Config
 

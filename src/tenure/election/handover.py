@@ -6,10 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from tenure.election import clock
-from tenure.election.formats import KINDS
-from tenure.election.locks import LockObject
-from tenure.election.patience import patiently
-from tenure.election.record import Handover, Snapshot, State
+from tenure.election.campaign.patience import patiently
+from tenure.election.core.record import Handover, Snapshot, State
+from tenure.election.lock.formats import KINDS
+from tenure.election.lock.locks import LockObject
 from tenure.errors import TenureError
 from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError

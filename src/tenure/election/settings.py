@@ -5,8 +5,8 @@ import secrets
 import socket
 from dataclasses import dataclass
 
-from tenure.election.formats import KINDS
-from tenure.election.timings import Timings
+from tenure.election.core.timings import Timings
+from tenure.election.lock.formats import KINDS
 from tenure.errors import TenureError
 
 LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"

@@ -8,7 +8,7 @@ from typing import Any
 from aiohttp import web
 from prometheus_client import generate_latest
 
-from tenure.election.record import identity_of
+from tenure.election.core.record import identity_of
 from tenure.election.roles import Reporting
 from tenure.errors import TenureError
 from tenure.text import printable

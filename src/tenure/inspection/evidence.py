@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from math import inf
 
-from tenure.lifecycle.content import Item
+from tenure.admin.content import Item
 
 # A capture's files are collected one after another, so its time is only roughly theirs.
 SLACK_FROM_START = 300

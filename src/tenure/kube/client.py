@@ -14,6 +14,7 @@ from urllib.parse import urlencode
 import aiohttp
 import msgspec
 
+from tenure.kube.config.settings import Config
 from tenure.kube.connection.endpoints import keep_learning
 from tenure.kube.connection.failures import explain, unreachable
 from tenure.kube.connection.refusals import ReadRetries, api_error, log_warnings
@@ -21,7 +22,6 @@ from tenure.kube.connection.servers import Servers
 from tenure.kube.connection.transport import Reopen, Request, Transport
 from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.resources import Object
-from tenure.kube.settings import Config
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"

@@ -13,7 +13,7 @@ from tenure.election import clock
 from tenure.errors import TenureError
 from tenure.kube.discovery import Discovery, NotServed, split_resource
 from tenure.kube.errors import KubeError
-from tenure.kube.listing import Selection
+from tenure.kube.listwatch import Selection
 from tenure.kube.resources import Object
 from tenure.log import RepeatFilter, log
 from tenure.runtime.informer import Entry, Informer, Informers

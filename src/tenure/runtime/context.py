@@ -2,9 +2,9 @@
 
 from math import inf
 
-from tenure.election.term import AsyncTerm
-from tenure.election.timings import Duration, seconds
-from tenure.runtime.kube import Kube
+from tenure.durations import Duration, seconds
+from tenure.inprocess.term import AsyncTerm
+from tenure.runtime.client.kube import Kube
 from tenure.runtime.recorder import Recorder
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol
 
+from tenure.concurrency import first_of
 from tenure.kube.resources import Object
 from tenure.log import log
 from tenure.runtime import metrics
@@ -14,7 +15,6 @@ from tenure.runtime.cache import Cache, Keys, Reads, keys_from
 from tenure.runtime.context import Context
 from tenure.runtime.queue import Queue
 from tenure.runtime.stacks import where
-from tenure.runtime.tasks import first_of
 
 Reconciler = Callable[[Any, Context], Awaitable[None]]
 

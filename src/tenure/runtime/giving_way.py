@@ -2,9 +2,9 @@
 
 import secrets
 
-from tenure.election.formats import KINDS
-from tenure.election.locks import LockObject
-from tenure.election.record import Handover, State
+from tenure.election.core.record import Handover, State
+from tenure.election.lock.formats import KINDS
+from tenure.election.lock.locks import LockObject
 from tenure.election.settings import Settings
 from tenure.kube.client import Client
 from tenure.kube.errors import KubeError

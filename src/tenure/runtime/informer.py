@@ -6,15 +6,15 @@ from contextlib import aclosing
 
 import msgspec
 
+from tenure.concurrency import Tasks
 from tenure.election import clock
 from tenure.errors import TenureError
 from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError
-from tenure.kube.listing import Change, Selection, changes
+from tenure.kube.listwatch import Change, Selection, changes
 from tenure.kube.resources import Object, Resource
 from tenure.kube.rights import explain_denial
 from tenure.log import RepeatFilter
-from tenure.runtime.tasks import Tasks
 
 ECHO_LIMIT = 2.0
 

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar, overload
 
 from tenure.commandline import Parser, exit_status
+from tenure.durations import Duration, seconds
 from tenure.election.flags import add_election_flags
 from tenure.election.settings import check_namespace, split_lock
-from tenure.election.timings import Duration, seconds
 from tenure.errors import TenureError
 from tenure.kube.resources import Object
 from tenure.runtime.cache import Cache, Keys
 from tenure.runtime.controller import Controller, Reconciler
-from tenure.runtime.lifecycle import Plan, run_manager
+from tenure.runtime.runner import Plan, run_manager
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Reconciler)

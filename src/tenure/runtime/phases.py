@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from math import inf
 
-from tenure.election.timings import Timings
+from tenure.election.core.timings import Timings
 
 # A leader leaves this many times an offer's length between its offers of a handover.
 OFFER_SPACING = 3

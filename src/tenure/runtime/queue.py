@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tenure.election.threads import Threads
+from tenure.inprocess.threads import Threads
 from tenure.runtime import metrics
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.1, 300.0

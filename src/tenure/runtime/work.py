@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from tenure.election.hold import Hold
-from tenure.election.term import AsyncTerm
+from tenure.concurrency import first_of
+from tenure.inprocess.guard import Hold
+from tenure.inprocess.term import AsyncTerm
 from tenure.runtime.cache import Cache, reader
 from tenure.runtime.controller import Controller
-from tenure.runtime.shift import Shift
-from tenure.runtime.tasks import first_of
+from tenure.runtime.workers import Shift
 
 
 class TermWork:

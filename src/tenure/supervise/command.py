@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tenure.election import clock
 from tenure.errors import TenureError
-from tenure.kube import exec_plugin
+from tenure.kube.config import exec_plugin
 from tenure.log import log
 from tenure.supervise import tree
 

@@ -10,7 +10,7 @@ from support.fleet import LONG, Replica
 from support.installing import install, manager_command
 
 from tenure import ApiError
-from tenure.catalog import kinds
+from tenure.catalog.api import kinds
 from tenure.kube.client import MERGE_PATCH
 
 QUICK = ["--broker-retry=50ms"]

@@ -4,7 +4,7 @@ import pytest
 from support.catalog import SECRETS, message
 from support.waiting import until
 
-from tenure.catalog.kinds import BINDINGS, INSTANCES
+from tenure.catalog.api.kinds import BINDINGS, INSTANCES
 
 
 @pytest.fixture(autouse=True)

@@ -8,9 +8,9 @@ import trustme
 from support.catalog import SECRETS, message
 from support.waiting import until
 
-from tenure.catalog.kinds import BINDINGS, BROKER_AUTH, CLUSTER, INSTANCES, NAMESPACED
-from tenure.catalog.names import object_name
-from tenure.catalog.osb import LARGEST_CATALOG
+from tenure.catalog.api.kinds import BINDINGS, BROKER_AUTH, CLUSTER, INSTANCES, NAMESPACED
+from tenure.catalog.api.names import object_name
+from tenure.catalog.osb.client import LARGEST_CATALOG
 from tenure.kube.resources import EVENTS
 
 BROKERS, CLASSES, PLANS = CLUSTER.brokers, CLUSTER.classes, CLUSTER.plans

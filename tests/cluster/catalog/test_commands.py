@@ -10,7 +10,7 @@ from support.catalog import SECRETS
 from support.fleet import TENURE, Replica
 from support.waiting import until
 
-from tenure.catalog.kinds import BINDINGS, CLUSTER, INSTANCES
+from tenure.catalog.api.kinds import BINDINGS, CLUSTER, INSTANCES
 from tenure.catalog.sample_broker import QUICK, SLOW, application
 from tenure.cli import main
 

@@ -12,8 +12,8 @@ from support.catalog import SECRETS
 from support.crashes import Freezer, FreezingRelay, points_of
 from support.waiting import until
 
-from tenure.catalog.kinds import BINDINGS, CLUSTER, INSTANCES
-from tenure.catalog.limits import CALLS_AT_ONCE
+from tenure.catalog.api.kinds import BINDINGS, CLUSTER, INSTANCES
+from tenure.catalog.shared.limits import CALLS_AT_ONCE
 
 # How many polls an operation takes, and whether credentials are revealed only once.
 HABITS = {

@@ -7,7 +7,7 @@ import pytest
 from support.catalog import SECRETS, message
 from support.waiting import until
 
-from tenure.catalog.kinds import CLUSTER, FINALIZER, INSTANCES
+from tenure.catalog.api.kinds import CLUSTER, FINALIZER, INSTANCES
 
 pytestmark = pytest.mark.usefixtures("manager")
 

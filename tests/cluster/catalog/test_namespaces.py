@@ -3,7 +3,7 @@
 from support.catalog import SECRETS
 from support.waiting import until
 
-from tenure.catalog.kinds import BINDINGS, INSTANCES, NAMESPACED
+from tenure.catalog.api.kinds import BINDINGS, INSTANCES, NAMESPACED
 from tenure.kube.resources import NAMESPACES
 
 

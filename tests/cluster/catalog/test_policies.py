@@ -8,8 +8,16 @@ from support.relay import write_kubeconfig
 from support.waiting import until
 
 from tenure import ApiError
-from tenure.catalog.kinds import BINDINGS, CLUSTER, FINALIZER, GROUP, INSTANCES, NAMESPACED, SCOPES
-from tenure.catalog.specs import MOST_SECRETS
+from tenure.catalog.api.kinds import (
+    BINDINGS,
+    CLUSTER,
+    FINALIZER,
+    GROUP,
+    INSTANCES,
+    NAMESPACED,
+    SCOPES,
+)
+from tenure.catalog.api.specs import MOST_SECRETS
 from tenure.kube.client import MERGE_PATCH
 
 # For its teardown, which leaves the next test's manager nothing to act on.

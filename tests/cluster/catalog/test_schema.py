@@ -6,8 +6,8 @@ import pytest
 from support.waiting import until
 
 from tenure import ApiError
-from tenure.catalog.kinds import BINDINGS, CLUSTER, INSTANCES, NAMESPACED, SCOPES
-from tenure.catalog.specs import MOST_SECRETS
+from tenure.catalog.api.kinds import BINDINGS, CLUSTER, INSTANCES, NAMESPACED, SCOPES
+from tenure.catalog.api.specs import MOST_SECRETS
 from tenure.kube.client import MERGE_PATCH
 
 # For its teardown, which leaves the next test's manager nothing to act on.

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import msgspec
 
-from tenure.catalog.parameters import Parameters, merged
+from tenure.catalog.shared.parameters import Parameters, merged
 from tenure.errors import TenureError
 from tenure.kube.resources import Object
 

@@ -1,11 +1,11 @@
 """The write behind each command. Whatever can be refused is refused before it."""
 
-from tenure.catalog.kinds import BINDINGS, INSTANCES, scope_of
+from tenure.catalog.api.kinds import BINDINGS, INSTANCES, scope_of
 from tenure.catalog.orders.arguments import Arguments
-from tenure.catalog.orders.shop import Offer, Shop, choices, choose, name
+from tenure.catalog.orders.lookup import Offer, Shop, choices, choose, name
 from tenure.catalog.orders.waiting import Goal, Order, condition
-from tenure.catalog.references import is_removed
-from tenure.catalog.shared import placement_of, scope_in
+from tenure.catalog.shared.catalog import placement_of, scope_in
+from tenure.catalog.shared.references import is_removed
 from tenure.errors import TenureError
 from tenure.kube.client import MERGE_PATCH
 from tenure.kube.errors import ApiError

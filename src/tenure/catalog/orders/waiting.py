@@ -9,7 +9,7 @@ from enum import Enum, auto
 from tenure.errors import TenureError
 from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError
-from tenure.kube.listing import Selection, changes
+from tenure.kube.listwatch import Selection, changes
 from tenure.kube.resources import Object, Resource
 from tenure.kube.throttle import DOUBT
 

@@ -7,15 +7,15 @@ import argparse
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from tenure.catalog.kinds import CLUSTER, NAMESPACED, SCOPES
-from tenure.catalog.orders.shop import Shop, check_name
+from tenure.catalog.api.kinds import CLUSTER, NAMESPACED, SCOPES
+from tenure.catalog.orders.lookup import Shop, check_name
 from tenure.cli.catalog import browsing, ordering
 from tenure.cli.cluster import connect
 from tenure.cli.output import add_output_flag, warn
+from tenure.durations import seconds
 from tenure.election.flags import add_cluster_flags
 from tenure.election.settings import check_namespace
 from tenure.election.status import parse_address
-from tenure.election.timings import seconds
 from tenure.errors import TenureError
 
 EXAMPLE = """examples:

@@ -4,11 +4,11 @@ import json
 from argparse import Namespace
 from collections.abc import Sequence
 
-from tenure.catalog.kinds import BINDINGS, FORMS, INSTANCES, broker_of, scope_of
+from tenure.catalog.api.kinds import BINDINGS, FORMS, INSTANCES, broker_of, scope_of
+from tenure.catalog.orders.lookup import Offer, Shop, check_name, choices, choose, name
 from tenure.catalog.orders.placing import bindings_of
-from tenure.catalog.orders.shop import Offer, Shop, check_name, choices, choose, name
 from tenure.catalog.orders.waiting import words
-from tenure.catalog.references import is_removed
+from tenure.catalog.shared.references import is_removed
 from tenure.cli.output import Table, print_document, warn
 from tenure.errors import TenureError
 from tenure.kube.resources import Object

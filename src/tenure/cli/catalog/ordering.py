@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from tenure.catalog.orders import placing
 from tenure.catalog.orders.arguments import Arguments
-from tenure.catalog.orders.shop import Shop
+from tenure.catalog.orders.lookup import Shop
 from tenure.catalog.orders.waiting import Order, Unfulfilled, Wait, condition
 from tenure.cli.output import warn
 from tenure.text import printable

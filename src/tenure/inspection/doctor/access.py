@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tenure.election.formats import KINDS
+from tenure.election.lock.formats import KINDS
+from tenure.inspection.analysis.summary import CLIENT_GO, State
 from tenure.inspection.doctor.candidates import Candidate, Contest
 from tenure.inspection.doctor.case import Case, recent, when
 from tenure.inspection.doctor.finding import Finding, cite, fix, kubectl
 from tenure.inspection.evidence import FORBIDDEN, Access, Happening, What
-from tenure.inspection.picture import CLIENT_GO, State
 
 # A candidate that is still refused logs so on every try, and a crash loop restarts within this.
 STILL_FAILING = 600

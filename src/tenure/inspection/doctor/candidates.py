@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from tenure.inspection.analysis.summary import Election
 from tenure.inspection.doctor.flags import Flags, read_flags
 from tenure.inspection.evidence import Pod
-from tenure.inspection.picture import Election
 
 DEPLOYED = re.compile(r"(?P<workload>.+)-(?P<template>[a-z0-9]{5,10})-[a-z0-9]{5}")
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import inf
 
+from tenure.inspection.analysis.elections import elections
+from tenure.inspection.analysis.summary import Election
 from tenure.inspection.doctor.candidates import Contest, contests
-from tenure.inspection.elections import elections
 from tenure.inspection.evidence import Evidence, Happening
-from tenure.inspection.picture import Election
 from tenure.inspection.times import format_time
 
 

@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass, field
 
+from tenure.durations import seconds
+from tenure.election.core.timings import PRESETS, Timings
 from tenure.election.flags import TRUTH
-from tenure.election.timings import PRESETS, Timings, seconds
 from tenure.errors import TenureError
 from tenure.inspection.evidence import Container
 

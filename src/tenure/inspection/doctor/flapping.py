@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
+from tenure.inspection.analysis.summary import Election
 from tenure.inspection.doctor.case import Case, recent, when
 from tenure.inspection.doctor.finding import Finding, cite, fix
 from tenure.inspection.evidence import CLEAN_STOP, FORBIDDEN, REFUSED, TIMEOUT, Happening, What
-from tenure.inspection.picture import Election
 from tenure.inspection.times import format_span
 
 WINDOW = 3600

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from tenure.election.annotation import LEADER
-from tenure.election.locks import MARK
+from tenure.election.lock.annotation import LEADER
+from tenure.election.lock.locks import MARK
+from tenure.inspection.analysis.summary import CLIENT_GO, HELD_FOR_LIFE, State
 from tenure.inspection.doctor.case import Case
 from tenure.inspection.doctor.finding import Finding, cite, fix, kubectl
 from tenure.inspection.evidence import Lock
-from tenure.inspection.picture import CLIENT_GO, HELD_FOR_LIFE, State
 from tenure.inspection.times import format_span, format_time
 
 LEGACY = ("configmaps", "endpoints")

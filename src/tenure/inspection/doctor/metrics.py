@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from tenure.inspection.analysis.gauges import leading_gauges
+from tenure.inspection.analysis.summary import State
 from tenure.inspection.doctor.candidates import Contest
 from tenure.inspection.doctor.case import Case
 from tenure.inspection.doctor.finding import Finding, cite, fix, kubectl
 from tenure.inspection.evidence import Gauge, Lock
-from tenure.inspection.gauges import leading_gauges
-from tenure.inspection.picture import State
 
 # A new leader shows in the metrics only after its next scrape.
 SCRAPE_LAG = 120

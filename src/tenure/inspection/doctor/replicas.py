@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import combinations
 
-from tenure.election.formats import KINDS
-from tenure.election.timings import PRESETS
+from tenure.election.core.timings import PRESETS
+from tenure.election.lock.formats import KINDS
 from tenure.inspection.doctor.candidates import Candidate, Contest
 from tenure.inspection.doctor.case import Case
 from tenure.inspection.doctor.finding import Finding, cite, fix

@@ -2,11 +2,11 @@
 
 import asyncio
 
-from tenure.election.formats import KINDS
+from tenure.election.lock.formats import KINDS
 from tenure.inspection.doctor.access import needs
 from tenure.inspection.doctor.case import Case
 from tenure.inspection.evidence import Access, Gap
-from tenure.inspection.sources.live import AT_ONCE, Cluster
+from tenure.inspection.sources.live.cluster import AT_ONCE, Cluster
 from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.resources import Resource

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import msgspec
 
-from tenure.election.annotation import LEADER, read_record
-from tenure.election.formats import annotations_of
-from tenure.election.locks import mark_of
-from tenure.election.record import State
+from tenure.election.core.record import State
+from tenure.election.lock.annotation import LEADER, read_record
+from tenure.election.lock.formats import annotations_of
+from tenure.election.lock.locks import mark_of
 from tenure.inspection.evidence import Lock, Source
 from tenure.inspection.times import format_span, parse_time
 from tenure.kube.resources import Object

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 import aiohttp
 import msgspec
 
+from tenure.kube.config.settings import Config
 from tenure.kube.errors import Unreachable
-from tenure.kube.settings import Config
 from tenure.text import printable
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import inf
 from weakref import WeakValueDictionary
 
-from tenure.kube.settings import Config
+from tenure.kube.config.settings import Config
 from tenure.log import log
 
 

@@ -11,13 +11,13 @@ from weakref import WeakKeyDictionary
 import aiohttp
 from yarl import URL
 
+from tenure.kube.config.credentials import Credential, Credentials
+from tenure.kube.config.settings import Config
 from tenure.kube.connection.failures import causes, explain, unreachable
 from tenure.kube.connection.hangs import READY, Exchange, Hangs
 from tenure.kube.connection.pool import NotSent, new_pool
 from tenure.kube.connection.servers import Alarm, Servers
-from tenure.kube.credentials import Credential, Credentials
 from tenure.kube.errors import ApiError, KubeError
-from tenure.kube.settings import Config
 
 T = TypeVar("T")
 

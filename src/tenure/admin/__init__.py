@@ -1,0 +1,1 @@
+"""An administrator's jobs: stuck namespaces, orphans and storage migration."""

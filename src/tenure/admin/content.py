@@ -1,0 +1,94 @@
+"""Listing what namespaces hold. A resource that could not be listed is a gap, never empty."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from tenure.kube.client import Client
+from tenure.kube.errors import ApiError, KubeError
+from tenure.kube.listwatch import Selection, pages
+from tenure.kube.resources import Object, Resource
+from tenure.kube.throttle import Throttle
+
+AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Item:
+    resource: Resource
+    namespace: str
+    name: str
+    uid: str
+    finalizers: tuple[str, ...]
+    created: str
+    # When its deletion began, if it has.
+    deleted: str | None
+
+    @property
+    def path(self) -> str:
+        return self.resource.path(self.namespace, self.name)
+
+    def __str__(self) -> str:
+        return f"{self.resource.name}/{self.name}"
+
+
+@dataclass
+class Content:
+    items: list[Item] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+
+
+async def list_content(
+    client: Client,
+    resources: Iterable[Resource],
+    namespace: str | None,
+    keep: Callable[[str], bool] = lambda namespace: True,
+    patience: Throttle | None = None,
+) -> Content:
+    """List one namespace, or those of all that `keep` accepts. `patience` repeats failed lists."""
+    content, slots = Content(), asyncio.Semaphore(AT_ONCE)
+
+    async def listed(resource: Resource) -> list[Item]:
+        found: list[Item] = []
+        async for page, _ in pages(client, Selection(resource, namespace, metadata_only=True)):
+            items = (_item(resource, obj["metadata"]) for obj in page)
+            found += (item for item in items if keep(item.namespace))
+        return found
+
+    async def collect(resource: Resource) -> None:
+        try:
+            async with slots:
+                found = await (
+                    patience.repeat(lambda: listed(resource)) if patience else listed(resource)
+                )
+            content.items += found
+        except KubeError as error:
+            content.gaps.append(f"cannot list {resource.name}: {error}")
+
+    await asyncio.gather(*map(collect, resources))
+    content.items.sort(key=lambda item: (item.namespace, item.resource.name, item.name))
+    content.gaps.sort()
+    return content
+
+
+def _item(resource: Resource, metadata: Object) -> Item:
+    return Item(
+        resource,
+        metadata.get("namespace", ""),
+        metadata["name"],
+        metadata.get("uid", ""),
+        tuple(metadata.get("finalizers") or ()),
+        metadata.get("creationTimestamp") or "",
+        metadata.get("deletionTimestamp"),
+    )
+
+
+async def get_or_none(
+    client: Client | Throttle, resource: Resource, namespace: str | None, name: str
+) -> Object | None:
+    try:
+        return await client.request("GET", resource.path(namespace, name))
+    except ApiError as error:
+        if error.is_missing(resource):
+            return None
+        raise

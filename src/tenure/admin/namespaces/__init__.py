@@ -1,0 +1,1 @@
+"""Explaining stuck namespaces, and repairing what a forced deletion left behind."""

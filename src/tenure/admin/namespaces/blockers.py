@@ -1,0 +1,256 @@
+"""From evidence to what holds a namespace, each with a safe next step. No I/O and no clock."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from tenure.admin.content import Item
+from tenure.admin.namespaces.explain import Evidence, service_name, unavailable
+from tenure.kube.resources import NAMESPACES, PODS, Object, Resource
+
+# The namespace controller retries at least once a minute.
+STALLED_AFTER = 120
+ADVICE = {
+    "kubernetes.io/pvc-protection": "It is released once no pod uses the claim; see to the pods.",
+    "foregroundDeletion": "It is released once the objects that it owns are gone; see to those.",
+    "orphan": "The garbage collector releases it; check that kube-controller-manager runs.",
+    "batch.kubernetes.io/job-tracking": "The job controller releases it once the pod has ended.",
+    "service.kubernetes.io/load-balancer-cleanup": (
+        "It is released once the load balancer is deleted; check the cloud controller manager."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Blocker:
+    type: str
+    subject: str
+    causes: list[str]
+    next_step: str
+    item: Item | None = None
+
+
+def seconds_since(found: Evidence, stamp: str | None) -> float | None:
+    return found.now - datetime.fromisoformat(stamp).timestamp() if stamp else None
+
+
+def judge(found: Evidence) -> list[Blocker]:
+    """Objects come first. Of an Active namespace, it says what a deletion would wait for."""
+    if not (namespace := found.namespace):
+        return []
+    blockers = [
+        *filter(None, (_object(found, item) for item in found.items)),
+        *_own_finalizers(found, namespace),
+        *_api_services(found),
+        *_admission(found, namespace),
+        *_conversions(found),
+    ]
+    return [*blockers, *_controller(found, namespace, unexplained=not blockers)]
+
+
+def _object(found: Evidence, item: Item) -> Blocker | None:
+    detail = found.details.get(item.uid, {})
+    causes, steps = _pod(found, item, detail) if item.resource == PODS else ([], [])
+    for finalizer in item.finalizers:
+        if finalizer in found.catalog.finalizers:
+            more, step = _catalog(found, item, detail)
+            causes += more
+        else:
+            step = ADVICE.get(finalizer) or _controller_of(finalizer)
+        steps.append(step)
+    if not steps:
+        return None
+    if item.resource == PODS:
+        causes.append("Since Kubernetes 1.33 nothing else is deleted until every pod is gone.")
+    kind = "pod" if item.resource == PODS else "object"
+    return Blocker(kind, str(item), causes, " ".join(dict.fromkeys(steps)), item)
+
+
+def _controller_of(finalizer: str) -> str:
+    return f"Check that the controller that owns {finalizer} runs, and read its log."
+
+
+def _pod(found: Evidence, item: Item, pod: Object) -> tuple[list[str], list[str]]:
+    name = pod.get("spec", {}).get("nodeName")
+    if not name or pod.get("status", {}).get("phase") in ("Succeeded", "Failed"):
+        return [], []
+    conditions = found.nodes.get(name, {}).get("status", {}).get("conditions") or []
+    if any(each["type"] == "Ready" and each["status"] != "True" for each in conditions):
+        cause = f"Its node {name} is not ready, so no kubelet can confirm that it stopped."
+        step = "Bring the node back. If the machine is off for good, delete its Node object."
+        return [cause], [step]
+    # A pod's deletion timestamp is the end of its grace period.
+    overdue = seconds_since(found, item.deleted)
+    if overdue is None or pod["metadata"].get("deletionGracePeriodSeconds") == 0:
+        return [], []
+    if overdue < 0:
+        return [f"It is stopping on {name}, with {-overdue:.0f}s of grace left."], ["Wait for it."]
+    cause = f"Its grace period is over, but the kubelet on {name} has not confirmed its end."
+    return [cause], [f"Check the node {name} and its kubelet's log."]
+
+
+def _catalog(found: Evidence, item: Item, obj: Object) -> tuple[list[str], str]:
+    troubles = [
+        f"{each.get('reason')}: {each.get('message')}"
+        for each in obj.get("status", {}).get("conditions") or []
+        if (each.get("type") == "Ready") != (each.get("status") == "True")
+    ]
+    causes, leading = list(dict.fromkeys(troubles)), _leading(found)
+    if found.leases is None:
+        causes.append("Whether a manager leads is unknown.")
+    elif leading:
+        causes += leading
+    else:
+        causes.append(f"No manager leads: no Lease {found.catalog.lock} is being renewed.")
+        return causes, "Start tenure manager, or find out why it does not lead: tenure doctor"
+    if item.resource.group != found.catalog.group:
+        return causes, "The manager releases it once no broker uses it; see to the broker's orders."
+    if troubles:
+        return causes, "Mend what it reports, such as a broker that is down. The manager retries."
+    return causes, "The manager releases it once the broker has nothing left of it."
+
+
+def _leading(found: Evidence) -> list[str]:
+    leading = []
+    for lease in found.leases or []:
+        spec = lease.get("spec") or {}
+        holder, age = spec.get("holderIdentity"), seconds_since(found, spec.get("renewTime"))
+        if holder and age is not None and age < (spec.get("leaseDurationSeconds") or 0):
+            leading.append(f"A manager leads in {lease['metadata']['namespace']}: {holder}")
+    return leading
+
+
+def _own_finalizers(found: Evidence, namespace: Object) -> Iterator[Blocker]:
+    in_spec = namespace.get("spec", {}).get("finalizers") or []
+    subject = f"namespaces/{found.name}"
+    for place in ("spec", "metadata"):
+        for finalizer in namespace.get(place, {}).get("finalizers") or []:
+            if (place, finalizer) != ("spec", "kubernetes"):
+                cause = f"The namespace itself has {finalizer} in {place}.finalizers."
+                yield Blocker("namespace", subject, [cause], _controller_of(finalizer))
+    if not in_spec and found.items:
+        cause = "Its spec.finalizers is empty, so the namespace controller will delete nothing."
+        step = "Delete the content yourself before the namespace goes, or it will be orphaned."
+        yield Blocker("namespace", subject, [cause], step)
+
+
+def _backend(found: Evidence, config: Object) -> list[str]:
+    name = service_name(config)
+    fault = found.dead_services.get(name, "gives no usable answer")
+    return [f"Its Service {name} {fault}."] if name else []
+
+
+def _api_services(found: Evidence) -> Iterator[Blocker]:
+    for each in found.api_services:
+        name, service = each["metadata"]["name"], service_name(each["spec"])
+        if condition := unavailable(each):
+            causes = [
+                f"It is unavailable ({condition.get('reason')}), which holds every namespace.",
+                *_backend(found, each["spec"]),
+            ]
+            step = "Restore the server behind it. If that was uninstalled for good, delete this."
+        elif service.startswith(f"{found.name}/"):
+            causes = [f"Its Service {service} goes with this namespace; then it holds them all."]
+            step = "Uninstall that server properly, APIService included, before the namespace."
+        else:
+            continue
+        yield Blocker("apiservice", f"apiservices/{name}", causes, step)
+
+
+def _admission(found: Evidence, namespace: Object) -> Iterator[Blocker]:
+    for configuration in found.webhook_configurations:
+        subject = f"{configuration['kind'].lower()}s/{configuration['metadata']['name']}"
+        for hook in configuration.get("webhooks") or []:
+            service = service_name(hook["clientConfig"])
+            if hook.get("failurePolicy") == "Ignore":
+                continue
+            if service in found.dead_services:
+                causes = _backend(found, hook["clientConfig"])
+                step = "Restore its server. If that was uninstalled for good, remove the webhook."
+            elif service.startswith(f"{found.name}/"):
+                causes = [f"Its Service {service} goes with this namespace."]
+                step = "Uninstall it properly, webhook included, before the namespace."
+            else:
+                continue
+            if refused := _refused(found, namespace, hook):
+                caveat = ", if its matchConditions hold" if hook.get("matchConditions") else ""
+                cause = f"The webhook {hook['name']} must approve {', '.join(refused)}{caveat}."
+                yield Blocker("admission-webhook", subject, [cause, *causes], step)
+
+
+def _refused(found: Evidence, namespace: Object, hook: Object) -> list[str]:
+    """The requests still needed for the deletion that would be sent to `hook`."""
+    if not _selects(hook.get("namespaceSelector"), namespace):
+        return []
+    needed = [("UPDATE", NAMESPACES, part, namespace) for part in ("status", "finalize")]
+    if not namespace["metadata"].get("deletionTimestamp"):
+        needed.append(("DELETE", NAMESPACES, "", namespace))
+    if namespace["metadata"].get("finalizers"):
+        needed.append(("UPDATE", NAMESPACES, "", namespace))
+    for item in found.items:
+        for verb in ("DELETE", "UPDATE") if item.finalizers else ("DELETE",):
+            needed.append((verb, item.resource, "", found.details.get(item.uid, {})))
+    return sorted(
+        {
+            f"{verb} of {resource.name}/{part}".rstrip("/")
+            for verb, resource, part, obj in needed
+            if _selects(hook.get("objectSelector"), obj)
+            and any(_covers(hook, rule, verb, resource, part) for rule in hook.get("rules") or [])
+        }
+    )
+
+
+def _covers(hook: Object, rule: Object, verb: str, resource: Resource, part: str) -> bool:
+    wanted = {"operations": verb, "apiGroups": resource.group}
+    if hook.get("matchPolicy") == "Exact":
+        wanted["apiVersions"] = resource.version
+    return (
+        all({"*", value} & set(rule.get(key) or []) for key, value in wanted.items())
+        and rule.get("scope", "*") in ("*", "Namespaced" if resource.namespaced else "Cluster")
+        and any(
+            plural in ("*", resource.plural) and subresource in ("*", part)
+            for plural, _, subresource in (each.partition("/") for each in rule["resources"])
+        )
+    )
+
+
+def _selects(selector: Object | None, obj: Object) -> bool:
+    labels, selector = obj.get("metadata", {}).get("labels") or {}, selector or {}
+
+    def holds(term: Object) -> bool:
+        if term["operator"] in ("In", "NotIn"):
+            return (labels.get(term["key"]) in term["values"]) == bool(term["operator"] == "In")
+        return (term["key"] in labels) == bool(term["operator"] == "Exists")
+
+    return (selector.get("matchLabels") or {}).items() <= labels.items() and all(
+        map(holds, selector.get("matchExpressions") or [])
+    )
+
+
+def _conversions(found: Evidence) -> Iterator[Blocker]:
+    for each in found.conversions:
+        config = each.crd["spec"]["conversion"]["webhook"]["clientConfig"]
+        yield Blocker(
+            "conversion-webhook",
+            f"customresourcedefinitions/{each.crd['metadata']['name']}",
+            [f"Its objects cannot be read: {each.error}", *_backend(found, config)],
+            "Restore the conversion webhook. Keep the CRD: its objects everywhere would go too.",
+        )
+
+
+def _controller(found: Evidence, namespace: Object, *, unexplained: bool) -> Iterator[Blocker]:
+    """The conditions can miss a blocker, but a failure that they do report is news."""
+    subject = "the namespace controller"
+    failures = [
+        f"It last reported: {each.get('message')}"
+        for each in namespace.get("status", {}).get("conditions") or []
+        if each["status"] == "True"
+        and each["type"].endswith("Failure")
+        and (unexplained or each["type"] == "NamespaceDeletionContentFailure")
+    ]
+    age = seconds_since(found, namespace["metadata"].get("deletionTimestamp")) or 0
+    if failures:
+        yield Blocker("controller", subject, failures, "Mend that; it retries within a minute.")
+    elif unexplained and age > STALLED_AFTER and not found.gaps:
+        step = "If it stays so for a minute, check that kube-controller-manager leads, and its log."
+        yield Blocker("controller", subject, ["Nothing holds it, yet it has not finished."], step)

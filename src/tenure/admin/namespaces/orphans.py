@@ -1,0 +1,52 @@
+"""Finding objects whose namespace is gone."""
+
+from dataclasses import dataclass, field
+
+from tenure.admin.content import Item, get_or_none, list_content
+from tenure.kube.client import Client
+from tenure.kube.listwatch import Selection, pages
+from tenure.kube.resources import NAMESPACES, Resource
+from tenure.kube.survey import Survey
+
+# On a namespace that exists only so that its orphans can be deleted properly.
+REPAIR_LABEL = "tenure.dev/orphan-repair"
+
+
+@dataclass
+class Scan:
+    orphans: list[Item]
+    # Namespaces that an earlier repair re-created, and that are not gone yet.
+    unfinished: list[str]
+    resources: list[Resource]
+    gaps: list[str]
+    # What the unfinished namespaces hold.
+    remaining: list[Item] = field(default_factory=list)
+
+    @property
+    def affected(self) -> list[Item]:
+        return self.orphans + self.remaining
+
+
+async def scan(client: Client, served: Survey) -> Scan:
+    known, unfinished = set(), []
+    async for page, _ in pages(client, Selection(NAMESPACES, metadata_only=True)):
+        for metadata in (namespace["metadata"] for namespace in page):
+            known.add(metadata["name"])
+            # The value ties the label to this namespace, and not to one made from its manifest.
+            if (metadata.get("labels") or {}).get(REPAIR_LABEL) == metadata["name"]:
+                unfinished.append(metadata["name"])
+    suspects = await list_content(client, served.content, None, lambda name: name not in known)
+    found = Scan([], unfinished, served.content, served.gaps + suspects.gaps)
+    for namespace in dict.fromkeys(item.namespace for item in suspects.items):
+        # A namespace made during the scan is here now. One properly deleted was emptied first.
+        if await get_or_none(client, NAMESPACES, None, namespace):
+            continue
+        seen = {item.uid: item.resource for item in suspects.items if item.namespace == namespace}
+        again = await list_content(client, set(seen.values()), namespace)
+        found.orphans += (item for item in again.items if item.uid in seen)
+        found.gaps += again.gaps
+    for namespace in unfinished:
+        content = await list_content(client, served.content, namespace)
+        found.remaining += content.items
+        found.gaps += content.gaps
+    return found

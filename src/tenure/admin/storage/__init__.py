@@ -1,0 +1,1 @@
+"""Rewriting stored objects in the current version and encryption key."""

@@ -1,0 +1,106 @@
+"""A CRD's stored versions: when one may be trimmed, and the managed fields that still name it."""
+
+import asyncio
+from dataclasses import dataclass
+from datetime import datetime
+
+from tenure.admin.content import get_or_none
+from tenure.kube.client import MERGE_PATCH, Client
+from tenure.kube.errors import ApiError
+from tenure.kube.resources import CRDS, Object
+from tenure.kube.survey import Served, storage_hash
+from tenure.kube.throttle import REFUSALS, Throttle
+
+# Discovery speaks for one API server. The others get this long to notice a new storage version.
+SETTLING = 5.0
+
+
+@dataclass(frozen=True)
+class Versions:
+    name: str
+    # The CRD's uid and generation: any change of its versions changes this.
+    revision: str
+    storage: str
+    stored: tuple[str, ...]
+    defined: tuple[str, ...]
+    changed_at: float
+
+    @property
+    def trimmable(self) -> list[str]:
+        return [version for version in self.stored if version != self.storage]
+
+    def in_force(self, served: Served) -> bool:
+        resource = served.resource
+        return served.storage_hash == storage_hash(resource.group, self.storage, resource.kind)
+
+    def mended(self, entries: list[Object]) -> list[Object]:
+        """Server-side apply fails on an entry whose version the CRD no longer has."""
+        merged: dict[tuple[object, ...], Object] = {}
+        for entry in entries:
+            group, _, version = entry["apiVersion"].rpartition("/")
+            if version in self.trimmable or version not in self.defined:
+                entry = entry | {"apiVersion": f"{group}/{self.storage}"}
+            key = tuple(entry.get(k) for k in ("manager", "operation", "subresource", "apiVersion"))
+            if twin := merged.get(key):
+                entry = entry | {
+                    "fieldsV1": _union(twin.get("fieldsV1", {}), entry.get("fieldsV1", {}))
+                }
+            merged[key] = entry
+        return list(merged.values())
+
+
+def _union(left: Object, right: Object) -> Object:
+    """A field is itself owned if it is empty or, beside children, has the key `.`."""
+    merged = left | right
+    for key in left.keys() & right.keys():
+        if left[key] != right[key]:
+            merged[key] = _union(left[key] or {".": {}}, right[key] or {".": {}})
+    return merged
+
+
+def versions_in(crd: Object) -> Versions:
+    metadata, versions = crd["metadata"], crd["spec"]["versions"]
+    times = [e["time"] for e in metadata.get("managedFields") or [] if "time" in e]
+    return Versions(
+        metadata["name"],
+        f"{metadata['uid']}/{metadata['generation']}",
+        next(version["name"] for version in versions if version["storage"]),
+        tuple(crd.get("status", {}).get("storedVersions") or ()),
+        tuple(version["name"] for version in versions),
+        datetime.fromisoformat(max(times, default=metadata["creationTimestamp"])).timestamp(),
+    )
+
+
+async def settled_versions(client: Client, served: Served) -> Versions | None:
+    """Of the resource's CRD, if it has one, once every API server should be using them."""
+    resource = served.resource
+    # A CRD's group must have a dot.
+    if "." not in resource.group:
+        return None
+    if not (crd := await get_or_none(Throttle(client, None, REFUSALS), CRDS, None, resource.name)):
+        return None
+    versions = versions_in(crd)
+    if versions.trimmable:
+        age = (client.server_time() or 0) - versions.changed_at
+        await asyncio.sleep(min(SETTLING + 1 - age, SETTLING))
+    return versions
+
+
+async def trim(client: Client, before: Versions) -> bool:
+    """Leave only the storage version. False if the CRD has changed since its pass began."""
+    api = Throttle(client, None, REFUSALS)
+    crd = await get_or_none(api, CRDS, None, before.name)
+    if not crd or versions_in(crd).revision != before.revision:
+        return False
+    patch = {
+        "metadata": {"resourceVersion": crd["metadata"]["resourceVersion"]},
+        "status": {"storedVersions": [before.storage]},
+    }
+    path = CRDS.path(None, before.name, "status")
+    try:
+        await api.request("PATCH", path, body=patch, content_type=MERGE_PATCH)
+    except ApiError as error:
+        if not error.is_conflict(CRDS):
+            raise
+        return False
+    return True

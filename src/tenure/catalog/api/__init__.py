@@ -1,0 +1,1 @@
+"""The catalog's resources, their schemas and their admission policies."""

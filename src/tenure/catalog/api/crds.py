@@ -1,0 +1,97 @@
+"""The catalog's eight CustomResourceDefinitions."""
+
+from tenure.catalog.api import specs
+from tenure.catalog.api.kinds import BINDINGS, INSTANCES, SCOPES
+from tenure.catalog.api.schema import ANYTHING, FREE_FORM, described, record
+from tenure.kube.resources import Object, Resource
+
+# A group under k8s.io is refused without it.
+_APPROVAL = {"api-approved.kubernetes.io": "unapproved, continues the retired Service Catalog API"}
+
+_STATUS = {
+    "conditions": "Ready and Failed, and OrphanMitigation while that runs.",
+    "lastConditionState": "Ready, or why not.",
+    "reconciledGeneration": "The last generation that was seen through.",
+    "operationStartTime": "When the current operation began.",
+}
+_BROKER_STATUS = _STATUS | {"lastCatalogRetrievalTime": "When the catalog was last fetched."}
+_ENTRY_STATUS = {"removedFromBrokerCatalog": "The broker no longer offers it."}
+_CLAIM_STATUS = _STATUS | {
+    "observedGeneration": "The generation that the latest operation is for.",
+    "currentOperation": "What the broker is being asked for.",
+    "asyncOpInProgress": "The broker is being polled.",
+    "lastOperation": "The broker's token for polling.",
+    "orphanMitigationInProgress": "What a failed request may have left is being deleted.",
+    "inProgressProperties": "What the broker is being sent.",
+    "externalProperties": "What the broker last accepted.",
+    "placement": "The broker and the ids: all that is needed to delete it there.",
+}
+_INSTANCE_STATUS = _CLAIM_STATUS | {
+    "provisionStatus": "Provisioned or NotProvisioned.",
+    "deprovisionStatus": "Required while the broker may hold it; else NotRequired or Succeeded.",
+    "dashboardURL": "The broker's page for it.",
+    "defaultProvisionParameters": "The defaults of its class and plan when it was provisioned.",
+    "userSpecifiedClassName": "The class, as the spec names it.",
+    "userSpecifiedPlanName": "The plan, as the spec names it.",
+    "unusable": "The broker says that it cannot be bound until it is repaired.",
+}
+_BINDING_STATUS = _CLAIM_STATUS | {
+    "unbindStatus": "Required while the broker may hold it; else NotRequired or Succeeded.",
+    "fetchingCredentials": "The broker may have given out the credentials already.",
+}
+
+
+def definitions() -> list[Object]:
+    state, name = {"Status": ".status.lastConditionState"}, {"External-Name": ".spec.externalName"}
+    kinds = []
+    for scope in SCOPES:
+        entry = name | {"Broker": f".spec.{scope.field('BrokerName')}"}
+        plan = entry | {"Class": f".spec.{scope.field('ClassRef')}.name"}
+        kinds += [
+            (scope.brokers, specs.broker(scope), _BROKER_STATUS, {"URL": ".spec.url"} | state),
+            (scope.classes, specs.service_class(scope), _ENTRY_STATUS, entry),
+            (scope.plans, specs.plan(scope), _ENTRY_STATUS, plan),
+        ]
+    instance = {"Class": ".status.userSpecifiedClassName", "Plan": ".status.userSpecifiedPlanName"}
+    binding = {"Service-Instance": ".spec.instanceRef.name", "Secret-Name": ".spec.secretName"}
+    kinds += [
+        (INSTANCES, specs.instance(), _INSTANCE_STATUS, instance | state),
+        (BINDINGS, specs.binding(), _BINDING_STATUS, binding | state),
+    ]
+    return [_definition(*kind) for kind in kinds]
+
+
+def _definition(
+    resource: Resource, spec: Object, status: dict[str, str], columns: dict[str, str]
+) -> Object:
+    # The status is described but never checked or pruned: it records what a broker has done,
+    # and a refused write would forget that.
+    fields = {field: described(ANYTHING, meaning) for field, meaning in status.items()}
+    schema = record({"spec": spec, "status": FREE_FORM | {"properties": fields}}, "spec")
+    version = {
+        "name": resource.version,
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": [
+            *({"name": name, "type": "string", "jsonPath": path} for name, path in columns.items()),
+            {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+        ],
+        "schema": {"openAPIV3Schema": schema},
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": resource.name, "annotations": dict(_APPROVAL)},
+        "spec": {
+            "group": resource.group,
+            "scope": "Namespaced" if resource.namespaced else "Cluster",
+            "names": {
+                "kind": resource.kind,
+                "plural": resource.plural,
+                "singular": resource.kind.lower(),
+                "categories": ["all", "svcat"],
+            },
+            "versions": [version],
+        },
+    }

@@ -1,0 +1,157 @@
+"""Admission policies, for what a CRD's rules cannot see: who is asking, and what they may read.
+
+Each looks only at what a request sets or changes, so that anyone who may edit an object can still
+label it or remove its finalizer.
+"""
+
+from dataclasses import dataclass
+
+from tenure.catalog.api.kinds import BINDINGS, GROUP, INSTANCES, SCOPES, Scope
+from tenure.catalog.api.specs import MOST_SECRETS
+from tenure.kube.resources import Object, Resource
+
+_ADMISSION = "admissionregistration.k8s.io/v1"
+
+
+@dataclass(frozen=True)
+class _Policy:
+    name: str
+    resources: list[Resource]
+    # A CEL condition: which requests it judges.
+    when: str
+    variables: dict[str, str]
+    validations: list[Object]
+
+
+def policies(namespace: str, account: str) -> list[Object]:
+    """The manager, which runs as `account` in `namespace`, is exempt: its writes must not fail."""
+    manager = f"system:serviceaccount:{namespace}:{account}"
+    every = [_user_info(), *map(_broker_auth, SCOPES), _parameters_from(), _add_keys_from()]
+    return [obj for policy in every for obj in _objects(policy, manager)]
+
+
+def _changed(*fields: str) -> str:
+    differences = (f"object.spec.?{field} != oldObject.spec.?{field}" for field in fields)
+    return f"(oldObject == null || {' || '.join(differences)})"
+
+
+def _user_info() -> _Policy:
+    """It may leave things out, but all that it says must be true."""
+    claims = {
+        "username": "variables.said.?username.orValue('') == request.userInfo.username",
+        "uid": "variables.said.?uid.orValue('') in ['', request.userInfo.?uid.orValue('')]",
+        "groups": "variables.said.?groups.orValue([])"
+        ".all(group, group in request.userInfo.?groups.orValue([]))",
+        "extra": "variables.said.?extra.orValue({}).all(key, has(request.userInfo.extra)"
+        " && key in request.userInfo.extra"
+        " && variables.said.extra[key] == request.userInfo.extra[key])",
+    }
+    advice = "leave userInfo out, or see kubectl auth whoami"
+    return _Policy(
+        "user-info",
+        [INSTANCES, BINDINGS],
+        f"has(object.spec.userInfo) && {_changed('userInfo')}",
+        {"said": "dyn(object.spec.userInfo)"},
+        [
+            {"expression": claim, "message": f"spec.userInfo.{field} must be your own; {advice}"}
+            for field, claim in claims.items()
+        ],
+    )
+
+
+def _broker_auth(scope: Scope) -> _Policy:
+    """Whoever decides where the credentials are sent can learn them."""
+    home = "dyn(request.namespace)" if scope.brokers.namespaced else "secret.namespace"
+    sources = "dyn(object.spec.authInfo)"
+    return _Policy(
+        f"{scope.brokers.kind.lower()}-auth",
+        [scope.brokers],
+        "has(object.spec.authInfo) && "
+        + _changed("url", "authInfo", "caBundle", "insecureSkipTLSVerify"),
+        {
+            "secrets": f"{sources}.map(scheme, {sources}[scheme].secretRef)"
+            f".map(secret, [{home}, secret.name])"
+        },
+        _readable("authInfo", 1),
+    )
+
+
+def _parameters_from() -> _Policy:
+    old = "oldObject.spec.?parametersFrom.orValue([])"
+    return _Policy(
+        "parameters-from",
+        [INSTANCES, BINDINGS],
+        f"has(object.spec.parametersFrom) && {_changed('parametersFrom')}",
+        {
+            "secrets": "object.spec.parametersFrom"
+            f".filter(source, oldObject == null || !(source in {old}))"
+            ".map(source, [dyn(request.namespace), source.secretKeyRef.name])"
+        },
+        _readable("parametersFrom", MOST_SECRETS),
+    )
+
+
+def _add_keys_from() -> _Policy:
+    home = "secret.?namespace.orValue('') == '' ? request.namespace : secret.namespace"
+    return _Policy(
+        "add-keys-from",
+        [BINDINGS],
+        f"has(object.spec.secretTransforms) && {_changed('secretTransforms')}",
+        {
+            "secrets": "object.spec.secretTransforms.filter(step, has(step.addKeysFrom))"
+            f".map(step, dyn(step.addKeysFrom.secretRef)).map(secret, [{home}, secret.name])"
+        },
+        _readable("addKeysFrom", MOST_SECRETS),
+    )
+
+
+def _readable(field: str, most: int) -> list[Object]:
+    """The requester may get each [namespace, name] in `variables.secrets`.
+
+    One expression can afford two authorizer checks, so a loop will not do: each has its own.
+    """
+    validations = [
+        {
+            "expression": f"size(variables.secrets) <= {most}",
+            "message": f"{field} may name at most {most} Secrets",
+        }
+    ]
+    for index in range(most):
+        namespace, name = (f"variables.secrets[{index}][{part}]" for part in (0, 1))
+        validations.append(
+            {
+                "expression": f"size(variables.secrets) <= {index} || authorizer.group('')"
+                f".resource('secrets').namespace({namespace}).name({name}).check('get').allowed()",
+                "messageExpression": f"'{field} names the Secret ' + {namespace} + '/' + {name}"
+                " + ', which you may not get; ask for that right, or name another'",
+            }
+        )
+    return validations
+
+
+def _objects(policy: _Policy, manager: str) -> list[Object]:
+    name = f"{policy.name}.{GROUP}"
+    rule = {
+        "apiGroups": [GROUP],
+        "apiVersions": ["*"],
+        "operations": ["CREATE", "UPDATE"],
+        "resources": [resource.plural for resource in policy.resources],
+    }
+    spec = {
+        "failurePolicy": "Fail",
+        "matchConstraints": {"resourceRules": [rule]},
+        "matchConditions": [
+            {"name": "not-the-manager", "expression": f"request.userInfo.username != '{manager}'"},
+            {"name": "set-or-changed", "expression": policy.when},
+        ],
+        "variables": [{"name": k, "expression": v} for k, v in policy.variables.items()],
+        "validations": [each | {"reason": "Forbidden"} for each in policy.validations],
+    }
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    return [
+        {"apiVersion": _ADMISSION, "kind": kind, "metadata": {"name": name}, "spec": body}
+        for kind, body in (
+            ("ValidatingAdmissionPolicy", spec),
+            ("ValidatingAdmissionPolicyBinding", binding),
+        )
+    ]

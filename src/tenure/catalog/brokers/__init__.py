@@ -1,0 +1,1 @@
+"""Keeping brokers, classes and plans current."""

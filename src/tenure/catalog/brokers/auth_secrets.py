@@ -1,0 +1,75 @@
+"""Keeping a broker's authentication Secret for as long as something must be deleted with it."""
+
+import asyncio
+from collections.abc import Iterator
+
+from tenure.catalog.api.kinds import BROKER_AUTH, SCOPES, name_of
+from tenure.catalog.brokers.usage import RECHECK, if_deleted, is_owed
+from tenure.catalog.shared.catalog import Catalog, auth_secret_of
+from tenure.kube.resources import Object
+from tenure.runtime.client.kube import Kube
+from tenure.runtime.context import Context
+from tenure.runtime.informer import key_of
+from tenure.runtime.manager import Manager
+
+
+def _secret_key(broker: Object) -> Iterator[str]:
+    if reference := auth_secret_of(broker):
+        yield "/".join(reference[1:])
+
+
+def install(manager: Manager, catalog: Catalog) -> None:
+    secrets = manager.cache(
+        "secrets", labels=BROKER_AUTH, metadata_only=True, indexes={"deleted": if_deleted}
+    )
+    caches = [manager.cache(name_of(s.brokers), indexes={"secret": _secret_key}) for s in SCOPES]
+
+    def cached_users(secret: Object) -> list[Object]:
+        return [broker for cache in caches for broker in cache.list("secret", key_of(secret))]
+
+    async def reconcile(secret: Object, ctx: Context) -> None:
+        if cached_users(secret) or await _users(ctx.kube, secret):
+            return
+        metadata = secret["metadata"]
+        patch = {
+            "labels": {BROKER_AUTH: None},
+            "finalizers": [each for each in metadata["finalizers"] if each != BROKER_AUTH],
+            "resourceVersion": metadata["resourceVersion"],
+        }
+        await ctx.kube.patch(secret, {"metadata": patch})
+        # Until the watch drops it from the cache, another reconcile would put the finalizer back.
+        while (left := secrets.get(metadata["name"], metadata["namespace"])) and (
+            BROKER_AUTH not in (left["metadata"].get("labels") or {})
+        ):
+            await asyncio.sleep(0.05)
+
+    async def any_owed(kube: Kube, brokers: list[Object]) -> bool:
+        return any([await is_owed(catalog, kube, broker) for broker in brokers])
+
+    async def finalize(secret: Object, ctx: Context) -> None:
+        if await any_owed(ctx.kube, cached_users(secret)) or await any_owed(
+            ctx.kube, await _users(ctx.kube, secret)
+        ):
+            ctx.requeue(RECHECK)
+
+    manager.controller(
+        secrets,
+        watches={
+            **dict.fromkeys(caches, _secret_key),
+            **dict.fromkeys(
+                (catalog.instances, catalog.bindings), lambda _: secrets.keys("deleted")
+            ),
+        },
+        finalizer=(BROKER_AUTH, finalize),
+        name="broker-auth-secrets",
+    )(reconcile)
+
+
+async def _users(kube: Kube, secret: Object) -> list[Object]:
+    """The brokers that refer to it, past the caches."""
+    return [
+        broker
+        for scope in SCOPES
+        for broker in await kube.list(name_of(scope.brokers), scope.home(secret))
+        if key_of(secret) in _secret_key(broker)
+    ]

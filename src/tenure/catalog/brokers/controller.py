@@ -1,0 +1,168 @@
+"""The brokers' controllers: list a catalog when it is due, and outlive what a broker is owed."""
+
+import copy
+import random
+import time
+from datetime import datetime
+from math import inf
+
+from tenure.catalog.api.kinds import FINALIZER, SCOPES, Scope, name_of
+from tenure.catalog.brokers import auth_secrets
+from tenure.catalog.brokers.entries import Entries
+from tenure.catalog.brokers.offerings import restrictions_of
+from tenure.catalog.brokers.restrictions import SYNC_FAILED
+from tenure.catalog.brokers.usage import RECHECK, if_deleted, is_owed
+from tenure.catalog.osb.client import LARGEST_CATALOG, Endpoint
+from tenure.catalog.osb.outcomes import describe
+from tenure.catalog.shared.catalog import Catalog
+from tenure.catalog.shared.problems import Blocked, redact
+from tenure.durations import seconds
+from tenure.errors import TenureError
+from tenure.kube.errors import KubeError
+from tenure.kube.objects import now, set_condition
+from tenure.kube.resources import Object
+from tenure.log import log
+from tenure.runtime.context import Context
+from tenure.runtime.informer import key_of
+from tenure.runtime.manager import Manager
+
+FETCHED, FETCH_FAILED, IN_USE = "FetchedCatalog", "ErrorFetchingCatalog", "DeletionBlocked"
+DAY = 24 * 3600.0
+# A broker that hangs holds one, and a tenant's brokers at most a lane's worth.
+WORKERS = 256
+
+
+def install(manager: Manager, catalog: Catalog) -> None:
+    for scope in SCOPES:
+        _Brokers(manager, catalog, scope)
+    auth_secrets.install(manager, catalog)
+
+
+def _interval(broker: Object) -> float:
+    spec = broker["spec"]
+    if spec.get("relistBehavior") == "Manual":
+        return inf
+    try:
+        return seconds(spec.get("relistDuration") or 0, "relistDuration", 24 * 36500) or DAY
+    except TenureError as error:
+        raise Blocked(SYNC_FAILED, str(error)) from None
+
+
+def _due_in(broker: Object) -> float:
+    """Decided by the stored status alone, so that a new leader repeats nothing."""
+    status = broker.get("status") or {}
+    listed = status.get("lastCatalogRetrievalTime")
+    current = status.get("reconciledGeneration") == broker["metadata"]["generation"]
+    if not (listed and current and status.get("lastConditionState") == "Ready"):
+        return 0
+    return max(datetime.fromisoformat(listed).timestamp() + _interval(broker) - time.time(), 0)
+
+
+class _Brokers:
+    def __init__(self, manager: Manager, catalog: Catalog, scope: Scope) -> None:
+        self._catalog, self._scope = catalog, scope
+        self._entries = Entries(manager, catalog, scope)
+        brokers = manager.cache(name_of(scope.brokers), indexes={"deleted": if_deleted})
+        manager.controller(
+            brokers,
+            watches={
+                catalog.instances: lambda instance: [
+                    *brokers.keys("deleted"),
+                    *self._entries.brokers_waiting_on(instance),
+                ],
+                catalog.bindings: lambda _: brokers.keys("deleted"),
+                catalog.classes[scope]: self._entries.broker_to_prune,
+                catalog.plans[scope]: self._entries.broker_to_prune,
+            },
+            finalizer=(FINALIZER, self._finalize),
+            workers=WORKERS,
+        )(self._reconcile)
+
+    async def _reconcile(self, broker: Object, ctx: Context) -> None:
+        wait = _due_in(broker) or self._catalog.pacer.remaining(broker)
+        wait = wait or await self._relist_in_lane(broker, ctx)
+        await self._entries.prune(ctx.kube, broker)
+        if wait < inf:
+            ctx.requeue(min(wait, DAY))
+
+    async def _relist_in_lane(self, cached: Object, ctx: Context) -> float:
+        """Return how long to wait before looking again."""
+        # Apart from the lane of its instances, which may be full for a long time.
+        lane = f"catalog of {self._scope.home(cached) or '/' + cached['metadata']['name']}"
+        if self._catalog.lanes.is_full(lane):
+            return random.uniform(0.2, 2)
+        async with self._catalog.lanes.enter(lane):
+            broker = await ctx.kube.fresh(cached)
+            if not broker or "deletionTimestamp" in broker["metadata"]:
+                return inf
+            return _due_in(broker) or await self._relist(broker, ctx)
+
+    async def _relist(self, broker: Object, ctx: Context) -> float:
+        pacer, endpoint, asked = self._catalog.pacer, Endpoint(""), None
+        try:
+            # A spec that is not valid costs no call.
+            _interval(broker)
+            restrictions_of(broker)
+            endpoint = await self._endpoint(broker, ctx)
+            ctx.term.check()
+            reply = await self._catalog.osb.call(
+                endpoint, "GET", ["catalog"], limit=LARGEST_CATALOG
+            )
+            if reply.status != 200 or reply.body is None:
+                asked = reply.retry_after
+                raise Blocked(FETCH_FAILED, describe(reply))
+            problems = await self._entries.sync(ctx.kube, broker, reply.body)
+            await self._succeed(broker, ctx, problems, endpoint)
+        except (Blocked, KubeError) as error:
+            # Set first, so that a failure to store the result cannot turn into a flood of calls.
+            wait = pacer.hold(broker, "retry", asked)
+            reason = error.reason if isinstance(error, Blocked) else SYNC_FAILED
+            await _report(broker, ctx, reason, redact(str(error), endpoint.secrets))
+            return wait
+        # The backoff starts afresh, and no relistDuration is shorter than its first wait.
+        pacer.forget(broker)
+        return max(pacer.hold(broker, "poll", 0), _interval(broker) - 1)
+
+    async def _endpoint(self, broker: Object, ctx: Context) -> Endpoint:
+        try:
+            return await self._catalog.endpoint(ctx.kube, broker, protect=True)
+        except Blocked as blocked:
+            raise Blocked(FETCH_FAILED, str(blocked)) from None
+
+    async def _succeed(
+        self, broker: Object, ctx: Context, problems: list[str], endpoint: Endpoint
+    ) -> None:
+        """Bad entries leave it Ready: fetching them again would change nothing."""
+        message = "the catalog is listed"
+        if problems:
+            message += f", except for {len(problems)} of its entries: {'; '.join(problems)}"
+            message = redact(message, endpoint.secrets)
+            ctx.event(broker, SYNC_FAILED, message, warning=True)
+        await _report(broker, ctx, FETCHED, message)
+
+    async def _finalize(self, broker: Object, ctx: Context) -> None:
+        if await is_owed(self._catalog, ctx.kube, broker):
+            message = "it is kept until its instances and bindings are gone; delete them"
+            await _report(broker, ctx, IN_USE, message)
+            ctx.requeue(RECHECK)
+        else:
+            await self._entries.delete_all(ctx.kube, broker)
+            self._catalog.pacer.forget(broker)
+
+
+async def _report(broker: Object, ctx: Context, reason: str, message: str) -> None:
+    """Store the Ready condition. Only news is written, logged and recorded."""
+    old, ready = broker.get("status") or {}, reason == FETCHED
+    status, generation = copy.deepcopy(old), broker["metadata"]["generation"]
+    set_condition(status, "Ready", ready, reason, message, generation=generation)
+    status["lastConditionState"] = "Ready" if ready else reason
+    if ready:
+        status |= {"reconciledGeneration": generation, "lastCatalogRetrievalTime": now()}
+        status.pop("operationStartTime", None)
+    else:
+        status.setdefault("operationStartTime", now())
+    if status != old:
+        await ctx.kube.set_status(broker, status)
+    if status["conditions"] != old.get("conditions"):
+        log.info("%s %s: %s: %s", broker["kind"], key_of(broker), reason, message)
+        ctx.event(broker, reason, message, warning=not ready)

@@ -1,0 +1,200 @@
+"""The stored classes and plans of one scope: writing them, marking them, and deleting them."""
+
+import asyncio
+from collections.abc import Iterator
+from functools import partial
+from weakref import WeakValueDictionary
+
+from tenure.catalog.api.kinds import INSTANCES, Scope, broker_of, hashed_labels, name_of, use_key
+from tenure.catalog.api.names import object_name
+from tenure.catalog.brokers.offerings import Offering, read_catalog
+from tenure.catalog.brokers.restrictions import SYNC_FAILED
+from tenure.catalog.shared.catalog import Catalog
+from tenure.catalog.shared.problems import Blocked
+from tenure.catalog.shared.references import is_removed
+from tenure.kube.errors import ApiError
+from tenure.kube.resources import Object, Resource
+from tenure.runtime.client.kube import Kube
+from tenure.runtime.client.ownership import reference_to
+from tenure.runtime.manager import Manager
+
+# Refusals that the same entry would meet again.
+REFUSALS = (400, 413, 422)
+
+
+class Entries:
+    def __init__(self, manager: Manager, catalog: Catalog, scope: Scope) -> None:
+        self._catalog, self._scope = catalog, scope
+        # Plans come first, so that no class is ever without them.
+        self._caches = {
+            resource: manager.cache(
+                name_of(resource), indexes={"removed": partial(self._if_removed, resource)}
+            )
+            for resource in (scope.plans, scope.classes)
+        }
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def sync(self, kube: Kube, broker: Object, catalog: Object) -> list[str]:
+        """Make the entries match `catalog`, and return what is wrong with those left out."""
+        home = self._scope.home(broker)
+        listing = read_catalog(broker, catalog, partial(self._name_for, home))
+        stored = {(e["kind"], e["metadata"]["name"]): e for e in await self._list(kube, broker)}
+        writer = _Writer(kube, self._catalog, self._scope, broker, stored)
+        for offering in listing.offerings:
+            # Or two brokers with one catalog could each get a part of a service.
+            key = use_key(self._scope.classes, home, offering.service["metadata"]["name"])
+            async with self._locks.setdefault(key, asyncio.Lock()):
+                await writer.offer(offering)
+        for entry in stored.values():
+            if self._is_owned(entry) and not is_removed(entry) and not listing.has(entry):
+                await _mark(kube, entry, removed=True)
+        problems = writer.problems + listing.problems
+        if writer.retry:
+            raise Blocked(SYNC_FAILED, "; ".join(problems))
+        return problems
+
+    async def prune(self, kube: Kube, broker: Object) -> None:
+        """Delete the entries that have left the catalog, unless an instance uses them."""
+        catalog, home = self._catalog, self._scope.home(broker)
+        owner = use_key(self._scope.brokers, home, broker["metadata"]["name"])
+        unused = {
+            key: entry
+            for resource, cache in self._caches.items()
+            for entry in cache.list("removed", owner)
+            if (key := use_key(resource, home, entry["metadata"]["name"]))
+            and not catalog.instances.keys("uses", key)
+        }
+        if not unused:
+            return
+        # The caches may trail a new use, and a predecessor's restoring of the entry.
+        instances = await kube.list(name_of(INSTANCES), home)
+        used = {key for instance in instances for key in catalog.uses(instance)}
+        for key, entry in unused.items():
+            if key not in used and (latest := await kube.fresh(entry)) and is_removed(latest):
+                await kube.delete(latest)
+
+    async def delete_all(self, kube: Kube, broker: Object) -> None:
+        for entry in filter(self._is_owned, reversed(await self._list(kube, broker))):
+            await kube.delete(entry)
+
+    def brokers_waiting_on(self, instance: Object) -> Iterator[str]:
+        """Those with an entry that is kept only because it is used, and is used by `instance`."""
+        for key in self._catalog.uses(instance):
+            for cache in self._caches.values():
+                for entry in cache.list("removed", key):
+                    yield from self.broker_to_prune(entry)
+
+    def broker_to_prune(self, entry: Object) -> Iterator[str]:
+        if is_removed(entry):
+            home = self._scope.home(entry)
+            yield (f"{home}/" if home else "") + broker_of(entry)
+
+    async def _list(self, kube: Kube, broker: Object) -> list[Object]:
+        name, home = broker["metadata"]["name"], self._scope.home(broker)
+        ((label, value),) = hashed_labels({f"spec.{self._scope.field('BrokerName')}": name}).items()
+        return [
+            entry
+            for resource in self._caches
+            for entry in await kube.list(name_of(resource), home, labels=f"{label}={value}")
+            if broker_of(entry) == name
+        ]
+
+    def _name_for(self, home: str | None, resource: Resource, external_id: str) -> str:
+        """Early versions of the original catalog used the id as it is."""
+        entry = self._caches[resource].get(external_id, home)
+        kept = entry and entry["spec"].get("externalID") == external_id
+        return external_id if kept else object_name(external_id)
+
+    def _is_owned(self, entry: Object) -> bool:
+        """Otherwise it was made by hand."""
+        owners = entry["metadata"].get("ownerReferences") or []
+        return any(owner["kind"] == self._scope.brokers.kind for owner in owners)
+
+    def _if_removed(self, resource: Resource, entry: Object) -> Iterator[str]:
+        if is_removed(entry) and self._is_owned(entry):
+            home = self._scope.home(entry)
+            yield use_key(resource, home, entry["metadata"]["name"])
+            yield use_key(self._scope.brokers, home, broker_of(entry))
+
+
+class _Writer:
+    """The writes of one sync. One that is refused stops no other."""
+
+    def __init__(
+        self,
+        kube: Kube,
+        catalog: Catalog,
+        scope: Scope,
+        broker: Object,
+        stored: dict[tuple[str, str], Object],
+    ) -> None:
+        self._kube, self._scope, self._broker, self._stored = kube, scope, broker, stored
+        self._brokers = catalog.brokers[scope]
+        self.problems: list[str] = []
+        # Whether a problem may pass without a change in the catalog.
+        self.retry = False
+
+    async def offer(self, offering: Offering) -> None:
+        """Plans go first: an instance that names none must not find just one of several."""
+        current = await self._current(self._scope.classes, offering.service)
+        if self._is_taken(offering.service, current):
+            return
+        written = False
+        for plan in offering.plans:
+            old = await self._current(self._scope.plans, plan)
+            if not self._is_taken(plan, old):
+                written |= await self._write(plan, old)
+        if written:
+            await self._write(offering.service, current)
+
+    async def _current(self, resource: Resource, wanted: Object) -> Object | None:
+        name = wanted["metadata"]["name"]
+        return self._stored.get((resource.kind, name)) or await self._kube.get(
+            name_of(resource), name, self._scope.home(self._broker)
+        )
+
+    def _is_taken(self, wanted: Object, current: Object | None) -> bool:
+        if not current or (name := broker_of(current)) == broker_of(wanted):
+            return False
+        self._report(wanted, f"its id is held by the broker {name}")
+        holder = self._brokers.get(name, self._scope.home(self._broker))
+        self.retry |= bool(holder and "deletionTimestamp" in holder["metadata"])
+        return True
+
+    async def _write(self, wanted: Object, current: Object | None) -> bool:
+        try:
+            if not current:
+                await self._kube.create(wanted, owner=self._broker)
+                return True
+            if (refreshed := self._refreshed(wanted, current)) != current:
+                await self._kube.replace(refreshed)
+            if is_removed(current):
+                await _mark(self._kube, current, removed=False)
+        except ApiError as error:
+            self._report(wanted, str(error))
+            self.retry |= error.status not in REFUSALS
+            return False
+        return True
+
+    def _refreshed(self, wanted: Object, current: Object) -> Object:
+        """Keeps what admins add: default parameters, labels and annotations."""
+        broker, metadata = self._broker, current["metadata"]
+        owner = {key: broker[key] for key in ("apiVersion", "kind")} | {"controller": True}
+        owner |= {key: broker["metadata"][key] for key in ("name", "uid")}
+        # Keeping the stored reference keeps its blockOwnerDeletion, and saves a write.
+        owner = reference_to(broker["metadata"]["uid"], current) or owner
+        others = [o for o in metadata.get("ownerReferences") or [] if o["kind"] != broker["kind"]]
+        labels = (metadata.get("labels") or {}) | wanted["metadata"]["labels"]
+        kept = {k: v for k, v in current["spec"].items() if k == "defaultProvisionParameters"}
+        return current | {
+            "metadata": metadata | {"labels": labels, "ownerReferences": [*others, owner]},
+            "spec": wanted["spec"] | kept,
+        }
+
+    def _report(self, wanted: Object, problem: str) -> None:
+        what = "plan" if wanted["kind"] == self._scope.plans.kind else "service"
+        self.problems.append(f"{what} {wanted['spec']['externalName']}: {problem}")
+
+
+async def _mark(kube: Kube, entry: Object, *, removed: bool) -> None:
+    await kube.set_status(entry, {"removedFromBrokerCatalog": removed})

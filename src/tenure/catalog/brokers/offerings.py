@@ -1,0 +1,213 @@
+"""From a broker's catalog to the classes and plans that it should have. No I/O."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from tenure.catalog.api.kinds import Scope, hashed_labels, scope_of
+from tenure.catalog.api.names import object_name
+from tenure.catalog.brokers.restrictions import SYNC_FAILED, Restrictions
+from tenure.catalog.shared.problems import Blocked
+from tenure.kube.resources import Object, Resource
+
+MOST_ENTRIES = 10_000
+# Well under what etcd stores.
+LARGEST_ENTRY = 2**20
+
+_Text = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class _Entry(msgspec.Struct):
+    id: _Text
+    name: _Text
+    description: str | None = None
+    metadata: Object | None = None
+    bindable: bool | None = None
+    plan_updateable: bool | None = None
+
+
+class _Service(_Entry, kw_only=True):
+    plans: list[Any]
+    bindings_retrievable: bool | None = None
+    tags: list[str] | None = None
+    requires: list[str] | None = None
+
+
+class _Input(msgspec.Struct):
+    parameters: Object | None = None
+
+
+class _Inputs(msgspec.Struct):
+    create: _Input | None = None
+    update: _Input | None = None
+
+
+class _Schemas(msgspec.Struct):
+    service_instance: _Inputs | None = None
+    service_binding: _Inputs | None = None
+
+
+class _Plan(_Entry):
+    free: bool | None = None
+    schemas: _Schemas | None = None
+    maximum_polling_duration: Annotated[int, msgspec.Meta(ge=0)] | None = None
+
+
+E = TypeVar("E", bound=_Entry)
+
+
+@dataclass
+class Offering:
+    service: Object
+    plans: list[Object]
+
+
+@dataclass
+class Listing:
+    offerings: list[Offering] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    # A kind, a way to recognise a stored object of it, and the value that it must have.
+    _present: set[tuple[str, str, str]] = field(default_factory=set)
+
+    def has(self, entry: Object) -> bool:
+        """Whether a stored class or plan is listed, or may be behind a bad entry."""
+        spec = entry["spec"]
+        parent = (spec.get(scope_of(entry).field("ClassRef")) or {}).get("name", "")
+        marks = {
+            (entry["kind"], "id", spec.get("externalID", "")),
+            (entry["kind"], f"name in {parent}", spec.get("externalName", "")),
+            (entry["kind"], "class", parent),
+        }
+        return bool(marks & self._present)
+
+
+def read_catalog(
+    broker: Object,
+    catalog: Object,
+    name_for: Callable[[Resource, str], str] = lambda _, external_id: object_name(external_id),
+) -> Listing:
+    services = catalog.get("services")
+    if not isinstance(services, list):
+        raise Blocked(SYNC_FAILED, "the answer has no list of services; check the broker's url")
+    plans = (each.get("plans") for each in services if isinstance(each, dict))
+    if len(services) + sum(len(each) for each in plans if isinstance(each, list)) > MOST_ENTRIES:
+        raise Blocked(SYNC_FAILED, f"the catalog has over {MOST_ENTRIES} services and plans")
+    reader = _Reader(broker, name_for)
+    for raw in services:
+        reader.read_service(raw)
+    return reader.listing
+
+
+def restrictions_of(broker: Object) -> Restrictions:
+    return Restrictions(scope_of(broker), broker["spec"].get("catalogRestrictions") or {})
+
+
+class _Reader:
+    def __init__(self, broker: Object, name_for: Callable[[Resource, str], str]) -> None:
+        self.listing = Listing()
+        self._present = self.listing._present
+        self._scope, self._broker = scope_of(broker), broker["metadata"]["name"]
+        self._name_for = name_for
+        self._restrictions = restrictions_of(broker)
+        self._seen: set[tuple[str, str]] = set()
+
+    def read_service(self, raw: object) -> None:
+        classes, plans = self._scope.classes, self._scope.plans
+        if not (entry := self._decode(raw, _Service, classes)):
+            return
+        service = self._object(classes, entry, _class_spec(entry))
+        if not service:
+            return
+        name, offered, problems = service["metadata"]["name"], [], len(self.listing.problems)
+        for each in entry.plans:
+            if found := self._decode(each, _Plan, plans, name):
+                plan = self._object(plans, found, _plan_spec(found, self._scope, name))
+                if plan:
+                    offered.append(plan)
+                    self._present.add((plans.kind, "id", found.id))
+        if offered:
+            self.listing.offerings.append(Offering(service, offered))
+        if offered or len(self.listing.problems) > problems:
+            self._present.add((classes.kind, "id", entry.id))
+
+    def _decode(
+        self, raw: object, shape: type[E], resource: Resource, parent: str = ""
+    ) -> E | None:
+        try:
+            entry = msgspec.convert(raw, shape)
+            stored = {k: v for k, v in msgspec.structs.asdict(entry).items() if k != "plans"}
+            if (resource.kind, entry.id) in self._seen:
+                problem = f"an earlier one has its id, {entry.id}"
+            elif len(msgspec.json.encode(stored)) > LARGEST_ENTRY:
+                problem = f"it is over {LARGEST_ENTRY >> 20} MiB"
+            else:
+                self._seen.add((resource.kind, entry.id))
+                return entry
+        except (msgspec.ValidationError, RecursionError) as error:
+            problem = str(error)
+        self._reject(raw if isinstance(raw, dict) else {}, resource, parent, problem)
+        return None
+
+    def _reject(self, raw: Object, resource: Resource, parent: str, problem: str) -> None:
+        """Report it, and spare what it most likely stands for: by its id, or else by its name."""
+        external_id, name = (v if isinstance(v := raw.get(k), str) else "" for k in ("id", "name"))
+        what = "plan" if parent else "service"
+        self.listing.problems.append(f"{what} {name or external_id or 'without a name'}: {problem}")
+        mark = ("id", external_id) if external_id else (f"name in {parent}", name)
+        self._present.add((resource.kind, *mark))
+        if not parent:
+            plans = self._scope.plans.kind
+            if external_id and (resource.kind, external_id) not in self._seen:
+                self._present.add((plans, "class", self._name_for(resource, external_id)))
+            for plan in raw["plans"] if isinstance(raw.get("plans"), list) else ():
+                if isinstance(plan, dict) and isinstance(plan.get("id"), str):
+                    self._present.add((plans, "id", plan["id"]))
+
+    def _object(self, resource: Resource, entry: _Entry, own: Object) -> Object | None:
+        """None if the restrictions leave it out."""
+        labelled = {
+            self._scope.field("BrokerName"): self._broker,
+            "externalName": entry.name,
+            "externalID": entry.id,
+        }
+        given = {"description": entry.description or "", "externalMetadata": entry.metadata} | own
+        spec: Object = labelled | {key: value for key, value in given.items() if value is not None}
+        name, reference = self._name_for(resource, entry.id), self._scope.field("ClassRef")
+        if not self._restrictions.allow(name, spec):
+            return None
+        if reference in spec:
+            labelled[f"{reference}.name"] = own[reference]["name"]
+        labels = hashed_labels({f"spec.{key}": value for key, value in labelled.items()})
+        return {
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            "metadata": {"name": name, "labels": labels},
+            "spec": spec,
+        }
+
+
+def _class_spec(service: _Service) -> Object:
+    return {
+        "bindable": bool(service.bindable),
+        "bindingRetrievable": bool(service.bindings_retrievable),
+        "planUpdatable": bool(service.plan_updateable),
+        "tags": service.tags or None,
+        "requires": service.requires or None,
+    }
+
+
+def _plan_spec(plan: _Plan, scope: Scope, class_name: str) -> Object:
+    schemas = plan.schemas or _Schemas()
+    instance, binding = schemas.service_instance or _Inputs(), schemas.service_binding or _Inputs()
+    return {
+        scope.field("ClassRef"): {"name": class_name},
+        "free": plan.free is not False,
+        "bindable": plan.bindable,
+        "planUpdatable": plan.plan_updateable,
+        "maximumPollingDuration": plan.maximum_polling_duration,
+        "instanceCreateParameterSchema": instance.create and instance.create.parameters,
+        "instanceUpdateParameterSchema": instance.update and instance.update.parameters,
+        "serviceBindingCreateParameterSchema": binding.create and binding.create.parameters,
+    }

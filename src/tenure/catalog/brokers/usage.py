@@ -1,0 +1,39 @@
+"""Whether instances and bindings still need a broker."""
+
+from tenure.catalog.api.kinds import BINDINGS, INSTANCES, name_of, scope_of, use_key
+from tenure.catalog.shared.catalog import Catalog
+from tenure.catalog.shared.progress import owes
+from tenure.kube.resources import Object
+from tenure.runtime.client.kube import Kube
+
+# A debt in a namespace that is gone is settled without any event.
+RECHECK = 5.0
+
+
+def if_deleted(obj: Object) -> list[str]:
+    """An index of the objects that wait for their finalizers."""
+    return [""] if "deletionTimestamp" in obj["metadata"] else []
+
+
+async def is_owed(catalog: Catalog, kube: Kube, broker: Object) -> bool:
+    """Whether any owes it a call. A no comes from the server: a new leader's cache may trail."""
+    scope, name = scope_of(broker), broker["metadata"]["name"]
+    home = scope.home(broker)
+    # An instance written by the original catalog records no broker, only its class.
+    classes = catalog.classes[scope].keys("broker", f"{home or ''}/{name}")
+    needs = {use_key(scope.brokers, home, name)}
+    needs |= {use_key(scope.classes, home, key.rpartition("/")[2]) for key in classes}
+
+    def owing(obj: Object) -> bool:
+        status = catalog.unwritten.get(obj["metadata"]["uid"]) or obj.get("status") or {}
+        return owes(status) and bool(needs & catalog.uses(obj | {"status": status}))
+
+    for cache in (catalog.instances, catalog.bindings):
+        for key in (key for need in sorted(needs) for key in cache.keys("uses", need)):
+            namespace, _, each = key.partition("/")
+            if (cached := cache.get(each, namespace)) and owing(cached):
+                return True
+    for resource in (INSTANCES, BINDINGS):
+        if any(map(owing, await kube.list(name_of(resource), home))):
+            return True
+    return False

@@ -1,0 +1,1 @@
+"""Talking to brokers through the Open Service Broker API."""

@@ -1,0 +1,107 @@
+"""The Open Service Broker API's table of answers, as pure functions."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from tenure.catalog.osb.client import Reply
+from tenure.kube.resources import Object
+
+
+class Effect(Enum):
+    DONE = auto()
+    # The broker works on it, and is to be polled.
+    ACCEPTED = auto()
+    RUNNING = auto()
+    # A poll got no usable answer. The operation may be running still.
+    UNHEARD = auto()
+    # This request changed nothing.
+    REFUSED = auto()
+    # It may have applied. Repeating it will tell.
+    UNCERTAIN = auto()
+    # Something may be left at the broker, and must be deleted: orphan mitigation.
+    BROKEN = auto()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    effect: Effect
+    reply: Reply
+    message: str = ""
+    # Whether trying the same again is pointless.
+    final: bool = False
+    # The condition's reason, where it is not the operation's usual one.
+    reason: str = ""
+    body: Object = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "body", self.reply.body or {})
+
+
+def describe(reply: Reply) -> str:
+    """The broker's own words. They may quote secrets, and are redacted before they are stored."""
+    if not reply.status:
+        return reply.failure
+    body = reply.body or {}
+    words = [text for key in ("error", "description") if isinstance(text := body.get(key), str)]
+    hint = {401: "check the broker's credentials", 412: "it does not speak OSB 2.17"}
+    hint |= dict.fromkeys((301, 302, 303, 307, 308), "redirects are not followed; correct its url")
+    words += [hint.get(reply.status) or (reply.failure if reply.status < 300 else "")]
+    return ": ".join(filter(None, [f"the broker answered {reply.status}", *words]))
+
+
+def _well_formed(reply: Reply) -> bool:
+    types = {"credentials": dict, "operation": str, "dashboard_url": str}
+    body = reply.body
+    return body is not None and all(isinstance(body.get(k), t | None) for k, t in types.items())
+
+
+def _is_final(reply: Reply) -> bool:
+    passing = ("ConcurrencyError", "MaintenanceInfoConflict")
+    return reply.status in (400, 409, 422) and (reply.body or {}).get("error") not in passing
+
+
+def of_creation(reply: Reply) -> Outcome:
+    """Provision and bind."""
+    if reply.status in (200, 201, 202) and _well_formed(reply):
+        return Outcome(Effect.ACCEPTED if reply.status == 202 else Effect.DONE, reply)
+    if not reply.sent or 400 <= reply.status < 500:
+        return Outcome(Effect.REFUSED, reply, describe(reply), final=_is_final(reply))
+    if reply.status == 200 or 300 <= reply.status < 400:
+        return Outcome(Effect.UNCERTAIN, reply, describe(reply))
+    return Outcome(Effect.BROKEN, reply, describe(reply))
+
+
+def of_update(reply: Reply) -> Outcome:
+    if reply.status in (200, 202) and _well_formed(reply):
+        return Outcome(Effect.ACCEPTED if reply.status == 202 else Effect.DONE, reply)
+    refused = not reply.sent or 400 <= reply.status < 500
+    final = _is_final(reply) or (reply.body or {}).get("update_repeatable") is False
+    return Outcome(Effect.REFUSED if refused else Effect.UNCERTAIN, reply, describe(reply), final)
+
+
+def of_removal(reply: Reply) -> Outcome:
+    """Deprovision and unbind. No failure is final."""
+    # A 200 that is not JSON may be a proxy's page, and taking it would abandon the thing.
+    if reply.status == 410 or (reply.status == 200 and reply.body is not None):
+        return Outcome(Effect.DONE, reply)
+    if reply.status == 202 and _well_formed(reply):
+        return Outcome(Effect.ACCEPTED, reply)
+    return Outcome(Effect.UNCERTAIN, reply, describe(reply))
+
+
+def of_poll(reply: Reply, *, creating: bool, removing: bool) -> Outcome:
+    body = reply.body or {}
+    state = body.get("state") if reply.status == 200 else None
+    said = text if isinstance(text := body.get("description"), str) else ""
+    if state == "succeeded" or (removing and reply.status == 410):
+        return Outcome(Effect.DONE, reply)
+    if state == "in progress":
+        return Outcome(Effect.RUNNING, reply, said)
+    if state == "failed":
+        message = ": ".join(filter(None, ["the broker reports that it failed", said]))
+        effect = Effect.BROKEN if creating else Effect.UNCERTAIN
+        return Outcome(effect, reply, message, final=not removing)
+    if removing and reply.status == 404:
+        # Many brokers forget a deleted instance. Only its DELETE can say so for certain.
+        return Outcome(Effect.UNCERTAIN, reply, describe(reply))
+    return Outcome(Effect.UNHEARD, reply, describe(reply))

@@ -1,0 +1,1 @@
+"""Driving instances and bindings at their brokers."""

@@ -1,0 +1,181 @@
+"""One instance or binding during one reconcile: its stored status, and its calls to its broker."""
+
+import copy
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime
+from itertools import chain
+
+from tenure.catalog.api.kinds import BINDINGS, name_of
+from tenure.catalog.osb.client import Endpoint, Reply
+from tenure.catalog.osb.outcomes import Outcome
+from tenure.catalog.shared import parameters
+from tenure.catalog.shared.catalog import Catalog, claim_of, scope_in
+from tenure.catalog.shared.problems import Blocked, leaves, redact
+from tenure.catalog.shared.progress import Operation, Progress
+from tenure.kube.errors import ApiError
+from tenure.kube.objects import now
+from tenure.kube.resources import Object
+from tenure.runtime.context import Context
+from tenure.runtime.informer import key_of
+
+NO_BROKER = "ReferencesNonexistentBroker"
+
+
+class Subject:
+    def __init__(self, catalog: Catalog, ctx: Context, obj: Object) -> None:
+        self.catalog = catalog
+        self.ctx = ctx
+        self.obj = obj
+        self.uid, self.namespace = obj["metadata"]["uid"], obj["metadata"]["namespace"]
+        self.deleting = "deletionTimestamp" in obj["metadata"]
+        self.status: Object = copy.deepcopy(
+            catalog.unwritten.get(self.uid) or obj.get("status") or {}
+        )
+        self.progress = Progress(self.status, binding=obj["kind"] == BINDINGS.kind)
+        # Whether the call being made repeats one that may have applied.
+        self.repeated = False
+        # What the broker's messages must not repeat.
+        self.secrets: list[str] = []
+
+    @property
+    def spec(self) -> Object:
+        return self.obj["spec"]  # type: ignore[no-any-return]
+
+    @property
+    def generation(self) -> int:
+        return int(self.obj["metadata"]["generation"])
+
+    @property
+    def placement(self) -> Object:
+        return self.status.get("placement") or {}
+
+    @property
+    def age_of_operation(self) -> float:
+        started = self.status.get("operationStartTime")
+        return time.time() - datetime.fromisoformat(started).timestamp() if started else 0
+
+    async def complete_spec(self, spec: Object, labels: dict[str, str]) -> None:
+        """Store the defaults that the original catalog's webhooks filled in."""
+        metadata = self.obj["metadata"]
+        if (
+            spec.items() <= self.spec.items()
+            and labels.items() <= (metadata.get("labels") or {}).items()
+        ):
+            return
+        guard = {"labels": labels, "resourceVersion": metadata["resourceVersion"]}
+        self.obj = await self.ctx.kube.patch(self.obj, {"metadata": guard, "spec": spec})
+
+    async def save(self, *, intent: bool = False) -> None:
+        """Store the status. An intent is stored only if nothing at all has changed meanwhile."""
+        while self.status != (stored := self.obj.get("status")):
+            try:
+                body = self.obj | {"status": self.status}
+                self.obj = await self.ctx.kube.replace(body, subresource="status")
+                self.catalog.unwritten.pop(self.uid, None)
+                return
+            except ApiError as error:
+                if (
+                    self.deleting
+                    and error.status == 404
+                    and error.details.get("kind") == "namespaces"
+                ):
+                    # It still costs money. The next leader starts over, which a DELETE allows.
+                    self.catalog.unwritten[self.uid] = copy.deepcopy(self.status)
+                    return
+                # An edit of the spec must not cost us the broker's answer.
+                stale = error.is_conflict() and not intent
+                latest = stale and await self.ctx.kube.fresh(self.obj)
+                if not latest or latest.get("status") != stored:
+                    raise
+                self.obj = latest
+
+    async def begin(self, operation: Operation, placement: Object, properties: Object) -> None:
+        """Store the intent to create or change something, and only then return."""
+        cache = (
+            self.catalog.bindings if self.obj["kind"] == BINDINGS.kind else self.catalog.instances
+        )
+        claim = claim_of(self.obj, placement)
+        if claim in self.catalog.claiming or set(cache.keys("claims", claim)) - {key_of(self.obj)}:
+            # Or one tenant could bind to, and delete, another's instance by copying its id.
+            raise Blocked(operation.failed, "another object has this externalID; leave it out")
+        self.catalog.claiming.add(claim)
+        try:
+            self.status |= {"placement": placement, "inProgressProperties": properties}
+            self.progress.begin(operation, self.generation, now())
+            await self.save(intent=True)
+        finally:
+            self.catalog.claiming.discard(claim)
+
+    async def broker(self, placement: Object) -> Object:
+        """Read past the cache: a broker's deletion waits only for debts stored before it began."""
+        scope, name = scope_in(placement), placement["brokerName"]
+        broker = await self.ctx.kube.get(name_of(scope.brokers), name, scope.home(self.obj))
+        if not broker:
+            raise Blocked(NO_BROKER, f"there is no {scope.brokers.kind} {name}; create it")
+        return broker
+
+    async def endpoint(self, placement: Object, *, creating: bool = False) -> Endpoint:
+        broker = await self.broker(placement)
+        if creating and "deletionTimestamp" in broker["metadata"]:
+            raise Blocked(NO_BROKER, f"the broker {placement['brokerName']} is being deleted")
+        endpoint = await self.catalog.endpoint(self.ctx.kube, broker, protect=creating)
+        self.secrets += endpoint.secrets
+        return endpoint
+
+    async def call(
+        self, endpoint: Endpoint, method: str, *tail: str, body: Object | None = None, **query: str
+    ) -> Reply:
+        placement = self.placement
+        path = ["service_instances", placement["instanceID"]]
+        path += ["service_bindings", placement["bindingID"]] if "bindingID" in placement else []
+        ids = {"service_id": placement["serviceID"], "plan_id": placement["planID"]}
+        if body is None:
+            query |= ids
+        if method != "GET":
+            query["accepts_incomplete"] = "true"
+        self.ctx.term.check()
+        return await self.catalog.osb.call(
+            endpoint, method, [*path, *tail], query=query, body=body, user=self.spec.get("userInfo")
+        )
+
+    async def context(self) -> Object:
+        cluster = self.catalog.options.cluster_id or await self.namespace_uid("kube-system")
+        return {"platform": "kubernetes", "namespace": self.namespace, "clusterid": cluster}
+
+    async def namespace_uid(self, name: str) -> str:
+        namespace = self.catalog.namespaces.get(name) or await self.ctx.kube.get("namespaces", name)
+        return str(namespace["metadata"]["uid"]) if namespace else name
+
+    def remember(self, topic: str, secrets: Iterable[str]) -> None:
+        """Keep what a later answer may quote, for when its Secret has been deleted."""
+        if found := set(secrets):
+            self.catalog.remembered.setdefault(self.uid, {}).setdefault(topic, set()).update(found)
+            self.secrets += found
+
+    def remember_credentials(self, secret: Object | None) -> None:
+        values = parameters.secret_data(secret or {}).values()
+        self.remember("credentials", (value.decode(errors="replace") for value in values))
+
+    async def redacted(self, outcome: Outcome) -> Outcome:
+        message = outcome.message
+        if message and outcome.body:
+            # A poll or a deletion did not send them, but its answer may quote them all the same.
+            unknown = set()
+            try:
+                self.remember(
+                    "parameters", (await parameters.gather(self.ctx.kube, self.obj)).secrets
+                )
+            except Blocked:
+                unknown.add("parameters")
+            if name := self.spec.get("secretName"):
+                secret = await self.ctx.kube.get("secrets", name, self.namespace)
+                self.remember_credentials(secret)
+                if not secret and "externalProperties" in self.status:
+                    unknown.add("credentials")
+            known = self.catalog.remembered.get(self.uid, {})
+            self.secrets += [*leaves(outcome.body.get("credentials")), *chain(*known.values())]
+            if unknown - known.keys() and (said := outcome.body.get("description")):
+                message = message.replace(str(said), "(withheld: it may quote a deleted Secret)")
+        return replace(outcome, message=redact(message, self.secrets))

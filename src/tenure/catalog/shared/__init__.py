@@ -1,0 +1,1 @@
+"""What the catalog's controllers and commands have in common."""

@@ -1,0 +1,185 @@
+"""What the catalog's controllers share: their caches, their options, and the way to a broker."""
+
+import base64
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from tenure.catalog.api.kinds import (
+    BINDINGS,
+    BROKER_AUTH,
+    CLUSTER,
+    INSTANCES,
+    NAMESPACED,
+    SCOPES,
+    Scope,
+    name_of,
+    scope_of,
+    use_key,
+)
+from tenure.catalog.osb.client import Endpoint, Osb
+from tenure.catalog.shared.limits import Lanes, Pacer
+from tenure.catalog.shared.parameters import secret_data
+from tenure.catalog.shared.problems import Blocked
+from tenure.catalog.shared.progress import owes
+from tenure.kube.resources import Object
+from tenure.runtime.client.kube import Kube
+from tenure.runtime.manager import Manager
+
+AUTH_REASON = "ErrorGettingAuthCredentials"
+
+
+@dataclass(frozen=True)
+class Options:
+    first_retry: float
+    operation_timeout: float
+    allow_local_brokers: bool
+    cluster_id: str | None
+
+
+def placement_of(obj: Object) -> Object:
+    """Where an instance or a binding is at its broker: all that is needed to delete it there."""
+    return (obj.get("status") or {}).get("placement") or {}
+
+
+def scope_in(placement: Object) -> Scope:
+    return NAMESPACED if placement.get("namespacedBroker") else CLUSTER
+
+
+def auth_secret_of(broker: Object) -> tuple[str, str, str] | None:
+    """The scheme, and the Secret's namespace and name. A namespaced broker has only its own."""
+    for scheme, source in (broker["spec"].get("authInfo") or {}).items():
+        reference = source["secretRef"]
+        return (
+            scheme,
+            broker["metadata"].get("namespace") or reference["namespace"],
+            reference["name"],
+        )
+    return None
+
+
+def _uses(obj: Object) -> Iterator[str]:
+    """The broker that it owes a call, and the class and plans that it has or asks for."""
+    placement, home = placement_of(obj), obj["metadata"]["namespace"]
+    if placement and owes(obj["status"]):
+        scope = scope_in(placement)
+        yield use_key(scope.brokers, home, placement["brokerName"])
+        yield use_key(scope.classes, home, placement["className"])
+        yield use_key(scope.plans, home, placement["planName"])
+    for scope in SCOPES:
+        for resource, field in ((scope.classes, "ClassRef"), (scope.plans, "PlanRef")):
+            if reference := obj["spec"].get(scope.field(field)):
+                yield use_key(resource, home, reference.get("name", ""))
+
+
+def _unsettled(obj: Object) -> list[str]:
+    settled = (obj.get("status") or {}).get("reconciledGeneration") == obj["metadata"]["generation"]
+    return [] if settled else [""]
+
+
+def _claims(obj: Object) -> list[str]:
+    placement = placement_of(obj)
+    return [claim_of(obj, placement)] if placement and owes(obj["status"]) else []
+
+
+def claim_of(obj: Object, placement: Object) -> str:
+    """Equal for two objects that would be one and the same thing at a broker."""
+    broker = use_key(
+        scope_in(placement).brokers, obj["metadata"]["namespace"], placement["brokerName"]
+    )
+    # A binding's id is unique at its broker, and not only within its instance.
+    key = "bindingID" if "bindingID" in placement else "instanceID"
+    return f"{broker}/{key}/{placement[key]}"
+
+
+def _by_spec(*path: str) -> Callable[[Object], list[str]]:
+    def keys(obj: Object) -> list[str]:
+        value = obj["spec"]
+        for step in path:
+            value = (value or {}).get(step)
+        return [f"{obj['metadata'].get('namespace', '')}/{value}"]
+
+    return keys
+
+
+class Catalog:
+    """Indexes named after a spec field file objects under `NAMESPACE/VALUE`, or `/VALUE`."""
+
+    osb: Osb
+
+    def __init__(self, manager: Manager, options: Options) -> None:
+        self.options = options
+        self.pacer = Pacer(options.first_retry)
+        self.lanes = Lanes()
+        # The status of objects that cannot be written because their namespace is gone, by uid.
+        self.unwritten: dict[str, Object] = {}
+        # By uid and topic, the secrets that this process has seen.
+        self.remembered: dict[str, dict[str, set[str]]] = {}
+        # Claims whose intent is being written, and is not in the cache yet.
+        self.claiming: set[str] = set()
+        common = {
+            "uses": _uses,
+            "claims": _claims,
+            "namespace": lambda obj: [obj["metadata"]["namespace"]],
+        }
+        self.instances = manager.cache(
+            name_of(INSTANCES), indexes=common | {"unsettled": _unsettled}
+        )
+        self.bindings = manager.cache(
+            name_of(BINDINGS), indexes=common | {"instance": _by_spec("instanceRef", "name")}
+        )
+        self.namespaces = manager.cache("namespaces", metadata_only=True)
+        self.brokers = {scope: manager.cache(name_of(scope.brokers)) for scope in SCOPES}
+        external = {key: _by_spec(key) for key in ("externalName", "externalID")}
+        self.classes, self.plans = {}, {}
+        for scope in SCOPES:
+            indexes = external | {"broker": _by_spec(scope.field("BrokerName"))}
+            self.classes[scope] = manager.cache(name_of(scope.classes), indexes=indexes)
+            indexes = {"class": _by_spec(scope.field("ClassRef"), "name")}
+            self.plans[scope] = manager.cache(name_of(scope.plans), indexes=indexes)
+
+    def uses(self, obj: Object) -> set[str]:
+        return set(_uses(obj))
+
+    async def endpoint(self, kube: Kube, broker: Object, *, protect: bool = False) -> Endpoint:
+        """Read the broker's credentials. With `protect`, keep their Secret from being deleted."""
+        spec, authorization, secrets = broker["spec"], "", []
+        if reference := auth_secret_of(broker):
+            scheme, namespace, name = reference
+            secret = await kube.get("secrets", name, namespace)
+            keys = ("username", "password") if scheme == "basic" else ("token",)
+            if not secret or not (data := secret_data(secret)).keys() >= set(keys):
+                needed = f"a Secret {namespace}/{name} with {' and '.join(keys)}"
+                raise Blocked(AUTH_REASON, f"the broker needs {needed}; create it")
+            # `echo` and editors leave a newline at the end.
+            values = [data[key].rstrip(b"\r\n") for key in keys]
+            token = base64.b64encode(b":".join(values)) if scheme == "basic" else values[0]
+            if not (token.isascii() and token.decode().isprintable()):
+                raise Blocked(AUTH_REASON, f"the token in {namespace}/{name} is not one ASCII line")
+            authorization = f"{scheme.title()} {token.decode()}"
+            secrets = [token.decode(), values[-1].decode(errors="replace")]
+            if protect:
+                await _protect(kube, secret)
+        return Endpoint(
+            spec["url"],
+            authorization,
+            tuple(secrets),
+            spec.get("caBundle") or "",
+            bool(spec.get("insecureSkipTLSVerify")),
+            trusted=scope_of(broker) is CLUSTER or self.options.allow_local_brokers,
+        )
+
+
+async def _protect(kube: Kube, secret: Object) -> None:
+    metadata = secret["metadata"]
+    if "deletionTimestamp" in metadata:
+        name = f"{metadata['namespace']}/{metadata['name']}"
+        raise Blocked(AUTH_REASON, f"the Secret {name} is being deleted; give the broker another")
+    held = metadata.get("finalizers") or []
+    if BROKER_AUTH not in held or BROKER_AUTH not in (metadata.get("labels") or {}):
+        patch = {
+            "labels": {BROKER_AUTH: "true"},
+            "finalizers": list(dict.fromkeys([*held, BROKER_AUTH])),
+        }
+        await kube.patch(
+            secret, {"metadata": patch | {"resourceVersion": metadata["resourceVersion"]}}
+        )

@@ -1,0 +1,98 @@
+"""Parameters: gathered from the spec and from Secrets, and checked against a plan's schema."""
+
+import base64
+import hashlib
+import json
+from dataclasses import dataclass, field
+
+import msgspec
+
+from tenure.catalog.shared.limits import cpu_budget
+from tenure.catalog.shared.problems import REDACTED, Blocked, leaves, redact
+from tenure.kube.resources import Object
+from tenure.log import log
+from tenure.runtime.client.kube import Kube
+
+REASON = "ErrorWithParameters"
+# Their messages name keys. Those of other keywords quote values, which may be secret.
+SAFE_TO_QUOTE = ("required", "additionalProperties")
+
+
+@dataclass
+class Parameters:
+    values: Object = field(repr=False)
+    secret_keys: set[str]
+
+    @property
+    def secrets(self) -> list[str]:
+        return list(leaves([self.values[key] for key in self.secret_keys]))
+
+    def properties(self) -> Object:
+        """What the status may show of them."""
+        if not self.values:
+            return {}
+        shown = self.values | dict.fromkeys(self.secret_keys, REDACTED)
+        checksum = hashlib.sha256(msgspec.json.encode(self.values, order="sorted")).hexdigest()
+        return {"parameters": shown, "parameterChecksum": checksum}
+
+    def check(self, schema: Object | None) -> None:
+        if schema and (fault := _first_fault(self.values, schema)):
+            message = f"the parameters do not fit the plan's schema: {fault}"
+            raise Blocked(REASON, redact(message, self.secrets))
+
+
+def merged(*layers: Object | None) -> Object:
+    result: Object = {}
+    for key, value in (item for layer in layers for item in (layer or {}).items()):
+        both = isinstance(value, dict) and isinstance(result.get(key), dict)
+        result[key] = merged(result[key], value) if both else value
+    return result
+
+
+def secret_data(secret: Object) -> dict[str, bytes]:
+    return {key: base64.b64decode(value) for key, value in (secret.get("data") or {}).items()}
+
+
+async def gather(kube: Kube, obj: Object, defaults: Object | None = None) -> Parameters:
+    """Secrets are read only in the object's own namespace."""
+    values, secret_keys = dict(obj["spec"].get("parameters") or {}), set[str]()
+    for source in obj["spec"].get("parametersFrom") or []:
+        name, key = source["secretKeyRef"]["name"], source["secretKeyRef"]["key"]
+        secret = await kube.get("secrets", name, obj["metadata"]["namespace"])
+        if not secret or key not in (data := secret_data(secret)):
+            raise Blocked(REASON, f"there is no key {key} in a Secret {name}; create it")
+        try:
+            # json reads any Unicode encoding, and msgspec refuses what it could not send: NaN.
+            more = msgspec.json.decode(json.dumps(json.loads(data[key])), type=Object)
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            message = f"the key {key} of the Secret {name} must hold a JSON object"
+            raise Blocked(REASON, message) from None
+        if twice := more.keys() & values.keys():
+            raise Blocked(REASON, f"the parameter {min(twice)} is given twice; keep one")
+        values |= more
+        secret_keys |= more.keys()
+    return Parameters(merged(defaults, values), secret_keys)
+
+
+def _first_fault(values: Object, schema: Object) -> str:
+    import jsonschema
+    import referencing
+
+    try:
+        with cpu_budget():
+            kind = jsonschema.validators.validator_for(schema, jsonschema.Draft4Validator)
+            # With an empty registry, no remote $ref is ever fetched.
+            validator = kind(schema, registry=referencing.Registry())
+            error = jsonschema.exceptions.best_match(validator.iter_errors(values))
+    except Exception as failure:
+        log.warning(
+            "a plan's schema is unusable (%s); the broker will judge", type(failure).__name__
+        )
+        return ""
+    if not error:
+        return ""
+    where = ".".join(map(str, error.absolute_path))
+    rule = f"must satisfy {error.validator}: {json.dumps(error.validator_value)}"
+    return ": ".join(
+        filter(None, [where, error.message if error.validator in SAFE_TO_QUOTE else rule])
+    )

@@ -1,0 +1,71 @@
+"""From what an instance's spec says to its class and its plan."""
+
+from tenure.catalog.api.kinds import FORMS, Scope, scope_of
+from tenure.catalog.shared.catalog import Catalog, placement_of
+from tenure.catalog.shared.problems import Blocked
+from tenure.catalog.shared.progress import owes
+from tenure.kube.resources import Object
+
+
+def is_removed(entry: Object) -> bool:
+    return bool((entry.get("status") or {}).get("removedFromBrokerCatalog"))
+
+
+def form_of(instance: Object) -> str:
+    scope = scope_of(instance)
+    return next((f for f in FORMS if instance["spec"].get(scope.field(f"Class{f}"))), "Name")
+
+
+def find_class(catalog: Catalog, instance: Object) -> Object:
+    """The `…Ref` fields are for others to read. Anyone may edit them, so they are not used."""
+    scope, form, placement = scope_of(instance), form_of(instance), placement_of(instance)
+    wanted, home = instance["spec"].get(scope.field(f"Class{form}"), ""), scope.home(instance)
+    # Once provisioned it stays with its class, even if that is renamed or gains a namesake.
+    if placement and owes(instance["status"]):
+        form, wanted = "Name", placement["className"]
+    classes = catalog.classes[scope]
+    if form == "Name":
+        found = list(filter(None, [classes.get(wanted, home)]))
+    else:
+        found = classes.list(FORMS[form], f"{home or ''}/{wanted}")
+    return _the_one(found, "ReferencesNonexistentServiceClass", scope.classes.kind, wanted)
+
+
+def find_plan(catalog: Catalog, instance: Object, service: Object) -> Object:
+    scope, form = scope_of(instance), form_of(instance)
+    wanted = instance["spec"].get(scope.field(f"Plan{form}"))
+    plans = catalog.plans[scope].list(
+        "class", f"{scope.home(instance) or ''}/{service['metadata']['name']}"
+    )
+    found = [plan for plan in plans if not wanted or plan_name(plan, form) == wanted]
+    of = f"{scope.plans.kind} of {service['spec']['externalName']}"
+    return _the_one(found, "ReferencesNonexistentServicePlan", of, wanted)
+
+
+def plan_name(plan: Object, form: str) -> str:
+    return str(plan["metadata" if form == "Name" else "spec"][FORMS[form]])
+
+
+def _the_one(found: list[Object], reason: str, what: str, wanted: str | None) -> Object:
+    found = [entry for entry in found if not is_removed(entry)] or found
+    if len(found) == 1:
+        return found[0]
+    if not found:
+        raise Blocked(reason, f"there is no {what} {wanted or ''}; see tenure catalog marketplace")
+    advice = "name it by its external id" if wanted else "name one"
+    raise Blocked(reason, f"there is more than one {what} {wanted or ''}".rstrip() + f"; {advice}")
+
+
+def place(scope: Scope, instance_id: str, service: Object, plan: Object) -> Object:
+    spec = plan["spec"]
+    placement = {
+        "brokerName": service["spec"][scope.field("BrokerName")],
+        "namespacedBroker": scope.brokers.namespaced,
+        "instanceID": instance_id,
+        "className": service["metadata"]["name"],
+        "serviceID": service["spec"]["externalID"],
+        "planName": plan["metadata"]["name"],
+        "planID": spec["externalID"],
+    }
+    limit = spec.get("maximumPollingDuration")
+    return placement | ({"maximumPollingDuration": limit} if limit else {})

@@ -1,0 +1,1 @@
+"""Carrying out the core's actions against Kubernetes."""

@@ -1,0 +1,134 @@
+"""One lock object's traffic: the state machine's requests out, and the answers back in."""
+
+from collections.abc import Callable
+
+from tenure.election import clock
+from tenure.election.campaign.patience import DOUBT_PAUSE, Doubt, patiently
+from tenure.election.campaign.report import Report, explain
+from tenure.election.campaign.shared_client import Link
+from tenure.election.campaign.watching import Scope
+from tenure.election.core.actions import Accept, Write
+from tenure.election.core.machine import Elector
+from tenure.election.core.record import Snapshot
+from tenure.election.lock.locks import LockObject
+from tenure.kube.errors import ApiError, KubeError
+from tenure.kube.resources import Object
+from tenure.log import RepeatFilter
+
+
+class Channel:
+    """Sends the elector's requests for one lock object, and reports each outcome to it."""
+
+    def __init__(
+        self,
+        link: Link,
+        part: LockObject,
+        index: int,
+        elector: Elector,
+        report: Report,
+        advance: Callable[[], None],
+        crash: Callable[[BaseException], None],
+    ) -> None:
+        self.part = part
+        self._link = link
+        self._index = index
+        self._elector = elector
+        self._report = report
+        self._advance = advance
+        self._crash = crash
+        self._scope = Scope(part.resource, part.namespace, part.name)
+        self._timeout = elector.timings.request_timeout
+        self._read_queued = False
+        self._write_doubt = Doubt()
+        self._watch_refusals = RepeatFilter(report.log.warning)
+
+    async def fetch(self, timeout: float) -> None:
+        """Read it, and raise if that fails."""
+        async with self._link.requests:
+            self._read_queued, asked_at = False, clock.now()
+            self._replied(await self.part.read(timeout), asked_at)
+
+    async def read(self) -> None:
+        if not self._read_queued:
+            self._read_queued = True
+            try:
+                await self.fetch(self._timeout)
+            except KubeError as error:
+                self._report.read_failed(self.part, error)
+                self._heed(error, write=False)
+            self._advance()
+
+    async def write(self, write: Write | Accept) -> None:
+        """Raise if it fails, so that the caller can choose between `failed` and giving up."""
+        queued_at = clock.now()
+        async with self._link.requests:
+            asked_at = clock.now()
+            # One that was overtaken in the queue would only add to the load that delayed it.
+            overtaken = write.base is not self._elector.seats[self._index].snapshot
+            if not overtaken and asked_at - queued_at < self._elector.timings.renew:
+                self._replied(await self.part.write(write, self._timeout), asked_at)
+                self._write_doubt.reset()
+
+    def doubts(self, write: Write | Accept, error: KubeError) -> bool:
+        """Whether `error` is a 403 that may soon pass. If so, the elector tries again shortly."""
+        if doubted := self._write_doubt.doubts(error):
+            self._elector.write_failed(write, refused=True)
+            self._elector.retry_after(clock.now(), self._index, DOUBT_PAUSE, write=True)
+        return doubted
+
+    def failed(self, write: Write | Accept, error: KubeError) -> None:
+        self._report.write_failed(write, error, conflict=self.part.is_conflict(error))
+        refused = isinstance(error, ApiError) and error.status < 500 and bool(error.body)
+        self._elector.write_failed(write, refused=refused)
+        self._heed(error, write=True)
+
+    def _heed(self, error: KubeError, *, write: bool) -> None:
+        if isinstance(error, ApiError) and error.retry_after:
+            self._elector.retry_after(clock.now(), self._index, error.retry_after, write=write)
+
+    async def check_rights(self) -> None:
+        """Tell a standby now, and not on the day it is needed, that it could not take over."""
+        try:
+            await patiently(self._rehearse)
+        except KubeError as error:
+            if isinstance(error, ApiError) and error.status == 403:
+                cause = explain(error, self.part)
+                self._report.log.warning("this replica could not take over: %s", cause)
+
+    async def _rehearse(self) -> None:
+        async with self._link.events:
+            await self.part.rehearse(self._elector.seats[self._index].snapshot, self._timeout)
+
+    def _replied(self, snapshot: Snapshot, asked_at: float) -> None:
+        self._elector.replied(clock.now(), self._index, snapshot, asked_at)
+        self._report.seen([seat.snapshot for seat in self._elector.seats])
+
+    def watch(self) -> None:
+        self._link.watches.join(self, self._scope, self._elector.timings)
+
+    def rewatch(self) -> None:
+        self._link.watches.restart(self)
+
+    def close(self) -> None:
+        self._link.watches.leave(self, self._scope)
+
+    def watch_changed(self, *, watching: bool, late: bool = False) -> None:
+        if watching:
+            self._watch_refusals.recovered()
+        self._elector.watch_changed(self._index, watching=watching, late=late)
+        self._advance()
+
+    def watch_event(self, kind: str, body: Object) -> None:
+        snapshot = self.part.decode(body)
+        if kind == "DELETED":
+            self._elector.watched_deletion(clock.now(), self._index, snapshot.uid)
+        else:
+            self._elector.watched(clock.now(), self._index, snapshot)
+            self._report.seen([seat.snapshot for seat in self._elector.seats])
+        self._advance()
+
+    def watch_forbidden(self, error: KubeError) -> None:
+        self._watch_refusals.warn(f"polling, which is slower: {explain(error, self.part)}")
+
+    def watch_crashed(self, error: BaseException) -> None:
+        self._crash(error)

@@ -1,0 +1,279 @@
+"""Carries out the state machine's actions against Kubernetes, and feeds it the results."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from functools import partial
+from math import inf
+from typing import Any
+
+from tenure.election import clock
+from tenure.election.campaign.channel import Channel
+from tenure.election.campaign.patience import patiently
+from tenure.election.campaign.pod_label import Labeller
+from tenure.election.campaign.report import Report, explain
+from tenure.election.campaign.shared_client import Link
+from tenure.election.campaign.state_directory import Witness
+from tenure.election.core.actions import (
+    Accept,
+    Announce,
+    Begin,
+    Copied,
+    Done,
+    Drain,
+    End,
+    Extend,
+    Read,
+    Restored,
+    Rewatch,
+    Silent,
+    Write,
+)
+from tenure.election.core.machine import Elector, Phase
+from tenure.election.lock.formats import KINDS
+from tenure.election.lock.locks import LockObject
+from tenure.election.roles import Standing, Work
+from tenure.election.settings import Settings
+from tenure.errors import TenureError
+from tenure.kube.errors import ApiError, KubeError
+
+# A cold credential plugin can take far longer than any later request may.
+FIRST_CONTACT_TIMEOUT = 15.0
+WITNESS_POLL = 0.05
+
+
+class Campaign:
+    """One replica's part in one election. Without `work`, it only follows who leads."""
+
+    def __init__(
+        self,
+        link: Link,
+        settings: Settings,
+        work: Work | None,
+        witness: Witness | None = None,
+        on_leader: Callable[[str | None], None] = lambda holder: None,
+    ) -> None:
+        self.settings, client = settings, link.client
+        forms = KINDS[settings.kind]
+        self.elector = Elector(
+            settings.holder,
+            settings.timings,
+            len(forms),
+            candidate=work is not None,
+            wait_after_create=settings.wait_after_create,
+        )
+        self._token = 0
+        self._witness = witness
+        label = settings.pod_label
+        self._labeller = label and Labeller(client, label, min(settings.timings.retry, 2))
+        self._client = client
+        self._work = work
+        self._on_leader = on_leader
+        parts = [LockObject(client, form, settings.namespace, settings.name) for form in forms]
+        self._report = Report(settings, parts, link.events)
+        self._channels = [
+            Channel(link, part, index, self.elector, self._report, self._advance, self._crash)
+            for index, part in enumerate(parts)
+        ]
+        self._loop = asyncio.get_running_loop()
+        self._done: asyncio.Future[None] = self._loop.create_future()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._timer: asyncio.TimerHandle | None = None
+        self._started = False
+        # Once somebody has led, the setup is known to be sound, and no error is fatal.
+        self._established = False
+
+    async def run(self) -> None:
+        """Campaign until stopped. Raises `TenureError` only for a setup that cannot work."""
+        try:
+            self._spawn(self._start())
+            await self._done
+        finally:
+            self._started = False
+            if self._timer:
+                self._timer.cancel()
+            if self._work and self.elector.phase is Phase.LEADING:
+                self._work.end("the campaign was interrupted")
+                self._report.ended()
+            for channel in self._channels:
+                channel.close()
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            if self._witness:
+                self._witness.needed = any(seat.names_us for seat in self.elector.seats)
+            if self._labeller:
+                await self._labeller.close()
+            await self._report.flush()
+
+    def stop(self) -> None:
+        self.elector.stop()
+        if not self._started and not self._done.done():
+            self._done.set_result(None)
+        self._advance()
+
+    def work_stopped(self, *, stop: bool = False) -> None:
+        self.elector.work_stopped()
+        if stop:
+            # The release goes out ahead of the event.
+            self.stop()
+            self._report.ended()
+        else:
+            self._report.ended()
+            self._report.campaigning()
+            self._advance()
+        self._label()
+
+    def abandon(self, reason: str) -> None:
+        self.elector.abandon(reason)
+        self._advance()
+
+    def set_eligible(self, eligible: bool) -> None:
+        self.elector.set_eligible(eligible)
+        self._advance()
+
+    def warn(self, reason: str, message: str) -> None:
+        self._report.warn([seat.snapshot for seat in self.elector.seats], reason, message)
+
+    def standing(self) -> Standing:
+        elector, timings = self.elector, self.settings.timings
+        remaining = elector.deadline - clock.now()
+        leading = elector.phase is Phase.LEADING and remaining > 0
+        return Standing(
+            leader=elector.leader if leading or elector.leader != elector.holder else None,
+            token=self._token if leading else None,
+            remaining=remaining if leading else 0,
+            # An API outage leaves a replica ready: all would fail together, and empty the Service.
+            ready=all(seat.seen for seat in elector.seats),
+            healthy=elector.phase is not Phase.LOST or remaining > timings.renew - timings.lease,
+        )
+
+    async def _start(self) -> None:
+        for channel in self._channels:
+            try:
+                await patiently(partial(channel.fetch, FIRST_CONTACT_TIMEOUT))
+            except KubeError as error:
+                # A pod has a cluster for certain, so it waits for the API to come back.
+                if not self._client.config.in_cluster or is_setup_error(error):
+                    raise self._unusable(channel.part, error) from None
+        if self._labeller:
+            await self._labeller.check()
+        if self._work:
+            self._report.settings()
+            self._report.campaigning()
+        self._started = True
+        # A restarted container may find its own pod still labelled.
+        self._label()
+        self._advance()
+        for channel in self._channels:
+            channel.watch()
+
+    def _label(self) -> None:
+        if self._labeller and self._started:
+            self._labeller.set_leading(self.elector.phase is Phase.LEADING)
+
+    def _unusable(self, part: LockObject, error: KubeError) -> TenureError:
+        cause = explain(error, part)
+        if isinstance(error, ApiError) and error.details.get("kind") == "namespaces":
+            cause += f"; run: kubectl create namespace {part.namespace}"
+        return TenureError(f"cannot use the lock {self.settings.lock}: {cause}")
+
+    def _advance(self) -> None:
+        if not self._started or self._done.done():
+            return
+        for action in self.elector.advance(clock.now(), time.time()):
+            match action:
+                case Read(part):
+                    self._spawn(self._channels[part].read())
+                case Write() | Accept():
+                    self._spawn(self._write(action))
+                case Rewatch(part):
+                    self._channels[part].rewatch()
+                case Begin(token, deadline) if self._work:
+                    self._token = token
+                    self._work.begin(token, deadline)
+                    self._began()
+                case Extend(deadline) if self._work:
+                    self._work.extend(deadline)
+                    self._report.renewed()
+                case Drain(successor) if self._work:
+                    self._work.drain(successor)
+                    self._report.log.info("handing %s over to %s", self.settings.lock, successor)
+                case End(reason) if self._work:
+                    self._work.end(reason)
+                    self._report.lost(reason)
+                    self._label()
+                case Announce(leader):
+                    self._announce(leader)
+                case Silent():
+                    self._client.servers.reopen_watches()
+                case Copied(part, manager):
+                    self._report.copied(part, self.elector.seats[part].snapshot, manager)
+                case Restored(part, token):
+                    self._report.restored(part, self.elector.seats[part].snapshot, token)
+                    self._client.servers.went_back()
+                case Done():
+                    self._done.set_result(None)
+        if self._timer:
+            self._timer.cancel()
+        if self.elector.wake_at < inf:
+            self._timer = self._loop.call_later(self.elector.wake_at - clock.now(), self._advance)
+
+    def _began(self) -> None:
+        self._report.began([seat.snapshot for seat in self.elector.seats])
+        self._label()
+        if self._witness:
+            self._witness.forget_the_dead()
+
+    def _announce(self, leader: str | None) -> None:
+        if leader and not self._established:
+            self._established = True
+            if self._work and leader != self.settings.holder:
+                for channel in self._channels:
+                    self._spawn(channel.check_rights())
+        self._report.leader(leader)
+        self._on_leader(leader)
+        if self._witness and leader and leader != self.settings.holder:
+            self._spawn(self._await_death(self._witness, leader))
+
+    async def _await_death(self, witness: Witness, holder: str) -> None:
+        while self.elector.leader == holder and witness.knows(holder):
+            if witness.proves_dead(holder):
+                self._report.log.info("the state directory proves that %s is dead", holder)
+                self.elector.proved_dead(holder)
+                self._advance()
+                return
+            await asyncio.sleep(WITNESS_POLL)
+
+    async def _write(self, write: Write | Accept) -> None:
+        channel = self._channels[write.part]
+        try:
+            await channel.write(write)
+        except KubeError as error:
+            if self._established or not is_setup_error(error):
+                channel.failed(write, error)
+            elif not channel.doubts(write, error):
+                raise self._unusable(channel.part, error) from None
+        self._advance()
+
+    def _spawn(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = self._loop.create_task(job)
+        self._tasks.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._crash(error)
+
+    def _crash(self, error: BaseException) -> None:
+        if not self._done.done():
+            self._done.set_exception(error)
+
+
+def is_setup_error(error: KubeError) -> bool:
+    """Whether the API server itself refused in a way that waiting will not cure."""
+    if not isinstance(error, ApiError) or not error.body:
+        return False
+    return error.status in (401, 403) or error.details.get("kind") == "namespaces"

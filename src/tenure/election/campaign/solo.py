@@ -1,0 +1,41 @@
+"""`--leader-elect=false`: one endless term, with no lock and no protection."""
+
+import asyncio
+from math import inf
+
+from tenure.election.campaign.report import STATUS
+from tenure.election.roles import Standing, Work
+from tenure.election.settings import Settings
+from tenure.log import log
+
+
+class Solo:
+    def __init__(self, settings: Settings, work: Work) -> None:
+        self.settings = settings
+        self._work = work
+        self._done = asyncio.Event()
+
+    async def run(self) -> None:
+        if not self._done.is_set():
+            log.warning("leader election is off: nothing stops a second copy from running")
+            STATUS.labels(self.settings.name).set(1)
+            self._work.begin(0, inf)
+            await self._done.wait()
+
+    def stop(self) -> None:
+        """The term lasts until its work has stopped, and none follows."""
+
+    def work_stopped(self, *, stop: bool = False) -> None:
+        self._done.set()
+
+    def abandon(self, reason: str) -> None:
+        """Nobody is waiting to take over."""
+
+    def set_eligible(self, eligible: bool) -> None:
+        """No other replica could lead instead, so the term does not depend on this."""
+
+    def warn(self, reason: str, message: str) -> None:
+        """There is no lock to post an event on."""
+
+    def standing(self) -> Standing:
+        return Standing(self.settings.holder, 0, inf)

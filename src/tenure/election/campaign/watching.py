@@ -1,0 +1,158 @@
+"""Watches on lock objects. A process with many elections shares a few wide ones among them."""
+
+import asyncio
+import random
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Protocol
+
+from tenure.election import clock
+from tenure.election.core.timings import Timings
+from tenure.kube.client import Client
+from tenure.kube.errors import ApiError, KubeError
+from tenure.kube.resources import Object, Resource
+
+# A watch holds a connection. After this many of one width, the next is wider.
+WATCHES_OF_A_WIDTH = 8
+
+
+class Watcher(Protocol):
+    def watch_changed(self, *, watching: bool, late: bool = False) -> None:
+        """One that joins `late` has missed what the watch delivered before."""
+
+    def watch_event(self, kind: str, body: Object) -> None: ...
+
+    def watch_forbidden(self, error: KubeError) -> None: ...
+
+    def watch_crashed(self, error: BaseException) -> None: ...
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One object; without a name, a namespace; without either, the cluster."""
+
+    resource: Resource
+    namespace: str = ""
+    name: str = ""
+
+    @property
+    def width(self) -> int:
+        return (not self.name) + (not self.namespace)
+
+
+class Watches:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._open: dict[Scope, _Watch] = {}
+        self._joined: dict[Watcher, _Watch] = {}
+        # RBAC may allow only named objects, or only some namespaces.
+        self._forbidden: set[Scope] = set()
+
+    def join(self, watcher: Watcher, lock: Scope, timings: Timings) -> None:
+        scope = self._choose(lock)
+        if scope not in self._open:
+            self._open[scope] = _Watch(self._client, self, scope, timings)
+        watch = self._joined[watcher] = self._open[scope]
+        watch.watchers[lock].append(watcher)
+        if watch.live:
+            watcher.watch_changed(watching=True, late=True)
+
+    def leave(self, watcher: Watcher, lock: Scope) -> None:
+        if watch := self._joined.pop(watcher, None):
+            watch.watchers[lock].remove(watcher)
+            if not watch.watchers[lock]:
+                del watch.watchers[lock]
+            if not watch.watchers:
+                del self._open[watch.scope]
+                watch.task.cancel()
+
+    def restart(self, watcher: Watcher) -> None:
+        if (watch := self._joined.get(watcher)) and watch.live:
+            watch.restart()
+
+    def narrow(self, watch: "_Watch") -> None:
+        self._forbidden.add(watch.scope)
+        for lock, watchers in list(watch.watchers.items()):
+            for watcher in list(watchers):
+                self.leave(watcher, lock)
+                self.join(watcher, lock, watch.timings)
+
+    def _choose(self, lock: Scope) -> Scope:
+        wider = (Scope(lock.resource, lock.namespace), Scope(lock.resource))
+        allowed = [lock, *(scope for scope in wider if scope not in self._forbidden)]
+        for scope in allowed:
+            if scope in self._open:
+                return scope
+        for scope in allowed:
+            if sum(each.width == scope.width for each in self._open) < WATCHES_OF_A_WIDTH:
+                return scope
+        return allowed[-1]
+
+
+class _Watch:
+    def __init__(self, client: Client, owner: Watches, scope: Scope, timings: Timings) -> None:
+        self.scope = scope
+        self.timings = timings
+        self.watchers: defaultdict[Scope, list[Watcher]] = defaultdict(list)
+        self.live = False
+        self._client = client
+        self._owner = owner
+        self.task = asyncio.create_task(self._run())
+
+    def restart(self) -> None:
+        self.live = False
+        self.task.cancel()
+        self.task = asyncio.create_task(self._run(restarted=True))
+
+    def _everyone(self) -> list[Watcher]:
+        return [watcher for watchers in self.watchers.values() for watcher in watchers]
+
+    def _set_live(self, live: bool) -> None:
+        self.live = live
+        for watcher in self._everyone():
+            watcher.watch_changed(watching=live)
+
+    async def _run(self, *, restarted: bool = False) -> None:
+        try:
+            if restarted:
+                self._set_live(False)
+            while True:
+                opened_at = clock.now()
+                pause = await self._attempt()
+                self._set_live(False)
+                await asyncio.sleep(opened_at + pause - clock.now())
+        except Exception as error:
+            for watcher in self._everyone():
+                watcher.watch_crashed(error)
+
+    async def _attempt(self) -> float:
+        """Watch until it ends. Return how soon after its start the next may begin."""
+        pause = min(self.timings.retry, 5) * random.uniform(0.5, 1)
+        try:
+            await self._follow()
+        except ApiError as error:
+            if error.status != 403:
+                return max(pause, min(error.retry_after or 0, self.timings.lease))
+            if self.scope.width:
+                self._owner.narrow(self)
+            for watcher in self._everyone():
+                watcher.watch_forbidden(error)
+            return 4 * self.timings.lease
+        except KubeError:
+            # The polls that take its place report what is wrong.
+            return pause
+        return pause
+
+    async def _follow(self) -> None:
+        resource, name = self.scope.resource, self.scope.name
+        # Version 0 starts from the server's cache, with each object's state as its first event.
+        params = {"resourceVersion": "0"} | (
+            {"fieldSelector": f"metadata.name={name}"} if name else {}
+        )
+        async with self._client.watch(resource.path(self.scope.namespace), params=params) as events:
+            self._set_live(True)
+            async for kind, body in events:
+                metadata = body.get("metadata") or {}
+                lock = Scope(resource, metadata.get("namespace", ""), metadata.get("name", ""))
+                for watcher in self.watchers.get(lock, ()):
+                    watcher.watch_event(kind, body)

@@ -1,0 +1,1 @@
+"""The decisions of an election, with no I/O and no clock."""

@@ -1,0 +1,88 @@
+"""What the state machine asks of its driver. `part` indexes the objects that make up the lock."""
+
+from msgspec import Struct
+
+from tenure.election.core.record import Handover, Mark, Record, Snapshot
+
+
+class Read(Struct, frozen=True):
+    part: int
+
+
+class Write(Struct, frozen=True):
+    """Store the record, the mark and the request, if the object is still exactly `base`."""
+
+    part: int
+    base: Snapshot
+    record: Record
+    mark: Mark
+    handover: Handover | None = None
+
+
+class Accept(Struct, frozen=True):
+    """Store only this answered request, if the object is still exactly `base`."""
+
+    part: int
+    base: Snapshot
+    handover: Handover
+
+
+class Rewatch(Struct, frozen=True):
+    """The watch has stalled: replace it."""
+
+    part: int
+
+
+class Begin(Struct, frozen=True):
+    """Start the work. It may run until `deadline`."""
+
+    token: int
+    deadline: float
+
+
+class Extend(Struct, frozen=True):
+    deadline: float
+
+
+class Drain(Struct, frozen=True):
+    """Ask the work to stop, and say when it has. The term is renewed until then."""
+
+    successor: str
+
+
+class End(Struct, frozen=True):
+    """The term is over: stop the work, and say when it has stopped."""
+
+    reason: str
+
+
+class Announce(Struct, frozen=True):
+    """The leader has changed. None means that nobody is known to lead."""
+
+    leader: str | None
+
+
+class Silent(Struct, frozen=True):
+    """The holder has missed its renewals, so no watch that was open meanwhile can be trusted."""
+
+
+class Copied(Struct, frozen=True):
+    """An older copy of the object was put back, by the field manager `by` if that is known."""
+
+    part: int
+    by: str
+
+
+class Restored(Struct, frozen=True):
+    """The store has gone back in time. No token that this replica knew of exceeds `token`."""
+
+    part: int
+    token: int
+
+
+class Done(Struct, frozen=True):
+    """The campaign has stopped, and has released what it could."""
+
+
+Notice = Silent | Copied | Restored
+Action = Read | Write | Accept | Rewatch | Begin | Extend | Drain | End | Announce | Notice | Done

@@ -1,0 +1,1 @@
+"""How each kind of lock object stores a record, and the requests for it."""

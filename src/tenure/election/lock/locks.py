@@ -1,0 +1,124 @@
+"""Reading, writing and watching one object of a lock. Nothing is cached here."""
+
+from typing import TypeVar
+
+import msgspec
+
+from tenure.election.core.actions import Accept, Write
+from tenure.election.core.record import ABSENT, Handover, Mark, Snapshot
+from tenure.election.lock.formats import Format, annotate, annotations_of
+from tenure.kube.client import Client
+from tenure.kube.errors import ApiError, KubeError, Unreachable
+from tenure.kube.resources import LEASES, Object
+
+MARK = "tenure.dev/term"
+HANDOVER = "tenure.dev/handover"
+# Also what the API server calls a writer that names no manager and has our User-Agent.
+FIELD_MANAGER = "tenure"
+
+T = TypeVar("T")
+
+
+class LockObject:
+    """One Lease, ConfigMap or Endpoints object, and the requests that an election sends to it."""
+
+    def __init__(self, client: Client, form: Format, namespace: str, name: str) -> None:
+        self.client = client
+        self.resource = form.resource
+        self.namespace = namespace
+        self.name = name
+        self._format = form
+        self._path = self.resource.path(namespace, name)
+
+    async def read(self, timeout: float) -> Snapshot:
+        try:
+            body = await self.client.request("GET", self._path, timeout=timeout, prompt=True)
+            return self.decode(body)
+        except ApiError as error:
+            if error.is_missing(self.resource):
+                return ABSENT
+            raise
+
+    async def write(self, write: Write | Accept, timeout: float) -> Snapshot:
+        """The base's uid and resourceVersion go with the body, and make the write conditional."""
+        if isinstance(write, Accept):
+            return await self.set_handover(write.base, write.handover, timeout)
+        base = write.base.body or {"metadata": {"name": self.name, "namespace": self.namespace}}
+        body = annotate(self._format.encode(base, write.record), MARK, write.mark)
+        body = annotate(body, HANDOVER, write.handover)
+        body |= {"apiVersion": self.resource.api_version, "kind": self.resource.kind}
+        # PUT creates a Lease and never overwrites one, and unlike POST, RBAC can limit it by name.
+        if write.base.uid or self.resource == LEASES:
+            method, path = "PUT", self._path
+        else:
+            method, path = "POST", self.resource.path(self.namespace)
+        return await self._store(method, path, body, timeout)
+
+    async def set_handover(
+        self, base: Snapshot, request: Handover | None, timeout: float
+    ) -> Snapshot:
+        return await self._store("PUT", self._path, annotate(base.body, HANDOVER, request), timeout)
+
+    async def rehearse(self, snapshot: Snapshot, timeout: float) -> None:
+        """Send an update that changes nothing, to learn whether it would be allowed."""
+        if snapshot.uid:
+            await self._store("PUT", self._path, snapshot.body, timeout, dryRun="All")
+
+    async def _store(
+        self, method: str, path: str, body: Object, timeout: float, **params: str
+    ) -> Snapshot:
+        # Named outright, because a proxy may replace the User-Agent.
+        params["fieldManager"] = FIELD_MANAGER
+        stored = await self.client.request(
+            method, path, params=params, body=body, timeout=timeout, prompt=True
+        )
+        return self.decode(stored)
+
+    def is_conflict(self, error: KubeError) -> bool:
+        """Whether a write lost a race. A PUT meant to create a Lease that exists gets a 422."""
+        if not isinstance(error, ApiError):
+            return False
+        if error.status == 409:
+            # Admission answers 409 too, about the ResourceQuota that it could not update.
+            return error.details.get("kind") != "resourcequotas"
+        causes = error.details.get("causes") or []
+        return any(cause.get("field") == "metadata.resourceVersion" for cause in causes)
+
+    def decode(self, body: Object) -> Snapshot:
+        try:
+            metadata = body["metadata"]
+            uid, version = metadata["uid"], int(metadata["resourceVersion"])
+        except (KeyError, TypeError, ValueError):
+            raise Unreachable(
+                f"{self.client.config.server} answered with something other than a "
+                f"{self.resource.kind}; check that it is a Kubernetes API server"
+            ) from None
+        # The server keeps the managed fields of a write that leaves them out.
+        # They are dropped from a copy, because several elections can share one watch event.
+        body = body | {"metadata": {k: v for k, v in metadata.items() if k != "managedFields"}}
+        record, fingerprint, problem = self._format.decode(body)
+        # Without a readable mark the holder counts as foreign, which is the longer wait.
+        mark, handover = mark_of(body), _read(body, HANDOVER, Handover)
+        copied_by = _copier(metadata) if mark else ""
+        return Snapshot(uid, version, record, fingerprint, mark, problem, body, handover, copied_by)
+
+
+def mark_of(body: Object) -> Mark | None:
+    return _read(body, MARK, Mark)
+
+
+def _read(body: Object, key: str, shape: type[T]) -> T | None:
+    try:
+        return msgspec.json.decode(annotations_of(body)[key], type=shape)
+    except (KeyError, msgspec.DecodeError, RecursionError):
+        return None
+
+
+def _copier(metadata: Object) -> str:
+    """The field manager that last changed the mark, unless that was Tenure or is not recorded."""
+    managers = [
+        str(entry.get("manager") or "unknown")
+        for entry in metadata.get("managedFields") or ()
+        if f"f:{MARK}" in entry.get("fieldsV1", {}).get("f:metadata", {}).get("f:annotations", {})
+    ]
+    return managers[0] if managers and FIELD_MANAGER not in managers else ""

@@ -1,0 +1,1 @@
+"""Guarding a term for code that runs in this process."""

@@ -1,0 +1,259 @@
+"""Terms for code in this process: won, guarded and released on the background thread."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import AsyncExitStack, suppress
+from typing import NoReturn
+
+from tenure.election import clock
+from tenure.election.campaign.driver import Campaign
+from tenure.election.campaign.solo import Solo
+from tenure.election.campaign.state_directory import Witness
+from tenure.election.roles import Candidate, Standing
+from tenure.election.settings import Settings
+from tenure.inprocess.background import background
+from tenure.inprocess.backstop import Backstop
+from tenure.inprocess.term import EXPIRED, Validity
+from tenure.inprocess.threads import Threads
+from tenure.kube.config import Config
+from tenure.log import flush_briefly, log
+
+
+def exit_now(message: str) -> NoReturn:
+    """End the process, because work that has to stop has not. No failure to log prevents that."""
+    try:
+        log.critical("%s", message)
+        flush_briefly()
+    finally:
+        os._exit(1)
+
+
+class Hold:
+    """Runs an election on the background thread for code in this process.
+
+    It can end the process if that code outlasts its term. The caller's thread uses the methods down
+    to `finish`, and the election's thread calls the rest. Only the election ends a term, by calling
+    `end`. With no `config`, leader election is off and one term lasts for ever.
+    """
+
+    def __init__(self, config: Config | None, settings: Settings, *, exit_on_overrun: bool) -> None:
+        self.settings = settings
+        self._await_a_term()
+        self._candidate: Candidate | None = None
+        self._failure: Exception | None = None
+        self._pulse: asyncio.Task[None] | None = None
+        self._drains = False
+        self._eligible = True
+        self._config = config
+        self._witness = Witness.of(settings)
+        self._exit_on_overrun = exit_on_overrun
+        self._loop = background().loop
+        self._finished = asyncio.Event()
+        self._overrun: asyncio.TimerHandle | None = None
+        self._backstop: Backstop | None = None
+        self._arming = threading.Lock()
+        self._body_loop: asyncio.AbstractEventLoop | None = None
+        self._interrupt: Callable[[], None] = lambda: None
+        self._hang_limit = 0.0
+
+    def _await_a_term(self) -> None:
+        # Gives the token. Marked as running, so that a caller who stops waiting cannot cancel it.
+        self.won: Future[int] = Future()
+        self.won.set_running_or_notify_cancel()
+        self.validity = Validity(self.settings.lock, self._expired)
+        # The lock is not released until these have ended.
+        self.threads = Threads()
+        self.draining = self.lost = False
+
+    def attach(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        interrupt: Callable[[], None],
+        hang_limit: float,
+        *,
+        drains: bool = False,
+    ) -> None:
+        """Call `interrupt` on `loop` when the term ends, and end the term if `loop` hangs.
+
+        For work that `drains`, a handover sets `draining` and interrupts, and the term holds.
+        """
+        self._drains = drains
+        self._body_loop, self._interrupt, self._hang_limit = loop, interrupt, hang_limit
+
+    def start(self) -> None:
+        self._running = asyncio.run_coroutine_threadsafe(self._run(), self._loop)
+
+    def enter(self) -> None:
+        """Say that the body is about to run. From here on, overrunning ends the process."""
+        with self._arming:
+            if not self.validity.remaining():
+                raise self.validity.loss()
+            if self._exit_on_overrun:
+                self._backstop = Backstop()
+                self._backstop.set(self.validity.deadline + self.settings.timings.stop_allowance)
+
+    def standing(self) -> Standing:
+        return (
+            self._candidate.standing() if self._candidate else Standing(None, None, 0, ready=False)
+        )
+
+    def set_eligible(self, eligible: bool) -> None:
+        """An ineligible replica follows the lock, and does not campaign."""
+        self._eligible = eligible
+        self._tell(lambda candidate: candidate.set_eligible(eligible))
+
+    def warn(self, reason: str, message: str) -> None:
+        """Post a Warning event on the lock."""
+        self._tell(lambda candidate: candidate.warn(reason, message))
+
+    def _expired(self, validity: Validity) -> None:
+        def abandon(candidate: Candidate) -> None:
+            if validity is self.validity:
+                candidate.abandon(EXPIRED)
+
+        self._tell(abandon)
+
+    def _tell(self, news: Callable[[Candidate], None]) -> None:
+        """Call the candidate on the election's thread, if the election has started."""
+
+        def deliver() -> None:
+            try:
+                if self._candidate:
+                    news(self._candidate)
+            except Exception:
+                log.exception("the election for %s failed", self.settings.lock)
+
+        self._loop.call_soon_threadsafe(deliver)
+
+    def rejoin(self) -> Future[None]:
+        """Say that the body has stopped. Once the result is ready, `won` is for the next term."""
+        self.validity.end("its work has stopped")
+        return asyncio.run_coroutine_threadsafe(self._rejoin(), self._loop)
+
+    def finish(self) -> Future[None]:
+        """Say that the body has stopped. The result is ready once the lock is released."""
+        self.validity.end("the with block has ended")
+        self._loop.call_soon_threadsafe(self._finished.set)
+        return self._running
+
+    async def _run(self) -> None:
+        release = asyncio.create_task(self._release_when_finished())
+        try:
+            async with AsyncExitStack() as stack:
+                self._candidate = candidate = await self._new_candidate(stack)
+                candidate.set_eligible(self._eligible)
+                await candidate.run()
+                if isinstance(candidate, Campaign) and any(
+                    seat.names_us for seat in candidate.elector.seats
+                ):
+                    log.warning(
+                        "%s was not released, so it passes on only when its lease runs out",
+                        self.settings.lock,
+                    )
+        except Exception as error:
+            self._failure = error
+            if self.won.done():
+                log.exception("the election for %s failed", self.settings.lock)
+            else:
+                self.won.set_exception(error)
+        # Not before the body has stopped, even if the campaign failed.
+        await release
+        if self._witness:
+            self._witness.close()
+
+    async def _new_candidate(self, stack: AsyncExitStack) -> Candidate:
+        if not self._config:
+            return Solo(self.settings, self)
+        link = await stack.enter_async_context(background().link(self._config))
+        return Campaign(link, self.settings, self, self._witness)
+
+    async def _release_when_finished(self) -> None:
+        await self._finished.wait()
+        await self._threads_ended()
+        self._work_stopped(stop=True)
+
+    async def _threads_ended(self) -> None:
+        if self.threads:
+            ended = asyncio.wrap_future(self.threads.ended())
+            if not (await asyncio.wait([ended], timeout=self.settings.timings.retry))[0]:
+                log.warning(
+                    "%s is not released until the threads that its term started have ended; "
+                    "%d still run. Call term.check() in them",
+                    self.settings.lock,
+                    len(self.threads),
+                )
+            await ended
+
+    async def _rejoin(self) -> None:
+        await self._threads_ended()
+        self._await_a_term()
+        if self._failure:
+            self.won.set_exception(self._failure)
+        self._work_stopped(stop=False)
+
+    def _work_stopped(self, *, stop: bool) -> None:
+        for guard in (self._pulse, self._overrun):
+            if guard:
+                guard.cancel()
+        if self._backstop:
+            self._backstop.close()
+            self._backstop = None
+        if self._candidate:
+            self._candidate.work_stopped(stop=stop)
+
+    async def _take_pulse(self) -> None:
+        """Renew only while the body could be cancelled, or a hung leader would lead for ever."""
+        while self._body_loop and self._candidate:
+            answered = asyncio.Event()
+            self._on_body_loop(self._loop.call_soon_threadsafe, answered.set)
+            try:
+                async with asyncio.timeout(self._hang_limit):
+                    await answered.wait()
+            except TimeoutError:
+                self._candidate.abandon(f"the event loop has hung for {self._hang_limit:g}s")
+                return
+            await asyncio.sleep(min(self.settings.timings.retry, self._hang_limit / 4))
+
+    def _on_body_loop(self, callback: Callable[..., object], *args: object) -> None:
+        if self._body_loop:
+            # A closed loop answers no pulse, which is the right outcome.
+            with suppress(RuntimeError):
+                self._body_loop.call_soon_threadsafe(callback, *args)
+
+    def begin(self, token: int, deadline: float) -> None:
+        self.extend(deadline)
+        self._pulse = asyncio.create_task(self._take_pulse())
+        self.won.set_result(token)
+
+    def extend(self, deadline: float) -> None:
+        allowance = self.settings.timings.stop_allowance
+        with self._arming:
+            if self._backstop:
+                self._backstop.set(deadline + allowance)
+            self.validity.deadline = deadline
+        if self._overrun:
+            self._overrun.cancel()
+        # A little ahead of the kernel's timer, which cannot say why.
+        self._overrun = self._loop.call_later(deadline + 0.9 * allowance - clock.now(), self._exit)
+
+    def drain(self, successor: str) -> None:
+        self.draining = True
+        if not self._drains:
+            self.validity.end(f"it is being handed over to {successor}")
+        self._on_body_loop(self._interrupt)
+
+    def end(self, reason: str) -> None:
+        self.validity.end(reason)
+        self.lost = True
+        self._on_body_loop(self._interrupt)
+
+    def _exit(self) -> None:
+        if self._backstop:
+            exit_now(
+                f"leader election lost: the work under {self.settings.lock} did not stop, so the "
+                "process exits. Call term.check() more often, in threads too, or fence with "
+                "term.token and set exit_on_overrun=False"
+            )

@@ -1,0 +1,1 @@
+"""Working out from evidence who leads and who led."""

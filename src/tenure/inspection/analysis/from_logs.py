@@ -1,0 +1,148 @@
+"""What logs and events add to an election's record, or say in place of one."""
+
+from dataclasses import dataclass
+from math import inf
+
+from tenure.inspection.analysis.places import names_pod
+from tenure.inspection.analysis.summary import ROUNDING, Election, State, kind_of
+from tenure.inspection.evidence import Happening, What
+
+# How far apart the tellings of one acquisition may be: a log line, an event and the record.
+SAME_MOMENT = 5
+# No time zone is further from UTC.
+WIDEST_ZONE = 14 * 3600
+NO_ZONE = "but its times have no zone; collect it with --timestamps"
+
+
+@dataclass
+class Term:
+    """The last term that the happenings tell of."""
+
+    # Its signs of life, oldest first. There is at least one.
+    signs: list[Happening]
+    holder: str | None
+    begun: float | None = None
+
+    @property
+    def own(self) -> list[Happening]:
+        return [sign for sign in self.signs if sign.what is not What.SEEN_LEADING]
+
+
+def from_happenings(election: Election) -> None:
+    """Logs and events name the leader where there is no record, or where they are later."""
+    events = sorted(election.happenings, key=lambda event: event.end)
+    if not election.kind and (kinds := {event.kind for event in events if event.kind}):
+        election.kind = kind_of(kinds)
+    term, record = _last_term(events), election.record
+    if not term or election.state is State.SPLIT:
+        if not (election.locks or election.gauges or election.rivals):
+            election.notes.append(
+                "no leader is named; collect the other replicas' logs or the lock"
+            )
+        return
+    last = term.signs[-1]
+    own = next((sign for sign in reversed(term.own) if sign.pod), None)
+    who = term.holder or (own and own.pod) or f"the writer of {last.source.name}"
+    if record and record.holder is not None:
+        apart = abs((term.begun or inf) - (record.acquire_time or 0))
+        same = term.holder == record.holder if term.holder else apart <= SAME_MOMENT
+        renewed = record.renew_time or record.acquire_time or inf
+        later = last.year_known and (term.begun or -inf) > renewed + ROUNDING
+        if same or record.source.read_at or not later:
+            if own and record.holder and same:
+                election.pod_name, election.sources["pod"] = own.pod, own.source.name
+            return
+        if not any(sign.zone_known or sign.start > renewed + WIDEST_ZONE for sign in term.signs):
+            if not (own and own.pod and names_pod(record.holder, own.pod)):
+                election.notes.append(f"by {last.source.name}, {who} took over, {NO_ZONE}")
+            return
+        election.notes.append(f"{record.source.name} is older than the last change of leader")
+    election.record, election.state = None, State.UNKNOWN
+    election.holder = election.acquire_time = None
+    election.sources["holder"] = next((s for s in term.signs if s.holder), last).source.name
+    if _stop_of(term, events):
+        election.notes.append(f"its last known leader, {who}, has stopped")
+        return
+    election.holder, election.acquire_time = term.holder, term.begun if last.year_known else None
+    if own:
+        election.pod_name, election.sources["pod"] = own.pod, own.source.name
+    elif not term.holder:
+        election.notes.append(f"its last known leader is {who}")
+
+
+def ends_a_term(event: Happening) -> bool:
+    """A new campaign counts only with its pod: joined logs have the standbys' first lines too."""
+    return event.what is What.STOPPED or (event.afresh and bool(event.pod))
+
+
+def _same_writer(one: Happening, other: Happening) -> bool:
+    return one.source is other.source and one.pod == other.pod
+
+
+def _last_term(events: list[Happening]) -> Term | None:
+    seen = [event for event in events if event.what is What.SEEN_LEADING]
+    term = _last_own_term(events)
+    if not term:
+        return Term(seen[-1:], seen[-1].holder) if seen else None
+    # A standby goes on naming the old leader for a moment, so only a later word counts.
+    since = term.begun or term.signs[0].start
+    seen = [word for word in seen if word.start > since or word.end > since + SAME_MOMENT]
+    if not seen:
+        return term
+    if not term.holder:
+        # A sighting names this leader only if another replica made it, while this one led.
+        first = min(seen, key=lambda word: word.start)
+        stop = _stop_of(term, events)
+        during = not stop or first.start <= stop.start
+        if during and not _same_writer(first, term.signs[-1]):
+            term.holder = first.holder
+    if seen[-1].holder != term.holder and seen[-1].end > term.signs[-1].end:
+        return Term(seen[-1:], seen[-1].holder)
+    term.signs += [word for word in seen if word.holder == term.holder]
+    return term
+
+
+def _last_own_term(events: list[Happening]) -> Term | None:
+    """One acquisition is told by several lines: one has the holder, and another the pod."""
+    signs = [event for event in events if event.what in (What.ACQUIRED, What.RENEWED)]
+    if not signs:
+        return None
+    last = signs[-1]
+    signs = [sign for sign in signs if not (sign.pod and last.pod) or sign.pod == last.pod]
+    begun = max((sign.start for sign in signs if sign.what is What.ACQUIRED), default=-inf)
+    earlier = [e for e in events if e.what is What.STOPPED and e.start < begun]
+    signs = [sign for sign in signs if sign.end >= begun - SAME_MOMENT]
+    # A term can be shorter than SAME_MOMENT, and its holder is then not this one's.
+    signs = [
+        sign
+        for sign in signs
+        if not any(_ends(stop, sign) and stop.start >= sign.end for stop in earlier)
+    ]
+    holder = next((sign.holder for sign in reversed(signs) if sign.holder), None)
+    signs = [sign for sign in signs if sign.holder in (None, holder)]
+    times = [sign.time for sign in signs if sign.what is What.ACQUIRED and sign.time]
+    return Term(signs, holder, max(times, default=None))
+
+
+def _ends(stop: Happening, sign: Happening) -> bool:
+    return stop.holder == sign.holder if stop.holder and sign.holder else _same_writer(stop, sign)
+
+
+def _stop_of(term: Term, events: list[Happening]) -> Happening | None:
+    """Standbys name a leader until its lease runs out, so their later word does not undo a stop."""
+    signs = term.own or term.signs
+    # By position, since pasted lines may have no time.
+    position = next(i for i, event in enumerate(events) if event is signs[-1])
+    after = events[position + 1 :]
+    if not term.own:
+        after = [event for event in events if event.start > signs[-1].start]
+    for stop in filter(ends_a_term, after):
+        if stop.afresh:
+            ours = any(stop.pod == sign.pod for sign in term.own)
+        elif stop.holder and term.holder:
+            ours = stop.holder == term.holder
+        else:
+            ours = any(_same_writer(stop, sign) for sign in term.own)
+        if ours:
+            return stop
+    return None

@@ -1,0 +1,178 @@
+"""Who led when: terms pieced together from records, events and logs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from math import inf
+
+from tenure.election.core.record import identity_of
+from tenure.inspection.analysis.places import Places, names_pod
+from tenure.inspection.analysis.summary import Election, State
+from tenure.inspection.evidence import CLEAN_STOP, Happening, Source, What
+
+# Events and annotations have whole seconds, and are written a moment after the fact.
+SAME_MOMENT = 2.0
+RESTART = "restart"
+
+
+@dataclass
+class Term:
+    first_seen: float
+    last_seen: float
+    holder: str | None = None
+    pod: str | None = None
+    # None where the evidence does not show it.
+    start: float | None = None
+    end: float | None = None
+    cause: str | None = None
+    # Since the previous term's end. Negative when the two overlap.
+    gap: float | None = None
+    ongoing: bool = False
+    sources: list[Source] = field(default_factory=list)
+
+    @property
+    def replica(self) -> str:
+        return self.pod or (identity_of(self.holder) if self.holder else self.sources[0].name)
+
+
+@dataclass
+class History:
+    election: Election
+    terms: list[Term]
+    errors: list[Happening]
+    year_known: bool
+
+
+def history_of(election: Election, places: Places) -> History:
+    signs = [s for s in (*election.happenings, *_signs_in_records(election)) if s.time is not None]
+    signs.sort(key=lambda sign: sign.time or 0)
+
+    def pod_of(sign: Happening) -> str | None:
+        place = sign.holder and places.find(sign.holder, election.namespace, election.name)
+        if place and place.pod:
+            return place.pod.name
+        return None if sign.what is What.SEEN_LEADING else sign.pod
+
+    terms: list[Term] = []
+    # Beginnings first: every other sign then has a term to belong to.
+    for what in (What.ACQUIRED, What.RENEWED, What.STOPPED, What.SEEN_LEADING):
+        for sign in signs:
+            if sign.what is what:
+                _add(terms, sign, pod_of(sign))
+    terms.sort(key=lambda term: (term.first_seen, term.end or inf))
+    _end_at_restarts(terms, [sign for sign in signs if sign.afresh and sign.pod])
+    _close(terms, election)
+    for earlier, later in pairwise(terms):
+        if later.start is not None:
+            later.gap = _gap(earlier, later.start)
+    errors = [sign for sign in signs if sign.what is What.ERROR]
+    return History(election, terms, errors, all(sign.year_known for sign in signs))
+
+
+def _signs_in_records(election: Election) -> Iterator[Happening]:
+    for lock in election.locks:
+        if lock.holder:
+            for what, time in ((What.ACQUIRED, lock.acquire_time), (What.RENEWED, lock.renew_time)):
+                yield Happening(lock.source, lock.namespace, lock.name, what, time, lock.holder)
+
+
+def _add(terms: list[Term], sign: Happening, pod: str | None) -> None:
+    time = sign.time or 0
+    term = (
+        _same_beginning(terms, sign, pod)
+        if sign.what is What.ACQUIRED
+        else _during(terms, sign, pod)
+    )
+    if not term:
+        terms.append(term := Term(time, time))
+    term.holder, term.pod = term.holder or sign.holder, term.pod or pod
+    if sign.what is What.ACQUIRED:
+        term.start = term.first_seen = _finer(term.start, time)
+    elif sign.what is What.STOPPED:
+        term.end = _finer(term.end, time)
+        term.cause = sign.cause if term.cause in (None, CLEAN_STOP) and sign.cause else term.cause
+    # A standby goes on naming a dead leader until its lease has run out.
+    if sign.what is not What.SEEN_LEADING:
+        term.last_seen = max(term.last_seen, sign.until or time)
+    if sign.source not in term.sources and (sign.what is not What.SEEN_LEADING or not term.sources):
+        term.sources.append(sign.source)
+
+
+def _finer(known: float | None, time: float) -> float:
+    """Of two reports of one moment, the first, unless only the second has a fraction."""
+    return time if known is None or (not known % 1 and 0 < time - known < 1) else known
+
+
+def _is_same_replica(term: Term, sign: Happening, pod: str | None) -> bool | None:
+    """None when the two have no name in common to compare."""
+    if term.holder and sign.holder:
+        return term.holder == sign.holder
+    if term.pod and pod:
+        return term.pod == pod
+    holder, named = term.holder or sign.holder, term.pod or pod
+    if holder and named and names_pod(holder, named):
+        return True
+    own_log = sign.source in term.sources and sign.what is not What.SEEN_LEADING
+    return True if own_log else None
+
+
+def _same_beginning(terms: list[Term], sign: Happening, pod: str | None) -> Term | None:
+    time = sign.time or 0
+    near = [term for term in terms[-10:] if time - term.first_seen <= SAME_MOMENT]
+    for wanted in (True, None):
+        for term in reversed(near):
+            if _is_same_replica(term, sign, pod) is wanted:
+                return term
+    return None
+
+
+def _during(terms: list[Term], sign: Happening, pod: str | None) -> Term | None:
+    time = sign.time or 0
+    own = [term for term in terms if _is_same_replica(term, sign, pod)]
+    begun = [term for term in own if term.first_seen <= time]
+    begun = begun or [term for term in own if term.first_seen <= time + SAME_MOMENT]
+    term = max(begun, key=lambda term: term.first_seen, default=None)
+    if term and term.end is not None and sign.what is What.STOPPED and time > term.end + 60:
+        return None
+    return term
+
+
+def _end_at_restarts(terms: list[Term], campaigns: list[Happening]) -> None:
+    """A new campaign is the latest that its pod's term can have ended, bar an earlier successor."""
+    for term, successor in zip(terms, [*terms[1:], None], strict=False):
+        if term.end is not None:
+            continue
+        times = (sign.time or 0 for sign in campaigns if sign.pod == term.replica)
+        # An event or a record may round a term's start down to before its own campaign.
+        since = term.last_seen if term.last_seen % 1 else term.last_seen + 1
+        if restart := next((time for time in times if time > since), None):
+            term.cause = RESTART
+            if not successor or restart <= successor.first_seen:
+                term.end = term.last_seen = restart
+
+
+def _close(terms: list[Term], election: Election) -> None:
+    """The present record says how the last term stands."""
+    if not terms:
+        return
+    last, record = terms[-1], election.record
+    if election.state is State.RELEASED and record and record.renew_time and not record.note:
+        if last.end is not None and abs(record.renew_time - last.end) <= SAME_MOMENT:
+            last.cause = last.cause or CLEAN_STOP
+        return
+    if election.state not in (State.ACTIVE, State.SPLIT):
+        return
+    latest = {name: term for term in terms for name in (term.holder, term.pod or term.holder)}
+    rivals: list[str | None] = [rival for rival, _ in election.rivals]
+    for name in rivals or [election.holder or election.pod_name]:
+        if term := latest.get(name):
+            term.ongoing = term.end is None and term.cause is None
+
+
+def _gap(earlier: Term, start: float) -> float | None:
+    if earlier.end is None:
+        overlap = earlier.last_seen - start
+        return -overlap if overlap > SAME_MOMENT else None
+    # A stop is reported after the release, so it may trail the successor's start by a little.
+    gap = start - earlier.end
+    return gap if gap < -SAME_MOMENT else max(gap, 0)

@@ -1,0 +1,1 @@
+"""Reading evidence from saved files, archives and pastes."""

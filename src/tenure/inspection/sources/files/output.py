@@ -1,0 +1,144 @@
+"""Turning the parts of one file, or of one command's output, into evidence."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tenure.election.lock.annotation import LEADER
+from tenure.inspection.evidence import Capture, Evidence, Gap, Source
+from tenure.inspection.sources.files.commands import Command
+from tenure.inspection.sources.files.printed import named_by
+from tenure.inspection.sources.logs.reader import LogReader
+from tenure.inspection.sources.metrics.reader import MetricsReader
+from tenure.inspection.sources.objects import LOCK_KINDS, absorb
+from tenure.kube.resources import Object
+
+MAX_LINE = 1 << 20
+MAX_GAPS = 50
+
+
+@dataclass
+class Haul:
+    """What one path has yielded."""
+
+    evidence: Evidence
+    name: str
+    capture: Capture = field(default_factory=Capture)
+    # Whether it gave a fact, a list of locks (even an empty one), or a reason for giving neither.
+    usable: bool = False
+    listed_locks: bool = False
+    explained: bool = False
+    is_dump: bool = False
+    gaps: int = 0
+
+    def gap(self, message: str, *, hides_elections: bool = True) -> None:
+        self.gaps, self.explained = self.gaps + 1, True
+        if self.gaps <= MAX_GAPS:
+            self.evidence.gaps.append(Gap(message, hides_elections))
+        elif self.gaps == MAX_GAPS + 1:
+            self.evidence.gaps.append(Gap(f"{self.name} has more faults than the {MAX_GAPS} shown"))
+
+
+class Output:
+    def __init__(self, haul: Haul, name: str, command: Command) -> None:
+        self.command = command
+        self.source = Source(name, haul.capture)
+        # The namespaces in each whole PodList. `kubectl get` prints a plain List instead.
+        self.pod_lists: list[set[str]] = []
+        self._haul = haul
+        self._readers: list[LogReader | MetricsReader] = []
+        self._partial = ""
+
+    def text(self, piece: str) -> None:
+        """Take logs, metrics or prose, cut anywhere. The rest of an overlong line is dropped."""
+        first, newline, rest = piece.partition("\n")
+        self._partial += first[: max(MAX_LINE - len(self._partial), 0)]
+        if newline:
+            end = rest.rfind("\n") + 1
+            lines, self._partial = f"{self._partial}\n{rest[:end]}", rest[end:]
+            if not lines.isspace():
+                self._feed(lines)
+
+    def _feed(self, lines: str) -> None:
+        if not self._readers:
+            evidence, command = self._haul.evidence, self.command
+            pod = command.name if command.kind == "Pod" else None
+            scraped = (command.namespace, pod) if command.scrapes_itself else ()
+            self._readers = [
+                LogReader(evidence, self.source, pod if command.verb == "logs" else None),
+                MetricsReader(evidence, self.source, *scraped),
+            ]
+        for reader in self._readers:
+            reader.feed(lines)
+
+    def close(self) -> None:
+        self.text("\n")
+        for reader in self._readers:
+            self._haul.usable |= reader.close()
+
+    def document(self, value: Any, *, whole: bool) -> None:
+        value = {"items": value} if isinstance(value, list) and value else value
+        if not isinstance(value, dict):
+            return
+        kind = str(value.get("kind") or "")
+        if "items" in value and (not kind or kind.endswith("List")):
+            self._list(value, kind.removesuffix("List"), whole=whole)
+        elif kind:
+            self.object(value)
+        else:
+            self._fragment(value)
+
+    def _list(self, value: Object, kind: str, *, whole: bool) -> None:
+        items = value["items"] if isinstance(value["items"], list) else []
+        objects = [item for item in items if isinstance(item, dict)]
+        for obj in objects:
+            obj["kind"] = obj.get("kind") or kind
+            self.object(obj)
+        if not whole:
+            return
+        kinds = {str(obj["kind"]) for obj in objects} or {kind or self.command.kind or "Lease"}
+        self._haul.listed_locks |= bool(kinds & LOCK_KINDS.keys())
+        self._haul.usable |= self._haul.listed_locks or not items
+        if kind == "Pod" and not _metadata(value).get("continue"):
+            self.pod_lists.append({str(_metadata(obj).get("namespace")) for obj in objects})
+
+    def object(self, obj: Object) -> None:
+        spec, gaps = obj.get("spec"), len(self._haul.evidence.gaps)
+        # The API prints a spec even when it is empty, and the holder right after acquireTime.
+        cut = spec is None or (isinstance(spec, dict) and list(spec) == ["acquireTime"])
+        if obj["kind"] == "Lease" and cut:
+            self._haul.gap(f"{self.source.name}: a Lease ends before its holder; collect all of it")
+        else:
+            self._haul.usable |= absorb(self._haul.evidence, obj, self.source)
+            self._haul.explained |= len(self._haul.evidence.gaps) > gaps
+
+    def sketch(self, obj: Object) -> None:
+        """Take an object from a table or a description. A pod's last reading counts, and a whole
+        one from elsewhere must outrank this."""
+        pods = self._haul.evidence.pods
+        count = len(pods)
+        self.object(obj)
+        if len(pods) > count:
+            pods.insert(0, pods.pop())
+
+    def _fragment(self, value: Object) -> None:
+        record = value["spec"] if isinstance(value.get("spec"), dict) else value
+        if "holderIdentity" not in record:
+            if LEADER in str(_metadata(value).get("annotations")):
+                self._unnamed(value | {"kind": self.command.kind} if self.command.kind else None)
+        elif _metadata(value).get("name") and record is not value:
+            self.object(value | {"kind": "Lease"})
+        else:
+            self._unnamed(named_by(self.command, record))
+
+    def _unnamed(self, obj: Object | None) -> None:
+        if obj:
+            self.object(obj)
+        else:
+            self._haul.gap(
+                f"{self.source.name} has a leader record, but not the object that it is from; "
+                "include the command, or collect the whole object with -o yaml"
+            )
+
+
+def _metadata(obj: Object) -> Object:
+    return metadata if isinstance(metadata := obj.get("metadata"), dict) else {}

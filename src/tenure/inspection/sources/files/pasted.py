@@ -1,0 +1,191 @@
+"""Splitting a text into commands, documents, tables and the rest. A clean file is a short paste."""
+
+import re
+from functools import lru_cache
+from typing import TextIO
+
+from tenure.election.lock.annotation import LEADER
+from tenure.inspection.sources.files.commands import PROGRAM, Command, parse_command
+from tenure.inspection.sources.files.cursor import Cursor
+from tenure.inspection.sources.files.documents import Document, parse_json, parse_yaml
+from tenure.inspection.sources.files.output import Haul, Output
+from tenure.inspection.sources.files.printed import described, lease_rows, pod_rows
+
+MAX_DOCUMENT = 256 << 20
+
+TOOL = rf"(?:sudo |\w+=\S+ )?(?:[\w./]*/)?(?:{PROGRAM} [a-z-]|(?:curl|cat) )"
+# These prompts begin any command. Others, `#` above all, count only before a tool that we know.
+SHELL = r"\$ |(?:\([\w.-]+\) )?(?:\[[\w.-]+@[^\]\n]+\]|[\w.-]+@[\w.-]+:[^\s$#]*)[$#]|PS \S+>"
+SIGNS = "$#%>\u276f"
+PROMPT = (
+    rf"{SHELL}|{PROGRAM} (?:-|get |logs |describe |exec |rsh )|\u279c [^\n]{{0,80}}? {TOOL}"
+    rf'|(?:[^\n"{SIGNS}]{{0,100}}+[{SIGNS}]|\+) *{TOOL}'
+)
+KEYS = "apiVersion|kind|items|metadata|spec|data"
+RECORD_KEYS = "holderIdentity|acquireTime|leaseDuration(?:Seconds)?"
+FENCE = r"\{(?:code[^}\n]*|noformat)\}|```"
+# The margin is a ticket's indentation or an e-mail's quoting.
+START = re.compile(
+    rf"""\n(?P<margin>[ \t>]{{0,40}}+)(?:{FENCE})?(?:
+      (?P<yaml>(?:-[ ])?(?:{KEYS}):\s)
+    | (?P<json>\{{[ ]*\n | \[\s*\{{\s*"(?:{KEYS})"
+        | \{{[ ]*"(?:{KEYS}|{RECORD_KEYS})"(?!:"Event","apiVersion":"audit))
+    | (?P<annotation>"?{re.escape(LEADER)}"?:[ ])
+    | (?P<table>(?:NAMESPACE\s+)?NAME[ \t]+(?:HOLDER[ \t]+AGE|READY)\s)
+    | (?P<description>Name:[ \t]+\S+[\s>]+Namespace:)
+    | (?P<dumped>====[ ]START[ ]logs[ ])
+    | (?P<refusal>Error[ ]from[ ]server)
+    | (?P<prompt>(?-x:{PROMPT}))
+    )""",
+    re.VERBOSE,
+)
+LINE_END = re.compile(r"(?<![\\`])\n|(?<=``)\n")
+DUMPED_END = re.compile("==== END logs ")
+RELEVANT = re.compile(
+    r"""kind["']?\s*:\s*["']?(?:Lease|ConfigMap|Endpoints|Pod|Node|Event|\w*KopfPeering|List)"""
+    r"(?:List)?\b|holderIdentity"
+)
+
+
+@lru_cache(maxsize=64)
+def _end_of(block: str, margin: str) -> re.Pattern[str]:
+    """The first line that cannot belong to a block of this kind."""
+    blank, key = r"[ \t>]*\n", r"(?!error:)(?:- )?[a-z]\w*:\s"
+    ends = {
+        "yaml": rf"\n(?!{blank}|{margin}(?:[ \t]|{key}|#(?! *{TOOL}| HELP| TYPE)))",
+        "json": rf'\n(?:(?!{blank}|{margin}(?:[ \t"}}\]]|\{{ *\n))|(?<=\n{margin}\}}\n)(?=.*\{{))',
+        "annotation": rf"\n(?!{margin}[ \t])",
+        "table": rf"\n(?!{margin}[a-z0-9][\w./:-]*[ \t][^\n]{{0,500}}\d[smhdy]\b)",
+        "description": rf"\n(?!{blank}|{margin}(?:[ \t]|(?!Name:)[A-Z][\w -]*:\s))",
+    }
+    return re.compile(ends[block])
+
+
+class Paste:
+    def __init__(self, haul: Haul, name: str, file: TextIO) -> None:
+        self._haul, self._name, self._cursor = haul, name, Cursor(file)
+        self.output = Output(haul, name, Command())
+
+    def read(self) -> None:
+        while True:
+            for piece in self._cursor.until(START):
+                self.output.text(piece)
+            if not (start := self._cursor.match):
+                break
+            block, margin = start.lastgroup or "", start["margin"]
+            if block == "prompt":
+                self._command(margin)
+            elif block == "dumped":
+                self._dumped_log()
+            elif block == "refusal":
+                self._refusal()
+            else:
+                self._block(block, margin)
+        self.output.close()
+
+    def _take(self, end: re.Pattern[str], skip: int = 1) -> str:
+        """The text from here to `end`. Nothing, if that is over the limit."""
+        pieces, size, line = [], 0, self._cursor.line
+        for piece in self._cursor.until(end, skip=skip):
+            size += len(piece)
+            if size <= MAX_DOCUMENT:
+                pieces.append(piece)
+            else:
+                pieces.clear()
+        if size > MAX_DOCUMENT:
+            self._haul.gap(
+                f"{self._name}:{line}: a document is over {MAX_DOCUMENT >> 20} MiB; "
+                "collect one namespace at a time"
+            )
+        return "".join(pieces)
+
+    def _command(self, margin: str) -> None:
+        self.output.close()
+        name = f"{self._name}:{self._cursor.line}"
+        command = parse_command(re.sub(r"[\\`]\n>?", " ", self._take(LINE_END)[:4096]))
+        self.output = Output(self._haul, name, command)
+        if command.verb == "get" and command.kind and command.output in (None, "wide"):
+            # grep drops the header.
+            self._table(_dedent(self._take(_end_of("table", margin), 0), margin), command.kind)
+
+    def _refusal(self) -> None:
+        line = self._take(LINE_END)
+        if self.output.command.verb in ("get", "describe"):
+            self._haul.gap(f"{self.output.source.name}: the command failed: {line.strip()[:300]}")
+        else:
+            self.output.text(line)
+
+    def _dumped_log(self) -> None:
+        """A pod may log anything, objects included, so nothing is looked for in here."""
+        self._haul.is_dump = True
+        self._haul.evidence.pods_listed.update(*self.output.pod_lists)
+        self.output.pod_lists.clear()
+        for piece in self._cursor.until(DUMPED_END, skip=1):
+            self.output.text(piece)
+
+    def _block(self, block: str, margin: str) -> None:
+        line = self._cursor.line
+        text = _dedent(self._take(_end_of(block, margin)), margin)
+        text = re.sub(rf"\A(?:{FENCE})", "", text)
+        if text.endswith(("{code}", "{noformat}", "```")):
+            text = re.sub(rf"(?:{FENCE})\Z", "", text)
+        if block == "table":
+            self._table(text, "Lease" if "HOLDER" in text.partition("\n")[0] else "Pod")
+        elif block == "description":
+            self._description(text)
+        elif not RELEVANT.search(text):
+            # An object of another kind is dropped unparsed. Anything else only looked like one.
+            self.output.text("" if "apiVersion" in text else f"\n{text}")
+        elif block == "json":
+            document = parse_json(text)
+            self._document(document, line)
+            if document.rest.strip():
+                self._cursor.put_back(document.rest.removeprefix("\n"))
+        elif block == "yaml":
+            # `cat a.yaml b.yaml` puts nothing between them.
+            first_key = text.partition(":")[0]
+            for part in [text] if "-" in first_key else re.split(rf"\n(?={first_key}:)", text):
+                self._document(parse_yaml(part), line)
+                line += part.count("\n") + 1
+        else:
+            found = parse_yaml(text.rstrip(", "))
+            record = found.value.get(LEADER) if isinstance(found.value, dict) else None
+            self._document(parse_json(record) if isinstance(record, str) else found, line)
+
+    def _document(self, document: Document, line: int) -> None:
+        if document.problem:
+            self._haul.gap(
+                f"{self._name}:{line + document.line}: a document cannot be read to its end "
+                f"({document.problem}); collect it again with kubectl get -o yaml"
+            )
+        self.output.document(document.value, whole=not document.problem)
+
+    def _table(self, text: str, kind: str) -> None:
+        command = self.output.command
+        namespaced = text.startswith("NAMESPACE") or command.all_namespaces
+        if kind == "Lease" and text:
+            self._haul.usable = self._haul.listed_locks = True
+            rows = lease_rows(text, command, namespaced=namespaced)
+        else:
+            rows = pod_rows(text, command)
+        for row in rows:
+            self.output.sketch(row)
+
+    def _description(self, text: str) -> None:
+        obj, cut = described(text, self.output.command)
+        if obj:
+            self.output.sketch(obj)
+        if obj and cut:
+            what = f"{obj['kind'].lower()} {obj['metadata']['name']}"
+            where = f" -n {ns}" if (ns := obj["metadata"]["namespace"]) else ""
+            self._haul.gap(
+                f"{self.output.source.name}: describe cut the leader record short; "
+                f"collect kubectl get {what}{where} -o yaml",
+                hides_elections=False,
+            )
+
+
+def _dedent(text: str, margin: str) -> str:
+    if ">" in margin:
+        text = re.sub(r"\n[> ]+(?=\n|\Z)", "\n", text)
+    return text.replace(f"\n{margin}", "\n")[1:] if margin else text[1:]

@@ -1,0 +1,130 @@
+"""Reading saved evidence: the paths given to `--from`."""
+
+import io
+import json
+import os
+import sys
+from math import inf
+
+from tenure.errors import TenureError
+from tenure.inspection.evidence import Capture, Evidence
+from tenure.inspection.sources.files import layouts
+from tenure.inspection.sources.files.commands import Command
+from tenure.inspection.sources.files.cursor import CHUNK
+from tenure.inspection.sources.files.output import Haul, Output
+from tenure.inspection.sources.files.pasted import Paste
+from tenure.inspection.sources.files.walking import Stream, Walk
+from tenure.inspection.sources.logs.years import settle_years
+from tenure.inspection.times import parse_time
+
+# Plain files whose newest times are this close were collected in one go.
+SIDE_BY_SIDE = 300
+COLLECT = "collect kubectl get leases,configmaps,endpoints,pods -A -o yaml"
+
+
+def read_paths(evidence: Evidence, paths: list[str]) -> None:
+    readers = {path: _PathReader(Haul(evidence, name)) for path, name in _names(paths).items()}
+    for path, reader in readers.items():
+        reader.read(path)
+    settle_years(evidence)
+    _join_captures(evidence, [r.haul.capture for r in readers.values() if r.is_plain_file])
+    _name_what_is_missing(evidence, [reader.haul for reader in readers.values()])
+
+
+def _names(paths: list[str]) -> dict[str, str]:
+    """Each path once, with as much of it as tells it from the others."""
+    for path in paths:
+        if path == "-" and sys.stdin is None:
+            raise TenureError("standard input is closed; pipe the evidence in, or give its path")
+        if path != "-":
+            try:
+                os.stat(path)
+            except OSError as error:
+                message = f"cannot read {path}: {error.strerror}; check the path given to --from"
+                raise TenureError(message) from None
+    full = [path if path == "-" else os.path.abspath(path) for path in paths]
+    shared = os.path.commonpath([os.path.dirname(path) for path in full if path != "-"] or ["/"])
+    return {path: "stdin" if path == "-" else os.path.relpath(path, shared) for path in full}
+
+
+class _PathReader:
+    def __init__(self, haul: Haul) -> None:
+        self.haul = haul
+        self.is_plain_file = False
+        # The namespaces whose pods were listed here, by must-gather and by a dump.
+        self._gathered: set[str] = set()
+        self._dumped: set[str] = set()
+
+    def read(self, path: str) -> None:
+        Walk(self.haul.name, self._wanted, self._visit, self.haul.gap).run(path)
+        self.haul.evidence.pods_listed |= self._gathered | self._dumped
+        self.haul.is_dump |= bool(self._dumped)
+
+    def _wanted(self, path: str) -> bool:
+        # must-gather saves each pod twice.
+        pod = layouts.GATHERED_POD.search(path)
+        return pod["ns"] not in self._gathered if pod else layouts.may_matter(path)
+
+    def _visit(self, stream: Stream) -> None:
+        path, name = stream.entry.path, layouts.shorten(stream.entry.name)
+        self.is_plain_file = stream.entry.name == self.haul.name
+        encoding = json.detect_encoding(stream.head)
+        with io.TextIOWrapper(io.BufferedReader(stream), encoding, errors="replace") as file:
+            if os.path.basename(path) == "timestamp":
+                self._timestamp(file.readline(200))
+            elif pod := layouts.pod_of_log(path, self._dumped):
+                output = Output(self.haul, name, Command("logs", "Pod", pod))
+                while piece := file.read(CHUNK):
+                    output.text(piece)
+                output.close()
+            else:
+                paste = Paste(self.haul, name, file)
+                paste.read()
+                if paste.output.pod_lists and not stream.damaged():
+                    self._listed(path, paste.output.pod_lists[0])
+
+    def _timestamp(self, line: str) -> None:
+        """It is a Go time: 2024-03-01 10:00:00.5 +0100 CET m=+0.2."""
+        capture = self.haul.capture
+        # Joined without a space, which ISO 8601 does not have before the offset.
+        words = line.split()
+        if time := parse_time(" ".join(words[:2]) + "".join(words[2:3])):
+            capture.started_at = min(time, capture.started_at or inf)
+
+    def _listed(self, path: str, namespaces: set[str]) -> None:
+        if found := layouts.GATHERED_PODS.search(path):
+            self._gathered.add(found["ns"])
+        elif (found := layouts.DUMPED_PODS.search(path)) and namespaces <= {found["ns"]}:
+            self._dumped.add(found["ns"])
+
+
+def _join_captures(evidence: Evidence, captures: list[Capture]) -> None:
+    joined: dict[Capture, Capture] = {}
+    latest = None
+    for capture in sorted(captures, key=lambda capture: capture.newest, reverse=True):
+        if latest and latest.newest - capture.newest <= SIDE_BY_SIDE:
+            latest.dates |= capture.dates
+            ends = filter(None, (latest.logged_until, capture.logged_until))
+            latest.logged_until = max(ends, default=None)
+            joined[capture] = latest
+        else:
+            latest = capture
+    for facts in (evidence.locks, evidence.pods, evidence.happenings, evidence.gauges):
+        for fact in facts:
+            fact.source.capture = joined.get(fact.source.capture, fact.source.capture)
+
+
+def _name_what_is_missing(evidence: Evidence, hauls: list[Haul]) -> None:
+    has_locks = bool(evidence.locks) or any(haul.listed_locks for haul in hauls)
+    for haul in hauls:
+        if haul.is_dump and not has_locks:
+            haul.gap(f"{haul.name}: a cluster-info dump has no Leases or other locks; {COLLECT}")
+        elif haul.explained:
+            continue
+        elif not haul.usable:
+            haul.gap(
+                f"{haul.name} holds no lock, election log line or election metric; "
+                f"{COLLECT}, or the replicas' logs"
+            )
+        elif not (has_locks or evidence.happenings or evidence.gauges):
+            haul.gap(f"{haul.name} holds no locks; {COLLECT}")

@@ -1,0 +1,1 @@
+"""Reading evidence from a running cluster."""

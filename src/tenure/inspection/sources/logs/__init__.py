@@ -1,0 +1,1 @@
+"""Reading the lines that electors log."""

@@ -1,0 +1,165 @@
+"""Reading a controller's log, of any length, in constant memory."""
+
+import re
+from collections import deque
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from tenure.inspection.evidence import Evidence, Gap, Happening, Source, What
+from tenure.inspection.sources.logs.envelopes import Line, unwrap
+from tenure.inspection.sources.logs.replica_log import Thread
+from tenure.inspection.sources.logs.wordings import NEEDLES, Said, understand
+from tenure.inspection.sources.logs.years import settle_years
+from tenure.inspection.sources.scanning import LINE_LIMIT, lines_with
+
+__all__ = ["LogReader", "settle_years"]
+
+# Of each log, this many of the last changes of leader are kept, and as many other happenings.
+KEPT = 10_000
+# The containers of one log that are followed at once, and the locks of each.
+SPEAKERS, LOCKS = 1000, 100
+# How many lines wait for their log to name a lock, and how far from its end a time is sought.
+WAITING, TAIL = 8, 20
+LEADING = (What.ACQUIRED, What.RENEWED, What.SEEN_LEADING)
+
+MARKER = re.compile(
+    r"\s*==== (START|END) logs for container (\S{1,253}) of pod ([\w-]{1,63})/(\S{1,253}) ===="
+)
+CRI = re.compile(r"\S+ (stdout|stderr) ([FP]) ")
+
+# A namespace, a pod and a container.
+Origin = tuple[str | None, str | None, str | None]
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+@dataclass
+class Speaker:
+    """One container's part of a log."""
+
+    threads: dict[str, Thread] = field(default_factory=dict)
+    last_lock: str = ""
+    waiting: deque[tuple[Line, Said]] = field(default_factory=lambda: deque(maxlen=WAITING))
+
+
+class LogReader:
+    """`pod` says whose log it is, unless its own markers or prefixes do."""
+
+    def __init__(self, evidence: Evidence, source: Source, pod: str | None = None) -> None:
+        self._evidence, self._source = evidence, source
+        self._given: Origin = (None, pod, None)
+        self._origin: Origin = self._given
+        self._speakers: dict[Origin, Speaker] = {}
+        self._partial: dict[str, str] = {}
+        # Apart, so that a flood of errors cannot push out who led.
+        self._turns: deque[tuple[int, Happening]] = deque(maxlen=KEPT)
+        self._others: deque[tuple[int, Happening]] = deque(maxlen=KEPT)
+        self._count = 0
+        self._newest = 0.0
+
+    def feed(self, text: str) -> None:
+        """Read any number of whole lines."""
+        if self._partial or "stderr P " in text or "stdout P " in text:
+            text = self._join_partial_lines(text)
+        for raw in lines_with(text, (*NEEDLES, " logs for container ")):
+            if marker := MARKER.match(raw):
+                edge, container, namespace, pod = marker.groups()
+                self._origin = (namespace, pod, container) if edge == "START" else self._given
+            else:
+                self._read(raw)
+        for raw in reversed(text[-LINE_LIMIT:].rsplit("\n", TAIL)[-TAIL:]):
+            if self._note_time(unwrap(raw)):
+                break
+
+    def close(self) -> bool:
+        """Hand over what was found. False if that is nothing."""
+        while self._partial:
+            self._read(self._partial.popitem()[1])
+        if self._newest:
+            self._source.logged(self._newest)
+        kept = sorted([*self._turns, *self._others], key=lambda pair: pair[0])
+        self._evidence.happenings += [happening for _, happening in kept]
+        if dropped := self._count - len(kept):
+            self._gap(
+                f"left out its {dropped:,} oldest entries, past the limit of {KEPT:,} for one "
+                "log; split the file to see them"
+            )
+        for (_, pod, _), speaker in self._speakers.items():
+            leading = [s for _, s in speaker.waiting if s.what in LEADING]
+            if leading:
+                who = leading[-1].holder or pod or "its writer"
+                self._gap(f"it says that {who} led, but not on which lock; collect the lock too")
+        return bool(kept)
+
+    def _gap(self, message: str) -> None:
+        self._evidence.gaps.append(Gap(f"{self._source.name}: {message}", hides_elections=False))
+
+    def _join_partial_lines(self, text: str) -> str:
+        whole = []
+        for raw in text.split("\n"):
+            cri = CRI.match(raw)
+            if cri and cri[1] in self._partial:
+                raw = self._partial.pop(cri[1]) + raw[cri.end() :]
+            if cri and cri[2] == "P":
+                self._partial[cri[1]] = raw.removesuffix("\r")[:LINE_LIMIT]
+            else:
+                whole.append(raw)
+        return "\n".join(whole)
+
+    def _note_time(self, line: Line) -> bool:
+        if line.time and line.zone_known:
+            self._newest = max(self._newest, line.time)
+        return line.time is not None
+
+    def _read(self, raw: str) -> None:
+        line = unwrap(raw)
+        if not (said := understand(line)):
+            return
+        self._note_time(line)
+        origin = (self._origin[0], line.pod, line.container) if line.pod else self._origin
+        speaker = self._speakers.get(origin) or _admit(self._speakers, origin, Speaker(), SPEAKERS)
+        lock = said.lock or speaker.last_lock
+        if not lock:
+            speaker.waiting.append((line, said))
+            return
+        if "/" not in lock:
+            lock = next((known for known in speaker.threads if known.endswith(f"/{lock}")), lock)
+        speaker.last_lock = lock
+        thread = speaker.threads.get(lock) or _admit(speaker.threads, lock, Thread(), LOCKS)
+        if ".go:" in raw:
+            # Logs were joined, and this part is not from the Tenure replica that named itself.
+            thread.identity = None
+        while speaker.waiting:
+            early_line, early = speaker.waiting.popleft()
+            # operator-lib's "Became the leader." is not about a lock that is named later.
+            if early.holder or early.what is not What.ACQUIRED:
+                self._add(thread, origin[1], lock, early_line, early)
+        self._add(thread, origin[1], lock, line, said)
+
+    def _add(self, thread: Thread, pod: str | None, lock: str, line: Line, said: Said) -> None:
+        namespace, _, name = lock.rpartition("/")
+        happening = Happening(
+            self._source,
+            namespace or None,
+            name,
+            said.what,
+            line.time,
+            holder=said.holder,
+            pod=pod,
+            kind=said.kind,
+            cause=said.cause,
+            year_known=line.year_known,
+            zone_known=line.zone_known,
+            afresh=said.afresh,
+        )
+        if thread.add(happening, said):
+            self._count += 1
+            turn = said.what in (What.ACQUIRED, What.STOPPED)
+            (self._turns if turn else self._others).append((self._count, happening))
+
+
+def _admit(table: dict[K, V], key: K, value: V, limit: int) -> V:
+    if len(table) >= limit:
+        del table[next(iter(table))]
+    table[key] = value
+    return value

@@ -1,0 +1,161 @@
+"""What electors say in their logs, and what it means."""
+
+import re
+from dataclasses import dataclass
+
+from tenure.inspection.evidence import CLEAN_STOP, FORBIDDEN, REFUSED, TIMEOUT, What
+from tenure.inspection.sources.logs.envelopes import Line
+from tenure.text import printable
+
+DETAIL_LIMIT = 240
+
+# Every wording below contains one of these. Other lines are never parsed.
+NEEDLES = (" lease", "Lease ", "lock ", " lock", "leader", "stopped leading", " is led by ")
+
+NAME = r"[\w.:-]{0,252}\w"
+LOCK = rf"(?P<lock>[\w-]{{0,63}}/{NAME})"
+HOLDER = r"(?P<holder>\S{1,300})"
+ERROR = r"(?:: (?P<error>.*))?"
+
+# client-go's text, then Tenure's, then the neighbours'. Without a lock, it is the log's last.
+TEXT = [
+    (What.SEEN_LEADING, rf"lock is held by {HOLDER} and has not yet expired(?:: {LOCK})?"),
+    (What.RENEWED, rf"successfully renewed lease {LOCK}"),
+    (What.CAMPAIGNING, rf"failed to acquire lease {LOCK}"),
+    (What.CAMPAIGNING, rf"attempting to acquire leader lease(?: +{LOCK})?"),
+    (What.ACQUIRED, rf"successfully acquired lease {LOCK}"),
+    (What.STOPPED, rf"failed to renew lease {LOCK}{ERROR}"),
+    (What.ERROR, rf"error retrieving resource lock {LOCK}{ERROR}"),
+    (What.ERROR, rf"error initially creating leader election record{ERROR}"),
+    (What.ERROR, rf"Failed to (?:update|release) lock\b(?: optimi\w+)?{ERROR}"),
+    (What.CAMPAIGNING, rf"lease lock not found: {LOCK}"),
+    (What.CAMPAIGNING, rf"lock has expired: {LOCK}"),
+    (What.ERROR, rf"lock is (?P<error>marked as 'end of term'): {LOCK}"),
+    (What.CAMPAIGNING, rf"campaigning as (?P<identity>.{{1,300}}?) on (?P<kind>\w+) {LOCK}: lease"),
+    (What.SEEN_LEADING, rf"(?<!\S){LOCK} is led by (?P<holder>.{{1,300}})"),
+    (What.STOPPED, rf" (?P<clean>stopped leading) {LOCK}$"),
+    (What.ERROR, rf"cannot use the lock {LOCK}{ERROR}"),
+    (What.ACQUIRED, rf"leader election lock obtained: (?P<lock>{NAME})"),
+    (What.STOPPED, rf"leader election lock lost: (?P<lock>{NAME})"),
+    (What.STOPPED, r"leader ?election lost"),
+    (What.ACQUIRED, r"Became the leader\."),
+    (What.RENEWED, rf"leader {HOLDER} has successfully acquired lease"),
+]
+# These count only with a `lock` field: the kubelet says much the same of its heartbeat.
+STRUCTURED = [
+    (What.SEEN_LEADING, r"Lease is held (?:by )?and has not yet expired"),
+    (What.RENEWED, r"Successfully renewed lease"),
+    (What.CAMPAIGNING, r"Failed to acquire lease|Attempting to acquire leader lease"),
+    (What.CAMPAIGNING, r"Lease lock not found|Lease has expired"),
+    (What.ACQUIRED, r"Successfully acquired lease"),
+    (What.STOPPED, r"Failed to renew lease"),
+    (What.ERROR, r"Error (?:retrieving|initially creating) lease lock"),
+    (What.ERROR, r"Failed to (?:update|release) lease"),
+    (What.ERROR, r"Lease is (?P<error>marked as 'end of term')"),
+]
+WITHOUT_FIELD = [(what, re.compile(pattern)) for what, pattern in TEXT]
+WITH_FIELD = [(what, re.compile(pattern)) for what, pattern in STRUCTURED] + WITHOUT_FIELD
+
+LOCK_FIELD = re.compile(LOCK)
+LOCK_IN_URL = re.compile(rf"/namespaces/([\w-]{{1,63}})/(?:leases|configmaps|endpoints)/({NAME})")
+EVENT = re.compile(r"""(?<![^\s'"])([^\s'"]{1,300}) (became leader|stopped leading)""")
+# An event's object: as Go prints a reference or a whole object, and as `kubectl get events` does.
+GO_FIELD = re.compile(r'\b(Kind|Namespace|Name):\\?"([\w.:-]{1,253})')
+GO_TYPE = re.compile(r"&v1\.(Lease|ConfigMap|Endpoints)\{")
+EVENT_ROW = re.compile(rf"LeaderElection\s+(lease|configmap|endpoints)/({NAME})")
+KINDS = {"lease": "leases", "configmap": "configmaps", "endpoints": "endpoints"}
+
+CAUSES = [
+    (FORBIDDEN, re.compile(r"[Ff]orbidden")),
+    (REFUSED, re.compile(r"connection refused")),
+    # Every URL of client-go's has ?timeout=, which is no sign of one.
+    (TIMEOUT, re.compile(r"timed out|[Tt]imeout(?!=)|deadline")),
+    (CLEAN_STOP, re.compile(r"context canceled|stop sequence was engaged")),
+]
+URL = re.compile(r"""://(?:\S*@)?([^\s/?#"]*)[^\s"]*""")
+SECRET = re.compile(
+    r"(?i)\b(?:bearer|basic) \S+|(?:token|password|secret)\W{0,2}[=:]\s*\S+|\beyJ\S+|sha256~\S+"
+)
+
+
+@dataclass(slots=True)
+class Said:
+    what: What
+    # `namespace/name`, a bare name, or nothing.
+    lock: str = ""
+    holder: str | None = None
+    kind: str | None = None
+    # Who is speaking, where the line says.
+    identity: str | None = None
+    cause: str | None = None
+    error: str = ""
+    # A stop that only repeats the elector's own "failed to renew", if there was one.
+    echo: bool = False
+    afresh: bool = False
+
+
+def understand(line: Line) -> Said | None:
+    reason = line.text("reason")
+    if "LeaderElection" in reason or "LeaderElection" in line.message:
+        event = EVENT.search(line.text("message")) or EVENT.search(line.message)
+        if event:
+            what = What.ACQUIRED if event[2] == "became leader" else What.STOPPED
+            lock, kind = _object_of(line)
+            return Said(what, lock, event[1], KINDS.get(kind.lower()), echo=True)
+    named = LOCK_FIELD.fullmatch(line.text("lock"))
+    for what, pattern in WITH_FIELD if named else WITHOUT_FIELD:
+        if found := pattern.search(line.message):
+            return _said(what, found, line, named[0] if named else "")
+    if "election lost" in line.text("error", "err"):
+        return Said(What.STOPPED, cause=_cause(line.message), echo=True)
+    return None
+
+
+def _said(what: What, found: re.Match[str], line: Line, lock: str) -> Said:
+    parts = found.groupdict()
+    said = Said(what, parts.get("lock") or lock, kind=parts.get("kind"))
+    said.holder = parts.get("holder") or line.text("holder")[:300] or None
+    said.identity = parts.get("identity") or line.text("identity")[:300] or None
+    said.afresh = found[0].lower().startswith(("attempting to acquire", "campaigning as"))
+    if what is What.SEEN_LEADING and not said.holder:
+        said.what = What.CAMPAIGNING
+    if what in (What.ERROR, What.STOPPED):
+        said.echo = what is What.STOPPED and "to renew" not in found[0]
+        said.error = parts.get("error") or line.text("err", "error")
+        said.cause = CLEAN_STOP if "clean" in parts else _cause(said.error)
+        if said.echo:
+            said.cause, said.error = said.cause or _cause(line.message[: found.start()]), ""
+        if not said.lock and (url := LOCK_IN_URL.search(said.error)):
+            said.lock = "/".join(url.groups())
+    return said
+
+
+def _object_of(line: Line) -> tuple[str, str]:
+    """The lock that an event is about, and its kind."""
+    fields = line.fields.get("object")
+    if isinstance(fields, dict):
+        lock = f"{fields.get('namespace') or ''}/{fields.get('name') or ''}"
+        kind = str(fields.get("kind") or line.text("kind"))
+    elif isinstance(fields, str):
+        lock, kind = fields, line.text("kind")
+    elif row := EVENT_ROW.search(line.message):
+        return row[2], row[1]
+    else:
+        # The first of each: owner references further on have names too.
+        go = dict(reversed(GO_FIELD.findall(line.message)))
+        typed = GO_TYPE.search(line.message)
+        lock = f"{go.get('Namespace', '')}/{go.get('Name', '')}"
+        kind = typed[1] if typed else go.get("Kind", "")
+    return lock if LOCK_FIELD.fullmatch(lock) else "", kind
+
+
+def _cause(error: str) -> str | None:
+    return next((cause for cause, pattern in CAUSES if pattern.search(error)), None)
+
+
+def detail_of(error: str) -> str:
+    """Shorten an error, keeping only the host of a URL, and no credentials."""
+    text = error.partition(". This Role fixes it")[0][: 10 * DETAIL_LIMIT]
+    text = text[max(text.find('User "'), 0) :]
+    text = printable(SECRET.sub("[hidden]", URL.sub(r"://\1", text)))
+    return text if len(text) <= DETAIL_LIMIT else text[: DETAIL_LIMIT - 3] + "..."

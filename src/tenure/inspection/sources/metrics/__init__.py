@@ -1,0 +1,1 @@
+"""Reading saved metrics, and asking a Prometheus server."""

@@ -1,1 +1,0 @@
-"""Stuck namespaces, orphans and storage migration."""

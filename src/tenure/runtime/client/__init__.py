@@ -1,0 +1,1 @@
+"""`ctx.kube`: the client that a reconciler is given."""
