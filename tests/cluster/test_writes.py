@@ -18,9 +18,9 @@ from tenure.kube.client import APPLY_PATCH, MERGE_PATCH, Client
 from tenure.kube.config import load_config
 from tenure.kube.discovery import Discovery
 from tenure.runtime import queue
-from tenure.runtime.client.requests import Connection
+from tenure.runtime.client.requests import ClusterAccess
 from tenure.runtime.informer import Informers
-from tenure.runtime.workers import Shift
+from tenure.runtime.workers import Workers
 from tenure.sandbox import Sandbox
 
 GROUP = "writes.example.com"
@@ -76,12 +76,12 @@ class Cluster:
         (controller,) = manager._plan.controllers
         config = load_config(kubeconfig or self.sandbox.kubeconfig)
         async with Client(config) as client, background_tasks() as tasks:
-            connection = Connection(client, Discovery(client), Informers(client, tasks))
+            connection = ClusterAccess(client, Discovery(client), Informers(client, tasks))
             for each in controller.caches:
                 await each._connect(connection.discovery, connection.informers)
             await controller.connect()
             term = SimpleNamespace(remaining=60, check=lambda: None)
-            shift = Shift(controller, connection, None, term, "job")
+            shift = Workers(controller, connection, None, term, "job")
             tasks.spawn(shift.run())
             try:
                 yield

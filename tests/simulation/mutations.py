@@ -10,7 +10,7 @@ from msgspec import structs
 from simulation.plan import SUBSECOND
 from simulation.replica import Replica
 from simulation.store import Store
-from tenure.election.core.lock_view import Seat, Sent
+from tenure.election.core.lock_view import LockView, SentWrite
 from tenure.election.core.machine import Elector, Phase
 from tenure.election.core.record import State
 from tenure.election.core.timings import PRESETS, Timings
@@ -50,17 +50,17 @@ def breaks(owner, attribute, check, *faults, go="", **plan):
     return register
 
 
-@breaks(Seat, "sending", "overlap", "partition", "rough_network")
-def owning_a_write_before_it_is_confirmed(real, seat, now, record, mark):
-    real(seat, now, record, mark)
-    seat.own = Sent(record, mark, now, now)
+@breaks(LockView, "sending", "overlap", "partition", "rough_network")
+def owning_a_write_before_it_is_confirmed(real, view, now, record, mark):
+    real(view, now, record, mark)
+    view.own = SentWrite(record, mark, now, now)
 
 
-@breaks(Seat, "observe", "overlap", "partition", "pause", "rough_network")
-def timing_the_term_from_the_reply(real, seat, now, new, asked_at):
-    before, news = seat.own, real(seat, now, new, asked_at)
-    if seat.own and seat.own is not before:
-        seat.own = structs.replace(seat.own, counts_from=now)
+@breaks(LockView, "observe", "overlap", "partition", "pause", "rough_network")
+def timing_the_term_from_the_reply(real, view, now, new, asked_at):
+    before, news = view.own, real(view, now, new, asked_at)
+    if view.own and view.own is not before:
+        view.own = structs.replace(view.own, counts_from=now)
     return news
 
 
@@ -81,10 +81,10 @@ def writing_without_the_uid(real, store, base, current):
 
 @breaks(Elector, "advance", "overlap", "edit_label")
 def trusting_the_timestamp_in_the_record(real, elector, now, wall):
-    for seat in elector.seats:
-        if stamp := seat.snapshot.record.renew_time:
+    for view in elector.views:
+        if stamp := view.snapshot.record.renew_time:
             age = wall - datetime.fromisoformat(stamp).timestamp()
-            seat._record_changed_at = seat._mark_changed_at = now - age
+            view._record_changed_at = view._mark_changed_at = now - age
     return real(elector, now, wall)
 
 
@@ -94,36 +94,36 @@ def leading_on_after_a_foreign_change(real, elector, now):
     return "" if reason.startswith("another writer") else reason
 
 
-@breaks(Seat, "_history_lost", "overlap", "wipe", "partition")
-def taking_a_wipe_for_a_release(real, seat, old, new):
-    return new.uid != old.uid and real(seat, old, new)
+@breaks(LockView, "_history_lost", "overlap", "wipe", "partition")
+def taking_a_wipe_for_a_release(real, view, old, new):
+    return new.uid != old.uid and real(view, old, new)
 
 
-@breaks(Seat, "observe", "overlap", "delete", "partition")
-def taking_a_deletion_for_a_release(real, seat, now, new, asked_at):
-    news = real(seat, now, new, asked_at)
-    if not seat.snapshot.uid:
-        seat.needs_reserving = seat._existed = False
+@breaks(LockView, "observe", "overlap", "delete", "partition")
+def taking_a_deletion_for_a_release(real, view, now, new, asked_at):
+    news = real(view, now, new, asked_at)
+    if not view.snapshot.uid:
+        view.needs_reserving = view._existed = False
     return news
 
 
-@breaks(Seat, "_rewind", "overlap", "put_back", "terminate", "partition")
-def taking_an_older_copy_for_a_release(real, seat, old, new):
+@breaks(LockView, "_rewind", "overlap", "put_back", "terminate", "partition")
+def taking_an_older_copy_for_a_release(real, view, old, new):
     return None
 
 
-@breaks(Seat, "_rewind", "overlap", "put_back", "handover", "partition", replicas=3)
-def taking_an_older_copy_for_an_offer(real, seat, old, new):
-    return None if new.mark and new.mark.state == State.OFFERED else real(seat, old, new)
+@breaks(LockView, "_rewind", "overlap", "put_back", "handover", "partition", replicas=3)
+def taking_an_older_copy_for_an_offer(real, view, old, new):
+    return None if new.mark and new.mark.state == State.OFFERED else real(view, old, new)
 
 
-@breaks(Seat, "_rewind", "overlap", "put_back", "terminate", "partition", "crash")
-def noticing_only_copies_older_than_what_was_seen(real, seat, old, new):
-    return real(seat, old, structs.replace(new, copied_by=""))
+@breaks(LockView, "_rewind", "overlap", "put_back", "terminate", "partition", "crash")
+def noticing_only_copies_older_than_what_was_seen(real, view, old, new):
+    return real(view, old, structs.replace(new, copied_by=""))
 
 
-@breaks(Seat, "_rewind", "overlap", "restore", "terminate", "partition")
-def taking_a_restored_record_at_its_word(real, seat, old, new):
+@breaks(LockView, "_rewind", "overlap", "restore", "terminate", "partition")
+def taking_a_restored_record_at_its_word(real, view, old, new):
     return None
 
 
@@ -143,15 +143,15 @@ def releasing_before_the_work_has_stopped(real, elector):
     elector.work_stopped()
 
 
-@breaks(Seat, "free_at", "overlap", "pause", "partition", go="wild")
-def ignoring_the_mark_of_a_blanked_record(real, seat):
-    free_at = real(seat)
-    return free_at if seat.snapshot.record.holder or free_at == inf else seat.barrier
+@breaks(LockView, "free_at", "overlap", "pause", "partition", go="wild")
+def ignoring_the_mark_of_a_blanked_record(real, view):
+    free_at = real(view)
+    return free_at if view.snapshot.record.holder or free_at == inf else view.barrier
 
 
 @breaks(Elector, "_confirmed_until", "overlap", "terminate", kinds=("configmapsleases", "leases"))
 def leading_on_half_of_a_dual_lock(real, elector):
-    first = elector._confirmed(elector.seats[0])
+    first = elector._confirmed(elector.views[0])
     if first and elector.phase is Phase.STANDBY:
         return first.counts_from + elector.timings.renew
     return real(elector)
@@ -176,12 +176,12 @@ def waiting_only_a_lease_for_go(real, timings):
     return timings.lease
 
 
-@breaks(Seat, "observe", "overlap", "handover", "pause", "partition", replicas=3)
-def working_on_an_offer(real, seat, now, new, asked_at):
-    news, mark = real(seat, now, new, asked_at), new.holder_mark
-    if news and mark and mark.state == State.OFFERED and seat.names_us:
+@breaks(LockView, "observe", "overlap", "handover", "pause", "partition", replicas=3)
+def working_on_an_offer(real, view, now, new, asked_at):
+    news, mark = real(view, now, new, asked_at), new.holder_mark
+    if news and mark and mark.state == State.OFFERED and view.names_us:
         held = structs.replace(mark, state=State.HELD, serial=2**31)
-        seat.own = Sent(new.record, held, now, now)
+        view.own = SentWrite(new.record, held, now, now)
     return news
 
 
@@ -194,7 +194,7 @@ def taking_a_dead_wrapper_for_dead_work(real, replica):
 def using_the_transition_count_as_the_token(real, elector, now, wall):
     for action in real(elector, now, wall):
         if hasattr(action, "token"):
-            action = structs.replace(action, token=elector.seats[0].snapshot.record.transitions)
+            action = structs.replace(action, token=elector.views[0].snapshot.record.transitions)
         yield action
 
 

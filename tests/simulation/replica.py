@@ -25,14 +25,14 @@ class Replica(Process):
         *,
         wait_after_create=False,
         may_watch=True,
-        witness=False,
+        state_directory=False,
         stubborn=True,
     ):
         super().__init__(cluster, name, kind, timings, rate)
         parts = len(self.objects)
         self.elector = Elector(name, timings, parts, wait_after_create=wait_after_create)
         self.wait_after_create, self.stubborn = wait_after_create, stubborn
-        self._may_watch, self._witness = may_watch, witness
+        self._may_watch, self._state_directory = may_watch, state_directory
         self.work = None
         self.watches = {}
         # The objects in which it has seen a write of Tenure's.
@@ -49,7 +49,7 @@ class Replica(Process):
         self._term_uids = []
         self._timer_at = inf
         self._started = False
-        self.note(f"has {wait_after_create=}, {may_watch=}, {witness=}")
+        self.note(f"has {wait_after_create=}, {may_watch=}, {state_directory=}")
         self._first_contact(0)
 
     @property
@@ -76,8 +76,8 @@ class Replica(Process):
     def has_seen_past(self, snapshot):
         """Whether it knows of a write of Tenure's that came after `snapshot`, in each object."""
         _, history = snapshot
-        for seat, name in zip(self.elector.seats, self.objects, strict=True):
-            seen, kept = seat.snapshot, history[name][-1]
+        for view, name in zip(self.elector.views, self.objects, strict=True):
+            seen, kept = view.snapshot, history[name][-1]
             later = seen in self.store.history[name][len(history[name]) :]
             if not (later and seen.mark and not seen.copied_by and seen.mark != kept.mark):
                 return False
@@ -153,7 +153,7 @@ class Replica(Process):
                 self.note("replaces its watch")
                 self._watch(part)
             case actions.Begin(token, deadline):
-                self._term_uids = [seat.snapshot.uid for seat in self.elector.seats]
+                self._term_uids = [view.snapshot.uid for view in self.elector.views]
                 if not self._eligible:
                     raise Violation("ineligible", f"{self.name} begins a term")
                 self.work = Work(self, token, deadline)
@@ -171,7 +171,7 @@ class Replica(Process):
             case actions.End(reason):
                 self.note("ends its term:", reason)
                 self.work.end()
-            case actions.Announce(leader) if self._witness and leader != self.name:
+            case actions.Announce(leader) if self._state_directory and leader != self.name:
                 self.later(0, self._await_death, leader)
             case actions.Done():
                 self.exit("exits")
@@ -218,14 +218,14 @@ class Replica(Process):
 
     def _shown(self, part, snapshot):
         """Hold the leader to ending its term, which no overlap would show: the mark covers it."""
-        seat = self.elector.seats[part]
-        if mark := seat.snapshot.mark:
+        view = self.elector.views[part]
+        if mark := view.snapshot.mark:
             self.known.add(part)
             writer = self.cluster.replicas.get(mark.holder)
-            if writer and mark in writer._renewals and not seat.snapshot.copied_by:
+            if writer and mark in writer._renewals and not view.snapshot.copied_by:
                 self.seen_token = max(self.seen_token, writer.work.token)
         # After a restore, a watch event is believed only once a read has confirmed it.
-        if snapshot.version > max(self._newest[part], seat.lost_version):
+        if snapshot.version > max(self._newest[part], view.lost_version):
             self._newest[part] = snapshot.version
             if self.elector.phase is Phase.LEADING and (
                 snapshot.record.holder != self.name or snapshot.uid != self._term_uids[part]

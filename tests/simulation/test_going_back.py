@@ -76,7 +76,7 @@ def test_without_managed_fields_a_newcomer_believes_an_old_release(scene):
 
 def test_an_old_record_of_a_holder_proved_dead_is_waited_out(scene):
     first = scene.join("first", stubborn=False)
-    both = [scene.join(identity, witness=True) for identity in "ab"]
+    both = [scene.join(identity, state_directory=True) for identity in "ab"]
     copy = scene.store.get("lease")
     first.crash()
     scene.wait(TIMINGS.lease / 2)

@@ -8,7 +8,7 @@ from support.objects import EPOCH, configmap, lease, legacy, node, pod
 from tenure.deployer.names import POD_FOR
 from tenure.inspection.doctor import Case, diagnose
 from tenure.inspection.doctor.access import needs
-from tenure.inspection.evidence import Evidence, Gauge, Happening, Source, What
+from tenure.inspection.evidence import ElectionEvent, Evidence, Gauge, Source, What
 from tenure.inspection.sources.objects import absorb
 
 LOCK = lease("job", "op-0_1")
@@ -49,7 +49,9 @@ def pair(first, second):
 
 
 def said(what, seconds, pod="op-0", **fields):
-    return Happening(Source(f"{pod}.log"), "ns", "job", what, EPOCH + seconds, pod=pod, **fields)
+    return ElectionEvent(
+        Source(f"{pod}.log"), "ns", "job", what, EPOCH + seconds, pod=pod, **fields
+    )
 
 
 def gauges(*values):

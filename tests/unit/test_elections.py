@@ -4,7 +4,7 @@ import pytest
 from support.objects import EPOCH, at, configmap, lease, legacy, meta, node, pod
 
 from tenure.inspection.analysis.elections import elections
-from tenure.inspection.evidence import Capture, Evidence, Gauge, Happening, Source, What
+from tenure.inspection.evidence import Capture, ElectionEvent, Evidence, Gauge, Source, What
 from tenure.inspection.sources.objects import absorb
 
 UUID = "0b6f3c1e-5d7a-4c1b-9a53-2f4e8d6c7b10"
@@ -163,7 +163,7 @@ def test_a_capture_is_judged_by_its_own_time():
 
 def test_a_log_names_the_pod_of_an_opaque_holder():
     evidence = gather(lease("x", UUID), pod("flink-0"))
-    line = Happening(Source("log"), "ns", "x", What.ACQUIRED, EPOCH - 600, pod="flink-0")
+    line = ElectionEvent(Source("log"), "ns", "x", What.ACQUIRED, EPOCH - 600, pod="flink-0")
     evidence.happenings.append(line)
     (election,) = elections(evidence)
     assert (election.holder, election.pod_name, election.node) == (UUID, "flink-0", "worker-1")

@@ -15,8 +15,8 @@ import pytest
 import tenure
 from tenure.admin.storage.checkpoint import Checkpoint, Position
 from tenure.cli import COMMANDS, build_parser, main
-from tenure.election.campaign.state_directory import BOOT_ID, Witness
-from tenure.election.core.record import Handover, Mark
+from tenure.election.campaign.state_directory import BOOT_ID, StateDirectory
+from tenure.election.core.record import Handover, TermAnnotation
 from tenure.election.core.timings import PRESETS
 from tenure.election.lock.formats import KINDS
 from tenure.election.lock.locks import LockObject
@@ -79,7 +79,7 @@ def test_a_stored_lock_opens_whole():
     }
     body = {"metadata": {"uid": "u", "resourceVersion": "7", "annotations": notes}}
     snapshot = LockObject(None, KINDS["leases"][0], "ns", "x").decode(body)
-    assert snapshot.mark == Mark("a_1", "held", 15, 42)
+    assert snapshot.mark == TermAnnotation("a_1", "held", 15, 42)
     assert snapshot.handover == Handover("n", "a_1", 5, "b", "b_2")
 
 
@@ -101,7 +101,7 @@ def test_a_stored_state_directory_proves_its_holder_dead(tmp_path):
     path.write_text(
         json.dumps({"version": 1, "holder": "a_1", "inode": path.stat().st_ino} | place)
     )
-    witness = Witness(str(tmp_path), Settings("ns", "x", PRESETS["kubernetes"], "b_2"))
+    witness = StateDirectory(str(tmp_path), Settings("ns", "x", PRESETS["kubernetes"], "b_2"))
     assert witness.proves_dead("a_1")
     witness.close()
 

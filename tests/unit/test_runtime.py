@@ -6,7 +6,7 @@ import pytest
 from support.waiting import eventually
 
 import tenure
-from tenure.runtime import slots
+from tenure import concurrency
 from tenure.runtime.queue import Queue, backoff
 
 
@@ -24,7 +24,7 @@ async def test_duplicates_fold_and_no_key_is_out_twice():
 
 
 async def test_requests_that_hang_give_up_their_slots_once(monkeypatch):
-    limit, answer, inside = slots.Slots(), asyncio.Event(), []
+    limit, answer, inside = concurrency.Slots(), asyncio.Event(), []
 
     async def request():
         async with limit.take():
@@ -32,17 +32,17 @@ async def test_requests_that_hang_give_up_their_slots_once(monkeypatch):
             await answer.wait()
             inside.pop()
 
-    monkeypatch.setattr(slots, "PATIENCE", 0)
-    hanging = [asyncio.create_task(request()) for _ in range(2 * slots.AT_ONCE)]
+    monkeypatch.setattr(concurrency, "PATIENCE", 0)
+    hanging = [asyncio.create_task(request()) for _ in range(2 * concurrency.AT_ONCE)]
     await eventually(lambda: len(inside) == len(hanging))
     answer.set()
     await asyncio.gather(*hanging)
 
-    monkeypatch.setattr(slots, "PATIENCE", 600)
+    monkeypatch.setattr(concurrency, "PATIENCE", 600)
     answer.clear()
     prompt = [asyncio.create_task(request()) for _ in hanging]
     await eventually(lambda: inside)
-    assert len(inside) == slots.AT_ONCE
+    assert len(inside) == concurrency.AT_ONCE
     answer.set()
     await asyncio.gather(*prompt)
 

@@ -14,9 +14,9 @@ from tenure.election.campaign.solo import Solo
 from tenure.election.core.timings import Timings
 from tenure.election.settings import Settings
 from tenure.inprocess.background import background
-from tenure.inprocess.guard import Hold
+from tenure.inprocess.guard import TermGuard
 from tenure.inprocess.library import Leadership
-from tenure.inprocess.term import AsyncTerm, Validity
+from tenure.inprocess.term import AsyncTerm, TermState
 from tenure.inprocess.threads import Threads
 
 SETTINGS = Settings("ns", "job", Timings(600, 400, 100))
@@ -41,11 +41,11 @@ class Scripted(Solo):
 def candidates(monkeypatch):
     made = []
 
-    async def new_candidate(hold, stack):
-        made.append(Scripted(hold.settings, hold))
+    async def new_candidate(guard, stack):
+        made.append(Scripted(guard.settings, guard))
         return made[-1]
 
-    monkeypatch.setattr(Hold, "_new_candidate", new_candidate)
+    monkeypatch.setattr(TermGuard, "_new_candidate", new_candidate)
     return made
 
 
@@ -64,28 +64,28 @@ def elect(call, *args):
 
 
 async def test_an_expiry_that_the_work_saw_first_ends_the_term_despite_a_late_renewal(candidates):
-    hold, news = Hold(None, SETTINGS, exit_on_overrun=False), asyncio.Event()
-    hold.attach(asyncio.get_running_loop(), news.set, 60, drains=True)
-    hold.start()
-    await asyncio.wrap_future(hold.won)
-    hold.validity.deadline = clock.now()
-    assert hold.validity.remaining() == 0
-    elect(hold.extend, clock.now() + 400)
+    guard, news = TermGuard(None, SETTINGS, exit_on_overrun=False), asyncio.Event()
+    guard.attach(asyncio.get_running_loop(), news.set, 60, drains=True)
+    guard.start()
+    await asyncio.wrap_future(guard.won)
+    guard.term_state.deadline = clock.now()
+    assert guard.term_state.remaining() == 0
+    elect(guard.extend, clock.now() + 400)
     await asyncio.wait_for(news.wait(), 30)
-    assert hold.lost
-    assert hold.validity.remaining() == 0
-    await asyncio.wrap_future(hold.finish())
+    assert guard.lost
+    assert guard.term_state.remaining() == 0
+    await asyncio.wrap_future(guard.finish())
 
 
 async def test_a_handover_and_then_a_loss_raise_leadership_lost(candidates):
     with pytest.raises(tenure.LeadershipLost, match="handed over"):
         async with lead():
-            hold = candidates[0]._work
+            guard = candidates[0]._work
             try:
-                elect(hold.drain, "b")
+                elect(guard.drain, "b")
                 await asyncio.Future()
             finally:
-                elect(hold.end, "the lock was deleted")
+                elect(guard.end, "the lock was deleted")
                 await asyncio.Future()
     assert asyncio.current_task().cancelling() == 0
 
@@ -151,8 +151,8 @@ async def test_look_ups_bystanders_and_calls_that_never_started_are_not_counted(
 
 
 async def test_sleep_raises_when_the_work_is_cancelled_under_a_renewed_lock():
-    validity, over = Validity("ns/job"), asyncio.Event()
-    validity.deadline = clock.now() + 400
+    term_state, over = TermState("ns/job"), asyncio.Event()
+    term_state.deadline = clock.now() + 400
     asyncio.get_running_loop().call_soon(over.set)
     with pytest.raises(tenure.LeadershipLost, match="stepping down"):
-        await AsyncTerm(validity, 1, "me", over).sleep(600)
+        await AsyncTerm(term_state, 1, "me", over).sleep(600)

@@ -11,9 +11,9 @@ from tenure.cli.gathering import add_source_flags, gather, report_gaps
 from tenure.cli.output import Table, add_output_flag, paint, print_document, warn, width
 from tenure.election.settings import check_namespace
 from tenure.inspection.analysis.elections import elections
-from tenure.inspection.analysis.history import History, Term, history_of
+from tenure.inspection.analysis.history import History, PastTerm, history_of
 from tenure.inspection.analysis.places import Places
-from tenure.inspection.evidence import Happening
+from tenure.inspection.evidence import ElectionEvent
 from tenure.inspection.times import format_span, format_time
 from tenure.text import printable
 
@@ -57,7 +57,7 @@ def _time(history: History, time: float | None) -> str | None:
     return text if history.year_known or not text else f"-{text[4:]}"
 
 
-def _who(error: Happening) -> str:
+def _who(error: ElectionEvent) -> str:
     return error.pod or error.source.name
 
 
@@ -97,7 +97,7 @@ def _document(history: History) -> dict[str, object]:
     }
 
 
-def _sources(term: Term) -> list[str]:
+def _sources(term: PastTerm) -> list[str]:
     return list(dict.fromkeys(source.name for source in term.sources))
 
 
@@ -159,19 +159,19 @@ def _lanes(history: History, first: float, last: float) -> Iterator[str]:
         yield f"{label if len(label) <= indent else '':{indent}} |{''.join(lanes[name])}|"
 
 
-def _gap(term: Term) -> str | None:
+def _gap(term: PastTerm) -> str | None:
     if term.gap is None:
         return None
     span = f"{abs(term.gap):.2f}s" if abs(term.gap) < 10 else format_span(abs(term.gap))
     return f"overlap {span}" if term.gap < 0 else span
 
 
-def _length(term: Term) -> str:
+def _length(term: PastTerm) -> str:
     exact = term.start is not None and (term.end is not None or term.ongoing)
     return format_span(term.last_seen - term.first_seen) + ("" if exact else "+")
 
 
-def _ending(term: Term) -> str:
+def _ending(term: PastTerm) -> str:
     if term.ongoing:
         return "still leading"
     return term.cause or ("not recorded" if term.end is None else "stopped")

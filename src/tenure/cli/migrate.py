@@ -8,7 +8,14 @@ from datetime import datetime
 from math import inf
 
 from tenure.admin.storage.checkpoint import Checkpoint
-from tenure.admin.storage.migration import ERROR, IGNORED, MIGRATED, UNCHANGED, Migration, Scope
+from tenure.admin.storage.migration import (
+    ERROR,
+    IGNORED,
+    MIGRATED,
+    UNCHANGED,
+    Migration,
+    MigrationRange,
+)
 from tenure.admin.storage.selection import select
 from tenure.admin.storage.versions import Versions, settled_versions, trim
 from tenure.cli.cluster import connect
@@ -106,7 +113,7 @@ async def _migrate(args: argparse.Namespace) -> int:
             line = f"{level}{datetime.now():%m%d %H:%M:%S.%f} {label:10} {where}{what}"
             _say(f"{line}: {message}" if message else line)
 
-    scope = Scope(args.namespace, args.from_key, args.to_key, args.confirm)
+    scope = MigrationRange(args.namespace, args.from_key, args.to_key, args.confirm)
     async with connect(args) as client:
         served = await survey(client)
         chosen, unlisted = select(served, args.include or ["*"], args.exclude)

@@ -9,7 +9,7 @@ import asyncio
 from itertools import groupby
 
 from tenure.admin.namespaces.blockers import Blocker, judge, seconds_since
-from tenure.admin.namespaces.explain import Catalog, Evidence, gather
+from tenure.admin.namespaces.explain import Catalog, NamespaceFacts, gather
 from tenure.catalog.api.kinds import BROKER_AUTH, FINALIZER, GROUP
 from tenure.cli.cluster import connect
 from tenure.cli.output import add_output_flag, paint, print_document, warn, width, wrap
@@ -47,16 +47,16 @@ def execute(args: argparse.Namespace) -> int:
     return 1 if blockers or (found.items and not found.namespace) else 0
 
 
-async def _gather(args: argparse.Namespace) -> Evidence:
+async def _gather(args: argparse.Namespace) -> NamespaceFacts:
     async with connect(args) as client:
         return await gather(client, args.name, CATALOG)
 
 
-def _deleted(found: Evidence) -> str | None:
+def _deleted(found: NamespaceFacts) -> str | None:
     return found.namespace["metadata"].get("deletionTimestamp") if found.namespace else None
 
 
-def _summary(found: Evidence, blockers: list[Blocker]) -> str:
+def _summary(found: NamespaceFacts, blockers: list[Blocker]) -> str:
     if not found.namespace:
         left = "It left objects behind; see" if found.items else "If it was ever forced, run"
         return f"The namespace {found.name} does not exist. {left}: tenure orphans"
@@ -70,7 +70,7 @@ def _summary(found: Evidence, blockers: list[Blocker]) -> str:
     return f"The namespace {found.name} {state}. {verdict}"
 
 
-def _rest(found: Evidence, blockers: list[Blocker]) -> dict[str, list[str]]:
+def _rest(found: NamespaceFacts, blockers: list[Blocker]) -> dict[str, list[str]]:
     shown = {each.item for each in blockers}
     rest = (item for item in found.items if item not in shown)
     return {
@@ -79,7 +79,7 @@ def _rest(found: Evidence, blockers: list[Blocker]) -> dict[str, list[str]]:
     }
 
 
-def _document(found: Evidence, blockers: list[Blocker]) -> Object:
+def _document(found: NamespaceFacts, blockers: list[Blocker]) -> Object:
     def entry(blocker: Blocker) -> Object:
         fields: Object = {"type": blocker.type, "subject": blocker.subject}
         if item := blocker.item:
@@ -104,7 +104,7 @@ def _document(found: Evidence, blockers: list[Blocker]) -> Object:
     }
 
 
-def _show(found: Evidence, blockers: list[Blocker]) -> None:
+def _show(found: NamespaceFacts, blockers: list[Blocker]) -> None:
     _say(_summary(found, blockers))
     for each in blockers:
         print()

@@ -13,9 +13,9 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from tenure.election.campaign.driver import Campaign
-from tenure.election.campaign.shared_client import Link
+from tenure.election.campaign.shared_client import SharedClient
 from tenure.election.campaign.solo import Solo
-from tenure.election.campaign.state_directory import Witness
+from tenure.election.campaign.state_directory import StateDirectory
 from tenure.election.flags import ElectionFlags, add_election_flags
 from tenure.election.roles import Candidate, Work
 from tenure.errors import TenureError
@@ -23,7 +23,7 @@ from tenure.kube.client import Client
 from tenure.kube.config import load_config
 from tenure.log import log_to_stderr
 from tenure.supervise.command import check_command
-from tenure.supervise.runner import Replica
+from tenure.supervise.runner import CommandRunner
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -50,13 +50,15 @@ async def _run(args: argparse.Namespace, argv: list[str]) -> int:
         candidacy: Callable[[Work], Candidate] = partial(Solo, settings)
         if config:
             client = await stack.enter_async_context(Client(config))
-            if witness := Witness.of(settings):
-                stack.callback(witness.close)
+            if state_directory := StateDirectory.of(settings):
+                stack.callback(state_directory.close)
                 # The watchdog and the command hold its lock too, for as long as any of them lives.
-                os.set_inheritable(witness.fd, True)
-            candidacy = partial(Campaign, Link(client), settings, witness=witness)
+                os.set_inheritable(state_directory.fd, True)
+            candidacy = partial(
+                Campaign, SharedClient(client), settings, state_directory=state_directory
+            )
         log_to_stderr(args.log_format)
-        replica = Replica(candidacy, argv, flags.grace, rejoin=args.on_loss == "rejoin")
+        replica = CommandRunner(candidacy, argv, flags.grace, rejoin=args.on_loss == "rejoin")
         if args.listen:
             # Loaded only when asked for: the server costs every replica memory and start-up time.
             from tenure.election.status import application, parse_address, serve

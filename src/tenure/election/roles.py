@@ -21,7 +21,7 @@ class Work(Protocol):
 
 
 @dataclass(frozen=True)
-class Standing:
+class ReplicaStatus:
     """Where a replica stands at one moment."""
 
     leader: str | None
@@ -35,7 +35,7 @@ class Standing:
 class Reporting(Protocol):
     settings: Settings
 
-    def standing(self) -> Standing: ...
+    def replica_status(self) -> ReplicaStatus: ...
 
 
 class Candidate(Reporting, Protocol):

@@ -25,15 +25,17 @@ def parse_address(text: str) -> Address:
 
 
 def describe(candidate: Reporting) -> dict[str, Any]:
-    standing = candidate.standing()
+    replica_status = candidate.replica_status()
     return {
         "lock": candidate.settings.lock,
-        "holder": standing.leader,
-        "name": standing.leader and identity_of(standing.leader),
+        "holder": replica_status.leader,
+        "name": replica_status.leader and identity_of(replica_status.leader),
         "identity": candidate.settings.holder,
-        "isLeader": standing.token is not None,
-        "token": standing.token,
-        "remainingSeconds": round(standing.remaining, 3) if 0 < standing.remaining < inf else None,
+        "isLeader": replica_status.token is not None,
+        "token": replica_status.token,
+        "remainingSeconds": round(replica_status.remaining, 3)
+        if 0 < replica_status.remaining < inf
+        else None,
     }
 
 
@@ -41,14 +43,14 @@ def application(candidate: Reporting, problem: Callable[[], str] = lambda: "") -
     """`problem` says why the work cannot be done, if it cannot. The replica is then not ready."""
 
     async def healthz(_: web.Request) -> web.Response:
-        if not candidate.standing().healthy:
+        if not candidate.replica_status().healthy:
             return web.Response(status=500, text="the work has outlived its lease\n")
         return web.Response(text="ok\n")
 
     async def readyz(_: web.Request) -> web.Response:
         if reason := problem():
             return web.Response(status=503, text=f"{printable(reason)}\n")
-        if not candidate.standing().ready:
+        if not candidate.replica_status().ready:
             return web.Response(status=503, text="the lock has not been read yet\n")
         return web.Response(text="ok\n")
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from tenure.election.campaign.shared_client import Link
+from tenure.election.campaign.shared_client import SharedClient
 from tenure.kube.client import Client
 from tenure.kube.config import Config
 
@@ -16,7 +16,7 @@ class Background:
     def __init__(self) -> None:
         self._starting = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._links: dict[Config, Link] = {}
+        self._shared_clients: dict[Config, SharedClient] = {}
         self._users: Counter[Config] = Counter()
 
     @property
@@ -28,18 +28,18 @@ class Background:
             return self._loop
 
     @asynccontextmanager
-    async def link(self, config: Config) -> AsyncIterator[Link]:
+    async def shared_client(self, config: Config) -> AsyncIterator[SharedClient]:
         """Share one client among the elections that use the same credentials."""
-        if config not in self._links:
-            self._links[config] = Link(Client(config))
+        if config not in self._shared_clients:
+            self._shared_clients[config] = SharedClient(Client(config))
         self._users[config] += 1
         try:
-            yield self._links[config]
+            yield self._shared_clients[config]
         finally:
             self._users[config] -= 1
             if not self._users[config]:
                 del self._users[config]
-                await self._links.pop(config).client.close()
+                await self._shared_clients.pop(config).client.close()
 
 
 # A forked child has no such thread, and starts its own. It keeps the parent's object alive, because

@@ -26,8 +26,8 @@ class Following:
     def _start(self, deliver: Callable[[News], None]) -> Future[None]:
         async def watch() -> None:
             try:
-                async with background().link(self._config) as link:
-                    await Campaign(link, self._settings, None, on_leader=deliver).run()
+                async with background().shared_client(self._config) as shared_client:
+                    await Campaign(shared_client, self._settings, None, on_leader=deliver).run()
             except Exception as error:
                 deliver(error)
 

@@ -11,12 +11,12 @@ from typing import NoReturn
 from tenure.election import clock
 from tenure.election.campaign.driver import Campaign
 from tenure.election.campaign.solo import Solo
-from tenure.election.campaign.state_directory import Witness
-from tenure.election.roles import Candidate, Standing
+from tenure.election.campaign.state_directory import StateDirectory
+from tenure.election.roles import Candidate, ReplicaStatus
 from tenure.election.settings import Settings
 from tenure.inprocess.background import background
 from tenure.inprocess.backstop import Backstop
-from tenure.inprocess.term import EXPIRED, Validity
+from tenure.inprocess.term import EXPIRED, TermState
 from tenure.inprocess.threads import Threads
 from tenure.kube.config import Config
 from tenure.log import flush_briefly, log
@@ -31,7 +31,7 @@ def exit_now(message: str) -> NoReturn:
         os._exit(1)
 
 
-class Hold:
+class TermGuard:
     """Runs an election on the background thread for code in this process.
 
     It can end the process if that code outlasts its term. The caller's thread uses the methods down
@@ -48,7 +48,7 @@ class Hold:
         self._drains = False
         self._eligible = True
         self._config = config
-        self._witness = Witness.of(settings)
+        self._state_directory = StateDirectory.of(settings)
         self._exit_on_overrun = exit_on_overrun
         self._loop = background().loop
         self._finished = asyncio.Event()
@@ -63,7 +63,7 @@ class Hold:
         # Gives the token. Marked as running, so that a caller who stops waiting cannot cancel it.
         self.won: Future[int] = Future()
         self.won.set_running_or_notify_cancel()
-        self.validity = Validity(self.settings.lock, self._expired)
+        self.term_state = TermState(self.settings.lock, self._expired)
         # The lock is not released until these have ended.
         self.threads = Threads()
         self.draining = self.lost = False
@@ -89,15 +89,17 @@ class Hold:
     def enter(self) -> None:
         """Say that the body is about to run. From here on, overrunning ends the process."""
         with self._arming:
-            if not self.validity.remaining():
-                raise self.validity.loss()
+            if not self.term_state.remaining():
+                raise self.term_state.loss()
             if self._exit_on_overrun:
                 self._backstop = Backstop()
-                self._backstop.set(self.validity.deadline + self.settings.timings.stop_allowance)
+                self._backstop.set(self.term_state.deadline + self.settings.timings.stop_allowance)
 
-    def standing(self) -> Standing:
+    def replica_status(self) -> ReplicaStatus:
         return (
-            self._candidate.standing() if self._candidate else Standing(None, None, 0, ready=False)
+            self._candidate.replica_status()
+            if self._candidate
+            else ReplicaStatus(None, None, 0, ready=False)
         )
 
     def set_eligible(self, eligible: bool) -> None:
@@ -109,9 +111,9 @@ class Hold:
         """Post a Warning event on the lock."""
         self._tell(lambda candidate: candidate.warn(reason, message))
 
-    def _expired(self, validity: Validity) -> None:
+    def _expired(self, term_state: TermState) -> None:
         def abandon(candidate: Candidate) -> None:
-            if validity is self.validity:
+            if term_state is self.term_state:
                 candidate.abandon(EXPIRED)
 
         self._tell(abandon)
@@ -130,12 +132,12 @@ class Hold:
 
     def rejoin(self) -> Future[None]:
         """Say that the body has stopped. Once the result is ready, `won` is for the next term."""
-        self.validity.end("its work has stopped")
+        self.term_state.end("its work has stopped")
         return asyncio.run_coroutine_threadsafe(self._rejoin(), self._loop)
 
     def finish(self) -> Future[None]:
         """Say that the body has stopped. The result is ready once the lock is released."""
-        self.validity.end("the with block has ended")
+        self.term_state.end("the with block has ended")
         self._loop.call_soon_threadsafe(self._finished.set)
         return self._running
 
@@ -147,7 +149,7 @@ class Hold:
                 candidate.set_eligible(self._eligible)
                 await candidate.run()
                 if isinstance(candidate, Campaign) and any(
-                    seat.names_us for seat in candidate.elector.seats
+                    view.names_us for view in candidate.elector.views
                 ):
                     log.warning(
                         "%s was not released, so it passes on only when its lease runs out",
@@ -161,14 +163,14 @@ class Hold:
                 self.won.set_exception(error)
         # Not before the body has stopped, even if the campaign failed.
         await release
-        if self._witness:
-            self._witness.close()
+        if self._state_directory:
+            self._state_directory.close()
 
     async def _new_candidate(self, stack: AsyncExitStack) -> Candidate:
         if not self._config:
             return Solo(self.settings, self)
-        link = await stack.enter_async_context(background().link(self._config))
-        return Campaign(link, self.settings, self, self._witness)
+        shared_client = await stack.enter_async_context(background().shared_client(self._config))
+        return Campaign(shared_client, self.settings, self, self._state_directory)
 
     async def _release_when_finished(self) -> None:
         await self._finished.wait()
@@ -233,7 +235,7 @@ class Hold:
         with self._arming:
             if self._backstop:
                 self._backstop.set(deadline + allowance)
-            self.validity.deadline = deadline
+            self.term_state.deadline = deadline
         if self._overrun:
             self._overrun.cancel()
         # A little ahead of the kernel's timer, which cannot say why.
@@ -242,11 +244,11 @@ class Hold:
     def drain(self, successor: str) -> None:
         self.draining = True
         if not self._drains:
-            self.validity.end(f"it is being handed over to {successor}")
+            self.term_state.end(f"it is being handed over to {successor}")
         self._on_body_loop(self._interrupt)
 
     def end(self, reason: str) -> None:
-        self.validity.end(reason)
+        self.term_state.end(reason)
         self.lost = True
         self._on_body_loop(self._interrupt)
 

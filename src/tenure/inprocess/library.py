@@ -10,19 +10,19 @@ from tenure.durations import Duration, seconds
 from tenure.election.core.timings import choose_timings
 from tenure.election.settings import Settings, check_kind, new_holder, split_lock
 from tenure.errors import LeadershipLost, TenureError
-from tenure.inprocess.guard import Hold
+from tenure.inprocess.guard import TermGuard
 from tenure.inprocess.term import AsyncTerm, Term
 from tenure.kube.config import Config, load_config
 from tenure.log import flush_briefly
 
 
-async def _finish(hold: Hold) -> None:
+async def _finish(guard: TermGuard) -> None:
     """Wait for the release, and only then pass on a cancellation.
 
     After Ctrl-C, `asyncio.run` cancels the remaining tasks a second time. If they ended at that
     point, the process would exit with their releases unsent.
     """
-    released, cancellation = asyncio.wrap_future(hold.finish()), None
+    released, cancellation = asyncio.wrap_future(guard.finish()), None
     while not released.done():
         try:
             await asyncio.wait([released])
@@ -51,41 +51,41 @@ class Leadership:
         self._exit_on_overrun = exit_on_overrun
         self._in_use = False
 
-    def _new_hold(self) -> Hold:
+    def _new_guard(self) -> TermGuard:
         if self._in_use:
             raise RuntimeError("this lead() is already in use; call tenure.lead() again")
         settings = replace(self._settings, holder=new_holder(self._identity))
-        self._hold = Hold(self._config, settings, exit_on_overrun=self._exit_on_overrun)
+        self._guard = TermGuard(self._config, settings, exit_on_overrun=self._exit_on_overrun)
         self._in_use = True
-        return self._hold
+        return self._guard
 
     def __enter__(self) -> Term:
-        hold = self._new_hold()
-        hold.start()
+        guard = self._new_guard()
+        guard.start()
         try:
-            term = Term(hold.validity, hold.won.result(), hold.settings.holder)
-            hold.enter()
+            term = Term(guard.term_state, guard.won.result(), guard.settings.holder)
+            guard.enter()
         except BaseException:
             self._in_use = False
-            hold.finish().result()
+            guard.finish().result()
             raise
         return term
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        hold, self._in_use = self._hold, False
-        if hold.validity.forked:
+        guard, self._in_use = self._guard, False
+        if guard.term_state.forked:
             return
-        overran = not hold.validity.remaining() and not hold.validity.told
-        hold.finish().result()
+        overran = not guard.term_state.remaining() and not guard.term_state.told
+        guard.finish().result()
         # A child of `multiprocessing` exits without running the hook that would write the log.
         flush_briefly()
         if overran and not kind:
-            raise hold.validity.loss()
+            raise guard.term_state.loss()
 
     async def __aenter__(self) -> AsyncTerm:
-        hold, over = self._new_hold(), asyncio.Event()
+        guard, over = self._new_guard(), asyncio.Event()
         task = asyncio.current_task()
         assert task
         self._task, self._cancelling = task, task.cancelling()
@@ -98,39 +98,39 @@ class Leadership:
                 self._cancels += task.cancel()
 
         self._over = over
-        hold.attach(asyncio.get_running_loop(), interrupt, self._hang_limit)
-        hold.start()
+        guard.attach(asyncio.get_running_loop(), interrupt, self._hang_limit)
+        guard.start()
         try:
-            token = await asyncio.wrap_future(hold.won)
-            term = AsyncTerm(hold.validity, token, hold.settings.holder, over)
-            hold.enter()
+            token = await asyncio.wrap_future(guard.won)
+            term = AsyncTerm(guard.term_state, token, guard.settings.holder, over)
+            guard.enter()
         except BaseException:
             self._in_use = False
-            await _finish(hold)
+            await _finish(guard)
             raise
-        hold.threads.enter()
+        guard.threads.enter()
         self._inside = True
         return term
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        hold, self._in_use, self._inside = self._hold, False, False
-        if hold.validity.forked:
+        guard, self._in_use, self._inside = self._guard, False, False
+        if guard.term_state.forked:
             return
-        hold.threads.leave()
+        guard.threads.leave()
         self._over.set()
-        overran = not hold.validity.remaining() and not hold.validity.told
+        overran = not guard.term_state.remaining() and not guard.term_state.told
         # As in asyncio.timeout: a cancellation that somebody else asked for too must go on.
         for _cancel in range(self._cancels):
             self._task.uncancel()
         only_ours = self._cancels and self._task.cancelling() <= self._cancelling
-        await _finish(hold)
+        await _finish(guard)
         if (overran and not kind) or (only_ours and kind is asyncio.CancelledError):
-            raise hold.validity.loss() from None
+            raise guard.term_state.loss() from None
         if isinstance(error, ExceptionGroup) and not error.split(LeadershipLost)[1]:
             # A TaskGroup's children noticed first. `except LeadershipLost` must catch that too.
-            raise hold.validity.loss() from None
+            raise guard.term_state.loss() from None
 
 
 def lead(

@@ -13,14 +13,16 @@ from tenure.errors import LeadershipLost
 EXPIRED = "it was not renewed in time"
 
 
-class Validity:
+class TermState:
     """Whether a term still holds. The election's thread writes it, and any thread reads it.
 
     A reader can find the deadline passed just before a renewal is confirmed. The reader's work then
     stops, so `on_expiry` must have the election end the term too, or it would renew for nobody.
     """
 
-    def __init__(self, lock: str, on_expiry: Callable[["Validity"], None] = lambda _: None) -> None:
+    def __init__(
+        self, lock: str, on_expiry: Callable[["TermState"], None] = lambda _: None
+    ) -> None:
         self.deadline = -inf
         self.over = threading.Event()
         # Whether the body has been given a `LeadershipLost`.
@@ -57,8 +59,8 @@ class Validity:
 class BaseTerm:
     """What a term offers to synchronous and asynchronous code alike."""
 
-    def __init__(self, validity: Validity, token: int, identity: str) -> None:
-        self._validity = validity
+    def __init__(self, term_state: TermState, token: int, identity: str) -> None:
+        self._term_state = term_state
         self._token = token
         self._identity = identity
 
@@ -75,12 +77,12 @@ class BaseTerm:
     @property
     def remaining(self) -> float:
         """Seconds for which the term holds even if no renewal succeeds; 0 once it is over."""
-        return self._validity.remaining()
+        return self._term_state.remaining()
 
     def check(self) -> None:
         """Raise `LeadershipLost` if the term is over."""
         if not self.remaining:
-            raise self._validity.loss()
+            raise self._term_state.loss()
 
 
 class Term(BaseTerm):
@@ -90,15 +92,17 @@ class Term(BaseTerm):
         """Sleep, but raise `LeadershipLost` as soon as the term is over."""
         until = clock.now() + seconds
         while (remaining := self.remaining) and (wanted := until - clock.now()) > 0:
-            self._validity.over.wait(min(wanted, remaining))
+            self._term_state.over.wait(min(wanted, remaining))
         self.check()
 
 
 class AsyncTerm(BaseTerm):
     """One unbroken stretch of leadership, given by `async with tenure.lead(...)`."""
 
-    def __init__(self, validity: Validity, token: int, identity: str, over: asyncio.Event) -> None:
-        super().__init__(validity, token, identity)
+    def __init__(
+        self, term_state: TermState, token: int, identity: str, over: asyncio.Event
+    ) -> None:
+        super().__init__(term_state, token, identity)
         self._over = over
 
     async def sleep(self, seconds: float) -> None:
@@ -109,4 +113,4 @@ class AsyncTerm(BaseTerm):
                 await self._over.wait()
         # A manager cancels its work while the lock is still being renewed.
         if self._over.is_set() or not self.remaining:
-            raise self._validity.loss()
+            raise self._term_state.loss()

@@ -131,7 +131,7 @@ class What(StrEnum):
 
 
 @dataclass(slots=True)
-class Happening:
+class ElectionEvent:
     """An event or a log line. A run of like ones is folded into one, from `time` to `until`."""
 
     source: Source
@@ -246,7 +246,7 @@ class Evidence:
     locks: list[Lock] = field(default_factory=list)
     pods: list[Pod] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
-    happenings: list[Happening] = field(default_factory=list)
+    happenings: list[ElectionEvent] = field(default_factory=list)
     gauges: list[Gauge] = field(default_factory=list)
     # The API server's answers to access reviews.
     allowed: dict[Access, bool] = field(default_factory=dict)

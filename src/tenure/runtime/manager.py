@@ -15,7 +15,7 @@ from tenure.errors import TenureError
 from tenure.kube.resources import Object
 from tenure.runtime.cache import Cache, Keys
 from tenure.runtime.controller import Controller, Reconciler
-from tenure.runtime.runner import Plan, run_manager
+from tenure.runtime.runner import Declarations, run_manager
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Reconciler)
@@ -31,7 +31,7 @@ class Manager:
     def __init__(self, lock: str, *, namespace: str | None = None) -> None:
         split_lock(lock)
         self._namespace = namespace and check_namespace(namespace)
-        self._plan = Plan(lock)
+        self._plan = Declarations(lock)
 
     @overload
     def cache(

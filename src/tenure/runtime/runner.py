@@ -12,10 +12,10 @@ from tenure.concurrency import Tasks, background_tasks
 from tenure.election import clock
 from tenure.election.campaign.report import STATUS
 from tenure.election.flags import ElectionFlags
-from tenure.election.roles import Standing
+from tenure.election.roles import ReplicaStatus
 from tenure.election.settings import Settings
 from tenure.errors import LeadershipLost, TenureError
-from tenure.inprocess.guard import Hold, exit_now
+from tenure.inprocess.guard import TermGuard, exit_now
 from tenure.inprocess.term import AsyncTerm
 from tenure.kube.client import Client
 from tenure.kube.config import load_config
@@ -24,14 +24,14 @@ from tenure.log import log, log_to_stderr
 from tenure.runtime import metrics
 from tenure.runtime.ability import Assessor
 from tenure.runtime.cache import Cache
-from tenure.runtime.client.kube import Connection
+from tenure.runtime.client.kube import ClusterAccess
 from tenure.runtime.controller import Controller
 from tenure.runtime.giving_way import offer_handover
 from tenure.runtime.informer import Informers
 from tenure.runtime.phases import Action, Phase, Phases
 from tenure.runtime.recorder import Recorder
 from tenure.runtime.work import TermWork
-from tenure.runtime.workers import Shift
+from tenure.runtime.workers import Workers
 
 HANG_LIMIT = 60.0
 LOST = 1
@@ -40,7 +40,7 @@ REVIEW_PERIOD = 0.5
 
 
 @dataclass
-class Plan:
+class Declarations:
     """All that was declared on a manager."""
 
     lock: str
@@ -53,7 +53,7 @@ class Plan:
     )
 
 
-async def run_manager(plan: Plan, args: argparse.Namespace) -> int:
+async def run_manager(plan: Declarations, args: argparse.Namespace) -> int:
     flags = ElectionFlags(args, plan.lock)
     config = load_config(args.kubeconfig, args.context, args.server)
     settings = flags.settings(config)
@@ -70,12 +70,12 @@ async def run_manager(plan: Plan, args: argparse.Namespace) -> int:
         for prepare in plan.preparations:
             await prepare(client, stack)
         log_to_stderr(args.log_format)
-        hold = Hold(
+        guard = TermGuard(
             config if args.leader_elect else None, settings, exit_on_overrun=args.leader_elect
         )
         rejoin = args.on_loss == "rejoin"
         phases = Phases(settings.timings, flags.grace, rejoin=rejoin, election=args.leader_elect)
-        replica = Replica(plan, client, hold, phases)
+        replica = ManagerRunner(plan, client, guard, phases)
         if args.listen:
             from tenure.election.status import application, parse_address, serve
 
@@ -92,14 +92,16 @@ async def run_manager(plan: Plan, args: argparse.Namespace) -> int:
             raise
 
 
-class Replica:
+class ManagerRunner:
     """A manager's main loop, which drives `Phases`."""
 
-    def __init__(self, plan: Plan, client: Client, hold: Hold, phases: Phases) -> None:
-        self.settings: Settings = hold.settings
+    def __init__(
+        self, plan: Declarations, client: Client, guard: TermGuard, phases: Phases
+    ) -> None:
+        self.settings: Settings = guard.settings
         self._plan = plan
         self._client = client
-        self._hold = hold
+        self._guard = guard
         self._phases = phases
         self._caches = list(
             dict.fromkeys([*plan.caches, *(c for k in plan.controllers for c in k.caches)])
@@ -109,11 +111,11 @@ class Replica:
         self._wake = asyncio.Event()
         self._joined = False
         # These are set by `run`, and for each term.
-        self._connection: Connection
+        self._connection: ClusterAccess
         self._work: TermWork
 
-    def standing(self) -> Standing:
-        return self._hold.standing()
+    def replica_status(self) -> ReplicaStatus:
+        return self._guard.replica_status()
 
     def problem(self) -> str:
         """Why this replica is not ready, apart from the lock. Empty if it is."""
@@ -125,10 +127,10 @@ class Replica:
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._signalled)
-        self._hold.attach(loop, self._wake.set, HANG_LIMIT, drains=True)
+        self._guard.attach(loop, self._wake.set, HANG_LIMIT, drains=True)
         async with background_tasks() as tasks:
             discovery, informers = Discovery(self._client), Informers(self._client, tasks)
-            self._connection = Connection(self._client, discovery, informers)
+            self._connection = ClusterAccess(self._client, discovery, informers)
             tasks.spawn(self._recorder.run())
             for cache in self._caches:
                 connecting = tasks.spawn(cache._connect(discovery, informers))
@@ -141,7 +143,7 @@ class Replica:
                     await self._drive(work)
             finally:
                 if self._joined:
-                    await asyncio.wrap_future(self._hold.finish())
+                    await asyncio.wrap_future(self._guard.finish())
             await self._recorder.flush()
         if self._phases.failed:
             log.warning("leader election lost; exiting")
@@ -164,28 +166,28 @@ class Replica:
                     await self._wake.wait()
 
     def _observe(self, now: float) -> None:
-        hold, phases, standing = self._hold, self._phases, self._hold.standing()
+        guard, phases, replica_status = self._guard, self._phases, self._guard.replica_status()
         phases.assessed(now, self._assessor.assess(now))
-        phases.saw_lock(now, vacant=standing.ready and not standing.leader)
-        if standing.ready:
-            self._assessor.announce(hold.warn)
-        if hold.won.done():
+        phases.saw_lock(now, vacant=replica_status.ready and not replica_status.leader)
+        if replica_status.ready:
+            self._assessor.announce(guard.warn)
+        if guard.won.done():
             # Raises if the election has failed.
-            hold.won.result()
-            phases.saw_term(handing_over=hold.draining, lost=hold.lost)
+            guard.won.result()
+            phases.saw_term(handing_over=guard.draining, lost=guard.lost)
 
     async def _carry_out(self, action: Action, tasks: Tasks) -> None:
-        hold = self._hold
+        guard = self._guard
         match action:
             case Action.JOIN:
                 self._joined = True
-                hold.start()
+                guard.start()
                 self._wake_when_won()
             case Action.CAMPAIGN | Action.STAND_ASIDE:
-                hold.set_eligible(action is Action.CAMPAIGN)
+                guard.set_eligible(action is Action.CAMPAIGN)
             case Action.START_WORK:
                 plan = self._plan
-                self._work = TermWork(hold, plan.controllers, plan.caches, self._new_shift)
+                self._work = TermWork(guard, plan.controllers, plan.caches, self._new_workers)
                 checks = tasks.spawn(self._client.check_backends())
                 working = tasks.spawn(self._run_work(self._work))
                 working.add_done_callback(lambda _: checks.cancel())
@@ -208,20 +210,20 @@ class Replica:
             case Action.REJOIN:
                 if self._phases.lost:
                     log.warning("leader election lost; standing by")
-                await asyncio.wrap_future(hold.rejoin())
+                await asyncio.wrap_future(guard.rejoin())
                 self._wake_when_won()
 
     def _wake_when_won(self) -> None:
         loop = asyncio.get_running_loop()
-        self._hold.won.add_done_callback(lambda _: loop.call_soon_threadsafe(self._wake.set))
+        self._guard.won.add_done_callback(lambda _: loop.call_soon_threadsafe(self._wake.set))
 
     async def _run_work(self, work: TermWork) -> None:
         # If the term has expired already, the election is about to report it as lost.
         with suppress(LeadershipLost):
-            self._hold.enter()
+            self._guard.enter()
             await work.run()
         self._phases.work_stopped()
         self._wake.set()
 
-    def _new_shift(self, controller: Controller, term: AsyncTerm) -> Shift:
-        return Shift(controller, self._connection, self._recorder, term, self.settings.name)
+    def _new_workers(self, controller: Controller, term: AsyncTerm) -> Workers:
+        return Workers(controller, self._connection, self._recorder, term, self.settings.name)

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from tenure.concurrency import first_of
-from tenure.inprocess.guard import Hold
+from tenure.inprocess.guard import TermGuard
 from tenure.inprocess.term import AsyncTerm
 from tenure.runtime.cache import Cache, reader
 from tenure.runtime.controller import Controller
-from tenure.runtime.workers import Shift
+from tenure.runtime.workers import Workers
 
 
 class TermWork:
@@ -17,18 +17,20 @@ class TermWork:
 
     def __init__(
         self,
-        hold: Hold,
+        guard: TermGuard,
         controllers: list[Controller],
         shared: list[Cache[Any]],
-        new_shift: Callable[[Controller, AsyncTerm], Shift],
+        new_workers: Callable[[Controller, AsyncTerm], Workers],
     ) -> None:
-        self._validity, self._threads = hold.validity, hold.threads
+        self._term_state, self._threads = guard.term_state, guard.threads
         self._controllers = controllers
         self._shared = shared
-        self._new_shift = new_shift
+        self._new_workers = new_workers
         self._draining, self._over = asyncio.Event(), asyncio.Event()
-        self._term = AsyncTerm(hold.validity, hold.won.result(), hold.settings.holder, self._over)
-        self._shifts: list[Shift] = []
+        self._term = AsyncTerm(
+            guard.term_state, guard.won.result(), guard.settings.holder, self._over
+        )
+        self._workers: list[Workers] = []
         self._tasks: list[asyncio.Task[None]] = []
 
     async def run(self) -> None:
@@ -44,14 +46,14 @@ class TermWork:
             # Abandoned threads share the grace. After it, `term.check()` tells them to stop.
             await first_of(asyncio.wrap_future(self._threads.ended()), self._over.wait())
         finally:
-            self._validity.end("its work has been stopped")
+            self._term_state.end("its work has been stopped")
             self._over.set()
         await asyncio.wrap_future(self._threads.ended())
 
     def drain(self) -> None:
         self._draining.set()
-        for shift in self._shifts:
-            shift.queue.close()
+        for workers in self._workers:
+            workers.queue.close()
 
     def cancel(self) -> None:
         self.drain()
@@ -63,5 +65,5 @@ class TermWork:
         reader.set(controller.reads)
         await first_of(controller.caught_up(self._shared), self._draining.wait())
         if not self._draining.is_set():
-            self._shifts.append(shift := self._new_shift(controller, self._term))
-            await shift.run()
+            self._workers.append(workers := self._new_workers(controller, self._term))
+            await workers.run()

@@ -17,7 +17,7 @@ from tenure.runtime import metrics
 from tenure.runtime.client.kube import Kube
 from tenure.runtime.client.merging import IDENTITY
 from tenure.runtime.client.ownership import Writer, explains, mentions
-from tenure.runtime.client.requests import Connection, Requests
+from tenure.runtime.client.requests import ClusterAccess, Requests
 from tenure.runtime.context import Context
 from tenure.runtime.controller import Controller, Reconciler
 from tenure.runtime.informer import Entry
@@ -36,11 +36,11 @@ def _retry_after(error: BaseException | None) -> float:
     return 0
 
 
-class Shift:
+class Workers:
     def __init__(
         self,
         controller: Controller,
-        connection: Connection,
+        connection: ClusterAccess,
         recorder: Recorder,
         term: AsyncTerm,
         manager: str,

@@ -22,7 +22,7 @@ FORWARDED = signal.valid_signals() - {
 LOST = 1
 
 
-class Replica:
+class CommandRunner:
     """With no `argv` it is a sidecar, whose terms run nothing."""
 
     def __init__(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from tenure.admin.content import Item
-from tenure.admin.namespaces.explain import Evidence, service_name, unavailable
+from tenure.admin.namespaces.explain import NamespaceFacts, service_name, unavailable
 from tenure.kube.resources import NAMESPACES, PODS, Object, Resource
 
 # The namespace controller retries at least once a minute.
@@ -30,11 +30,11 @@ class Blocker:
     item: Item | None = None
 
 
-def seconds_since(found: Evidence, stamp: str | None) -> float | None:
+def seconds_since(found: NamespaceFacts, stamp: str | None) -> float | None:
     return found.now - datetime.fromisoformat(stamp).timestamp() if stamp else None
 
 
-def judge(found: Evidence) -> list[Blocker]:
+def judge(found: NamespaceFacts) -> list[Blocker]:
     """Objects come first. Of an Active namespace, it says what a deletion would wait for."""
     if not (namespace := found.namespace):
         return []
@@ -48,7 +48,7 @@ def judge(found: Evidence) -> list[Blocker]:
     return [*blockers, *_controller(found, namespace, unexplained=not blockers)]
 
 
-def _object(found: Evidence, item: Item) -> Blocker | None:
+def _object(found: NamespaceFacts, item: Item) -> Blocker | None:
     detail = found.details.get(item.uid, {})
     causes, steps = _pod(found, item, detail) if item.resource == PODS else ([], [])
     for finalizer in item.finalizers:
@@ -70,7 +70,7 @@ def _controller_of(finalizer: str) -> str:
     return f"Check that the controller that owns {finalizer} runs, and read its log."
 
 
-def _pod(found: Evidence, item: Item, pod: Object) -> tuple[list[str], list[str]]:
+def _pod(found: NamespaceFacts, item: Item, pod: Object) -> tuple[list[str], list[str]]:
     name = pod.get("spec", {}).get("nodeName")
     if not name or pod.get("status", {}).get("phase") in ("Succeeded", "Failed"):
         return [], []
@@ -89,7 +89,7 @@ def _pod(found: Evidence, item: Item, pod: Object) -> tuple[list[str], list[str]
     return [cause], [f"Check the node {name} and its kubelet's log."]
 
 
-def _catalog(found: Evidence, item: Item, obj: Object) -> tuple[list[str], str]:
+def _catalog(found: NamespaceFacts, item: Item, obj: Object) -> tuple[list[str], str]:
     troubles = [
         f"{each.get('reason')}: {each.get('message')}"
         for each in obj.get("status", {}).get("conditions") or []
@@ -110,7 +110,7 @@ def _catalog(found: Evidence, item: Item, obj: Object) -> tuple[list[str], str]:
     return causes, "The manager releases it once the broker has nothing left of it."
 
 
-def _leading(found: Evidence) -> list[str]:
+def _leading(found: NamespaceFacts) -> list[str]:
     leading = []
     for lease in found.leases or []:
         spec = lease.get("spec") or {}
@@ -120,7 +120,7 @@ def _leading(found: Evidence) -> list[str]:
     return leading
 
 
-def _own_finalizers(found: Evidence, namespace: Object) -> Iterator[Blocker]:
+def _own_finalizers(found: NamespaceFacts, namespace: Object) -> Iterator[Blocker]:
     in_spec = namespace.get("spec", {}).get("finalizers") or []
     subject = f"namespaces/{found.name}"
     for place in ("spec", "metadata"):
@@ -134,13 +134,13 @@ def _own_finalizers(found: Evidence, namespace: Object) -> Iterator[Blocker]:
         yield Blocker("namespace", subject, [cause], step)
 
 
-def _backend(found: Evidence, config: Object) -> list[str]:
+def _backend(found: NamespaceFacts, config: Object) -> list[str]:
     name = service_name(config)
     fault = found.dead_services.get(name, "gives no usable answer")
     return [f"Its Service {name} {fault}."] if name else []
 
 
-def _api_services(found: Evidence) -> Iterator[Blocker]:
+def _api_services(found: NamespaceFacts) -> Iterator[Blocker]:
     for each in found.api_services:
         name, service = each["metadata"]["name"], service_name(each["spec"])
         if condition := unavailable(each):
@@ -157,7 +157,7 @@ def _api_services(found: Evidence) -> Iterator[Blocker]:
         yield Blocker("apiservice", f"apiservices/{name}", causes, step)
 
 
-def _admission(found: Evidence, namespace: Object) -> Iterator[Blocker]:
+def _admission(found: NamespaceFacts, namespace: Object) -> Iterator[Blocker]:
     for configuration in found.webhook_configurations:
         subject = f"{configuration['kind'].lower()}s/{configuration['metadata']['name']}"
         for hook in configuration.get("webhooks") or []:
@@ -178,7 +178,7 @@ def _admission(found: Evidence, namespace: Object) -> Iterator[Blocker]:
                 yield Blocker("admission-webhook", subject, [cause, *causes], step)
 
 
-def _refused(found: Evidence, namespace: Object, hook: Object) -> list[str]:
+def _refused(found: NamespaceFacts, namespace: Object, hook: Object) -> list[str]:
     """The requests still needed for the deletion that would be sent to `hook`."""
     if not _selects(hook.get("namespaceSelector"), namespace):
         return []
@@ -227,7 +227,7 @@ def _selects(selector: Object | None, obj: Object) -> bool:
     )
 
 
-def _conversions(found: Evidence) -> Iterator[Blocker]:
+def _conversions(found: NamespaceFacts) -> Iterator[Blocker]:
     for each in found.conversions:
         config = each.crd["spec"]["conversion"]["webhook"]["clientConfig"]
         yield Blocker(
@@ -238,7 +238,9 @@ def _conversions(found: Evidence) -> Iterator[Blocker]:
         )
 
 
-def _controller(found: Evidence, namespace: Object, *, unexplained: bool) -> Iterator[Blocker]:
+def _controller(
+    found: NamespaceFacts, namespace: Object, *, unexplained: bool
+) -> Iterator[Blocker]:
     """The conditions can miss a blocker, but a failure that they do report is news."""
     subject = "the namespace controller"
     failures = [

@@ -47,7 +47,7 @@ class Conversion:
 
 # Python 3.11's asyncio.run takes the repr of its result, which can double a command's memory.
 @dataclass(repr=False)
-class Evidence:
+class NamespaceFacts:
     name: str
     catalog: Catalog
     namespace: Object | None = None
@@ -81,8 +81,8 @@ def unavailable(api_service: Object) -> Object | None:
     return next((c for c in conditions if (c["type"], c["status"]) == ("Available", "False")), None)
 
 
-async def gather(client: Client, name: str, catalog: Catalog) -> Evidence:
-    found = Evidence(name, catalog, await get_or_none(client, NAMESPACES, None, name))
+async def gather(client: Client, name: str, catalog: Catalog) -> NamespaceFacts:
+    found = NamespaceFacts(name, catalog, await get_or_none(client, NAMESPACES, None, name))
     served = await survey(client)
     content = await list_content(client, served.content, name)
     found.items, found.gaps = content.items, [*served.gaps, *content.gaps]
@@ -99,7 +99,7 @@ async def gather(client: Client, name: str, catalog: Catalog) -> Evidence:
 @dataclass
 class _Reader:
     client: Client
-    found: Evidence
+    found: NamespaceFacts
 
     async def read(self, selection: Selection) -> list[Object] | None:
         """None, and a gap, when it cannot be listed."""

@@ -25,7 +25,7 @@ Reporter = Callable[[str, Resource, Object, str], None]
 
 
 @dataclass(frozen=True)
-class Scope:
+class MigrationRange:
     namespace: str | None
     from_key: str
     to_key: str
@@ -38,7 +38,7 @@ class Scope:
 
 class Migration:
     def __init__(
-        self, api: Throttle, scope: Scope, checkpoint: Checkpoint, report: Reporter
+        self, api: Throttle, scope: MigrationRange, checkpoint: Checkpoint, report: Reporter
     ) -> None:
         self.counts: Counter[str] = Counter()
         # Of `counts`, those that this run did itself.

@@ -29,7 +29,7 @@ INSTANCES, BINDINGS = _resource("ServiceInstance"), _resource("ServiceBinding")
 
 
 @dataclass(frozen=True)
-class Scope:
+class KindFamily:
     prefix: str
 
     def field(self, suffix: str) -> str:
@@ -53,10 +53,10 @@ class Scope:
         return _resource(f"{self.prefix}Plan")
 
 
-CLUSTER, NAMESPACED = SCOPES = Scope("ClusterService"), Scope("Service")
+CLUSTER, NAMESPACED = SCOPES = KindFamily("ClusterService"), KindFamily("Service")
 
 
-def scope_of(obj: Object) -> Scope:
+def scope_of(obj: Object) -> KindFamily:
     """Of a broker, class or plan by its kind; of an instance by the fields that name its class."""
     if obj["kind"] != INSTANCES.kind:
         return CLUSTER if obj["kind"].startswith("Cluster") else NAMESPACED

@@ -6,7 +6,7 @@ label it or remove its finalizer.
 
 from dataclasses import dataclass
 
-from tenure.catalog.api.kinds import BINDINGS, GROUP, INSTANCES, SCOPES, Scope
+from tenure.catalog.api.kinds import BINDINGS, GROUP, INSTANCES, SCOPES, KindFamily
 from tenure.catalog.api.specs import MOST_SECRETS
 from tenure.kube.resources import Object, Resource
 
@@ -59,7 +59,7 @@ def _user_info() -> _Policy:
     )
 
 
-def _broker_auth(scope: Scope) -> _Policy:
+def _broker_auth(scope: KindFamily) -> _Policy:
     """Whoever decides where the credentials are sent can learn them."""
     home = "dyn(request.namespace)" if scope.brokers.namespaced else "secret.namespace"
     sources = "dyn(object.spec.authInfo)"

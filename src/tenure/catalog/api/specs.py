@@ -1,6 +1,6 @@
 """The schema of each kind's `spec`."""
 
-from tenure.catalog.api.kinds import FORMS, SCOPES, Scope
+from tenure.catalog.api.kinds import FORMS, SCOPES, KindFamily
 from tenure.catalog.api.schema import (
     BASE64,
     BOOLEAN,
@@ -30,7 +30,7 @@ _COUNTER = INTEGER | {"minimum": 0}
 _DEFAULTS = described(FREE_FORM, "Parameters that a new instance gets unless it gives its own.")
 
 
-def broker(scope: Scope) -> Object:
+def broker(scope: KindFamily) -> Object:
     where = {} if scope.brokers.namespaced else {"namespace": NAME}
     source = full({"secretRef": full(where | {"name": NAME})})
     duration = TEXT | {"maxLength": 64, "pattern": r"^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$"}
@@ -76,7 +76,7 @@ def broker(scope: Scope) -> Object:
     )
 
 
-def _entry(scope: Scope, fields: Object, *required: str) -> Object:
+def _entry(scope: KindFamily, fields: Object, *required: str) -> Object:
     owner = scope.field("BrokerName")
     common = {
         owner: checked(NAME, ("self == oldSelf", "cannot move to another broker")),
@@ -91,13 +91,13 @@ def _entry(scope: Scope, fields: Object, *required: str) -> Object:
     return record(common | fields, owner, "externalName", "externalID", *required)
 
 
-def service_class(scope: Scope) -> Object:
+def service_class(scope: KindFamily) -> Object:
     return _entry(
         scope, {"bindingRetrievable": BOOLEAN, "tags": array(TEXT), "requires": array(TEXT)}
     )
 
 
-def plan(scope: Scope) -> Object:
+def plan(scope: KindFamily) -> Object:
     fields = {
         scope.field("ClassRef"): full({"name": FILLED}),
         "free": BOOLEAN,

@@ -6,7 +6,7 @@ import time
 from datetime import datetime
 from math import inf
 
-from tenure.catalog.api.kinds import FINALIZER, SCOPES, Scope, name_of
+from tenure.catalog.api.kinds import FINALIZER, SCOPES, KindFamily, name_of
 from tenure.catalog.brokers import auth_secrets
 from tenure.catalog.brokers.entries import Entries
 from tenure.catalog.brokers.offerings import restrictions_of
@@ -59,7 +59,7 @@ def _due_in(broker: Object) -> float:
 
 
 class _Brokers:
-    def __init__(self, manager: Manager, catalog: Catalog, scope: Scope) -> None:
+    def __init__(self, manager: Manager, catalog: Catalog, scope: KindFamily) -> None:
         self._catalog, self._scope = catalog, scope
         self._entries = Entries(manager, catalog, scope)
         brokers = manager.cache(name_of(scope.brokers), indexes={"deleted": if_deleted})
@@ -79,7 +79,7 @@ class _Brokers:
         )(self._reconcile)
 
     async def _reconcile(self, broker: Object, ctx: Context) -> None:
-        wait = _due_in(broker) or self._catalog.pacer.remaining(broker)
+        wait = _due_in(broker) or self._catalog.backoff.remaining(broker)
         wait = wait or await self._relist_in_lane(broker, ctx)
         await self._entries.prune(ctx.kube, broker)
         if wait < inf:
@@ -89,16 +89,16 @@ class _Brokers:
         """Return how long to wait before looking again."""
         # Apart from the lane of its instances, which may be full for a long time.
         lane = f"catalog of {self._scope.home(cached) or '/' + cached['metadata']['name']}"
-        if self._catalog.lanes.is_full(lane):
+        if self._catalog.limits.is_full(lane):
             return random.uniform(0.2, 2)
-        async with self._catalog.lanes.enter(lane):
+        async with self._catalog.limits.enter(lane):
             broker = await ctx.kube.fresh(cached)
             if not broker or "deletionTimestamp" in broker["metadata"]:
                 return inf
             return _due_in(broker) or await self._relist(broker, ctx)
 
     async def _relist(self, broker: Object, ctx: Context) -> float:
-        pacer, endpoint, asked = self._catalog.pacer, Endpoint(""), None
+        backoff, endpoint, asked = self._catalog.backoff, Endpoint(""), None
         try:
             # A spec that is not valid costs no call.
             _interval(broker)
@@ -115,13 +115,13 @@ class _Brokers:
             await self._succeed(broker, ctx, problems, endpoint)
         except (Blocked, KubeError) as error:
             # Set first, so that a failure to store the result cannot turn into a flood of calls.
-            wait = pacer.hold(broker, "retry", asked)
+            wait = backoff.hold(broker, "retry", asked)
             reason = error.reason if isinstance(error, Blocked) else SYNC_FAILED
             await _report(broker, ctx, reason, redact(str(error), endpoint.secrets))
             return wait
         # The backoff starts afresh, and no relistDuration is shorter than its first wait.
-        pacer.forget(broker)
-        return max(pacer.hold(broker, "poll", 0), _interval(broker) - 1)
+        backoff.forget(broker)
+        return max(backoff.hold(broker, "poll", 0), _interval(broker) - 1)
 
     async def _endpoint(self, broker: Object, ctx: Context) -> Endpoint:
         try:
@@ -147,7 +147,7 @@ class _Brokers:
             ctx.requeue(RECHECK)
         else:
             await self._entries.delete_all(ctx.kube, broker)
-            self._catalog.pacer.forget(broker)
+            self._catalog.backoff.forget(broker)
 
 
 async def _report(broker: Object, ctx: Context, reason: str, message: str) -> None:

@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from functools import partial
 from weakref import WeakValueDictionary
 
-from tenure.catalog.api.kinds import INSTANCES, Scope, broker_of, hashed_labels, name_of, use_key
+from tenure.catalog.api.kinds import (
+    INSTANCES,
+    KindFamily,
+    broker_of,
+    hashed_labels,
+    name_of,
+    use_key,
+)
 from tenure.catalog.api.names import object_name
 from tenure.catalog.brokers.offerings import Offering, read_catalog
 from tenure.catalog.brokers.restrictions import SYNC_FAILED
@@ -23,7 +30,7 @@ REFUSALS = (400, 413, 422)
 
 
 class Entries:
-    def __init__(self, manager: Manager, catalog: Catalog, scope: Scope) -> None:
+    def __init__(self, manager: Manager, catalog: Catalog, scope: KindFamily) -> None:
         self._catalog, self._scope = catalog, scope
         # Plans come first, so that no class is ever without them.
         self._caches = {
@@ -124,7 +131,7 @@ class _Writer:
         self,
         kube: Kube,
         catalog: Catalog,
-        scope: Scope,
+        scope: KindFamily,
         broker: Object,
         stored: dict[tuple[str, str], Object],
     ) -> None:

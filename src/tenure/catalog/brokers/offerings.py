@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from tenure.catalog.api.kinds import Scope, hashed_labels, scope_of
+from tenure.catalog.api.kinds import KindFamily, hashed_labels, scope_of
 from tenure.catalog.api.names import object_name
 from tenure.catalog.brokers.restrictions import SYNC_FAILED, Restrictions
 from tenure.catalog.shared.problems import Blocked
@@ -198,7 +198,7 @@ def _class_spec(service: _Service) -> Object:
     }
 
 
-def _plan_spec(plan: _Plan, scope: Scope, class_name: str) -> Object:
+def _plan_spec(plan: _Plan, scope: KindFamily, class_name: str) -> Object:
     schemas = plan.schemas or _Schemas()
     instance, binding = schemas.service_instance or _Inputs(), schemas.service_binding or _Inputs()
     return {

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from tenure.catalog.api.kinds import Scope
+from tenure.catalog.api.kinds import KindFamily
 from tenure.catalog.shared.problems import Blocked
 from tenure.kube.resources import Object
 
@@ -24,7 +24,7 @@ class _Rule:
 
 
 class Restrictions:
-    def __init__(self, scope: Scope, given: Object) -> None:
+    def __init__(self, scope: KindFamily, given: Object) -> None:
         self._class_key, self._scope = f"spec.{scope.field('Class')}.name", scope
         keys = ["name", "spec.externalName", "spec.externalID"]
         self._classes = _rules(given.get("serviceClass") or [], keys)

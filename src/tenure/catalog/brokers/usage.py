@@ -2,7 +2,7 @@
 
 from tenure.catalog.api.kinds import BINDINGS, INSTANCES, name_of, scope_of, use_key
 from tenure.catalog.shared.catalog import Catalog
-from tenure.catalog.shared.progress import owes
+from tenure.catalog.shared.progress import needs_deletion
 from tenure.kube.resources import Object
 from tenure.runtime.client.kube import Kube
 
@@ -26,7 +26,7 @@ async def is_owed(catalog: Catalog, kube: Kube, broker: Object) -> bool:
 
     def owing(obj: Object) -> bool:
         status = catalog.unwritten.get(obj["metadata"]["uid"]) or obj.get("status") or {}
-        return owes(status) and bool(needs & catalog.uses(obj | {"status": status}))
+        return needs_deletion(status) and bool(needs & catalog.uses(obj | {"status": status}))
 
     for cache in (catalog.instances, catalog.bindings):
         for key in (key for need in sorted(needs) for key in cache.keys("uses", need)):

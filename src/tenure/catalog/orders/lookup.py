@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from tenure.catalog.api.kinds import Scope, broker_of, scope_of
+from tenure.catalog.api.kinds import KindFamily, broker_of, scope_of
 from tenure.catalog.shared.references import is_removed
 from tenure.election.settings import LABEL
 from tenure.errors import TenureError
@@ -77,10 +77,10 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class Shop:
+class CatalogLookup:
     client: Client
     namespace: str
-    scopes: Sequence[Scope]
+    scopes: Sequence[KindFamily]
     warn: Callable[[str], None]
 
     async def all(self, resource: Resource) -> list[Object]:
@@ -116,7 +116,7 @@ class Shop:
 
     async def offers(self, broker: str | None = None) -> list[Offer]:
         entries = await self._across_scopes(lambda scope: [scope.classes, scope.plans])
-        plans: dict[tuple[Scope, str], list[Object]] = {}
+        plans: dict[tuple[KindFamily, str], list[Object]] = {}
         services = []
         for entry in sorted(entries, key=name):
             scope = scope_of(entry)
@@ -135,7 +135,7 @@ class Shop:
             if broker in (None, broker_of(service))
         ]
 
-    async def _across_scopes(self, kinds: Callable[[Scope], list[Resource]]) -> list[Object]:
+    async def _across_scopes(self, kinds: Callable[[KindFamily], list[Resource]]) -> list[Object]:
         """A tenant is often allowed to list only one of the two scopes."""
         found, refusals = [], []
         for scope in self.scopes:

@@ -2,7 +2,7 @@
 
 from tenure.catalog.api.kinds import BINDINGS, INSTANCES, scope_of
 from tenure.catalog.orders.arguments import Arguments
-from tenure.catalog.orders.lookup import Offer, Shop, choices, choose, name
+from tenure.catalog.orders.lookup import CatalogLookup, Offer, choices, choose, name
 from tenure.catalog.orders.waiting import Goal, Order, condition
 from tenure.catalog.shared.catalog import placement_of, scope_in
 from tenure.catalog.shared.references import is_removed
@@ -14,15 +14,15 @@ from tenure.kube.throttle import REFUSALS, Throttle
 
 
 async def provision(
-    shop: Shop,
+    lookup: CatalogLookup,
     instance: str,
     wanted: str,
     plan_name: str | None,
     broker: str | None,
     given: Arguments,
 ) -> Order:
-    offers = await shop.offers()
-    offer = choose(offers if broker is None else await shop.offers(broker), wanted)
+    offers = await lookup.offers()
+    offer = choose(offers if broker is None else await lookup.offers(broker), wanted)
     service, plan = offer.service, offer.plan(plan_name)
     if plan not in offer.available:
         what = f"{name(service)}/{name(plan)}"
@@ -35,60 +35,62 @@ async def provision(
     }
     defaults = (entry["spec"].get("defaultProvisionParameters") for entry in (service, plan))
     spec |= given.spec(plan["spec"].get("instanceCreateParameterSchema"), *defaults)
-    return await _create(shop, INSTANCES, instance, spec)
+    return await _create(lookup, INSTANCES, instance, spec)
 
 
-async def bind(shop: Shop, binding: str, instance: str, secret: str, given: Arguments) -> Order:
-    found = await shop.find(INSTANCES, instance)
+async def bind(
+    lookup: CatalogLookup, binding: str, instance: str, secret: str, given: Arguments
+) -> Order:
+    found = await lookup.find(INSTANCES, instance)
     if "deletionTimestamp" in found["metadata"]:
         raise TenureError(f"the instance {instance} is being deleted; provision another")
     failure = condition(found, "Failed")
     if failure.get("status") == "True" and found["status"].get("provisionStatus") != "Provisioned":
         raise TenureError(f"the instance {instance} was not provisioned: {failure.get('message')}")
     spec = {"instanceRef": {"name": instance}, "secretName": secret}
-    spec |= given.spec(await _binding_schema(shop, found))
-    return await _create(shop, BINDINGS, binding, spec)
+    spec |= given.spec(await _binding_schema(lookup, found))
+    return await _create(lookup, BINDINGS, binding, spec)
 
 
-async def unbind(shop: Shop, instance: str | None, binding: str | None) -> list[Order]:
+async def unbind(lookup: CatalogLookup, instance: str | None, binding: str | None) -> list[Order]:
     """One binding, or all those of an instance."""
     if binding:
-        bindings = [await shop.find(BINDINGS, binding)]
+        bindings = [await lookup.find(BINDINGS, binding)]
         if instance not in (None, actual := bindings[0]["spec"]["instanceRef"]["name"]):
             raise TenureError(f"the binding {binding} is to {actual}, not {instance}; check both")
     elif not instance:
         raise TenureError("nothing was named; give an instance, or --name BINDING")
-    elif not (bindings := await bindings_of(shop, instance)):
-        await shop.find(INSTANCES, instance)
-    return [await _delete(shop, BINDINGS, each) for each in bindings]
+    elif not (bindings := await bindings_of(lookup, instance)):
+        await lookup.find(INSTANCES, instance)
+    return [await _delete(lookup, BINDINGS, each) for each in bindings]
 
 
-async def deprovision(shop: Shop, instance: str) -> Order:
-    found = await shop.find(INSTANCES, instance)
+async def deprovision(lookup: CatalogLookup, instance: str) -> Order:
+    found = await lookup.find(INSTANCES, instance)
     # A deletion cannot be taken back, and this one would lie in wait for the last unbind.
-    bindings = await bindings_of(shop, instance)
+    bindings = await bindings_of(lookup, instance)
     if bound := [name(each) for each in bindings if "deletionTimestamp" not in each["metadata"]]:
         raise TenureError(
             f"the instance {instance} still has bindings ({choices(bound)}); "
-            f"run 'tenure catalog unbind {instance} -n {shop.namespace}' first"
+            f"run 'tenure catalog unbind {instance} -n {lookup.namespace}' first"
         )
-    return await _delete(shop, INSTANCES, found)
+    return await _delete(lookup, INSTANCES, found)
 
 
-async def sync(shop: Shop, wanted: str) -> Order:
-    broker = await shop.broker(wanted)
+async def sync(lookup: CatalogLookup, wanted: str) -> Order:
+    broker = await lookup.broker(wanted)
     resource = scope_of(broker).brokers
-    patched = await shop.client.request(
+    patched = await lookup.client.request(
         "PATCH",
-        resource.path(shop.namespace, name(broker)),
+        resource.path(lookup.namespace, name(broker)),
         body={"spec": {"relistRequests": broker["spec"].get("relistRequests", 0) + 1}},
         content_type=MERGE_PATCH,
     )
     return Order(resource, patched, Goal.SYNCED, new=True)
 
 
-async def bindings_of(shop: Shop, instance: str) -> list[Object]:
-    return [b for b in await shop.all(BINDINGS) if b["spec"]["instanceRef"]["name"] == instance]
+async def bindings_of(lookup: CatalogLookup, instance: str) -> list[Object]:
+    return [b for b in await lookup.all(BINDINGS) if b["spec"]["instanceRef"]["name"] == instance]
 
 
 def _has_namesake(offer: Offer, offers: list[Offer]) -> bool:
@@ -97,11 +99,11 @@ def _has_namesake(offer: Offer, offers: list[Offer]) -> bool:
     return sum((service["kind"], name(service)) == key for service in offered) > 1
 
 
-async def _binding_schema(shop: Shop, instance: Object) -> Object | None:
+async def _binding_schema(lookup: CatalogLookup, instance: Object) -> Object | None:
     if not (placement := placement_of(instance)):
         return None
     try:
-        plan = await shop.get(scope_in(placement).plans, placement["planName"])
+        plan = await lookup.get(scope_in(placement).plans, placement["planName"])
     except ApiError as error:
         # Binding takes no right to read plans. The manager checks the parameters anyway.
         if error.status != 403:
@@ -110,15 +112,15 @@ async def _binding_schema(shop: Shop, instance: Object) -> Object | None:
     return plan and plan["spec"].get("serviceBindingCreateParameterSchema")
 
 
-async def _create(shop: Shop, resource: Resource, wanted: str, spec: Object) -> Order:
+async def _create(lookup: CatalogLookup, resource: Resource, wanted: str, spec: Object) -> Order:
     """The same order again waits for the first."""
     body = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": wanted}}
     body["spec"] = {key: value for key, value in spec.items() if value}
     try:
-        api = Throttle(shop.client, None, REFUSALS)
-        created = await api.request("POST", resource.path(shop.namespace), body=body)
+        api = Throttle(lookup.client, None, REFUSALS)
+        created = await api.request("POST", resource.path(lookup.namespace), body=body)
     except ApiError as error:
-        if not error.is_conflict(resource) or not (existing := await shop.get(resource, wanted)):
+        if not error.is_conflict(resource) or not (existing := await lookup.get(resource, wanted)):
             raise
     else:
         return Order(resource, created, Goal.READY, new=True)
@@ -131,12 +133,12 @@ async def _create(shop: Shop, resource: Resource, wanted: str, spec: Object) -> 
     return order
 
 
-async def _delete(shop: Shop, resource: Resource, obj: Object) -> Order:
+async def _delete(lookup: CatalogLookup, resource: Resource, obj: Object) -> Order:
     metadata = obj["metadata"]
     options = {"preconditions": {"uid": metadata["uid"]}}
     try:
-        answer = await Throttle(shop.client, None, REFUSALS).request(
-            "DELETE", resource.path(shop.namespace, metadata["name"]), body=options
+        answer = await Throttle(lookup.client, None, REFUSALS).request(
+            "DELETE", resource.path(lookup.namespace, metadata["name"]), body=options
         )
     except ApiError as error:
         if not error.is_missing(resource):

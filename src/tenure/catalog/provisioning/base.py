@@ -9,11 +9,11 @@ from dataclasses import replace
 from tenure.catalog.osb import outcomes
 from tenure.catalog.osb.client import Endpoint, Reply
 from tenure.catalog.osb.outcomes import Effect, Outcome
-from tenure.catalog.provisioning.brokered_object import Subject
+from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.shared.catalog import Catalog, scope_in
 from tenure.catalog.shared.limits import LONGEST_WAIT
 from tenure.catalog.shared.problems import Blocked, redact
-from tenure.catalog.shared.progress import MITIGATING, Step, next_step, owes
+from tenure.catalog.shared.progress import MITIGATING, Step, needs_deletion, next_step
 from tenure.kube.objects import now
 from tenure.kube.resources import Object
 from tenure.log import log
@@ -23,7 +23,7 @@ from tenure.runtime.informer import key_of
 TIMED_OUT = "ErrorReconciliationRetryTimeout"
 
 
-class Lifecycle(ABC):
+class BrokeredController(ABC):
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
 
@@ -32,15 +32,17 @@ class Lifecycle(ABC):
         """Where it is or would be at its broker, by the caches. Raises `Blocked` if unknown."""
 
     @abstractmethod
-    async def advance(self, subject: Subject) -> float:
+    async def advance(self, subject: BrokeredObject) -> float:
         """Make the call that the spec asks for. Return how long to wait before the next step."""
 
     @abstractmethod
-    async def completing(self, subject: Subject, outcome: Outcome, endpoint: Endpoint) -> Outcome:
+    async def completing(
+        self, subject: BrokeredObject, outcome: Outcome, endpoint: Endpoint
+    ) -> Outcome:
         """Take in a success before it is stored, or turn it into a failure."""
 
     @abstractmethod
-    async def prepare_removal(self, subject: Subject) -> None: ...
+    async def prepare_removal(self, subject: BrokeredObject) -> None: ...
 
     async def reconcile(self, obj: Object, ctx: Context) -> None:
         namespace = obj["metadata"]["namespace"]
@@ -52,7 +54,7 @@ class Lifecycle(ABC):
             await ctx.kube.delete(obj)
             return
         status, generation = obj.get("status") or {}, obj["metadata"]["generation"]
-        unplaced = owes(status) and "placement" not in status
+        unplaced = needs_deletion(status) and "placement" not in status
         if unplaced or next_step(status, generation, deleting=False) is not Step.REST:
             await self._step(obj, ctx)
 
@@ -61,20 +63,20 @@ class Lifecycle(ABC):
         await self._step(obj, ctx)
 
     @asynccontextmanager
-    async def turn(self, cached: Object, ctx: Context) -> AsyncIterator[Subject | None]:
+    async def turn(self, cached: Object, ctx: Context) -> AsyncIterator[BrokeredObject | None]:
         """Give the object as it is now, when it may call its broker. None if gone, or requeued."""
-        lanes, lane = self.catalog.lanes, self._lane(cached)
-        if (wait := self.catalog.pacer.remaining(cached)) or lanes.is_full(lane):
+        limits, lane = self.catalog.limits, self._lane(cached)
+        if (wait := self.catalog.backoff.remaining(cached)) or limits.is_full(lane):
             ctx.requeue(wait or random.uniform(0.2, 2))
             yield None
             return
-        async with lanes.enter(lane):
+        async with limits.enter(lane):
             obj = await ctx.kube.fresh(cached)
             if obj and self._lane(obj) != lane:
                 # Its broker became known while it waited.
                 ctx.requeue()
                 obj = None
-            yield Subject(self.catalog, ctx, obj) if obj else None
+            yield BrokeredObject(self.catalog, ctx, obj) if obj else None
 
     async def _step(self, cached: Object, ctx: Context) -> None:
         async with self.turn(cached, ctx) as subject:
@@ -92,11 +94,11 @@ class Lifecycle(ABC):
             if subject.uid in self.catalog.unwritten:
                 ctx.requeue(10 * LONGEST_WAIT)
         else:
-            self.catalog.pacer.forget(subject.obj)
+            self.catalog.backoff.forget(subject.obj)
             if subject.deleting:
                 self.catalog.remembered.pop(subject.uid, None)
 
-    def _next(self, subject: Subject) -> Step:
+    def _next(self, subject: BrokeredObject) -> Step:
         return next_step(subject.status, subject.generation, deleting=subject.deleting)
 
     def _lane(self, obj: Object) -> str:
@@ -107,9 +109,9 @@ class Lifecycle(ABC):
             return ""
         return scope_in(placement).home(obj) or f"/{placement['brokerName']}"
 
-    async def _act(self, subject: Subject) -> float:
+    async def _act(self, subject: BrokeredObject) -> float:
         step = self._next(subject)
-        if owes(subject.status) and not subject.placement:
+        if needs_deletion(subject.status) and not subject.placement:
             # Written by the original catalog, which kept no such record.
             subject.status["placement"] = self.placement_for(subject.obj)
             await subject.save()
@@ -122,7 +124,7 @@ class Lifecycle(ABC):
                 return await self.advance(subject)
         return 0
 
-    async def _block(self, subject: Subject, blocked: Blocked) -> float:
+    async def _block(self, subject: BrokeredObject, blocked: Blocked) -> float:
         reason, removal = blocked.reason, subject.progress.removal
         if subject.deleting and not reason.startswith("Deprovision"):
             reason = removal.failed
@@ -130,9 +132,9 @@ class Lifecycle(ABC):
         await subject.save()
         subject.ctx.event(subject.obj, reason, redact(str(blocked), subject.secrets), warning=True)
         # Not held back: a change in what it waits for is acted on at once.
-        return self.catalog.pacer.next_wait(subject.obj, "blocked")
+        return self.catalog.backoff.next_wait(subject.obj, "blocked")
 
-    async def _remove(self, subject: Subject) -> float:
+    async def _remove(self, subject: BrokeredObject) -> float:
         await self.prepare_removal(subject)
         endpoint = await subject.endpoint(subject.placement)
         if subject.deleting:
@@ -141,7 +143,7 @@ class Lifecycle(ABC):
         outcome = outcomes.of_removal(await subject.call(endpoint, "DELETE"))
         return await self.conclude(subject, outcome, endpoint)
 
-    async def _poll(self, subject: Subject) -> float:
+    async def _poll(self, subject: BrokeredObject) -> float:
         progress, endpoint = subject.progress, await subject.endpoint(subject.placement)
         creating, removing = (
             progress.operation is op for op in (progress.creation, progress.removal)
@@ -162,7 +164,9 @@ class Lifecycle(ABC):
             outcome = Outcome(effect, reply, message, not removing, "" if removing else TIMED_OUT)
         return await self.conclude(subject, outcome, endpoint)
 
-    async def send(self, subject: Subject, method: str, body: Object) -> tuple[Reply, Endpoint]:
+    async def send(
+        self, subject: BrokeredObject, method: str, body: Object
+    ) -> tuple[Reply, Endpoint]:
         """Make the call whose intent has just been stored."""
         try:
             endpoint = await subject.endpoint(subject.placement, creating=method == "PUT")
@@ -171,18 +175,23 @@ class Lifecycle(ABC):
             return Reply(failure=str(blocked), sent=False), Endpoint("")
         return await subject.call(endpoint, method, body=body), endpoint
 
-    async def confirm(self, subject: Subject) -> None:  # noqa: B027
+    async def confirm(self, subject: BrokeredObject) -> None:  # noqa: B027
         """A last check, after the intent is stored and before the call."""
 
     async def conclude(
-        self, subject: Subject, outcome: Outcome, endpoint: Endpoint, *, repeated: bool = True
+        self,
+        subject: BrokeredObject,
+        outcome: Outcome,
+        endpoint: Endpoint,
+        *,
+        repeated: bool = True,
     ) -> float:
         """Store what a call came to. Return how long to wait before the next."""
-        progress, pacer = subject.progress, self.catalog.pacer
+        progress, backoff = subject.progress, self.catalog.backoff
         operation, mitigating = progress.operation, subject.status[MITIGATING]
         polled = subject.status["asyncOpInProgress"]
         # Set first, so that a failure to store the result cannot turn into a flood of calls.
-        wait = pacer.hold(
+        wait = backoff.hold(
             subject.obj,
             "poll" if polled or outcome.effect is Effect.ACCEPTED else "retry",
             outcome.reply.retry_after,
@@ -220,7 +229,7 @@ class Lifecycle(ABC):
             )
         return wait
 
-    async def _relist(self, subject: Subject) -> None:
+    async def _relist(self, subject: BrokeredObject) -> None:
         broker = await subject.broker(subject.placement)
         requests = broker["spec"].get("relistRequests", 0) + 1
         await subject.ctx.kube.patch(broker, {"spec": {"relistRequests": requests}})

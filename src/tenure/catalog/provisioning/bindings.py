@@ -7,12 +7,12 @@ from tenure.catalog.osb import outcomes
 from tenure.catalog.osb.client import Endpoint
 from tenure.catalog.osb.outcomes import Effect, Outcome
 from tenure.catalog.provisioning import transforms
-from tenure.catalog.provisioning.base import Lifecycle
-from tenure.catalog.provisioning.brokered_object import Subject
+from tenure.catalog.provisioning.base import BrokeredController
+from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.shared import parameters
 from tenure.catalog.shared.catalog import Catalog, placement_of, scope_in
 from tenure.catalog.shared.problems import Blocked, leaves
-from tenure.catalog.shared.progress import BIND, owes
+from tenure.catalog.shared.progress import BIND, needs_deletion
 from tenure.errors import TenureError
 from tenure.kube.errors import ApiError
 from tenure.kube.resources import Object
@@ -26,13 +26,13 @@ class NotStored(TenureError):
     """The cluster refused a Secret for a reason that may pass, such as a quota."""
 
 
-class Bindings(Lifecycle):
+class Bindings(BrokeredController):
     def __init__(self, catalog: Catalog, secrets: Cache[Object]) -> None:
         super().__init__(catalog)
         self._secrets = secrets
 
     def placement_for(self, obj: Object) -> Object:
-        if (placement := placement_of(obj)) and owes(obj["status"]):
+        if (placement := placement_of(obj)) and needs_deletion(obj["status"]):
             return placement
         name = obj["spec"]["instanceRef"]["name"]
         instance = self.catalog.instances.get(name, obj["metadata"]["namespace"])
@@ -50,7 +50,7 @@ class Bindings(Lifecycle):
             if not there or obj["status"].get("lastConditionState") != "Ready":
                 await self._restore(obj, ctx)
 
-    async def advance(self, subject: Subject) -> float:
+    async def advance(self, subject: BrokeredObject) -> float:
         spec, name = subject.spec, subject.spec["instanceRef"]["name"]
         await subject.complete_spec(
             {
@@ -63,7 +63,7 @@ class Bindings(Lifecycle):
             subject.progress.unchanged(subject.generation)
             await subject.save()
             return 0
-        repeated, placement = owes(subject.status), self.placement_for(subject.obj)
+        repeated, placement = needs_deletion(subject.status), self.placement_for(subject.obj)
         given = await parameters.gather(subject.ctx.kube, subject.obj)
         subject.remember("parameters", given.secrets)
         earlier = (subject.status.get("inProgressProperties") or {}).get("parameterChecksum")
@@ -96,13 +96,15 @@ class Bindings(Lifecycle):
             outcome = replace(outcome, effect=Effect.BROKEN, final=False)
         return await self.conclude(subject, outcome, endpoint, repeated=repeated)
 
-    async def confirm(self, subject: Subject) -> None:
+    async def confirm(self, subject: BrokeredObject) -> None:
         """An instance's deletion waits only for intents that were stored before it began."""
         name = subject.spec["instanceRef"]["name"]
         instance = await subject.ctx.kube.get(name_of(INSTANCES), name, subject.namespace)
         _check_bindable_now(name, instance)
 
-    async def completing(self, subject: Subject, outcome: Outcome, endpoint: Endpoint) -> Outcome:
+    async def completing(
+        self, subject: BrokeredObject, outcome: Outcome, endpoint: Endpoint
+    ) -> Outcome:
         if subject.deleting:
             # Nobody needs the Secret now, and a terminating namespace would refuse it.
             return outcome
@@ -138,7 +140,7 @@ class Bindings(Lifecycle):
             return Outcome(effect, reply, str(refusal), reason=INJECTING)
         return outcome
 
-    async def prepare_removal(self, subject: Subject) -> None:
+    async def prepare_removal(self, subject: BrokeredObject) -> None:
         """The Secret goes first, so that it never holds credentials that were revoked."""
         if secret := await self._own_secret(subject):
             subject.remember_credentials(secret)
@@ -150,14 +152,14 @@ class Bindings(Lifecycle):
         if current.get("instanceID") == subject.placement["instanceID"]:
             subject.status["placement"] = subject.placement | current
 
-    def _offer(self, subject: Subject, placement: Object) -> tuple[Object, Object]:
+    def _offer(self, subject: BrokeredObject, placement: Object) -> tuple[Object, Object]:
         """The specs of its class and its plan. Either is empty if it was deleted by hand."""
         scope = scope_in(placement)
         service = self.catalog.classes[scope].get(placement["className"], scope.home(subject.obj))
         plan = self.catalog.plans[scope].get(placement["planName"], scope.home(subject.obj))
         return (service or {}).get("spec", {}), (plan or {}).get("spec", {})
 
-    async def _own_secret(self, subject: Subject, *, strict: bool = False) -> Object | None:
+    async def _own_secret(self, subject: BrokeredObject, *, strict: bool = False) -> Object | None:
         name = subject.spec["secretName"]
         secret = await subject.ctx.kube.get("secrets", name, subject.namespace)
         owners = secret["metadata"].get("ownerReferences") or [] if secret else []
@@ -169,7 +171,7 @@ class Bindings(Lifecycle):
             )
         return None
 
-    async def _sources(self, subject: Subject) -> dict[str, dict[str, bytes]]:
+    async def _sources(self, subject: BrokeredObject) -> dict[str, dict[str, bytes]]:
         steps, sources = subject.spec.get("secretTransforms") or [], {}
         transforms.check_templates(steps)
         for reference in (
@@ -183,7 +185,7 @@ class Bindings(Lifecycle):
             sources[name] = parameters.secret_data(secret)
         return sources
 
-    async def _inject(self, subject: Subject, credentials: Object) -> None:
+    async def _inject(self, subject: BrokeredObject, credentials: Object) -> None:
         subject.secrets += leaves(credentials)
         steps, kube = subject.spec.get("secretTransforms") or [], subject.ctx.kube
         data = transforms.secret_from(credentials, steps, await self._sources(subject))
@@ -217,10 +219,10 @@ class Bindings(Lifecycle):
                 subject.progress.unchanged(subject.generation)
             except (Blocked, NotStored) as failure:
                 subject.progress.block(INJECTING, str(failure))
-                ctx.requeue(self.catalog.pacer.hold(subject.obj, "restore"))
+                ctx.requeue(self.catalog.backoff.hold(subject.obj, "restore"))
             await subject.save()
 
-    async def _fetch_again(self, subject: Subject) -> Object:
+    async def _fetch_again(self, subject: BrokeredObject) -> Object:
         if self._offer(subject, subject.placement)[0].get("bindingRetrievable"):
             reply = await subject.call(await subject.endpoint(subject.placement), "GET")
             credentials = (reply.body or {}).get("credentials")

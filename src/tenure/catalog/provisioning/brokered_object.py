@@ -23,7 +23,7 @@ from tenure.runtime.informer import key_of
 NO_BROKER = "ReferencesNonexistentBroker"
 
 
-class Subject:
+class BrokeredObject:
     def __init__(self, catalog: Catalog, ctx: Context, obj: Object) -> None:
         self.catalog = catalog
         self.ctx = ctx

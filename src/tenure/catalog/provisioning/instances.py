@@ -6,12 +6,12 @@ from tenure.catalog.api.kinds import BINDINGS, hashed_labels, name_of, scope_of
 from tenure.catalog.osb import outcomes
 from tenure.catalog.osb.client import Endpoint
 from tenure.catalog.osb.outcomes import Effect, Outcome
-from tenure.catalog.provisioning.base import Lifecycle
-from tenure.catalog.provisioning.brokered_object import Subject
+from tenure.catalog.provisioning.base import BrokeredController
+from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.shared import parameters
 from tenure.catalog.shared.catalog import placement_of
 from tenure.catalog.shared.problems import Blocked
-from tenure.catalog.shared.progress import PROVISION, UPDATE, owes
+from tenure.catalog.shared.progress import PROVISION, UPDATE, needs_deletion
 from tenure.catalog.shared.references import (
     find_class,
     find_plan,
@@ -24,9 +24,9 @@ from tenure.kube.resources import Object
 from tenure.runtime.informer import key_of
 
 
-class Instances(Lifecycle):
+class Instances(BrokeredController):
     def placement_for(self, obj: Object) -> Object:
-        if (placement := placement_of(obj)) and owes(obj["status"]):
+        if (placement := placement_of(obj)) and needs_deletion(obj["status"]):
             return placement
         service = find_class(self.catalog, obj)
         plan = find_plan(self.catalog, obj, service)
@@ -34,7 +34,7 @@ class Instances(Lifecycle):
             scope_of(obj), obj["spec"].get("externalID") or obj["metadata"]["uid"], service, plan
         )
 
-    async def advance(self, subject: Subject) -> float:
+    async def advance(self, subject: BrokeredObject) -> float:
         scope, form, status = scope_of(subject.obj), form_of(subject.obj), subject.status
         for what, resource in (("Class", scope.classes), ("Plan", scope.plans)):
             name = subject.spec.get(scope.field(what + form), "")
@@ -58,7 +58,7 @@ class Instances(Lifecycle):
             hashed_labels({f"spec.{field}.name": name for field, name in references.items()}),
         )
         provisioned = status.get("provisionStatus") == "Provisioned"
-        if not provisioned and not owes(status):
+        if not provisioned and not needs_deletion(status):
             layers = (entry["spec"].get("defaultProvisionParameters") for entry in (service, plan))
             status["defaultProvisionParameters"] = parameters.merged(*layers)
         given = await parameters.gather(
@@ -81,13 +81,13 @@ class Instances(Lifecycle):
 
     async def _provision(
         self,
-        subject: Subject,
+        subject: BrokeredObject,
         service: Object,
         plan: Object,
         given: parameters.Parameters,
         wanted: Object,
     ) -> float:
-        repeated = owes(subject.status)
+        repeated = needs_deletion(subject.status)
         if repeated and _request_in(subject.status.get("inProgressProperties")) != _request_in(
             wanted
         ):
@@ -118,7 +118,7 @@ class Instances(Lifecycle):
 
     async def _update(
         self,
-        subject: Subject,
+        subject: BrokeredObject,
         service: Object,
         plan: Object,
         given: parameters.Parameters,
@@ -164,13 +164,15 @@ class Instances(Lifecycle):
         outcome = outcomes.of_update(reply)
         return await self.conclude(subject, outcome, endpoint, repeated=len(possible) > 1)
 
-    async def completing(self, subject: Subject, outcome: Outcome, endpoint: Endpoint) -> Outcome:
+    async def completing(
+        self, subject: BrokeredObject, outcome: Outcome, endpoint: Endpoint
+    ) -> Outcome:
         properties = subject.status.get("inProgressProperties") or {}
         properties.pop("sent", None)
         subject.status["placement"] = properties.pop("placement", subject.placement)
         return outcome
 
-    async def prepare_removal(self, subject: Subject) -> None:
+    async def prepare_removal(self, subject: BrokeredObject) -> None:
         if not subject.deleting:
             return
         bindings = self.catalog.bindings.list("instance", key_of(subject.obj))
@@ -189,7 +191,7 @@ class Instances(Lifecycle):
         return [
             binding["metadata"]["name"]
             for binding in bindings
-            if owes(
+            if needs_deletion(
                 self.catalog.unwritten.get(binding["metadata"]["uid"])
                 or binding.get("status")
                 or {}

@@ -11,16 +11,16 @@ from tenure.catalog.api.kinds import (
     INSTANCES,
     NAMESPACED,
     SCOPES,
-    Scope,
+    KindFamily,
     name_of,
     scope_of,
     use_key,
 )
 from tenure.catalog.osb.client import Endpoint, Osb
-from tenure.catalog.shared.limits import Lanes, Pacer
+from tenure.catalog.shared.limits import BrokerLimits, CallBackoff
 from tenure.catalog.shared.parameters import secret_data
 from tenure.catalog.shared.problems import Blocked
-from tenure.catalog.shared.progress import owes
+from tenure.catalog.shared.progress import needs_deletion
 from tenure.kube.resources import Object
 from tenure.runtime.client.kube import Kube
 from tenure.runtime.manager import Manager
@@ -41,7 +41,7 @@ def placement_of(obj: Object) -> Object:
     return (obj.get("status") or {}).get("placement") or {}
 
 
-def scope_in(placement: Object) -> Scope:
+def scope_in(placement: Object) -> KindFamily:
     return NAMESPACED if placement.get("namespacedBroker") else CLUSTER
 
 
@@ -60,7 +60,7 @@ def auth_secret_of(broker: Object) -> tuple[str, str, str] | None:
 def _uses(obj: Object) -> Iterator[str]:
     """The broker that it owes a call, and the class and plans that it has or asks for."""
     placement, home = placement_of(obj), obj["metadata"]["namespace"]
-    if placement and owes(obj["status"]):
+    if placement and needs_deletion(obj["status"]):
         scope = scope_in(placement)
         yield use_key(scope.brokers, home, placement["brokerName"])
         yield use_key(scope.classes, home, placement["className"])
@@ -78,7 +78,7 @@ def _unsettled(obj: Object) -> list[str]:
 
 def _claims(obj: Object) -> list[str]:
     placement = placement_of(obj)
-    return [claim_of(obj, placement)] if placement and owes(obj["status"]) else []
+    return [claim_of(obj, placement)] if placement and needs_deletion(obj["status"]) else []
 
 
 def claim_of(obj: Object, placement: Object) -> str:
@@ -108,8 +108,8 @@ class Catalog:
 
     def __init__(self, manager: Manager, options: Options) -> None:
         self.options = options
-        self.pacer = Pacer(options.first_retry)
-        self.lanes = Lanes()
+        self.backoff = CallBackoff(options.first_retry)
+        self.limits = BrokerLimits()
         # The status of objects that cannot be written because their namespace is gone, by uid.
         self.unwritten: dict[str, Object] = {}
         # By uid and topic, the secrets that this process has seen.

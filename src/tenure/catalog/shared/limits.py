@@ -16,7 +16,7 @@ LONGEST_WAIT = 60.0
 CPU_BUDGET = 0.5
 
 
-class Lanes:
+class BrokerLimits:
     """One for each broker. Work that finds its lane full leaves, so that it holds no worker."""
 
     def __init__(self) -> None:
@@ -45,7 +45,7 @@ class _Pace:
     attempts: Counter[str] = field(default_factory=Counter)
 
 
-class Pacer:
+class CallBackoff:
     """Spaces an object's broker calls, however many events arrive. A new spec starts afresh."""
 
     def __init__(self, first: float) -> None:

@@ -77,7 +77,7 @@ class Step(Enum):
     REST = auto()
 
 
-def owes(status: Object) -> bool:
+def needs_deletion(status: Object) -> bool:
     """Whether the broker may hold something. The original catalog gave up with `Failed`."""
     return (status.get("deprovisionStatus") or status.get("unbindStatus")) in ("Required", "Failed")
 
@@ -86,7 +86,7 @@ def next_step(status: Object, generation: int, *, deleting: bool) -> Step:
     if status.get("asyncOpInProgress"):
         return Step.POLL
     if deleting or status.get(MITIGATING):
-        return Step.REMOVE if owes(status) else Step.REST
+        return Step.REMOVE if needs_deletion(status) else Step.REST
     return Step.REST if status.get("reconciledGeneration") == generation else Step.ADVANCE
 
 

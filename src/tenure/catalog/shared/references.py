@@ -1,9 +1,9 @@
 """From what an instance's spec says to its class and its plan."""
 
-from tenure.catalog.api.kinds import FORMS, Scope, scope_of
+from tenure.catalog.api.kinds import FORMS, KindFamily, scope_of
 from tenure.catalog.shared.catalog import Catalog, placement_of
 from tenure.catalog.shared.problems import Blocked
-from tenure.catalog.shared.progress import owes
+from tenure.catalog.shared.progress import needs_deletion
 from tenure.kube.resources import Object
 
 
@@ -21,7 +21,7 @@ def find_class(catalog: Catalog, instance: Object) -> Object:
     scope, form, placement = scope_of(instance), form_of(instance), placement_of(instance)
     wanted, home = instance["spec"].get(scope.field(f"Class{form}"), ""), scope.home(instance)
     # Once provisioned it stays with its class, even if that is renamed or gains a namesake.
-    if placement and owes(instance["status"]):
+    if placement and needs_deletion(instance["status"]):
         form, wanted = "Name", placement["className"]
     classes = catalog.classes[scope]
     if form == "Name":
@@ -56,7 +56,7 @@ def _the_one(found: list[Object], reason: str, what: str, wanted: str | None) ->
     raise Blocked(reason, f"there is more than one {what} {wanted or ''}".rstrip() + f"; {advice}")
 
 
-def place(scope: Scope, instance_id: str, service: Object, plan: Object) -> Object:
+def place(scope: KindFamily, instance_id: str, service: Object, plan: Object) -> Object:
     spec = plan["spec"]
     placement = {
         "brokerName": service["spec"][scope.field("BrokerName")],

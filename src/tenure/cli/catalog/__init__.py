@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from tenure.catalog.api.kinds import CLUSTER, NAMESPACED, SCOPES
-from tenure.catalog.orders.lookup import Shop, check_name
+from tenure.catalog.orders.lookup import CatalogLookup, check_name
 from tenure.cli.catalog import browsing, ordering
 from tenure.cli.cluster import connect
 from tenure.cli.output import add_output_flag, warn
@@ -29,7 +29,7 @@ EXAMPLE = """examples:
   tenure catalog deprovision orders"""
 SCOPE_NAMES = {"all": SCOPES, "cluster": (CLUSTER,), "namespace": (NAMESPACED,)}
 
-Action = Callable[[Shop, argparse.Namespace], Awaitable[int]]
+Action = Callable[[CatalogLookup, argparse.Namespace], Awaitable[int]]
 Flags = Callable[[argparse.ArgumentParser], None]
 
 
@@ -95,10 +95,10 @@ def execute(args: argparse.Namespace) -> int:
 
 async def _visit(args: argparse.Namespace) -> int:
     async with connect(args) as client:
-        shop = Shop(
+        lookup = CatalogLookup(
             client, args.namespace or client.config.namespace, SCOPE_NAMES[args.scope], warn
         )
-        return int(await args.action(shop, args))
+        return int(await args.action(lookup, args))
 
 
 def _sample_broker(args: argparse.Namespace) -> int:

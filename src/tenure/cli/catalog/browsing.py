@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from tenure.catalog.api.kinds import BINDINGS, FORMS, INSTANCES, broker_of, scope_of
-from tenure.catalog.orders.lookup import Offer, Shop, check_name, choices, choose, name
+from tenure.catalog.orders.lookup import CatalogLookup, Offer, check_name, choices, choose, name
 from tenure.catalog.orders.placing import bindings_of
 from tenure.catalog.orders.waiting import words
 from tenure.catalog.shared.references import is_removed
@@ -25,8 +25,8 @@ SCHEMAS = {
 Fields = dict[str, str | list[str] | bool | Object | None]
 
 
-async def marketplace(shop: Shop, args: Namespace) -> int:
-    offers = [offer for offer in await shop.offers(args.broker) if offer.available]
+async def marketplace(lookup: CatalogLookup, args: Namespace) -> int:
+    offers = [offer for offer in await lookup.offers(args.broker) if offer.available]
     if args.output != "text":
         print_document({"classes": list(map(_summary, offers))}, args.output)
     elif offers:
@@ -45,22 +45,22 @@ async def marketplace(shop: Shop, args: Namespace) -> int:
     return 0
 
 
-async def describe(shop: Shop, args: Namespace) -> int:
+async def describe(lookup: CatalogLookup, args: Namespace) -> int:
     match args.kind:
         case "class":
-            offer = choose(await shop.offers(args.broker), args.name)
+            offer = choose(await lookup.offers(args.broker), args.name)
             obj, fields = offer.service, _class(offer)
         case "plan":
-            offer, obj = _find_plan(await shop.offers(args.broker), args.name)
+            offer, obj = _find_plan(await lookup.offers(args.broker), args.name)
             fields = _plan(offer, obj)
         case "instance":
-            obj = await shop.find(INSTANCES, check_name(args.name))
-            fields = _instance(obj, await bindings_of(shop, args.name))
+            obj = await lookup.find(INSTANCES, check_name(args.name))
+            fields = _instance(obj, await bindings_of(lookup, args.name))
         case "binding":
-            obj = await shop.find(BINDINGS, check_name(args.name))
+            obj = await lookup.find(BINDINGS, check_name(args.name))
             fields = _binding(obj)
         case _:
-            obj = await shop.broker(args.name)
+            obj = await lookup.broker(args.name)
             fields = _broker(obj)
     if args.output == "text":
         _print({"Name": name(obj), "Namespace": obj["metadata"].get("namespace")} | fields)

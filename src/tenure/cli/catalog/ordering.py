@@ -6,42 +6,44 @@ from argparse import Namespace
 
 from tenure.catalog.orders import placing
 from tenure.catalog.orders.arguments import Arguments
-from tenure.catalog.orders.lookup import Shop
+from tenure.catalog.orders.lookup import CatalogLookup
 from tenure.catalog.orders.waiting import Order, Unfulfilled, Wait, condition
 from tenure.cli.output import warn
 from tenure.text import printable
 
 
-async def provision(shop: Shop, args: Namespace) -> int:
+async def provision(lookup: CatalogLookup, args: Namespace) -> int:
     given = Arguments(args.param, args.params_json, args.secret)
-    order = await placing.provision(shop, args.name, args.service, args.plan, args.broker, given)
-    return await _see_through(shop, args, order, "is ready")
+    order = await placing.provision(lookup, args.name, args.service, args.plan, args.broker, given)
+    return await _see_through(lookup, args, order, "is ready")
 
 
-async def bind(shop: Shop, args: Namespace) -> int:
+async def bind(lookup: CatalogLookup, args: Namespace) -> int:
     given = Arguments(args.param, args.params_json, args.secret)
     name = args.name or args.instance
     secret = args.secret_name or name
-    order = await placing.bind(shop, name, args.instance, secret, given)
-    return await _see_through(shop, args, order, f"is ready, in the Secret {secret}")
+    order = await placing.bind(lookup, name, args.instance, secret, given)
+    return await _see_through(lookup, args, order, f"is ready, in the Secret {secret}")
 
 
-async def unbind(shop: Shop, args: Namespace) -> int:
-    if not (orders := await placing.unbind(shop, args.instance, args.name)):
+async def unbind(lookup: CatalogLookup, args: Namespace) -> int:
+    if not (orders := await placing.unbind(lookup, args.instance, args.name)):
         print(f"instance {args.instance} has no bindings")
-    waits = (_see_through(shop, args, order, "is deleted") for order in orders)
+    waits = (_see_through(lookup, args, order, "is deleted") for order in orders)
     return max(await asyncio.gather(*waits), default=0)
 
 
-async def deprovision(shop: Shop, args: Namespace) -> int:
-    return await _see_through(shop, args, await placing.deprovision(shop, args.name), "is deleted")
+async def deprovision(lookup: CatalogLookup, args: Namespace) -> int:
+    return await _see_through(
+        lookup, args, await placing.deprovision(lookup, args.name), "is deleted"
+    )
 
 
-async def sync(shop: Shop, args: Namespace) -> int:
-    return await _see_through(shop, args, await placing.sync(shop, args.name), "is synced")
+async def sync(lookup: CatalogLookup, args: Namespace) -> int:
+    return await _see_through(lookup, args, await placing.sync(lookup, args.name), "is synced")
 
 
-async def _see_through(shop: Shop, args: Namespace, order: Order, outcome: str) -> int:
+async def _see_through(lookup: CatalogLookup, args: Namespace, order: Order, outcome: str) -> int:
     def tell(news: str) -> None:
         print(printable(f"{order}: {news}"), file=sys.stderr, flush=True)
 
@@ -49,7 +51,7 @@ async def _see_through(shop: Shop, args: Namespace, order: Order, outcome: str) 
         print(f"{order}: {args.action.__name__} requested")
         return 0
     try:
-        obj = await Wait(shop.client, order, tell).finish(args.timeout)
+        obj = await Wait(lookup.client, order, tell).finish(args.timeout)
     except Unfulfilled as failure:
         warn(str(failure))
         return 1

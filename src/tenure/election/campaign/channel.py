@@ -5,8 +5,8 @@ from collections.abc import Callable
 from tenure.election import clock
 from tenure.election.campaign.patience import DOUBT_PAUSE, Doubt, patiently
 from tenure.election.campaign.report import Report, explain
-from tenure.election.campaign.shared_client import Link
-from tenure.election.campaign.watching import Scope
+from tenure.election.campaign.shared_client import SharedClient
+from tenure.election.campaign.watching import WatchTarget
 from tenure.election.core.actions import Accept, Write
 from tenure.election.core.machine import Elector
 from tenure.election.core.record import Snapshot
@@ -21,7 +21,7 @@ class Channel:
 
     def __init__(
         self,
-        link: Link,
+        shared_client: SharedClient,
         part: LockObject,
         index: int,
         elector: Elector,
@@ -30,13 +30,13 @@ class Channel:
         crash: Callable[[BaseException], None],
     ) -> None:
         self.part = part
-        self._link = link
+        self._shared_client = shared_client
         self._index = index
         self._elector = elector
         self._report = report
         self._advance = advance
         self._crash = crash
-        self._scope = Scope(part.resource, part.namespace, part.name)
+        self._scope = WatchTarget(part.resource, part.namespace, part.name)
         self._timeout = elector.timings.request_timeout
         self._read_queued = False
         self._write_doubt = Doubt()
@@ -44,7 +44,7 @@ class Channel:
 
     async def fetch(self, timeout: float) -> None:
         """Read it, and raise if that fails."""
-        async with self._link.requests:
+        async with self._shared_client.requests:
             self._read_queued, asked_at = False, clock.now()
             self._replied(await self.part.read(timeout), asked_at)
 
@@ -61,10 +61,10 @@ class Channel:
     async def write(self, write: Write | Accept) -> None:
         """Raise if it fails, so that the caller can choose between `failed` and giving up."""
         queued_at = clock.now()
-        async with self._link.requests:
+        async with self._shared_client.requests:
             asked_at = clock.now()
             # One that was overtaken in the queue would only add to the load that delayed it.
-            overtaken = write.base is not self._elector.seats[self._index].snapshot
+            overtaken = write.base is not self._elector.views[self._index].snapshot
             if not overtaken and asked_at - queued_at < self._elector.timings.renew:
                 self._replied(await self.part.write(write, self._timeout), asked_at)
                 self._write_doubt.reset()
@@ -96,21 +96,21 @@ class Channel:
                 self._report.log.warning("this replica could not take over: %s", cause)
 
     async def _rehearse(self) -> None:
-        async with self._link.events:
-            await self.part.rehearse(self._elector.seats[self._index].snapshot, self._timeout)
+        async with self._shared_client.events:
+            await self.part.rehearse(self._elector.views[self._index].snapshot, self._timeout)
 
     def _replied(self, snapshot: Snapshot, asked_at: float) -> None:
         self._elector.replied(clock.now(), self._index, snapshot, asked_at)
-        self._report.seen([seat.snapshot for seat in self._elector.seats])
+        self._report.seen([view.snapshot for view in self._elector.views])
 
     def watch(self) -> None:
-        self._link.watches.join(self, self._scope, self._elector.timings)
+        self._shared_client.watches.join(self, self._scope, self._elector.timings)
 
     def rewatch(self) -> None:
-        self._link.watches.restart(self)
+        self._shared_client.watches.restart(self)
 
     def close(self) -> None:
-        self._link.watches.leave(self, self._scope)
+        self._shared_client.watches.leave(self, self._scope)
 
     def watch_changed(self, *, watching: bool, late: bool = False) -> None:
         if watching:
@@ -124,7 +124,7 @@ class Channel:
             self._elector.watched_deletion(clock.now(), self._index, snapshot.uid)
         else:
             self._elector.watched(clock.now(), self._index, snapshot)
-            self._report.seen([seat.snapshot for seat in self._elector.seats])
+            self._report.seen([view.snapshot for view in self._elector.views])
         self._advance()
 
     def watch_forbidden(self, error: KubeError) -> None:

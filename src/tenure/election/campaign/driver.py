@@ -12,8 +12,8 @@ from tenure.election.campaign.channel import Channel
 from tenure.election.campaign.patience import patiently
 from tenure.election.campaign.pod_label import Labeller
 from tenure.election.campaign.report import Report, explain
-from tenure.election.campaign.shared_client import Link
-from tenure.election.campaign.state_directory import Witness
+from tenure.election.campaign.shared_client import SharedClient
+from tenure.election.campaign.state_directory import StateDirectory
 from tenure.election.core.actions import (
     Accept,
     Announce,
@@ -32,14 +32,14 @@ from tenure.election.core.actions import (
 from tenure.election.core.machine import Elector, Phase
 from tenure.election.lock.formats import KINDS
 from tenure.election.lock.locks import LockObject
-from tenure.election.roles import Standing, Work
+from tenure.election.roles import ReplicaStatus, Work
 from tenure.election.settings import Settings
 from tenure.errors import TenureError
 from tenure.kube.errors import ApiError, KubeError
 
 # A cold credential plugin can take far longer than any later request may.
 FIRST_CONTACT_TIMEOUT = 15.0
-WITNESS_POLL = 0.05
+DEATH_POLL = 0.05
 
 
 class Campaign:
@@ -47,13 +47,13 @@ class Campaign:
 
     def __init__(
         self,
-        link: Link,
+        shared_client: SharedClient,
         settings: Settings,
         work: Work | None,
-        witness: Witness | None = None,
+        state_directory: StateDirectory | None = None,
         on_leader: Callable[[str | None], None] = lambda holder: None,
     ) -> None:
-        self.settings, client = settings, link.client
+        self.settings, client = settings, shared_client.client
         forms = KINDS[settings.kind]
         self.elector = Elector(
             settings.holder,
@@ -63,16 +63,18 @@ class Campaign:
             wait_after_create=settings.wait_after_create,
         )
         self._token = 0
-        self._witness = witness
+        self._state_directory = state_directory
         label = settings.pod_label
         self._labeller = label and Labeller(client, label, min(settings.timings.retry, 2))
         self._client = client
         self._work = work
         self._on_leader = on_leader
         parts = [LockObject(client, form, settings.namespace, settings.name) for form in forms]
-        self._report = Report(settings, parts, link.events)
+        self._report = Report(settings, parts, shared_client.events)
         self._channels = [
-            Channel(link, part, index, self.elector, self._report, self._advance, self._crash)
+            Channel(
+                shared_client, part, index, self.elector, self._report, self._advance, self._crash
+            )
             for index, part in enumerate(parts)
         ]
         self._loop = asyncio.get_running_loop()
@@ -100,8 +102,8 @@ class Campaign:
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
-            if self._witness:
-                self._witness.needed = any(seat.names_us for seat in self.elector.seats)
+            if self._state_directory:
+                self._state_directory.needed = any(view.names_us for view in self.elector.views)
             if self._labeller:
                 await self._labeller.close()
             await self._report.flush()
@@ -133,18 +135,18 @@ class Campaign:
         self._advance()
 
     def warn(self, reason: str, message: str) -> None:
-        self._report.warn([seat.snapshot for seat in self.elector.seats], reason, message)
+        self._report.warn([view.snapshot for view in self.elector.views], reason, message)
 
-    def standing(self) -> Standing:
+    def replica_status(self) -> ReplicaStatus:
         elector, timings = self.elector, self.settings.timings
         remaining = elector.deadline - clock.now()
         leading = elector.phase is Phase.LEADING and remaining > 0
-        return Standing(
+        return ReplicaStatus(
             leader=elector.leader if leading or elector.leader != elector.holder else None,
             token=self._token if leading else None,
             remaining=remaining if leading else 0,
             # An API outage leaves a replica ready: all would fail together, and empty the Service.
-            ready=all(seat.seen for seat in elector.seats),
+            ready=all(view.seen for view in elector.views),
             healthy=elector.phase is not Phase.LOST or remaining > timings.renew - timings.lease,
         )
 
@@ -208,9 +210,9 @@ class Campaign:
                 case Silent():
                     self._client.servers.reopen_watches()
                 case Copied(part, manager):
-                    self._report.copied(part, self.elector.seats[part].snapshot, manager)
+                    self._report.copied(part, self.elector.views[part].snapshot, manager)
                 case Restored(part, token):
-                    self._report.restored(part, self.elector.seats[part].snapshot, token)
+                    self._report.restored(part, self.elector.views[part].snapshot, token)
                     self._client.servers.went_back()
                 case Done():
                     self._done.set_result(None)
@@ -220,10 +222,10 @@ class Campaign:
             self._timer = self._loop.call_later(self.elector.wake_at - clock.now(), self._advance)
 
     def _began(self) -> None:
-        self._report.began([seat.snapshot for seat in self.elector.seats])
+        self._report.began([view.snapshot for view in self.elector.views])
         self._label()
-        if self._witness:
-            self._witness.forget_the_dead()
+        if self._state_directory:
+            self._state_directory.forget_the_dead()
 
     def _announce(self, leader: str | None) -> None:
         if leader and not self._established:
@@ -233,17 +235,17 @@ class Campaign:
                     self._spawn(channel.check_rights())
         self._report.leader(leader)
         self._on_leader(leader)
-        if self._witness and leader and leader != self.settings.holder:
-            self._spawn(self._await_death(self._witness, leader))
+        if self._state_directory and leader and leader != self.settings.holder:
+            self._spawn(self._await_death(self._state_directory, leader))
 
-    async def _await_death(self, witness: Witness, holder: str) -> None:
-        while self.elector.leader == holder and witness.knows(holder):
-            if witness.proves_dead(holder):
+    async def _await_death(self, state_directory: StateDirectory, holder: str) -> None:
+        while self.elector.leader == holder and state_directory.knows(holder):
+            if state_directory.proves_dead(holder):
                 self._report.log.info("the state directory proves that %s is dead", holder)
                 self.elector.proved_dead(holder)
                 self._advance()
                 return
-            await asyncio.sleep(WITNESS_POLL)
+            await asyncio.sleep(DEATH_POLL)
 
     async def _write(self, write: Write | Accept) -> None:
         channel = self._channels[write.part]

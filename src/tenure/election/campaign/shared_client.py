@@ -9,7 +9,7 @@ from tenure.kube.client import Client
 REQUESTS_AT_ONCE, EVENTS_AT_ONCE = 32, 4
 
 
-class Link:
+class SharedClient:
     def __init__(self, client: Client) -> None:
         self.client = client
         self.watches = Watches(client)

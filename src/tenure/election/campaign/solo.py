@@ -4,7 +4,7 @@ import asyncio
 from math import inf
 
 from tenure.election.campaign.report import STATUS
-from tenure.election.roles import Standing, Work
+from tenure.election.roles import ReplicaStatus, Work
 from tenure.election.settings import Settings
 from tenure.log import log
 
@@ -37,5 +37,5 @@ class Solo:
     def warn(self, reason: str, message: str) -> None:
         """There is no lock to post an event on."""
 
-    def standing(self) -> Standing:
-        return Standing(self.settings.holder, 0, inf)
+    def replica_status(self) -> ReplicaStatus:
+        return ReplicaStatus(self.settings.holder, 0, inf)

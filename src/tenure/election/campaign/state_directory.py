@@ -17,9 +17,9 @@ from tenure.errors import TenureError
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
-class Witness:
+class StateDirectory:
     @classmethod
-    def of(cls, settings: Settings) -> "Witness | None":
+    def of(cls, settings: Settings) -> "StateDirectory | None":
         return cls(settings.state_dir, settings) if settings.state_dir else None
 
     def __init__(self, directory: str, settings: Settings) -> None:

@@ -28,7 +28,7 @@ class Watcher(Protocol):
 
 
 @dataclass(frozen=True)
-class Scope:
+class WatchTarget:
     """One object; without a name, a namespace; without either, the cluster."""
 
     resource: Resource
@@ -43,12 +43,12 @@ class Scope:
 class Watches:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._open: dict[Scope, _Watch] = {}
+        self._open: dict[WatchTarget, _Watch] = {}
         self._joined: dict[Watcher, _Watch] = {}
         # RBAC may allow only named objects, or only some namespaces.
-        self._forbidden: set[Scope] = set()
+        self._forbidden: set[WatchTarget] = set()
 
-    def join(self, watcher: Watcher, lock: Scope, timings: Timings) -> None:
+    def join(self, watcher: Watcher, lock: WatchTarget, timings: Timings) -> None:
         scope = self._choose(lock)
         if scope not in self._open:
             self._open[scope] = _Watch(self._client, self, scope, timings)
@@ -57,7 +57,7 @@ class Watches:
         if watch.live:
             watcher.watch_changed(watching=True, late=True)
 
-    def leave(self, watcher: Watcher, lock: Scope) -> None:
+    def leave(self, watcher: Watcher, lock: WatchTarget) -> None:
         if watch := self._joined.pop(watcher, None):
             watch.watchers[lock].remove(watcher)
             if not watch.watchers[lock]:
@@ -77,8 +77,8 @@ class Watches:
                 self.leave(watcher, lock)
                 self.join(watcher, lock, watch.timings)
 
-    def _choose(self, lock: Scope) -> Scope:
-        wider = (Scope(lock.resource, lock.namespace), Scope(lock.resource))
+    def _choose(self, lock: WatchTarget) -> WatchTarget:
+        wider = (WatchTarget(lock.resource, lock.namespace), WatchTarget(lock.resource))
         allowed = [lock, *(scope for scope in wider if scope not in self._forbidden)]
         for scope in allowed:
             if scope in self._open:
@@ -90,10 +90,12 @@ class Watches:
 
 
 class _Watch:
-    def __init__(self, client: Client, owner: Watches, scope: Scope, timings: Timings) -> None:
+    def __init__(
+        self, client: Client, owner: Watches, scope: WatchTarget, timings: Timings
+    ) -> None:
         self.scope = scope
         self.timings = timings
-        self.watchers: defaultdict[Scope, list[Watcher]] = defaultdict(list)
+        self.watchers: defaultdict[WatchTarget, list[Watcher]] = defaultdict(list)
         self.live = False
         self._client = client
         self._owner = owner
@@ -153,6 +155,8 @@ class _Watch:
             self._set_live(True)
             async for kind, body in events:
                 metadata = body.get("metadata") or {}
-                lock = Scope(resource, metadata.get("namespace", ""), metadata.get("name", ""))
+                lock = WatchTarget(
+                    resource, metadata.get("namespace", ""), metadata.get("name", "")
+                )
                 for watcher in self.watchers.get(lock, ()):
                     watcher.watch_event(kind, body)

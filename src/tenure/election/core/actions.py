@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from tenure.election.core.record import Handover, Mark, Record, Snapshot
+from tenure.election.core.record import Handover, Record, Snapshot, TermAnnotation
 
 
 class Read(Struct, frozen=True):
@@ -15,7 +15,7 @@ class Write(Struct, frozen=True):
     part: int
     base: Snapshot
     record: Record
-    mark: Mark
+    mark: TermAnnotation
     handover: Handover | None = None
 
 

@@ -5,15 +5,15 @@ from math import inf
 
 from msgspec import Struct
 
-from tenure.election.core.record import ABSENT, Handover, Mark, Record, Snapshot, State
+from tenure.election.core.record import ABSENT, Handover, Record, Snapshot, State, TermAnnotation
 from tenure.election.core.timings import Timings
 
 
-class Sent(Struct, frozen=True):
+class SentWrite(Struct, frozen=True):
     """A write of ours. It counts for nothing until the object is seen to hold exactly it."""
 
     record: Record
-    mark: Mark
+    mark: TermAnnotation
     at: float
     # When the standbys' timers can have restarted because of it, at the earliest.
     counts_from: float
@@ -26,7 +26,7 @@ class Rewind(Enum):
     RESTORE = auto()
 
 
-class Seat:
+class LockView:
     """One candidate's view of one lock object.
 
     It takes in replies and watch events, which may arrive out of order, recognises this
@@ -43,8 +43,8 @@ class Seat:
         self.seen = False
         self._existed = self._was_held = self._was_marked = False
         # The write of ours that the object holds now.
-        self.own: Sent | None = None
-        self._in_doubt: dict[Mark, Sent] = {}
+        self.own: SentWrite | None = None
+        self._in_doubt: dict[TermAnnotation, SentWrite] = {}
         self.version = 0
         self.changed_at = self._record_changed_at = self._mark_changed_at = -inf
         self._request_expires_at = -inf
@@ -157,7 +157,7 @@ class Seat:
         # A release by another elector leaves a record behind, and a wipe leaves none.
         return self._was_held and new.record == Record()
 
-    def _recognise(self, old: Snapshot, new: Snapshot) -> Sent | None:
+    def _recognise(self, old: Snapshot, new: Snapshot) -> SentWrite | None:
         if not new.mark or new.problem:
             return None
         unchanged = new.uid == old.uid and new.mark == old.mark
@@ -166,7 +166,7 @@ class Seat:
             return sent
         return None
 
-    def sending(self, now: float, record: Record, mark: Mark) -> None:
+    def sending(self, now: float, record: Record, mark: TermAnnotation) -> None:
         # client-go compares records in whole seconds: a second renewal within one is invisible.
         counts_from = now
         if (
@@ -177,9 +177,9 @@ class Seat:
             counts_from = self.own.counts_from
         horizon = now - self._timings.lease
         self._in_doubt = {m: sent for m, sent in self._in_doubt.items() if sent.at > horizon}
-        self._in_doubt[mark] = Sent(record, mark, now, counts_from)
+        self._in_doubt[mark] = SentWrite(record, mark, now, counts_from)
 
-    def refused(self, mark: Mark) -> None:
+    def refused(self, mark: TermAnnotation) -> None:
         self._in_doubt.pop(mark, None)
 
     def request(self, now: float) -> Handover | None:
@@ -230,7 +230,7 @@ class Seat:
             free_at = max(free_at, self.expires_at)
         return free_at
 
-    def _is_ours(self, mark: Mark) -> bool:
+    def _is_ours(self, mark: TermAnnotation) -> bool:
         return mark.holder in self.harmless and mark.state != State.RESERVED
 
     def _lease_of(self, snapshot: Snapshot) -> float:

@@ -8,7 +8,7 @@ actions, and calls `advance` again at `wake_at`.
     LEADING, LOST --the work has stopped----------------> STANDBY
     STANDBY --asked to stop, and nothing to release-----> DONE
 
-A lock is one or more objects, each an election of its own (a `Seat`), and a term needs them all.
+A lock is one or more objects, each followed by a `LockView`, and a term needs them all.
 So two candidates exclude each other whenever their locks share an object.
 """
 
@@ -34,9 +34,17 @@ from tenure.election.core.actions import (
     Silent,
     Write,
 )
-from tenure.election.core.lock_view import Rewind, Seat, Sent
-from tenure.election.core.record import ABSENT, Handover, Mark, Record, Snapshot, State, timestamp
-from tenure.election.core.request_schedule import Pace
+from tenure.election.core.lock_view import LockView, Rewind, SentWrite
+from tenure.election.core.record import (
+    ABSENT,
+    Handover,
+    Record,
+    Snapshot,
+    State,
+    TermAnnotation,
+    timestamp,
+)
+from tenure.election.core.request_schedule import RequestSchedule
 from tenure.election.core.silence import Silence
 from tenure.election.core.timings import Timings
 
@@ -64,13 +72,13 @@ class Elector:
     ) -> None:
         self.holder = holder
         self.timings = timings
-        self.seats = [Seat(holder, timings, wait_after_create) for _ in range(parts)]
+        self.views = [LockView(holder, timings, wait_after_create) for _ in range(parts)]
         self.phase = Phase.STANDBY
         self.deadline = -inf
         self.wake_at = -inf
         self.leader: str | None = None
-        self._paces = [Pace(timings) for _ in range(parts)]
-        self._silence = Silence(self.seats, timings)
+        self._schedules = [RequestSchedule(timings) for _ in range(parts)]
+        self._silence = Silence(self.views, timings)
         self._candidate = candidate
         self._announced = False
         self._serial = 0
@@ -87,52 +95,52 @@ class Elector:
 
     def replied(self, now: float, part: int, snapshot: Snapshot, asked_at: float) -> None:
         """A read or a write, sent at `asked_at`, was answered with the object's state."""
-        self._paces[part].answered(asked_at)
-        if self.seats[part].observe(now, snapshot, asked_at):
-            self._paces[part].news(now, snapshot.version)
-        elif snapshot.version > self.seats[part].version:
+        self._schedules[part].answered(asked_at)
+        if self.views[part].observe(now, snapshot, asked_at):
+            self._schedules[part].news(now, snapshot.version)
+        elif snapshot.version > self.views[part].version:
             # It may date from before a restore, and only a fresh read can tell.
-            self._paces[part].must_read = True
+            self._schedules[part].must_read = True
 
     def retry_after(self, now: float, part: int, delay: float, *, write: bool) -> None:
         """Try a refused request again after `delay`, or at the last good moment if that is sooner.
 
         That moment leaves time for a few attempts to renew the term, or to release the lock.
         """
-        timings, pace = self.timings, self._paces[part]
+        timings, schedule = self.timings, self._schedules[part]
         limit = self.deadline if self.phase is Phase.LEADING else self._give_up_at
         last_chance = limit - min(timings.retry, timings.renew / 4)
         until = min(now + min(delay, timings.lease), last_chance)
         if until > now + timings.shortest_retry:
-            pace.throttled_until = until
+            schedule.throttled_until = until
             if write:
-                pace.next_write_at = until
+                schedule.next_write_at = until
 
     def write_failed(self, write: Write | Accept, *, refused: bool) -> None:
         """Unless the server itself `refused` it, the write may have applied, or may still."""
         if refused and isinstance(write, Write):
-            self.seats[write.part].refused(write.mark)
+            self.views[write.part].refused(write.mark)
         # Whoever lost a race has usually seen the winner's write already.
-        overtaken = write.base is not self.seats[write.part].snapshot
-        self._paces[write.part].must_read |= not (refused and overtaken)
+        overtaken = write.base is not self.views[write.part].snapshot
+        self._schedules[write.part].must_read |= not (refused and overtaken)
 
     def watched(self, now: float, part: int, snapshot: Snapshot) -> None:
-        self._paces[part].watched(snapshot.version, self.seats[part].version)
+        self._schedules[part].watched(snapshot.version, self.views[part].version)
         self.replied(now, part, snapshot, -inf)
 
     def watched_deletion(self, now: float, part: int, uid: str) -> None:
-        if self.seats[part].snapshot.uid == uid:
+        if self.views[part].snapshot.uid == uid:
             self.replied(now, part, ABSENT, now)
 
     def watch_changed(self, part: int, *, watching: bool, late: bool = False) -> None:
         """A watch joined `late` does not begin with the object's state."""
-        self._paces[part].watch_changed(watching)
-        self._paces[part].must_read |= late
+        self._schedules[part].watch_changed(watching)
+        self._schedules[part].must_read |= late
 
     def proved_dead(self, holder: str) -> None:
         """Every process that worked for `holder` is gone, for good."""
-        for seat in self.seats:
-            seat.harmless.add(holder)
+        for view in self.views:
+            view.harmless.add(holder)
 
     def abandon(self, reason: str) -> None:
         """End the term now, because the work could no longer be stopped on time."""
@@ -143,8 +151,8 @@ class Elector:
         """Nothing that the term started is running. Only now may the lock be released."""
         if self.phase in (Phase.LEADING, Phase.LOST):
             self.phase, self._spent, self._abandoned = Phase.STANDBY, self._serial, ""
-            for pace in self._paces:
-                pace.next_write_at = pace.throttled_until = -inf
+            for schedule in self._schedules:
+                schedule.next_write_at = schedule.throttled_until = -inf
 
     def stop(self) -> None:
         """Campaign no more. A running term is renewed until its work has stopped."""
@@ -180,32 +188,32 @@ class Elector:
         return at <= now
 
     def _rewinds(self) -> Iterator[Action]:
-        for part, seat in enumerate(self.seats):
-            if seat.rewind is Rewind.RESTORE:
-                yield Restored(part, seat.version + seat.token_offset)
-            elif seat.rewind:
-                yield Copied(part, seat.snapshot.copied_by)
-            seat.rewind = None
+        for part, view in enumerate(self.views):
+            if view.rewind is Rewind.RESTORE:
+                yield Restored(part, view.version + view.token_offset)
+            elif view.rewind:
+                yield Copied(part, view.snapshot.copied_by)
+            view.rewind = None
 
     def _campaign(self, now: float, wall: float) -> Iterator[Action]:
         if self._due(now, self._silence.due_at()):
             self._silence.reported()
             yield Silent()
         yield from self._reserve(now, wall)
-        if not any(self._releasable(now, seat) for seat in self.seats):
+        if not any(self._releasable(now, view) for view in self.views):
             self._successor = ""
         if not self._eligible:
             yield from self._release(now, wall, self.timings.retry)
-        elif self._successor or not self._due(now, max(seat.free_at for seat in self.seats)):
+        elif self._successor or not self._due(now, max(view.free_at for view in self.views)):
             # Half of a dual lock is of no use to us, and would hold up the others.
             yield from self._release(now, wall, self.timings.retry)
             yield from self._accept(now)
         elif self._may_begin(now):
             self.phase, self.deadline = Phase.LEADING, self._confirmed_until()
-            for pace in self._paces:
-                pace.throttled_until = -inf
+            for schedule in self._schedules:
+                schedule.throttled_until = -inf
             # Versions come from etcd's revision, so they keep rising when the lock is deleted.
-            version = max(seat.version for seat in self.seats)
+            version = max(view.version for view in self.views)
             yield Begin(version + self._token_offset(), self.deadline)
         else:
             yield from self._hold(now, wall, self._stalest(), self.timings.retry)
@@ -220,8 +228,8 @@ class Elector:
             self.deadline = deadline
             self._due(now, deadline)
             yield Extend(deadline)
-        for seat in self.seats:
-            request = seat.request(now)
+        for view in self.views:
+            request = view.request(now)
             if request and request.accepted_by and not self._successor:
                 self._successor = request.accepted_by
                 yield Drain(self._successor)
@@ -234,17 +242,17 @@ class Elector:
     def _loss(self, now: float) -> str:
         if self._due(now, self.deadline):
             return "timed out waiting for the condition"
-        for seat in self.seats:
-            if not seat.snapshot.uid:
+        for view in self.views:
+            if not view.snapshot.uid:
                 return "the lock was deleted"
-            if not self._confirmed(seat):
-                return f"another writer changed the lock; it names {seat.snapshot.record.holder!r}"
+            if not self._confirmed(view):
+                return f"another writer changed the lock; it names {view.snapshot.record.holder!r}"
         return self._abandoned
 
     def _leave(self, now: float, wall: float) -> Iterator[Action]:
         allowance = min(self.timings.request_timeout, LONGEST_RELEASE)
         self._give_up_at = min(self._give_up_at, now + allowance)
-        pending = any(self._releasable(now, seat) or seat.claim_in_doubt for seat in self.seats)
+        pending = any(self._releasable(now, view) or view.claim_in_doubt for view in self.views)
         if pending and not self._due(now, self._give_up_at):
             yield from self._release(now, wall, allowance / 5)
         else:
@@ -255,25 +263,25 @@ class Elector:
         yield Done()
 
     def _look(self, now: float) -> Iterator[Action]:
-        for part, pace in enumerate(self._paces):
+        for part, schedule in enumerate(self._schedules):
             renewing = self.phase is Phase.LEADING
-            if self._due(now, pace.next_read_at(renewing)):
-                pace.asked_at, pace.must_read = now, False
-                self._due(now, pace.next_read_at(renewing))
+            if self._due(now, schedule.next_read_at(renewing)):
+                schedule.asked_at, schedule.must_read = now, False
+                self._due(now, schedule.next_read_at(renewing))
                 yield Read(part)
-            if self._due(now, pace.stalled_at):
-                pace.watch_changed(False)
-                self._due(now, pace.next_read_at(renewing))
+            if self._due(now, schedule.stalled_at):
+                schedule.watch_changed(False)
+                self._due(now, schedule.next_read_at(renewing))
                 yield Rewatch(part)
 
     def _announce(self, now: float) -> Iterator[Action]:
-        if not all(seat.seen for seat in self.seats):
+        if not all(view.seen for view in self.views):
             return
         leader = self.holder if self.phase is Phase.LEADING else None
-        for seat in self.seats:
-            holder, mark = seat.snapshot.record.holder, seat.snapshot.holder_mark
-            at_work = holder not in seat.harmless and (not mark or mark.state == State.HELD)
-            if holder and at_work and not self._due(now, seat.expires_at):
+        for view in self.views:
+            holder, mark = view.snapshot.record.holder, view.snapshot.holder_mark
+            at_work = holder not in view.harmless and (not mark or mark.state == State.HELD)
+            if holder and at_work and not self._due(now, view.expires_at):
                 leader = holder
         if leader != self.leader or not self._announced:
             self.leader, self._announced = leader, True
@@ -281,70 +289,70 @@ class Elector:
 
     # Our own writes
 
-    def _confirmed(self, seat: Seat) -> Sent | None:
-        own = seat.own
+    def _confirmed(self, view: LockView) -> SentWrite | None:
+        own = view.own
         return (
             own if own and own.mark.state == State.HELD and own.mark.serial > self._spent else None
         )
 
     def _confirmed_until(self) -> float:
-        writes = map(self._confirmed, self.seats)
+        writes = map(self._confirmed, self.views)
         return min(own.counts_from if own else -inf for own in writes) + self.timings.renew
 
     def _token_offset(self) -> int:
-        return max(seat.token_offset for seat in self.seats)
+        return max(view.token_offset for view in self.views)
 
     def _may_begin(self, now: float) -> bool:
         # The next leader may share only one object with us, so each must carry our token's offset.
-        offsets = {seat.own.mark.token_offset for seat in self.seats if seat.own}
+        offsets = {view.own.mark.token_offset for view in self.views if view.own}
         fresh = self._confirmed_until() > now + self.timings.shortest_retry
         return fresh and offsets == {self._token_offset()}
 
     def _renewed_at(self, part: int) -> float:
-        own = self._confirmed(self.seats[part])
+        own = self._confirmed(self.views[part])
         return own.at if own else -inf
 
     def _stalest(self) -> int:
         """The object to write next. Ties go to the first, which keeps client-go's order."""
-        return min(range(len(self.seats)), key=self._renewed_at)
+        return min(range(len(self.views)), key=self._renewed_at)
 
     def _hold(self, now: float, wall: float, part: int, patience: float) -> Iterator[Action]:
         stamp = timestamp(wall)
-        if own := next(filter(None, map(self._confirmed, self.seats)), None):
+        if own := next(filter(None, map(self._confirmed, self.views)), None):
             acquired, transitions = own.record.acquire_time, own.record.transitions
         else:
-            acquired, transitions = stamp, max(map(self._next_count, self.seats))
+            acquired, transitions = stamp, max(map(self._next_count, self.views))
         record = Record(self.holder, self.timings.lease, acquired, stamp, transitions)
         # A request lasts for one term at most: renewals keep it, and every other write drops it.
-        seat, request = self.seats[part], None
+        view, request = self.views[part], None
         if self.phase is Phase.LEADING:
-            request = seat.snapshot.handover if self._successor else seat.request(now)
+            request = view.snapshot.handover if self._successor else view.request(now)
         yield from self._write(now, part, record, State.HELD, patience, request)
 
-    def _next_count(self, seat: Seat) -> int:
-        record = seat.snapshot.record
-        return record.transitions + (bool(seat.snapshot.uid) and record.holder != self.holder)
+    def _next_count(self, view: LockView) -> int:
+        record = view.snapshot.record
+        return record.transitions + (bool(view.snapshot.uid) and record.holder != self.holder)
 
     def _reserve(self, now: float, wall: float) -> Iterator[Action]:
         """Fill a deleted, wiped or rewound object at once, so that other candidates wait too."""
-        for part, seat in enumerate(self.seats):
-            if seat.needs_reserving:
-                stamp, count = timestamp(wall), seat.snapshot.record.transitions
-                record = Record(self.holder, ceil(seat.destroyed_lease), stamp, stamp, count)
+        for part, view in enumerate(self.views):
+            if view.needs_reserving:
+                stamp, count = timestamp(wall), view.snapshot.record.transitions
+                record = Record(self.holder, ceil(view.destroyed_lease), stamp, stamp, count)
                 yield from self._write(now, part, record, State.RESERVED, self.timings.retry)
 
-    def _releasable(self, now: float, seat: Seat) -> bool:
+    def _releasable(self, now: float, view: LockView) -> bool:
         # Behind a barrier, a release would invite newcomers who know nothing of the barrier.
-        if not seat.names_us or now < seat.barrier:
+        if not view.names_us or now < view.barrier:
             return False
         # The rest of an offered dual lock is on its way.
-        offered = seat.snapshot.mark and seat.snapshot.mark.state == State.OFFERED
+        offered = view.snapshot.mark and view.snapshot.mark.state == State.OFFERED
         return self._stopping or not self._eligible or not offered
 
     def _release(self, now: float, wall: float, patience: float) -> Iterator[Action]:
-        for part, seat in enumerate(self.seats):
-            if self._releasable(now, seat):
-                stamp, count = timestamp(wall), seat.snapshot.record.transitions
+        for part, view in enumerate(self.views):
+            if self._releasable(now, view):
+                stamp, count = timestamp(wall), view.snapshot.record.transitions
                 record, state = Record("", 1, stamp, stamp, count), State.RELEASED
                 if self._successor:
                     # An empty holder would let anyone win.
@@ -354,17 +362,17 @@ class Elector:
                 return
 
     def _accept(self, now: float) -> Iterator[Action]:
-        for part, seat in enumerate(self.seats):
-            request = seat.request(now)
+        for part, view in enumerate(self.views):
+            request = view.request(now)
             if not request or request.accepted_by or request.holder == self.holder:
                 continue
             wanted = not request.to or request.is_for(self.holder)
             able = all(
                 other.snapshot.record.holder == request.holder or other.free_at <= now
-                for other in self.seats
+                for other in self.views
             )
             if wanted and able and self._may_write(now, part, self.timings.retry):
-                yield Accept(part, seat.snapshot, structs.replace(request, accepted_by=self.holder))
+                yield Accept(part, view.snapshot, structs.replace(request, accepted_by=self.holder))
 
     def _write(
         self,
@@ -378,16 +386,18 @@ class Elector:
         if self._may_write(now, part, patience):
             self._serial += 1
             duration = self.timings.offer if state == State.OFFERED else record.duration
-            holder, base = record.holder or self.holder, self.seats[part].snapshot
-            mark = Mark(holder, state, duration, self._serial, base.version, self._token_offset())
-            self.seats[part].sending(now, record, mark)
+            holder, base = record.holder or self.holder, self.views[part].snapshot
+            mark = TermAnnotation(
+                holder, state, duration, self._serial, base.version, self._token_offset()
+            )
+            self.views[part].sending(now, record, mark)
             yield Write(part, base, record, mark, request)
 
     def _may_write(self, now: float, part: int, patience: float) -> bool:
         """Take a turn to write, unless one against this same snapshot is within its patience."""
-        pace = self._paces[part]
-        if not self._due(now, pace.next_write_at):
+        schedule = self._schedules[part]
+        if not self._due(now, schedule.next_write_at):
             return False
-        pace.asked_at, pace.next_write_at = now, now + patience
-        self._due(now, pace.next_write_at)
+        schedule.asked_at, schedule.next_write_at = now, now + patience
+        self._due(now, schedule.next_write_at)
         return True

@@ -35,7 +35,7 @@ class State(StrEnum):
     OFFERED = "offered"
 
 
-class Mark(Struct, frozen=True, rename="camel", omit_defaults=True):
+class TermAnnotation(Struct, frozen=True, rename="camel", omit_defaults=True):
     """Tenure's own lease, stored beside the record and changed by every write of ours.
 
     Other electors keep annotations that they do not know. So the mark outlives whatever they do to
@@ -81,7 +81,7 @@ class Snapshot(Struct, frozen=True):
     record: Record = Record()
     # The record as stored. Any change of it is a sign of life, in fields that we ignore too.
     fingerprint: str = ""
-    mark: Mark | None = None
+    mark: TermAnnotation | None = None
     # Why this object must not be taken, however long it stays unchanged.
     problem: str = ""
     # The whole object, so that a write keeps what others own.
@@ -91,7 +91,7 @@ class Snapshot(Struct, frozen=True):
     copied_by: str = ""
 
     @property
-    def holder_mark(self) -> Mark | None:
+    def holder_mark(self) -> TermAnnotation | None:
         """The mark, if it speaks of the record's present holder."""
         return self.mark if self.mark and self.mark.holder == self.record.holder else None
 

@@ -8,7 +8,7 @@ from math import inf
 from tenure.election.core.timings import Timings
 
 
-class Pace:
+class RequestSchedule:
     def __init__(self, timings: Timings) -> None:
         self._timings = timings
         self.watching = False

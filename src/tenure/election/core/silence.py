@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import inf
 
-from tenure.election.core.lock_view import Seat
+from tenure.election.core.lock_view import LockView
 from tenure.election.core.timings import Timings
 
 
@@ -14,24 +14,24 @@ class Silence:
     watches too. They must be reopened before this replica leads.
     """
 
-    def __init__(self, seats: Sequence[Seat], timings: Timings) -> None:
-        self._seats = seats
+    def __init__(self, views: Sequence[LockView], timings: Timings) -> None:
+        self._seats = views
         self._timings = timings
         self._reported = -inf
 
     def due_at(self) -> float:
         """When to report, which is no later than when the lock may be taken."""
         held = self._held()
-        heard_at = max((seat.heard_at for seat in held), default=-inf)
+        heard_at = max((view.heard_at for view in held), default=-inf)
         if heard_at <= self._reported:
             return inf
         # A holder with a longer lease than ours also renews less often.
-        lease = max(seat.snapshot.record.duration for seat in held)
+        lease = max(view.snapshot.record.duration for view in held)
         due_at = heard_at + max(2.5 * self._timings.retry, lease / 3)
-        return min(due_at, max(seat.free_at for seat in self._seats))
+        return min(due_at, max(view.free_at for view in self._seats))
 
     def reported(self) -> None:
-        self._reported = max(seat.heard_at for seat in self._held())
+        self._reported = max(view.heard_at for view in self._held())
 
-    def _held(self) -> list[Seat]:
-        return [seat for seat in self._seats if seat.held_by_another]
+    def _held(self) -> list[LockView]:
+        return [view for view in self._seats if view.held_by_another]

@@ -5,7 +5,7 @@ from typing import TypeVar
 import msgspec
 
 from tenure.election.core.actions import Accept, Write
-from tenure.election.core.record import ABSENT, Handover, Mark, Snapshot
+from tenure.election.core.record import ABSENT, Handover, Snapshot, TermAnnotation
 from tenure.election.lock.formats import Format, annotate, annotations_of
 from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError, Unreachable
@@ -103,8 +103,8 @@ class LockObject:
         return Snapshot(uid, version, record, fingerprint, mark, problem, body, handover, copied_by)
 
 
-def mark_of(body: Object) -> Mark | None:
-    return _read(body, MARK, Mark)
+def mark_of(body: Object) -> TermAnnotation | None:
+    return _read(body, MARK, TermAnnotation)
 
 
 def _read(body: Object, key: str, shape: type[T]) -> T | None:

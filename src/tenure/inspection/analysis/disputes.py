@@ -5,7 +5,7 @@ from math import inf
 from tenure.inspection.analysis.from_logs import NO_ZONE, WIDEST_ZONE, ends_a_term
 from tenure.inspection.analysis.places import names_pod
 from tenure.inspection.analysis.summary import ROUNDING, USUAL_LEASE, Election, State
-from tenure.inspection.evidence import Happening, What
+from tenure.inspection.evidence import ElectionEvent, What
 
 # Logs are collected one after another, so a rival's may end this much sooner.
 STILL_RENEWING = 150
@@ -30,7 +30,7 @@ def split_by_logs(election: Election) -> None:
     election.sources["holder"] = ", ".join(dict.fromkeys(run.source.name for run in runs))
 
 
-def _side_by_side(run: Happening, last: Happening) -> bool:
+def _side_by_side(run: ElectionEvent, last: ElectionEvent) -> bool:
     one, other = (run.pod, last.pod) if run.pod and last.pod else (run.holder, last.holder)
     return (
         run.what is last.what is What.RENEWED
@@ -55,7 +55,7 @@ def doubt_a_stopped_holder(election: Election) -> None:
         if event.what is What.ACQUIRED and abs(event.end - begun) <= ROUNDING
     }
 
-    def is_holders(event: Happening) -> bool:
+    def is_holders(event: ElectionEvent) -> bool:
         if event.holder:
             return event.holder == holder
         if event.pod:
@@ -74,7 +74,7 @@ def doubt_a_stopped_holder(election: Election) -> None:
         election.notes.append(f"{note}, {NO_ZONE}")
 
 
-def _turns(election: Election) -> list[Happening]:
+def _turns(election: Election) -> list[ElectionEvent]:
     """The replicas' own dated word on whether they lead, oldest first."""
     turns = (e for e in election.happenings if e.time and (e.what in LEADING or ends_a_term(e)))
     return sorted(turns, key=lambda event: event.end)

@@ -5,7 +5,7 @@ from math import inf
 
 from tenure.inspection.analysis.places import names_pod
 from tenure.inspection.analysis.summary import ROUNDING, Election, State, kind_of
-from tenure.inspection.evidence import Happening, What
+from tenure.inspection.evidence import ElectionEvent, What
 
 # How far apart the tellings of one acquisition may be: a log line, an event and the record.
 SAME_MOMENT = 5
@@ -15,16 +15,16 @@ NO_ZONE = "but its times have no zone; collect it with --timestamps"
 
 
 @dataclass
-class Term:
+class LastLoggedTerm:
     """The last term that the happenings tell of."""
 
     # Its signs of life, oldest first. There is at least one.
-    signs: list[Happening]
+    signs: list[ElectionEvent]
     holder: str | None
     begun: float | None = None
 
     @property
-    def own(self) -> list[Happening]:
+    def own(self) -> list[ElectionEvent]:
         return [sign for sign in self.signs if sign.what is not What.SEEN_LEADING]
 
 
@@ -70,20 +70,20 @@ def from_happenings(election: Election) -> None:
         election.notes.append(f"its last known leader is {who}")
 
 
-def ends_a_term(event: Happening) -> bool:
+def ends_a_term(event: ElectionEvent) -> bool:
     """A new campaign counts only with its pod: joined logs have the standbys' first lines too."""
     return event.what is What.STOPPED or (event.afresh and bool(event.pod))
 
 
-def _same_writer(one: Happening, other: Happening) -> bool:
+def _same_writer(one: ElectionEvent, other: ElectionEvent) -> bool:
     return one.source is other.source and one.pod == other.pod
 
 
-def _last_term(events: list[Happening]) -> Term | None:
+def _last_term(events: list[ElectionEvent]) -> LastLoggedTerm | None:
     seen = [event for event in events if event.what is What.SEEN_LEADING]
     term = _last_own_term(events)
     if not term:
-        return Term(seen[-1:], seen[-1].holder) if seen else None
+        return LastLoggedTerm(seen[-1:], seen[-1].holder) if seen else None
     # A standby goes on naming the old leader for a moment, so only a later word counts.
     since = term.begun or term.signs[0].start
     seen = [word for word in seen if word.start > since or word.end > since + SAME_MOMENT]
@@ -97,12 +97,12 @@ def _last_term(events: list[Happening]) -> Term | None:
         if during and not _same_writer(first, term.signs[-1]):
             term.holder = first.holder
     if seen[-1].holder != term.holder and seen[-1].end > term.signs[-1].end:
-        return Term(seen[-1:], seen[-1].holder)
+        return LastLoggedTerm(seen[-1:], seen[-1].holder)
     term.signs += [word for word in seen if word.holder == term.holder]
     return term
 
 
-def _last_own_term(events: list[Happening]) -> Term | None:
+def _last_own_term(events: list[ElectionEvent]) -> LastLoggedTerm | None:
     """One acquisition is told by several lines: one has the holder, and another the pod."""
     signs = [event for event in events if event.what in (What.ACQUIRED, What.RENEWED)]
     if not signs:
@@ -121,14 +121,14 @@ def _last_own_term(events: list[Happening]) -> Term | None:
     holder = next((sign.holder for sign in reversed(signs) if sign.holder), None)
     signs = [sign for sign in signs if sign.holder in (None, holder)]
     times = [sign.time for sign in signs if sign.what is What.ACQUIRED and sign.time]
-    return Term(signs, holder, max(times, default=None))
+    return LastLoggedTerm(signs, holder, max(times, default=None))
 
 
-def _ends(stop: Happening, sign: Happening) -> bool:
+def _ends(stop: ElectionEvent, sign: ElectionEvent) -> bool:
     return stop.holder == sign.holder if stop.holder and sign.holder else _same_writer(stop, sign)
 
 
-def _stop_of(term: Term, events: list[Happening]) -> Happening | None:
+def _stop_of(term: LastLoggedTerm, events: list[ElectionEvent]) -> ElectionEvent | None:
     """Standbys name a leader until its lease runs out, so their later word does not undo a stop."""
     signs = term.own or term.signs
     # By position, since pasted lines may have no time.

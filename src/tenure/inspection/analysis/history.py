@@ -8,7 +8,7 @@ from math import inf
 from tenure.election.core.record import identity_of
 from tenure.inspection.analysis.places import Places, names_pod
 from tenure.inspection.analysis.summary import Election, State
-from tenure.inspection.evidence import CLEAN_STOP, Happening, Source, What
+from tenure.inspection.evidence import CLEAN_STOP, ElectionEvent, Source, What
 
 # Events and annotations have whole seconds, and are written a moment after the fact.
 SAME_MOMENT = 2.0
@@ -16,7 +16,7 @@ RESTART = "restart"
 
 
 @dataclass
-class Term:
+class PastTerm:
     first_seen: float
     last_seen: float
     holder: str | None = None
@@ -38,8 +38,8 @@ class Term:
 @dataclass
 class History:
     election: Election
-    terms: list[Term]
-    errors: list[Happening]
+    terms: list[PastTerm]
+    errors: list[ElectionEvent]
     year_known: bool
 
 
@@ -47,13 +47,13 @@ def history_of(election: Election, places: Places) -> History:
     signs = [s for s in (*election.happenings, *_signs_in_records(election)) if s.time is not None]
     signs.sort(key=lambda sign: sign.time or 0)
 
-    def pod_of(sign: Happening) -> str | None:
+    def pod_of(sign: ElectionEvent) -> str | None:
         place = sign.holder and places.find(sign.holder, election.namespace, election.name)
         if place and place.pod:
             return place.pod.name
         return None if sign.what is What.SEEN_LEADING else sign.pod
 
-    terms: list[Term] = []
+    terms: list[PastTerm] = []
     # Beginnings first: every other sign then has a term to belong to.
     for what in (What.ACQUIRED, What.RENEWED, What.STOPPED, What.SEEN_LEADING):
         for sign in signs:
@@ -69,14 +69,14 @@ def history_of(election: Election, places: Places) -> History:
     return History(election, terms, errors, all(sign.year_known for sign in signs))
 
 
-def _signs_in_records(election: Election) -> Iterator[Happening]:
+def _signs_in_records(election: Election) -> Iterator[ElectionEvent]:
     for lock in election.locks:
         if lock.holder:
             for what, time in ((What.ACQUIRED, lock.acquire_time), (What.RENEWED, lock.renew_time)):
-                yield Happening(lock.source, lock.namespace, lock.name, what, time, lock.holder)
+                yield ElectionEvent(lock.source, lock.namespace, lock.name, what, time, lock.holder)
 
 
-def _add(terms: list[Term], sign: Happening, pod: str | None) -> None:
+def _add(terms: list[PastTerm], sign: ElectionEvent, pod: str | None) -> None:
     time = sign.time or 0
     term = (
         _same_beginning(terms, sign, pod)
@@ -84,7 +84,7 @@ def _add(terms: list[Term], sign: Happening, pod: str | None) -> None:
         else _during(terms, sign, pod)
     )
     if not term:
-        terms.append(term := Term(time, time))
+        terms.append(term := PastTerm(time, time))
     term.holder, term.pod = term.holder or sign.holder, term.pod or pod
     if sign.what is What.ACQUIRED:
         term.start = term.first_seen = _finer(term.start, time)
@@ -103,7 +103,7 @@ def _finer(known: float | None, time: float) -> float:
     return time if known is None or (not known % 1 and 0 < time - known < 1) else known
 
 
-def _is_same_replica(term: Term, sign: Happening, pod: str | None) -> bool | None:
+def _is_same_replica(term: PastTerm, sign: ElectionEvent, pod: str | None) -> bool | None:
     """None when the two have no name in common to compare."""
     if term.holder and sign.holder:
         return term.holder == sign.holder
@@ -116,7 +116,7 @@ def _is_same_replica(term: Term, sign: Happening, pod: str | None) -> bool | Non
     return True if own_log else None
 
 
-def _same_beginning(terms: list[Term], sign: Happening, pod: str | None) -> Term | None:
+def _same_beginning(terms: list[PastTerm], sign: ElectionEvent, pod: str | None) -> PastTerm | None:
     time = sign.time or 0
     near = [term for term in terms[-10:] if time - term.first_seen <= SAME_MOMENT]
     for wanted in (True, None):
@@ -126,7 +126,7 @@ def _same_beginning(terms: list[Term], sign: Happening, pod: str | None) -> Term
     return None
 
 
-def _during(terms: list[Term], sign: Happening, pod: str | None) -> Term | None:
+def _during(terms: list[PastTerm], sign: ElectionEvent, pod: str | None) -> PastTerm | None:
     time = sign.time or 0
     own = [term for term in terms if _is_same_replica(term, sign, pod)]
     begun = [term for term in own if term.first_seen <= time]
@@ -137,7 +137,7 @@ def _during(terms: list[Term], sign: Happening, pod: str | None) -> Term | None:
     return term
 
 
-def _end_at_restarts(terms: list[Term], campaigns: list[Happening]) -> None:
+def _end_at_restarts(terms: list[PastTerm], campaigns: list[ElectionEvent]) -> None:
     """A new campaign is the latest that its pod's term can have ended, bar an earlier successor."""
     for term, successor in zip(terms, [*terms[1:], None], strict=False):
         if term.end is not None:
@@ -151,7 +151,7 @@ def _end_at_restarts(terms: list[Term], campaigns: list[Happening]) -> None:
                 term.end = term.last_seen = restart
 
 
-def _close(terms: list[Term], election: Election) -> None:
+def _close(terms: list[PastTerm], election: Election) -> None:
     """The present record says how the last term stands."""
     if not terms:
         return
@@ -169,7 +169,7 @@ def _close(terms: list[Term], election: Election) -> None:
             term.ongoing = term.end is None and term.cause is None
 
 
-def _gap(earlier: Term, start: float) -> float | None:
+def _gap(earlier: PastTerm, start: float) -> float | None:
     if earlier.end is None:
         overlap = earlier.last_seen - start
         return -overlap if overlap > SAME_MOMENT else None

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from tenure.inspection.evidence import Gauge, Happening, Lock, Pod
+from tenure.inspection.evidence import ElectionEvent, Gauge, Lock, Pod
 
 CLIENT_GO = ("configmaps", "endpoints", "leases")
 HELD_FOR_LIFE = ("operator-lib", "spring")
@@ -27,7 +27,7 @@ class Election:
     name: str
     # All that the evidence has on it.
     locks: list[Lock] = field(default_factory=list)
-    happenings: list[Happening] = field(default_factory=list)
+    happenings: list[ElectionEvent] = field(default_factory=list)
     gauges: list[Gauge] = field(default_factory=list)
 
     state: State = State.UNKNOWN
@@ -39,7 +39,7 @@ class Election:
     # When split: each claimant, and where it claims to lead.
     rivals: list[tuple[str, str]] = field(default_factory=list)
     # When split by logs: each claimant's last run of renewals.
-    renewing: list[Happening] = field(default_factory=list)
+    renewing: list[ElectionEvent] = field(default_factory=list)
     # The gauge of a replica that says it leads, and is not the holder.
     pretender: Gauge | None = None
     acquire_time: float | None = None

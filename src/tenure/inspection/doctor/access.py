@@ -10,7 +10,7 @@ from tenure.inspection.analysis.summary import CLIENT_GO, State
 from tenure.inspection.doctor.candidates import Candidate, Contest
 from tenure.inspection.doctor.case import Case, recent, when
 from tenure.inspection.doctor.finding import Finding, cite, fix, kubectl
-from tenure.inspection.evidence import FORBIDDEN, Access, Happening, What
+from tenure.inspection.evidence import FORBIDDEN, Access, ElectionEvent, What
 
 # A candidate that is still refused logs so on every try, and a crash loop restarts within this.
 STILL_FAILING = 600
@@ -107,7 +107,9 @@ def _logged(case: Case, contest: Contest) -> Iterator[Refusal]:
             yield Refusal(user, resource, cite(fact, error.source.name))
 
 
-def _cured(case: Case, contest: Contest, error: Happening, user: str | None, resource: str) -> bool:
+def _cured(
+    case: Case, contest: Contest, error: ElectionEvent, user: str | None, resource: str
+) -> bool:
     record = contest.election.record
     if record and (record.renew_time or 0) > error.end and _renewing(contest, user, resource):
         return True

@@ -7,7 +7,7 @@ from math import inf
 from tenure.inspection.analysis.elections import elections
 from tenure.inspection.analysis.summary import Election
 from tenure.inspection.doctor.candidates import Contest, contests
-from tenure.inspection.evidence import Evidence, Happening
+from tenure.inspection.evidence import ElectionEvent, Evidence
 from tenure.inspection.times import format_time
 
 
@@ -23,7 +23,7 @@ class Case:
         return [each for each in found if self.namespace in (None, each.election.namespace)]
 
 
-def recent(election: Election, span: float) -> list[Happening]:
+def recent(election: Election, span: float) -> list[ElectionEvent]:
     """What happened in the last `span` seconds that the evidence covers, oldest first."""
     # Times without a year can be compared only with one another.
     now = {True: max((lock.source.time for lock in election.locks), default=-inf), False: -inf}
@@ -34,6 +34,6 @@ def recent(election: Election, span: float) -> list[Happening]:
     return sorted(found, key=lambda event: event.end)
 
 
-def when(happening: Happening) -> str:
+def when(happening: ElectionEvent) -> str:
     time = format_time(happening.end // 1) if happening.time else None
     return (time if happening.year_known else time[5:-1].replace("T", " ")) if time else "undated"

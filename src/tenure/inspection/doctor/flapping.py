@@ -7,7 +7,7 @@ from itertools import pairwise
 from tenure.inspection.analysis.summary import Election
 from tenure.inspection.doctor.case import Case, recent, when
 from tenure.inspection.doctor.finding import Finding, cite, fix
-from tenure.inspection.evidence import CLEAN_STOP, FORBIDDEN, REFUSED, TIMEOUT, Happening, What
+from tenure.inspection.evidence import CLEAN_STOP, FORBIDDEN, REFUSED, TIMEOUT, ElectionEvent, What
 from tenure.inspection.times import format_span
 
 WINDOW = 3600
@@ -33,8 +33,8 @@ GENERAL = "Check the replicas for restarts. Their previous logs say why each ter
 
 
 @dataclass
-class Term:
-    start: Happening
+class Takeover:
+    start: ElectionEvent
     after_clean_stop: bool
 
     @property
@@ -73,8 +73,8 @@ def flapping(case: Case) -> Iterator[Finding]:
         yield Finding("flapping", election.lock, summary, evidence[-SHOWN:], fix(advice))
 
 
-def _losses(story: list[Happening]) -> list[Happening]:
-    losses: list[Happening] = []
+def _losses(story: list[ElectionEvent]) -> list[ElectionEvent]:
+    losses: list[ElectionEvent] = []
     for each in story:
         told = losses and each.end - losses[-1].end <= SAME_MOMENT
         if each.what is What.STOPPED and each.cause not in (None, CLEAN_STOP) and not told:
@@ -82,9 +82,9 @@ def _losses(story: list[Happening]) -> list[Happening]:
     return losses
 
 
-def _returns(story: list[Happening]) -> list[Term]:
+def _returns(story: list[ElectionEvent]) -> list[Takeover]:
     """A rollout moves on to new pods, but a crash or a stall brings the same ones back."""
-    terms: list[Term] = []
+    terms: list[Takeover] = []
     clean = interrupted = False
     for each in story:
         if each.what in (What.STOPPED, What.CAMPAIGNING):
@@ -96,13 +96,13 @@ def _returns(story: list[Happening]) -> list[Term]:
                 continue
             # Some electors announce every renewal as an acquisition.
             if not last or interrupted or _teller(each) != _teller(last):
-                terms.append(Term(each, clean))
+                terms.append(Takeover(each, clean))
             clean = interrupted = False
     first = {term.replica: term for term in reversed(terms)}
     return [term for term in terms if first[term.replica] is not term and not term.after_clean_stop]
 
 
-def _teller(happening: Happening) -> str:
+def _teller(happening: ElectionEvent) -> str:
     return happening.holder or happening.pod or happening.source.name
 
 

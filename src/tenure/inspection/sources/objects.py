@@ -5,9 +5,9 @@ import re
 from tenure.deployer.names import POD_FOR
 from tenure.inspection.evidence import (
     Container,
+    ElectionEvent,
     Evidence,
     Gap,
-    Happening,
     MixedStorage,
     Node,
     Pod,
@@ -148,7 +148,7 @@ def _absorb_event(evidence: Evidence, obj: Object, source: Source) -> bool:
     # A repeated event keeps only its first and its last time.
     for time in dict.fromkeys([first or last, last]):
         namespace = str(lock.get("namespace") or obj["metadata"].get("namespace") or "") or None
-        happening = Happening(source, namespace, str(lock["name"]), what, time, said["holder"])
+        happening = ElectionEvent(source, namespace, str(lock["name"]), what, time, said["holder"])
         happening.kind = LOCK_KINDS.get(lock.get("kind"))
         evidence.happenings.append(happening)
     return True

@@ -10,7 +10,7 @@ from tenure.kube.resources import Object, Resource
 from tenure.runtime.client.applying import Child, apply, with_metadata
 from tenure.runtime.client.merging import Clash, restore
 from tenure.runtime.client.ownership import omitted
-from tenure.runtime.client.requests import Connection as Connection
+from tenure.runtime.client.requests import ClusterAccess as ClusterAccess
 from tenure.runtime.client.requests import Requests
 from tenure.runtime.client.statuses import StatusWrite, unkeepable
 

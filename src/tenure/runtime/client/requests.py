@@ -24,7 +24,7 @@ REFUSAL_MEMORY = 600.0
 
 
 @dataclass(frozen=True)
-class Connection:
+class ClusterAccess:
     """What all reconciles of a manager share."""
 
     client: Client
@@ -56,7 +56,7 @@ class Requests:
 
     def __init__(
         self,
-        connection: Connection,
+        connection: ClusterAccess,
         check: Callable[[], None],
         writer: Writer,
         caches: Callable[[], Iterable[Cache[Any]]],

@@ -17,7 +17,7 @@ MAX_GAPS = 50
 
 
 @dataclass
-class Haul:
+class PathResult:
     """What one path has yielded."""
 
     evidence: Evidence
@@ -39,7 +39,7 @@ class Haul:
 
 
 class Output:
-    def __init__(self, haul: Haul, name: str, command: Command) -> None:
+    def __init__(self, haul: PathResult, name: str, command: Command) -> None:
         self.command = command
         self.source = Source(name, haul.capture)
         # The namespaces in each whole PodList. `kubectl get` prints a plain List instead.

@@ -8,7 +8,7 @@ from tenure.election.lock.annotation import LEADER
 from tenure.inspection.sources.files.commands import PROGRAM, Command, parse_command
 from tenure.inspection.sources.files.cursor import Cursor
 from tenure.inspection.sources.files.documents import Document, parse_json, parse_yaml
-from tenure.inspection.sources.files.output import Haul, Output
+from tenure.inspection.sources.files.output import Output, PathResult
 from tenure.inspection.sources.files.printed import described, lease_rows, pod_rows
 
 MAX_DOCUMENT = 256 << 20
@@ -62,7 +62,7 @@ def _end_of(block: str, margin: str) -> re.Pattern[str]:
 
 
 class Paste:
-    def __init__(self, haul: Haul, name: str, file: TextIO) -> None:
+    def __init__(self, haul: PathResult, name: str, file: TextIO) -> None:
         self._haul, self._name, self._cursor = haul, name, Cursor(file)
         self.output = Output(haul, name, Command())
 

@@ -11,7 +11,7 @@ from tenure.inspection.evidence import Capture, Evidence
 from tenure.inspection.sources.files import layouts
 from tenure.inspection.sources.files.commands import Command
 from tenure.inspection.sources.files.cursor import CHUNK
-from tenure.inspection.sources.files.output import Haul, Output
+from tenure.inspection.sources.files.output import Output, PathResult
 from tenure.inspection.sources.files.pasted import Paste
 from tenure.inspection.sources.files.walking import Stream, Walk
 from tenure.inspection.sources.logs.years import settle_years
@@ -23,7 +23,9 @@ COLLECT = "collect kubectl get leases,configmaps,endpoints,pods -A -o yaml"
 
 
 def read_paths(evidence: Evidence, paths: list[str]) -> None:
-    readers = {path: _PathReader(Haul(evidence, name)) for path, name in _names(paths).items()}
+    readers = {
+        path: _PathReader(PathResult(evidence, name)) for path, name in _names(paths).items()
+    }
     for path, reader in readers.items():
         reader.read(path)
     settle_years(evidence)
@@ -48,7 +50,7 @@ def _names(paths: list[str]) -> dict[str, str]:
 
 
 class _PathReader:
-    def __init__(self, haul: Haul) -> None:
+    def __init__(self, haul: PathResult) -> None:
         self.haul = haul
         self.is_plain_file = False
         # The namespaces whose pods were listed here, by must-gather and by a dump.
@@ -114,7 +116,7 @@ def _join_captures(evidence: Evidence, captures: list[Capture]) -> None:
             fact.source.capture = joined.get(fact.source.capture, fact.source.capture)
 
 
-def _name_what_is_missing(evidence: Evidence, hauls: list[Haul]) -> None:
+def _name_what_is_missing(evidence: Evidence, hauls: list[PathResult]) -> None:
     has_locks = bool(evidence.locks) or any(haul.listed_locks for haul in hauls)
     for haul in hauls:
         if haul.is_dump and not has_locks:

@@ -5,10 +5,10 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from tenure.inspection.evidence import Evidence, Gap, Happening, Source, What
+from tenure.inspection.evidence import ElectionEvent, Evidence, Gap, Source, What
 from tenure.inspection.sources.logs.envelopes import Line, unwrap
-from tenure.inspection.sources.logs.replica_log import Thread
-from tenure.inspection.sources.logs.wordings import NEEDLES, Said, understand
+from tenure.inspection.sources.logs.replica_log import ReplicaLog
+from tenure.inspection.sources.logs.wordings import NEEDLES, ParsedLine, understand
 from tenure.inspection.sources.logs.years import settle_years
 from tenure.inspection.sources.scanning import LINE_LIMIT, lines_with
 
@@ -37,9 +37,9 @@ V = TypeVar("V")
 class Speaker:
     """One container's part of a log."""
 
-    threads: dict[str, Thread] = field(default_factory=dict)
+    threads: dict[str, ReplicaLog] = field(default_factory=dict)
     last_lock: str = ""
-    waiting: deque[tuple[Line, Said]] = field(default_factory=lambda: deque(maxlen=WAITING))
+    waiting: deque[tuple[Line, ParsedLine]] = field(default_factory=lambda: deque(maxlen=WAITING))
 
 
 class LogReader:
@@ -52,8 +52,8 @@ class LogReader:
         self._speakers: dict[Origin, Speaker] = {}
         self._partial: dict[str, str] = {}
         # Apart, so that a flood of errors cannot push out who led.
-        self._turns: deque[tuple[int, Happening]] = deque(maxlen=KEPT)
-        self._others: deque[tuple[int, Happening]] = deque(maxlen=KEPT)
+        self._turns: deque[tuple[int, ElectionEvent]] = deque(maxlen=KEPT)
+        self._others: deque[tuple[int, ElectionEvent]] = deque(maxlen=KEPT)
         self._count = 0
         self._newest = 0.0
 
@@ -125,7 +125,7 @@ class LogReader:
         if "/" not in lock:
             lock = next((known for known in speaker.threads if known.endswith(f"/{lock}")), lock)
         speaker.last_lock = lock
-        thread = speaker.threads.get(lock) or _admit(speaker.threads, lock, Thread(), LOCKS)
+        thread = speaker.threads.get(lock) or _admit(speaker.threads, lock, ReplicaLog(), LOCKS)
         if ".go:" in raw:
             # Logs were joined, and this part is not from the Tenure replica that named itself.
             thread.identity = None
@@ -136,9 +136,11 @@ class LogReader:
                 self._add(thread, origin[1], lock, early_line, early)
         self._add(thread, origin[1], lock, line, said)
 
-    def _add(self, thread: Thread, pod: str | None, lock: str, line: Line, said: Said) -> None:
+    def _add(
+        self, thread: ReplicaLog, pod: str | None, lock: str, line: Line, said: ParsedLine
+    ) -> None:
         namespace, _, name = lock.rpartition("/")
-        happening = Happening(
+        happening = ElectionEvent(
             self._source,
             namespace or None,
             name,

@@ -1,7 +1,7 @@
 """One replica's lines about one lock: folding runs, and finding why a term ended."""
 
-from tenure.inspection.evidence import CLEAN_STOP, FORBIDDEN, REFUSED, TIMEOUT, Happening, What
-from tenure.inspection.sources.logs.wordings import Said, detail_of
+from tenure.inspection.evidence import CLEAN_STOP, FORBIDDEN, REFUSED, TIMEOUT, ElectionEvent, What
+from tenure.inspection.sources.logs.wordings import ParsedLine, detail_of
 from tenure.inspection.sources.logs.years import YEAR
 
 # A longer silence ends a run. The slowest usual retry, single-node OpenShift's, is 60 s and jitter.
@@ -14,16 +14,16 @@ OWN = (What.ACQUIRED, What.RENEWED, What.STOPPED)
 Key = tuple[What, str | None, str | None, str | None, bool]
 
 
-class Thread:
+class ReplicaLog:
     def __init__(self) -> None:
         self.identity: str | None = None
-        self._runs: dict[Key, Happening] = {}
-        self._errors: dict[str, Happening] = {}
-        self._stops: list[Happening] = []
+        self._runs: dict[Key, ElectionEvent] = {}
+        self._errors: dict[str, ElectionEvent] = {}
+        self._stops: list[ElectionEvent] = []
         self._standing_by = False
         self._seen: str | None = None
 
-    def add(self, new: Happening, said: Said) -> bool:
+    def add(self, new: ElectionEvent, said: ParsedLine) -> bool:
         """True if `new` is to be kept, and False if an earlier happening stands for it."""
         self.identity = said.identity or self.identity
         if new.what in OWN:
@@ -51,7 +51,7 @@ class Thread:
             self._errors[run.cause] = run
         return run is new
 
-    def _fold(self, new: Happening) -> Happening:
+    def _fold(self, new: ElectionEvent) -> ElectionEvent:
         key = (new.what, new.cause, new.holder, new.kind, new.afresh)
         run = self._runs.get(key)
         if run and run.year_known == new.year_known and 0 <= _since(run, new) <= RUN_BREAK:
@@ -62,7 +62,7 @@ class Thread:
         self._runs[key] = new
         return new
 
-    def _stop(self, new: Happening, said: Said) -> bool:
+    def _stop(self, new: ElectionEvent, said: ParsedLine) -> bool:
         """One stop is told by several lines, in any order. They all get the same cause."""
         if said.echo and self._standing_by and not said.holder and not self._stops:
             # controller-runtime says "leader election lost" when a standby shuts down too.
@@ -79,7 +79,7 @@ class Thread:
         self._stops.append(new)
         return True
 
-    def _explain(self, stop: Happening) -> None:
+    def _explain(self, stop: ElectionEvent) -> None:
         """The elector reports nearly every loss as a timeout. The errors before it say more."""
         if stop.cause not in (None, TIMEOUT):
             return
@@ -93,5 +93,5 @@ class Thread:
                 return
 
 
-def _since(earlier: Happening, later: Happening) -> float:
+def _since(earlier: ElectionEvent, later: ElectionEvent) -> float:
     return (later.time or 0) - (earlier.until or earlier.time or 0)

@@ -79,7 +79,7 @@ SECRET = re.compile(
 
 
 @dataclass(slots=True)
-class Said:
+class ParsedLine:
     what: What
     # `namespace/name`, a bare name, or nothing.
     lock: str = ""
@@ -94,26 +94,26 @@ class Said:
     afresh: bool = False
 
 
-def understand(line: Line) -> Said | None:
+def understand(line: Line) -> ParsedLine | None:
     reason = line.text("reason")
     if "LeaderElection" in reason or "LeaderElection" in line.message:
         event = EVENT.search(line.text("message")) or EVENT.search(line.message)
         if event:
             what = What.ACQUIRED if event[2] == "became leader" else What.STOPPED
             lock, kind = _object_of(line)
-            return Said(what, lock, event[1], KINDS.get(kind.lower()), echo=True)
+            return ParsedLine(what, lock, event[1], KINDS.get(kind.lower()), echo=True)
     named = LOCK_FIELD.fullmatch(line.text("lock"))
     for what, pattern in WITH_FIELD if named else WITHOUT_FIELD:
         if found := pattern.search(line.message):
             return _said(what, found, line, named[0] if named else "")
     if "election lost" in line.text("error", "err"):
-        return Said(What.STOPPED, cause=_cause(line.message), echo=True)
+        return ParsedLine(What.STOPPED, cause=_cause(line.message), echo=True)
     return None
 
 
-def _said(what: What, found: re.Match[str], line: Line, lock: str) -> Said:
+def _said(what: What, found: re.Match[str], line: Line, lock: str) -> ParsedLine:
     parts = found.groupdict()
-    said = Said(what, parts.get("lock") or lock, kind=parts.get("kind"))
+    said = ParsedLine(what, parts.get("lock") or lock, kind=parts.get("kind"))
     said.holder = parts.get("holder") or line.text("holder")[:300] or None
     said.identity = parts.get("identity") or line.text("identity")[:300] or None
     said.afresh = found[0].lower().startswith(("attempting to acquire", "campaigning as"))

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from functools import cache
 from math import inf
 
-from tenure.inspection.evidence import Evidence, Happening, Source
+from tenure.inspection.evidence import ElectionEvent, Evidence, Source
 
 DAY = 86400
 # Stand-ins for an unknown year.
@@ -50,7 +50,7 @@ def _latest(source: Source) -> float:
     return source.capture.newest + AFTER_A_FACT
 
 
-def _put_in_order(events: list[Happening]) -> None:
+def _put_in_order(events: list[ElectionEvent]) -> None:
     """The calendar is a circle, and the story ends where its longest silence begins."""
     times = sorted({event.time for event in events if event.time is not None})
     if not times:
@@ -65,7 +65,7 @@ def _put_in_order(events: list[Happening]) -> None:
         _move_before(event, _in_year(end, year) + 1)
 
 
-def _move_before(event: Happening, limit: float) -> None:
+def _move_before(event: ElectionEvent, limit: float) -> None:
     if event.time is None:
         return
     moment = datetime.fromtimestamp(event.time, UTC)
