@@ -12,7 +12,7 @@ import pytest
 from support.postgres import postgres
 from support.waiting import until
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "fencing.py"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "fencing.py"
 # Runs the example with a short lease. It stops itself once, in its second write, at `moment`.
 HARNESS = """
 import contextlib, functools, itertools, runpy, signal, sys
