@@ -1,12 +1,13 @@
 """What a release promises: its names, its flags, and what it has stored.
 
-A line in `promised.txt` is kept for good. It may only gain optional parameters.
+`promised.txt` only grows. A function that gains an optional parameter gets a further line.
 """
 
 import argparse
 import hashlib
 import inspect
 import json
+import re
 import time
 from pathlib import Path
 
@@ -25,6 +26,13 @@ from tenure.runtime.client.kube import Kube
 from tenure.sandbox import Sandbox
 
 PROMISED = Path(__file__).with_name("promised.txt")
+# These are set on each instance, where looking at the class cannot find them.
+ATTRIBUTES = [
+    "Context.kube",
+    "Context.term",
+    *(f"ApiError.{name}" for name in ("status", "reason", "message")),
+    *(f"sandbox.Sandbox.{name}" for name in ("kubeconfig", "ca_file", "directory", "servers")),
+]
 
 
 def parsers(parser):
@@ -45,6 +53,7 @@ def signature(name, function):
 
 
 def surface():
+    yield from ATTRIBUTES
     for prog, parser in PARSERS.items():
         flags = (flag for action in parser._actions for flag in action.option_strings)
         yield from (f"{prog} {flag}" for flag in flags if flag not in ("-h", "--help"))
@@ -58,8 +67,33 @@ def surface():
                 yield signature(full, value) if inspect.isfunction(value) else full
 
 
-def test_the_public_names_and_flags_are_those_promised():
-    assert sorted(set(surface())) == PROMISED.read_text().splitlines()
+def keeps(current, promised):
+    """Whether a call written for the `promised` signature still works with the `current` one."""
+    (name, *old), (new_name, *new) = (re.findall(r"[^() ]+", each) for each in (promised, current))
+    positional = [word for word in old if not word.endswith("=")]
+    return name == new_name and new[: len(positional)] == positional and set(old) <= set(new)
+
+
+def test_every_public_name_and_flag_is_promised():
+    assert sorted(set(surface()) - set(PROMISED.read_text().splitlines())) == []
+
+
+def test_every_promise_is_kept():
+    current = set(surface())
+    changed = set(PROMISED.read_text().splitlines()) - current
+    signatures = [line for line in current if "(" in line]
+    assert [old for old in changed if not any(keeps(new, old) for new in signatures)] == []
+
+
+def test_the_documented_attributes_exist():
+    things = {
+        "ApiError": tenure.ApiError(404),
+        "sandbox.Sandbox": Sandbox(),
+        "Context": tenure.Context(None, None, None),
+    }
+    for line in ATTRIBUTES:
+        owner, _, attribute = line.rpartition(".")
+        assert hasattr(things[owner], attribute), line
 
 
 @pytest.mark.parametrize("prog", PARSERS)

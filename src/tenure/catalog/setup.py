@@ -7,9 +7,9 @@ from tenure.catalog.api import kinds
 from tenure.durations import seconds
 from tenure.errors import TenureError
 from tenure.kube.client import Client
+from tenure.kube.objects import key_of
 from tenure.kube.resources import Object
 from tenure.kube.rights import rule
-from tenure.runtime.informer import key_of
 from tenure.runtime.manager import Manager
 
 # Most wait in a broker's lane, so there must be enough for many slow brokers at once.

@@ -9,10 +9,10 @@ from tenure.deployer.status import status_of
 from tenure.deployer.steps import UNCONFIRMED, Create, Delete, Patch, Seen, Step, next_step
 from tenure.errors import TenureError
 from tenure.kube.errors import ApiError
+from tenure.kube.objects import key_of
 from tenure.kube.resources import Object
 from tenure.log import log
 from tenure.runtime.context import Context
-from tenure.runtime.informer import key_of
 from tenure.runtime.manager import Manager
 
 LONGEST_WAIT = 600

@@ -12,6 +12,7 @@ from tenure.errors import TenureError
 from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.listwatch import Change, Selection, changes
+from tenure.kube.objects import key_of
 from tenure.kube.resources import Object, Resource
 from tenure.kube.rights import explain_denial
 from tenure.log import RepeatFilter
@@ -30,13 +31,6 @@ class Entry(msgspec.Struct, gc=False):
 
     def decode(self) -> Object:
         return msgspec.json.decode(self.json)  # type: ignore[no-any-return]
-
-
-def key_of(obj: Object) -> str:
-    """`namespace/name`, or the name alone for a cluster-scoped object."""
-    metadata = obj["metadata"]
-    namespace, name = metadata.get("namespace"), str(metadata["name"])
-    return f"{namespace}/{name}" if namespace else name
 
 
 class Informer:

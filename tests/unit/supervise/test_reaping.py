@@ -7,7 +7,7 @@ import sys
 PROGRAM = """
 import asyncio, json, os, psutil
 from types import SimpleNamespace
-from tenure.kube import exec_plugin
+from tenure.kube.config import exec_plugin
 from tenure.supervise.command import Command
 
 del os.posix_spawn  # on conda-forge's Python, it cannot start a session

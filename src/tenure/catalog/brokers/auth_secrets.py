@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from tenure.catalog.api.kinds import BROKER_AUTH, SCOPES, name_of
 from tenure.catalog.brokers.usage import RECHECK, if_deleted, is_owed
 from tenure.catalog.shared.catalog import Catalog, auth_secret_of
+from tenure.kube.objects import key_of
 from tenure.kube.resources import Object
 from tenure.runtime.client.kube import Kube
 from tenure.runtime.context import Context
-from tenure.runtime.informer import key_of
 from tenure.runtime.manager import Manager
 
 

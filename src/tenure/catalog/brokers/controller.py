@@ -19,11 +19,10 @@ from tenure.catalog.shared.problems import Blocked, redact
 from tenure.durations import seconds
 from tenure.errors import TenureError
 from tenure.kube.errors import KubeError
-from tenure.kube.objects import now, set_condition
+from tenure.kube.objects import key_of, now, set_condition
 from tenure.kube.resources import Object
 from tenure.log import log
 from tenure.runtime.context import Context
-from tenure.runtime.informer import key_of
 from tenure.runtime.manager import Manager
 
 FETCHED, FETCH_FAILED, IN_USE = "FetchedCatalog", "ErrorFetchingCatalog", "DeletionBlocked"

@@ -14,11 +14,10 @@ from tenure.catalog.shared.catalog import Catalog, scope_in
 from tenure.catalog.shared.limits import LONGEST_WAIT
 from tenure.catalog.shared.problems import Blocked, redact
 from tenure.catalog.shared.progress import MITIGATING, Step, needs_deletion, next_step
-from tenure.kube.objects import now
+from tenure.kube.objects import key_of, now
 from tenure.kube.resources import Object
 from tenure.log import log
 from tenure.runtime.context import Context
-from tenure.runtime.informer import key_of
 
 TIMED_OUT = "ErrorReconciliationRetryTimeout"
 

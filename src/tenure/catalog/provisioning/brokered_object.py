@@ -15,10 +15,9 @@ from tenure.catalog.shared.catalog import Catalog, claim_of, scope_in
 from tenure.catalog.shared.problems import Blocked, leaves, redact
 from tenure.catalog.shared.progress import Operation, Progress
 from tenure.kube.errors import ApiError
-from tenure.kube.objects import now
+from tenure.kube.objects import key_of, now
 from tenure.kube.resources import Object
 from tenure.runtime.context import Context
-from tenure.runtime.informer import key_of
 
 NO_BROKER = "ReferencesNonexistentBroker"
 

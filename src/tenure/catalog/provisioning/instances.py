@@ -20,8 +20,8 @@ from tenure.catalog.shared.references import (
     place,
     plan_name,
 )
+from tenure.kube.objects import key_of
 from tenure.kube.resources import Object
-from tenure.runtime.informer import key_of
 
 
 class Instances(BrokeredController):

@@ -7,10 +7,11 @@ from typing import Any
 
 import msgspec
 
+from tenure.kube.objects import key_of
 from tenure.kube.resources import Object, Resource
 from tenure.runtime.cache import Cache
 from tenure.runtime.client.merging import ABSENT, IDENTITY, derives_from, seen_as
-from tenure.runtime.informer import Entry, Informers, key_of
+from tenure.runtime.informer import Entry, Informers
 
 REMEMBERED = 4096
 
