@@ -8,6 +8,7 @@ import xdist
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: needs no cluster, but `make quick` leaves it out")
     # Linux shares the CPU out by session, and every sandbox program has one. In a common session,
     # one test's burst of starts could starve another test's leader for longer than its lease.
     if hasattr(config, "workerinput"):
