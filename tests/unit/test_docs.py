@@ -11,7 +11,7 @@ import tenure
 from tenure.cli import COMMANDS, build_parser
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # At the start of a line, a pipe's stage or a substitution, after any prompt or variables.
 COMMAND = re.compile(r"(?:^|\| |\()(?:\$ )?(?:\w+=(?:\$\(.*?\)|\S+) )*tenure ((?:(?! \|)[^)\n])*)")
@@ -67,6 +67,16 @@ def test_python_blocks_compile():
     flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     compiled = [compile(text, page, "exec", flags) for page, text in blocks("python")]
     assert compiled
+
+
+def test_every_class_says_what_it_is():
+    silent = [
+        f"{path.relative_to(ROOT)}: {node.name}"
+        for path in (ROOT / "src").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.ClassDef) and not ast.get_docstring(node)
+    ]
+    assert silent == []
 
 
 def test_the_reference_names_every_command_and_public_name():

@@ -40,6 +40,8 @@ Params = Mapping[str, str | int]
 
 
 class _Event(msgspec.Struct):
+    """One line of a watch."""
+
     type: str
     object: Object
 

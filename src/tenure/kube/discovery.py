@@ -26,7 +26,7 @@ def split_resource(name: str) -> tuple[str, str, str]:
 
 
 class Discovery:
-    """Remembers what it has found, and asks again for what it has not."""
+    """Looks resources up in the API's discovery. Only those that were found are remembered."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -53,7 +53,7 @@ class Discovery:
         raise NotServed(f"the cluster does not serve {kind} in {api_version}; install its CRD")
 
     async def _versions(self, group: str) -> list[str]:
-        """The preferred one comes first."""
+        """Return the group's versions, the preferred version first."""
         return [entry["version"] for entry in await self._get(f"/apis/{group}", "versions")]
 
     async def _resources(self, api_version: str) -> list[Resource]:

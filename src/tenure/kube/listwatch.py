@@ -1,13 +1,13 @@
 """Listing in pages, and following a collection through lists and watches."""
 
 import asyncio
-import random
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from math import inf
 from typing import Literal
 
+from tenure.backoff import Backoff
 from tenure.kube.client import JSON, METADATA, METADATA_LIST, Client
 from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.resources import Object, Resource
@@ -15,13 +15,15 @@ from tenure.kube.resources import Object, Resource
 PAGE_TIMEOUT = 60.0
 # A page is in memory several times over while it is decoded, so large objects get shorter pages.
 PAGE_BYTES = 16 * 2**20
-FIRST_PAUSE, LONGEST_PAUSE = 0.2, 5.0
+BACKOFF = Backoff(0.2, 5.0, jitter=0.5)
 # A watch can be accepted and then fail at once. After such a watch, the next must last this long.
 PROBATION = 1.0
 
 
 @dataclass(frozen=True)
 class Selection:
+    """The objects of one resource that a list or a watch covers."""
+
     resource: Resource
     # None for every namespace.
     namespace: str | None = None
@@ -40,7 +42,7 @@ class Selection:
         return {key: value for key, value in selectors.items() if value}
 
     def typed(self, obj: Object) -> Object:
-        """List items have no kind, and metadata-only objects have the wrong one."""
+        """Set the object's kind: a list's items have none, and metadata-only objects another."""
         obj["apiVersion"], obj["kind"] = self.resource.api_version, self.resource.kind
         return obj
 
@@ -82,10 +84,10 @@ async def changes(
     `on_watching` hears of the short gaps in which a watch that ended without a failure is reopened.
     """
     accept = f"{METADATA},{JSON}" if selection.metadata_only else JSON
-    version, pause, behind, restores = "", FIRST_PAUSE, True, 0
+    version, failures, behind, restores = "", 0, True, 0
     loop, failed_at_once = asyncio.get_running_loop(), False
     while True:
-        started_at, wait, opened_at = loop.time(), FIRST_PAUSE, -inf
+        started_at, wait, opened_at = loop.time(), BACKOFF.first, -inf
         try:
             if restores != client.servers.restores or (
                 version and behind and await _went_back(client, selection, version)
@@ -113,15 +115,14 @@ async def changes(
                     yield "synced", None
                 on_watching(True)
                 async for kind, obj in events:
-                    version, pause = obj["metadata"]["resourceVersion"], FIRST_PAUSE
-                    opened_at = -inf
+                    version, failures, opened_at = obj["metadata"]["resourceVersion"], 0, -inf
                     if kind == "DELETED":
                         yield "deleted", selection.typed(obj)
                     elif kind != "BOOKMARK":
                         yield "changed", selection.typed(obj)
             on_watching(False)
         except KubeError as error:
-            wait, pause = pause * random.uniform(0.5, 1), min(2 * pause, LONGEST_PAUSE)
+            wait = BACKOFF.after(failures := failures + 1)
             if isinstance(error, ApiError):
                 wait = max(wait, min(error.retry_after or 0, 60))
                 # Compacted away, a kind that was removed, or an etcd that went back in time.

@@ -9,6 +9,8 @@ Object = dict[str, Any]
 
 @dataclass(frozen=True)
 class Resource:
+    """One kind of object in one version of the API."""
+
     group: str
     version: str
     plural: str

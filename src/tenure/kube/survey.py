@@ -14,6 +14,8 @@ AT_ONCE = 16
 
 @dataclass(frozen=True)
 class Served:
+    """A resource as discovery describes it."""
+
     resource: Resource
     verbs: frozenset[str]
     # Its other names, in lower case: kind, singular and short ones.
@@ -28,6 +30,8 @@ class Served:
 
 @dataclass
 class Survey:
+    """Every resource that a cluster serves, and the API groups that did not answer."""
+
     # Each resource once: in the version that it is stored in, or else the preferred one.
     served: list[Served] = field(default_factory=list)
     # By `group/version`, why it could not be listed. Its resources are unknown, not absent.

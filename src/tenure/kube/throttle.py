@@ -5,13 +5,15 @@ from collections.abc import Awaitable, Callable
 from math import inf
 from typing import Any, TypeVar
 
+from tenure.backoff import Backoff
 from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, Unreachable
 from tenure.kube.resources import Object
 
 # By status, with None for no answer. With waits that double to 5 s, 16 attempts take a minute:
-# enough for an API server to restart. After a 401, the second one carries a renewed credential.
+# enough for an API server to restart. After a 401, the second attempt has a renewed credential.
 ATTEMPTS = {None: 16, 401: 2, 429: 160, 502: 16, 503: 16, 504: 16}
+BACKOFF = Backoff(0.2, 5)
 LONGEST_WAIT = 60
 # A restarted API server answers 403 until it has loaded the roles, so a 403 is doubted this long.
 DOUBT = 10.0
@@ -51,7 +53,7 @@ class Throttle:
             except (ApiError, Unreachable) as error:
                 status = error.status if isinstance(error, ApiError) else None
                 asked = error.retry_after if isinstance(error, ApiError) else None
-                wait = min(asked or min(0.1 * 2**attempt, 5), LONGEST_WAIT)
+                wait = min(asked or BACKOFF.after(attempt), LONGEST_WAIT)
                 if status == 403:
                     forbidden_at, wait = min(forbidden_at, loop.time()), min(wait, 1)
                     if loop.time() - forbidden_at >= DOUBT:

@@ -19,7 +19,7 @@ AUTHORITY_READ_EVERY = 1.0
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Credential:
-    """What one request presents. Connections are pooled by `tls`, so a new one redials."""
+    """What one request presents. Connections are pooled by `tls`, so a new context reconnects."""
 
     token: str
     pair: tuple[str, str]

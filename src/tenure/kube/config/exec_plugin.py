@@ -19,6 +19,8 @@ running: set[object] = set()
 
 
 class Issued(msgspec.Struct, rename="camel"):
+    """The token or certificate that a credential plugin returned."""
+
     token: str | None = None
     client_certificate_data: str | None = None
     client_key_data: str | None = None
@@ -29,12 +31,16 @@ class Issued(msgspec.Struct, rename="camel"):
 
 
 class _ExecCredential(msgspec.Struct, rename="camel"):
+    """The document that a credential plugin prints."""
+
     api_version: str
     status: Issued
     kind: Literal["ExecCredential"] = "ExecCredential"
 
 
 class _Output(asyncio.SubprocessProtocol):
+    """Collects a credential plugin's standard output, up to a limit."""
+
     def __init__(self) -> None:
         self.data = bytearray()
         self.complete = asyncio.Event()

@@ -14,11 +14,15 @@ from tenure.text import printable
 
 
 class _Extension(msgspec.Struct):
+    """A named extension of a kubeconfig's cluster."""
+
     name: str = ""
     extension: Any = None
 
 
 class Cluster(msgspec.Struct, rename="kebab"):
+    """A kubeconfig's cluster: where the API server is, and how to trust it."""
+
     server: str = ""
     certificate_authority: str = ""
     certificate_authority_data: str = ""
@@ -30,11 +34,15 @@ class Cluster(msgspec.Struct, rename="kebab"):
 
 
 class _Variable(msgspec.Struct):
+    """An environment variable for a credential plugin."""
+
     name: str
     value: str = ""
 
 
 class Exec(msgspec.Struct, rename="camel"):
+    """A user's `exec` section, which names a credential plugin."""
+
     command: str = ""
     api_version: str = ""
     args: tuple[str, ...] = ()
@@ -45,11 +53,15 @@ class Exec(msgspec.Struct, rename="camel"):
 
 
 class _AuthProvider(msgspec.Struct):
+    """A user's legacy `auth-provider` section."""
+
     name: str = ""
     config: dict[str, str] = {}
 
 
 class User(msgspec.Struct, rename="kebab"):
+    """A kubeconfig's user: credentials, and whom to impersonate."""
+
     client_certificate: str = ""
     client_certificate_data: str = ""
     client_key: str = ""
@@ -67,12 +79,16 @@ class User(msgspec.Struct, rename="kebab"):
 
 
 class Context(msgspec.Struct):
+    """A kubeconfig's context: a cluster, a user and a default namespace."""
+
     cluster: str = ""
     user: str = ""
     namespace: str = ""
 
 
 class _Entry(msgspec.Struct):
+    """A named item in the list of clusters, users or contexts."""
+
     name: str = ""
     cluster: Cluster = msgspec.field(default_factory=Cluster)
     user: User = msgspec.field(default_factory=User)
@@ -80,6 +96,8 @@ class _Entry(msgspec.Struct):
 
 
 class _File(msgspec.Struct, rename="kebab"):
+    """One kubeconfig file."""
+
     kind: str = "Config"
     current_context: str = ""
     clusters: tuple[_Entry, ...] = ()
@@ -89,6 +107,8 @@ class _File(msgspec.Struct, rename="kebab"):
 
 @dataclass(repr=False)
 class Kubeconfig:
+    """The clusters, users and contexts of several kubeconfig files, merged."""
+
     current_context: str = ""
     clusters: dict[str, Cluster] = field(default_factory=dict)
     users: dict[str, User] = field(default_factory=dict)

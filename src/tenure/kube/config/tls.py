@@ -12,6 +12,8 @@ from tenure.kube.errors import KubeError
 
 
 class _Context(ssl.SSLContext):
+    """A TLS context that can verify a server under another name than its address."""
+
     server_name = ""
 
     # Setting the name here covers every route; the SOCKS connector has no option for it.
