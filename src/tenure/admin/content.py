@@ -43,9 +43,9 @@ async def list_content(
     resources: Iterable[Resource],
     namespace: str | None,
     keep: Callable[[str], bool] = lambda namespace: True,
-    patience: Throttle | None = None,
+    retries: Throttle | None = None,
 ) -> Content:
-    """List one namespace, or those of all that `keep` accepts. `patience` repeats failed lists."""
+    """List one namespace, or those of all that `keep` accepts. `retries` repeats failed lists."""
     content, slots = Content(), asyncio.Semaphore(AT_ONCE)
 
     async def listed(resource: Resource) -> list[Item]:
@@ -59,7 +59,7 @@ async def list_content(
         try:
             async with slots:
                 found = await (
-                    patience.repeat(lambda: listed(resource)) if patience else listed(resource)
+                    retries.repeat(lambda: listed(resource)) if retries else listed(resource)
                 )
             content.items += found
         except KubeError as error:

@@ -46,9 +46,9 @@ def execute(args: argparse.Namespace) -> int:
 
 async def _watch(args: argparse.Namespace, view: "View") -> None:
     async with connect(args) as client:
-        pictures = follow(Cluster(client, args.namespace), warn)
-        view.show_all(await anext(pictures))
-        async for evidence in pictures:
+        snapshots = follow(Cluster(client, args.namespace), warn)
+        view.show_all(await anext(snapshots))
+        async for evidence in snapshots:
             view.show_changes(evidence)
 
 

@@ -246,7 +246,7 @@ class Evidence:
     locks: list[Lock] = field(default_factory=list)
     pods: list[Pod] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
-    happenings: list[ElectionEvent] = field(default_factory=list)
+    events: list[ElectionEvent] = field(default_factory=list)
     gauges: list[Gauge] = field(default_factory=list)
     # The API server's answers to access reviews.
     allowed: dict[Access, bool] = field(default_factory=dict)

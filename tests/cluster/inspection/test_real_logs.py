@@ -46,7 +46,7 @@ def test_tenures_own_logs_tell_of_a_clean_handover(fleet):
     second = fleet.stint(2).holder
     election = election_in(a=a, b=b)
     assert (election.kind, election.holder, election.pod_name) == ("leases", second, "b")
-    turns = [h for h in election.happenings if h.what in (What.ACQUIRED, What.STOPPED)]
+    turns = [h for h in election.events if h.what in (What.ACQUIRED, What.STOPPED)]
     assert [(h.what, h.holder, h.cause) for h in turns] == [
         (What.ACQUIRED, first, None),
         (What.STOPPED, first, "clean stop"),
@@ -57,6 +57,6 @@ def test_tenures_own_logs_tell_of_a_clean_handover(fleet):
 def test_tenures_own_log_says_that_rbac_locks_it_out(fleet, account):
     replica = fleet.start("a", kubeconfig=account())
     replica.wait()
-    error = next(h for h in election_in(a=replica).happenings if h.what is What.ERROR)
+    error = next(h for h in election_in(a=replica).events if h.what is What.ERROR)
     assert error.cause == "forbidden"
     assert f"{fleet.namespace}:limited cannot" in error.detail

@@ -17,8 +17,8 @@ KIND = "--leader-elect-resource-lock"
 DENIED = 'User "system:serviceaccount:ns:op" cannot get resource "leases" in API group'
 
 
-def cluster(*objects, happenings=(), gauges=()):
-    evidence = Evidence(happenings=list(happenings), gauges=list(gauges), pods_listed={None})
+def cluster(*objects, events=(), gauges=()):
+    evidence = Evidence(events=list(events), gauges=list(gauges), pods_listed={None})
     for each in objects:
         absorb(evidence, each, Source("cluster", read_at=EPOCH))
     return evidence
@@ -48,7 +48,7 @@ def pair(first, second):
     return replica("op-0", *first.split()), replica("op-1", *second.split())
 
 
-def said(what, seconds, pod="op-0", **fields):
+def logged(what, seconds, pod="op-0", **fields):
     return ElectionEvent(
         Source(f"{pod}.log"), "ns", "job", what, EPOCH + seconds, pod=pod, **fields
     )
@@ -59,7 +59,7 @@ def gauges(*values):
 
 
 def refused(seconds, pod="op-1", detail=DENIED):
-    return said(What.ERROR, seconds, pod, cause="forbidden", detail=detail)
+    return logged(What.ERROR, seconds, pod, cause="forbidden", detail=detail)
 
 
 def test_held_released_and_dual_locks_are_healthy():
@@ -106,16 +106,16 @@ def test_a_lock_held_for_life_is_a_finding_once_its_pod_is_dead():
 
 def terms(names, cause, start=-600):
     for index, name in enumerate(names):
-        yield said(What.ACQUIRED, start + 60 * index, name, holder=f"{name}_{index}")
-        yield said(What.STOPPED, start + 60 * index + 55, name, cause=cause)
+        yield logged(What.ACQUIRED, start + 60 * index, name, holder=f"{name}_{index}")
+        yield logged(What.STOPPED, start + 60 * index + 55, name, cause=cause)
 
 
 def test_repeated_losses_are_flapping_and_the_fix_follows_their_cause():
-    assert "etcd latency" in only("flapping", LOCK, happenings=terms("abc", "timeout")).fix
+    assert "etcd latency" in only("flapping", LOCK, events=terms("abc", "timeout")).fix
 
 
 def test_leaders_that_keep_coming_back_are_flapping():
-    assert "3 times" in only("flapping", LOCK, happenings=terms("ababa", None)).summary
+    assert "3 times" in only("flapping", LOCK, events=terms("ababa", None)).summary
 
 
 def test_a_counter_that_races_between_two_captures_is_flapping():
@@ -125,18 +125,18 @@ def test_a_counter_that_races_between_two_captures_is_flapping():
 
 
 @pytest.mark.parametrize(
-    "story",
+    "events",
     [
         terms("abcdefgh", None),
         terms("abcabcab", "clean stop"),
         terms("ababab", "timeout", start=-86400),
-        [said(What.ACQUIRED, -10 * n, holder="op-0_1") for n in range(9)],
+        [logged(What.ACQUIRED, -10 * n, holder="op-0_1") for n in range(9)],
         [*terms("ab", "timeout"), *terms("ab", "timeout")],
     ],
     ids=["new pods", "clean stops", "yesterday", "announced renewals", "one log given twice"],
 )
-def test_what_only_resembles_flapping_is_not(story):
-    assert rules(LOCK, happenings=story) == []
+def test_what_only_resembles_flapping_is_not(events):
+    assert rules(LOCK, events=events) == []
 
 
 def test_metrics_show_two_leaders_or_none():
@@ -214,21 +214,21 @@ def test_a_deployer_pod_is_no_replica_of_its_rollout():
 
 
 def test_a_forbidden_error_in_a_log_gives_the_binding_that_cures_it():
-    role, binding = commands(only("locked-out", LOCK, happenings=[refused(-5)]))
+    role, binding = commands(only("locked-out", LOCK, events=[refused(-5)]))
     assert "--resource=leases" in role
     assert binding[-1] == "--serviceaccount=ns:op"
 
 
 def test_a_forbidden_error_that_was_cured_is_no_finding():
-    assert rules(LOCK, happenings=[refused(-3600)]) == []
-    assert rules(happenings=[refused(-9), said(What.ACQUIRED, -5, "op-1")]) == []
-    assert rules(LOCK, replica("op-0", serviceAccountName="op"), happenings=[refused(-5)]) == []
-    assert rules(happenings=[refused(0, detail="ns because it is being terminated")]) == []
+    assert rules(LOCK, events=[refused(-3600)]) == []
+    assert rules(events=[refused(-9), logged(What.ACQUIRED, -5, "op-1")]) == []
+    assert rules(LOCK, replica("op-0", serviceAccountName="op"), events=[refused(-5)]) == []
+    assert rules(events=[refused(0, detail="ns because it is being terminated")]) == []
 
 
 def test_an_access_review_outranks_a_log():
     standby = replica("op-1", serviceAccountName="op")
-    case = Case(cluster(LOCK, replica("op-0"), standby, happenings=[refused(-5)]))
+    case = Case(cluster(LOCK, replica("op-0"), standby, events=[refused(-5)]))
     assert [finding.rule for finding in diagnose(case)] == ["locked-out"]
     case.evidence.allowed = {access: True for _, access in needs(case, *case.contests)}
     assert diagnose(case) == []

@@ -74,7 +74,7 @@ def test_openshifts_static_pod_is_found_in_its_own_namespace():
     assert only(lock, manager, static("etcd", "m0")).pod_name == "kube-controller-manager-m0"
 
 
-def test_ambiguity_is_said_and_not_guessed():
+def test_ambiguity_is_reported_and_not_guessed():
     on_host = only(lease("other", f"cp-1_{UUID}", 0, "kube-system"), *CLUSTER)
     assert (on_host.pod_name, on_host.node) == (None, "cp-1")
     namesakes = only(lease("x", "op-0"), pod("op-0", "blue"), pod("op-0", "green"))
@@ -164,7 +164,7 @@ def test_a_capture_is_judged_by_its_own_time():
 def test_a_log_names_the_pod_of_an_opaque_holder():
     evidence = gather(lease("x", UUID), pod("flink-0"))
     line = ElectionEvent(Source("log"), "ns", "x", What.ACQUIRED, EPOCH - 600, pod="flink-0")
-    evidence.happenings.append(line)
+    evidence.events.append(line)
     (election,) = elections(evidence)
     assert (election.holder, election.pod_name, election.node) == (UUID, "flink-0", "worker-1")
 

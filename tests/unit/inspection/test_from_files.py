@@ -174,7 +174,7 @@ def test_a_dump_names_the_leader_from_its_logs_and_says_that_it_has_no_leases(re
     ],
 )
 def test_a_logs_path_names_its_pod_only_in_a_known_layout(read, path, writer):
-    assert [event.pod for event in read({path: ACQUIRED}).happenings] == [writer]
+    assert [event.pod for event in read({path: ACQUIRED}).events] == [writer]
 
 
 def test_a_list_of_pods_may_be_partial_and_is_no_empty_cluster(read):
@@ -292,5 +292,5 @@ def test_a_long_log_is_not_held_in_memory_even_without_newlines(tmp_path, filler
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert len(evidence.happenings) == 1
+    assert len(evidence.events) == 1
     assert peak < 20_000_000

@@ -83,13 +83,13 @@ def test_each_commands_output_is_a_source_named_by_its_line(read):
     evidence = read(f"Hi\n{session()}")
     last = len(session().splitlines())
     assert evidence.locks[0].source.name == "ticket:2"
-    assert evidence.happenings[0].source.name == f"ticket:{last}"
+    assert evidence.events[0].source.name == f"ticket:{last}"
 
 
 @pytest.mark.parametrize("target", ["deploy/op", "-l app=op", "$POD"])
 def test_logs_of_no_one_pod_name_no_pod(read, target):
     evidence = read(f"$ kubectl logs {target} -n ns\n{ACQUIRED}\n")
-    assert [event.pod for event in evidence.happenings] == [None]
+    assert [event.pod for event in evidence.events] == [None]
 
 
 @pytest.mark.parametrize(

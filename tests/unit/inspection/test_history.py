@@ -34,7 +34,7 @@ def history(tmp_path, capsys):
 
 
 REFUSED = "error retrieving resource lock ns/x: dial tcp 192.0.2.1:443: connect: connection refused"
-STORY = {
+LOGS = {
     "objects": [
         event(0, "op-a_1 became leader"),
         event(0, "op-a_1 became leader", "ConfigMap"),
@@ -55,7 +55,7 @@ STORY = {
 
 
 def test_records_events_and_logs_make_one_timeline(history):
-    (found,) = json.loads(history("ns/x", "-o", "json", **STORY))
+    (found,) = json.loads(history("ns/x", "-o", "json", **LOGS))
     keys = ("holder", "gapSeconds", "cause", "ongoing")
     assert [tuple(map(term.get, keys)) for term in found["terms"]] == [
         ("op-a_1", None, "connection refused", False),
@@ -69,7 +69,7 @@ def test_records_events_and_logs_make_one_timeline(history):
 
 def test_each_replica_has_one_lane(history, monkeypatch):
     monkeypatch.setenv("COLUMNS", "48")
-    assert history(**STORY).splitlines()[2:5] == [
+    assert history(**LOGS).splitlines()[2:5] == [
         "op-a |=========x...................============|",
         "op-b |...........=========.....................|",
         "op-c |....................=?????????...........|",

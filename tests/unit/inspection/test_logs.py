@@ -43,10 +43,10 @@ def held(holder):
 def read(*lines, evidence=None, pod=None):
     evidence = evidence or Evidence()
     reader = LogReader(evidence, Source(f"{pod or 'the'}.log"), pod)
-    before = len(evidence.happenings)
+    before = len(evidence.events)
     for line in lines:
         reader.feed(line + "\n")
-    assert reader.close() == (len(evidence.happenings) > before)
+    assert reader.close() == (len(evidence.events) > before)
     return evidence
 
 
@@ -78,8 +78,8 @@ def leader(evidence=None, **by_pod):
         json.dumps({"log": json.dumps({"msg": WON}), "time": "2026-03-01T10:00:00Z"}),
     ],
 )
-def test_every_envelope_gives_the_same_happening(line):
-    (found,) = read(line).happenings
+def test_every_envelope_gives_the_same_event(line):
+    (found,) = read(line).events
     assert (found.namespace, found.name, found.what) == ("ns", "a", What.ACQUIRED)
     assert (found.time, found.year_known) == (TEN, True)
 
@@ -138,7 +138,7 @@ def test_every_envelope_gives_the_same_happening(line):
     ],
 )
 def test_every_wording_is_understood(message, what, holder, cause):
-    _, found = read(KLOG + WON, KLOG + message).happenings
+    _, found = read(KLOG + WON, KLOG + message).events
     assert (found.namespace, found.name) == ("ns", "a")
     assert (found.what, found.holder, found.cause) == (what, holder, cause)
 
@@ -159,7 +159,7 @@ def test_every_wording_is_understood(message, what, holder, cause):
     ],
 )
 def test_a_logged_event_names_the_holder_and_the_object(line):
-    (found,) = read(line).happenings
+    (found,) = read(line).events
     assert (found.namespace, found.name, found.holder, found.kind) == ("ns", "a", "b", "leases")
 
 
@@ -168,14 +168,14 @@ def test_an_event_cut_short_belongs_to_the_lock_named_next():
     assert leader(read(KLOG + unsent, KLOG + WON)) == ("b", None)
 
 
-def test_a_leader_without_a_lock_is_said_and_not_dropped():
+def test_a_leader_without_a_lock_is_reported_and_not_dropped():
     (gap,) = read("INFO:root:leader b has successfully acquired lease").gaps
     assert "b led, but not on which lock" in gap.message
 
 
 def test_lookalikes_are_no_elections():
     kubelet = f'{KLOG}"Failed to update lease" err={json.dumps(URL)}'
-    assert not read(kubelet, "raft: 8e9e became leader at term 2", "lock acquired").happenings
+    assert not read(kubelet, "raft: 8e9e became leader at term 2", "lock acquired").events
 
 
 def test_markers_and_prefixes_say_whose_line_it_is():
@@ -187,7 +187,7 @@ def test_markers_and_prefixes_say_whose_line_it_is():
         "[pod/three/c] successfully acquired lease ns/c",
         "[pod/two/c] leader election lost",
         WON,
-    ).happenings
+    ).events
     assert [(h.pod, h.name) for h in found] == [
         ("one", "a"),
         ("two", "b"),
@@ -204,7 +204,7 @@ def test_partial_lines_are_joined_by_stream():
         "stderr P uired le",
         "stderr F ase ns/a",
     ]
-    (found,) = read(*(at(i, part) for i, part in enumerate(parts))).happenings
+    (found,) = read(*(at(i, part) for i, part in enumerate(parts))).events
     assert (found.what, found.time) == (What.ACQUIRED, TEN)
 
 
@@ -219,12 +219,12 @@ def test_partial_lines_are_joined_by_stream():
 def test_a_stop_takes_the_cause_of_the_errors_just_before(second, last, cause):
     ending = [f"{UNREAD}: context deadline exceeded", event("b stopped leading"), last]
     ending.append("leader election lost")
-    found = read(at(0, WON), at(10, REFUSED), *(at(second, line) for line in ending)).happenings
+    found = read(at(0, WON), at(10, REFUSED), *(at(second, line) for line in ending)).events
     assert [h.cause for h in found if h.what is What.STOPPED] == [cause] * 3
 
 
 def test_a_standby_that_shuts_down_has_lost_nothing():
-    found = read(at(0, TRYING), at(9, "leader election lost")).happenings
+    found = read(at(0, TRYING), at(9, "leader election lost")).events
     assert [h.what for h in found] == [What.CAMPAIGNING]
 
 
@@ -232,7 +232,7 @@ def test_interleaved_runs_fold_until_something_changes():
     pair = (held("b"), "failed to acquire lease ns/a")
     lines = [at(i, line) for i in range(1, 51) for line in pair]
     lines += [at(60, held("c")), at(61, held("b")), at(1000, held("b"))]
-    assert [(h.holder, h.count, h.until) for h in read(*lines).happenings] == [
+    assert [(h.holder, h.count, h.until) for h in read(*lines).events] == [
         ("b", 50, TEN + 50),
         (None, 50, TEN + 50),
         ("c", 1, None),
@@ -253,7 +253,7 @@ def test_past_the_limit_the_newest_are_kept_and_memory_stays_level(monkeypatch):
     tracemalloc.stop()
     reader.close()
     assert sizes[-1] < 1.5 * sizes[1]
-    assert (evidence.happenings[0].what, evidence.happenings[-1].name) == (What.ACQUIRED, "2999")
+    assert (evidence.events[0].what, evidence.events[-1].name) == (What.ACQUIRED, "2999")
     assert "2,950 oldest entries" in evidence.gaps[0].message
 
 
@@ -261,7 +261,7 @@ def test_a_detail_is_short_and_holds_no_credential():
     error = (
         'Get "https://me:hunter2@api/x?k=hunter2": Bearer hunter2 token=hunter2 \x07' + "x" * 999
     )
-    (found,) = read(f"error retrieving resource lock ns/a: {error}").happenings
+    (found,) = read(f"error retrieving resource lock ns/a: {error}").events
     assert found.detail.startswith('Get "https://api"')
     assert "hunter2" not in found.detail
     assert found.detail.isprintable()
@@ -269,7 +269,7 @@ def test_a_detail_is_short_and_holds_no_credential():
 
 
 def test_a_log_is_dated_by_its_last_line_on_any_subject():
-    (found,) = read(at(0, WON), at(900, "reconciled") + "\ngoroutine 1 [running]:").happenings
+    (found,) = read(at(0, WON), at(900, "reconciled") + "\ngoroutine 1 [running]:").events
     assert found.source.newest == TEN + 900
 
 
@@ -280,7 +280,7 @@ def test_klog_takes_its_year_from_other_evidence():
     evidence = read("2020-01-02T00:00:00Z " + TRYING, evidence=read(*NEW_YEAR))
     settle_years(evidence)
     midnight = datetime(2020, 1, 1, tzinfo=UTC).timestamp()
-    found = [(h.time, h.year_known) for h in evidence.happenings[:2]]
+    found = [(h.time, h.year_known) for h in evidence.events[:2]]
     assert found == [(midnight - 10, True), (midnight + 10, True)]
 
 
@@ -288,7 +288,7 @@ def test_klog_takes_its_year_from_other_evidence():
 def test_without_a_year_lines_keep_their_order_and_spacing(days):
     evidence = read(f"I{days[0]} 23:59:50.0 {WON}", f"I{days[1]} 00:00:10.0 {WON}")
     settle_years(evidence)
-    first, second = evidence.happenings
+    first, second = evidence.events
     assert (second.time - first.time, first.year_known, second.year_known) == (20, False, False)
 
 
@@ -339,4 +339,4 @@ PIECES += [
 def test_mangled_lines_still_give_whole_elections(text):
     evidence = read(text)
     settle_years(evidence)
-    assert all(election.name and election.happenings for election in elections(evidence))
+    assert all(election.name and election.events for election in elections(evidence))

@@ -64,7 +64,7 @@ def test_kube_state_metrics_gives_leases_but_not_heartbeats():
     assert (lock.renew_time, lock.source.newest) == (1772359200, 1772359300)
 
 
-def test_metrics_that_contradict_the_holder_are_said_and_not_mixed_in():
+def test_metrics_that_contradict_the_holder_are_reported_and_not_mixed_in():
     owner = 'kube_lease_owner{lease="a",namespace="ns",lease_holder="x_1"} 1\n'
     (election,) = elections(read(owner + status(0, pod="x") + status(1, pod="y")))
     assert (election.holder, election.pod_name) == ("x_1", None)

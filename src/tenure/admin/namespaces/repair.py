@@ -203,7 +203,7 @@ class Repair:
                         raise
 
     async def _content(self, name: str) -> list[Item]:
-        content = await list_content(self._client, self._scan.resources, name, patience=self._api)
+        content = await list_content(self._client, self._scan.resources, name, retries=self._api)
         if content.gaps:
             raise TenureError(f"{content.gaps[0]}; mend that, and run the repair again")
         return content.items

@@ -14,11 +14,11 @@ LEADING = (What.ACQUIRED, What.RENEWED)
 
 def split_by_logs(election: Election) -> None:
     """Replicas that renewed side by side, for longer than clocks differ, to the evidence's end."""
-    turns = _turns(election)
-    if not turns or election.state is State.SPLIT:
+    reports = _own_reports(election)
+    if not reports or election.state is State.SPLIT:
         return
-    last = turns[-1]
-    latest = {event.pod or event.holder: event for event in turns}
+    last = reports[-1]
+    latest = {event.pod or event.holder: event for event in reports}
     rivals = [run for run in latest.values() if _side_by_side(run, last)]
     renewed = max((lock.renew_time or -inf for lock in election.locks), default=-inf)
     if not rivals or renewed > last.end + STILL_RENEWING:
@@ -47,11 +47,11 @@ def doubt_a_stopped_holder(election: Election) -> None:
         return
     if not record or not record.renew_time or not holder:
         return
-    turns, begun = _turns(election), record.acquire_time or -inf
+    reports, begun = _own_reports(election), record.acquire_time or -inf
     # A log that has the record's acquisition is its holder's, and keeps the record's time.
     in_step = {
         (event.source, event.pod)
-        for event in turns
+        for event in reports
         if event.what is What.ACQUIRED and abs(event.end - begun) <= ROUNDING
     }
 
@@ -62,7 +62,7 @@ def doubt_a_stopped_holder(election: Election) -> None:
             return event.pod == election.pod_name or names_pod(holder, event.pod)
         return (event.source, None) in in_step
 
-    stop = next(filter(is_holders, reversed(turns)), None)
+    stop = next(filter(is_holders, reversed(reports)), None)
     if not stop or not ends_a_term(stop) or stop.end <= max(record.renew_time, begun + ROUNDING):
         return
     note = f"by {stop.source.name}, its holder stopped leading after its last renewal"
@@ -74,7 +74,7 @@ def doubt_a_stopped_holder(election: Election) -> None:
         election.notes.append(f"{note}, {NO_ZONE}")
 
 
-def _turns(election: Election) -> list[ElectionEvent]:
+def _own_reports(election: Election) -> list[ElectionEvent]:
     """The replicas' own dated word on whether they lead, oldest first."""
-    turns = (e for e in election.happenings if e.time and (e.what in LEADING or ends_a_term(e)))
-    return sorted(turns, key=lambda event: event.end)
+    reports = (e for e in election.events if e.time and (e.what in LEADING or ends_a_term(e)))
+    return sorted(reports, key=lambda event: event.end)

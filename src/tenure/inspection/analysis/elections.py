@@ -3,7 +3,7 @@
 from math import inf
 
 from tenure.inspection.analysis.disputes import doubt_a_stopped_holder, split_by_logs
-from tenure.inspection.analysis.from_logs import from_happenings
+from tenure.inspection.analysis.from_logs import from_events
 from tenure.inspection.analysis.gauges import from_gauges
 from tenure.inspection.analysis.places import Places
 from tenure.inspection.analysis.summary import (
@@ -26,7 +26,7 @@ def elections(evidence: Evidence) -> list[Election]:
     for election in found:
         _from_records(election)
         split_by_logs(election)
-        from_happenings(election)
+        from_events(election)
         from_gauges(election, places)
         _locate(election, places)
         doubt_a_stopped_holder(election)
@@ -46,8 +46,8 @@ def _group(evidence: Evidence) -> list[Election]:
     for lock in sorted(evidence.locks, key=lambda lock: lock.namespace is None):
         loosely = lock.namespace is None and lock.kind == "leases"
         home(lock.namespace, lock.name, loosely=loosely).locks.append(lock)
-    for event in sorted(evidence.happenings, key=lambda event: event.namespace is None):
-        home(event.namespace, event.name, loosely=event.namespace is None).happenings.append(event)
+    for event in sorted(evidence.events, key=lambda event: event.namespace is None):
+        home(event.namespace, event.name, loosely=event.namespace is None).events.append(event)
     # A gauge has its pod's namespace. That may not be the lock's, as with the control plane.
     for gauge in sorted(evidence.gauges, key=lambda gauge: gauge.namespace is None):
         shared = "kube-system" in by_name.get(gauge.name, ())

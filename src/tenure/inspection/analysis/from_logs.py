@@ -16,7 +16,7 @@ NO_ZONE = "but its times have no zone; collect it with --timestamps"
 
 @dataclass
 class LastLoggedTerm:
-    """The last term that the happenings tell of."""
+    """The last term that the events tell of."""
 
     # Its signs of life, oldest first. There is at least one.
     signs: list[ElectionEvent]
@@ -28,9 +28,9 @@ class LastLoggedTerm:
         return [sign for sign in self.signs if sign.what is not What.SEEN_LEADING]
 
 
-def from_happenings(election: Election) -> None:
+def from_events(election: Election) -> None:
     """Logs and events name the leader where there is no record, or where they are later."""
-    events = sorted(election.happenings, key=lambda event: event.end)
+    events = sorted(election.events, key=lambda event: event.end)
     if not election.kind and (kinds := {event.kind for event in events if event.kind}):
         election.kind = kind_of(kinds)
     term, record = _last_term(events), election.record
@@ -86,19 +86,23 @@ def _last_term(events: list[ElectionEvent]) -> LastLoggedTerm | None:
         return LastLoggedTerm(seen[-1:], seen[-1].holder) if seen else None
     # A standby goes on naming the old leader for a moment, so only a later word counts.
     since = term.begun or term.signs[0].start
-    seen = [word for word in seen if word.start > since or word.end > since + SAME_MOMENT]
+    seen = [
+        sighting
+        for sighting in seen
+        if sighting.start > since or sighting.end > since + SAME_MOMENT
+    ]
     if not seen:
         return term
     if not term.holder:
         # A sighting names this leader only if another replica made it, while this one led.
-        first = min(seen, key=lambda word: word.start)
+        first = min(seen, key=lambda sighting: sighting.start)
         stop = _stop_of(term, events)
         during = not stop or first.start <= stop.start
         if during and not _same_writer(first, term.signs[-1]):
             term.holder = first.holder
     if seen[-1].holder != term.holder and seen[-1].end > term.signs[-1].end:
         return LastLoggedTerm(seen[-1:], seen[-1].holder)
-    term.signs += [word for word in seen if word.holder == term.holder]
+    term.signs += [sighting for sighting in seen if sighting.holder == term.holder]
     return term
 
 

@@ -34,7 +34,7 @@ def from_gauges(election: Election, places: Places) -> None:
         claim = f"by {gauge.source.name}, {replica} leads"
         match _is_holder(gauge, election, places):
             case False:
-                election.pretender = gauge
+                election.wrong_leader = gauge
                 election.notes.append(f"{claim}, and not its holder")
                 return
             case None:

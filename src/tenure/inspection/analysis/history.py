@@ -44,7 +44,7 @@ class History:
 
 
 def history_of(election: Election, places: Places) -> History:
-    signs = [s for s in (*election.happenings, *_signs_in_records(election)) if s.time is not None]
+    signs = [s for s in (*election.events, *_signs_in_records(election)) if s.time is not None]
     signs.sort(key=lambda sign: sign.time or 0)
 
     def pod_of(sign: ElectionEvent) -> str | None:

@@ -27,7 +27,7 @@ class Election:
     name: str
     # All that the evidence has on it.
     locks: list[Lock] = field(default_factory=list)
-    happenings: list[ElectionEvent] = field(default_factory=list)
+    events: list[ElectionEvent] = field(default_factory=list)
     gauges: list[Gauge] = field(default_factory=list)
 
     state: State = State.UNKNOWN
@@ -41,7 +41,7 @@ class Election:
     # When split by logs: each claimant's last run of renewals.
     renewing: list[ElectionEvent] = field(default_factory=list)
     # The gauge of a replica that says it leads, and is not the holder.
-    pretender: Gauge | None = None
+    wrong_leader: Gauge | None = None
     acquire_time: float | None = None
     pod_name: str | None = None
     pod: Pod | None = None

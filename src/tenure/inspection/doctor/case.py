@@ -27,13 +27,13 @@ def recent(election: Election, span: float) -> list[ElectionEvent]:
     """What happened in the last `span` seconds that the evidence covers, oldest first."""
     # Times without a year can be compared only with one another.
     now = {True: max((lock.source.time for lock in election.locks), default=-inf), False: -inf}
-    for each in election.happenings:
+    for each in election.events:
         read = each.source.time if each.year_known else -inf
         now[each.year_known] = max(now[each.year_known], each.end, read)
-    found = [e for e in election.happenings if not e.time or e.end >= now[e.year_known] - span]
+    found = [e for e in election.events if not e.time or e.end >= now[e.year_known] - span]
     return sorted(found, key=lambda event: event.end)
 
 
-def when(happening: ElectionEvent) -> str:
-    time = format_time(happening.end // 1) if happening.time else None
-    return (time if happening.year_known else time[5:-1].replace("T", " ")) if time else "undated"
+def when(event: ElectionEvent) -> str:
+    time = format_time(event.end // 1) if event.time else None
+    return (time if event.year_known else time[5:-1].replace("T", " ")) if time else "undated"

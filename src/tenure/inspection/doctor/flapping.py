@@ -46,8 +46,8 @@ class Takeover:
 
 def flapping(case: Case) -> Iterator[Finding]:
     for election in (contest.election for contest in case.contests):
-        story = [each for each in recent(election, WINDOW) if each.time]
-        losses, returns = _losses(story), _returns(story)
+        events = [each for each in recent(election, WINDOW) if each.time]
+        losses, returns = _losses(events), _returns(events)
         advice = GENERAL
         if (count := sum(each.count for each in losses)) >= TIMES:
             summary = f"Leadership was lost {count} times within an hour."
@@ -73,20 +73,20 @@ def flapping(case: Case) -> Iterator[Finding]:
         yield Finding("flapping", election.lock, summary, evidence[-SHOWN:], fix(advice))
 
 
-def _losses(story: list[ElectionEvent]) -> list[ElectionEvent]:
+def _losses(events: list[ElectionEvent]) -> list[ElectionEvent]:
     losses: list[ElectionEvent] = []
-    for each in story:
-        told = losses and each.end - losses[-1].end <= SAME_MOMENT
-        if each.what is What.STOPPED and each.cause not in (None, CLEAN_STOP) and not told:
+    for each in events:
+        repeated = losses and each.end - losses[-1].end <= SAME_MOMENT
+        if each.what is What.STOPPED and each.cause not in (None, CLEAN_STOP) and not repeated:
             losses.append(each)
     return losses
 
 
-def _returns(story: list[ElectionEvent]) -> list[Takeover]:
+def _returns(events: list[ElectionEvent]) -> list[Takeover]:
     """A rollout moves on to new pods, but a crash or a stall brings the same ones back."""
     terms: list[Takeover] = []
     clean = interrupted = False
-    for each in story:
+    for each in events:
         if each.what in (What.STOPPED, What.CAMPAIGNING):
             clean, interrupted = clean or each.cause == CLEAN_STOP, True
         elif each.what is What.ACQUIRED:
@@ -95,15 +95,15 @@ def _returns(story: list[ElectionEvent]) -> list[Takeover]:
                 terms[-1].start = each if each.holder else last
                 continue
             # Some electors announce every renewal as an acquisition.
-            if not last or interrupted or _teller(each) != _teller(last):
+            if not last or interrupted or _replica_of(each) != _replica_of(last):
                 terms.append(Takeover(each, clean))
             clean = interrupted = False
     first = {term.replica: term for term in reversed(terms)}
     return [term for term in terms if first[term.replica] is not term and not term.after_clean_stop]
 
 
-def _teller(happening: ElectionEvent) -> str:
-    return happening.holder or happening.pod or happening.source.name
+def _replica_of(event: ElectionEvent) -> str:
+    return event.holder or event.pod or event.source.name
 
 
 def _counted(election: Election) -> list[str]:

@@ -32,7 +32,7 @@ def two_leaders(case: Case) -> Iterator[Finding]:
 
 def wrong_leader(case: Case) -> Iterator[Finding]:
     for election in (contest.election for contest in case.contests):
-        gauge, record = election.pretender, election.record
+        gauge, record = election.wrong_leader, election.record
         if gauge and record and _settled(record):
             replica = gauge.pod or gauge.instance or gauge.source.name
             held = cite(f"{record.kind}: held by {record.holder}", record.source.name)

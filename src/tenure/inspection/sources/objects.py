@@ -140,15 +140,15 @@ def _absorb_event(evidence: Evidence, obj: Object, source: Source) -> bool:
     last = time_of("lastTimestamp", "deprecatedLastTimestamp") or first
     last = last or parse_time((obj.get("metadata") or {}).get("creationTimestamp"))
     source.dated(last)
-    said = EVENT.fullmatch(str(obj.get("message") or obj.get("note")))
-    if obj.get("reason") != "LeaderElection" or not said:
+    message = EVENT.fullmatch(str(obj.get("message") or obj.get("note")))
+    if obj.get("reason") != "LeaderElection" or not message:
         return False
     lock = obj.get("involvedObject") or obj["regarding"]
-    what = What.ACQUIRED if said["what"] == "became leader" else What.STOPPED
+    what = What.ACQUIRED if message["what"] == "became leader" else What.STOPPED
     # A repeated event keeps only its first and its last time.
     for time in dict.fromkeys([first or last, last]):
         namespace = str(lock.get("namespace") or obj["metadata"].get("namespace") or "") or None
-        happening = ElectionEvent(source, namespace, str(lock["name"]), what, time, said["holder"])
-        happening.kind = LOCK_KINDS.get(lock.get("kind"))
-        evidence.happenings.append(happening)
+        event = ElectionEvent(source, namespace, str(lock["name"]), what, time, message["holder"])
+        event.kind = LOCK_KINDS.get(lock.get("kind"))
+        evidence.events.append(event)
     return True

@@ -39,12 +39,12 @@ class PathResult:
 
 
 class Output:
-    def __init__(self, haul: PathResult, name: str, command: Command) -> None:
+    def __init__(self, result: PathResult, name: str, command: Command) -> None:
         self.command = command
-        self.source = Source(name, haul.capture)
+        self.source = Source(name, result.capture)
         # The namespaces in each whole PodList. `kubectl get` prints a plain List instead.
         self.pod_lists: list[set[str]] = []
-        self._haul = haul
+        self._result = result
         self._readers: list[LogReader | MetricsReader] = []
         self._partial = ""
 
@@ -60,7 +60,7 @@ class Output:
 
     def _feed(self, lines: str) -> None:
         if not self._readers:
-            evidence, command = self._haul.evidence, self.command
+            evidence, command = self._result.evidence, self.command
             pod = command.name if command.kind == "Pod" else None
             scraped = (command.namespace, pod) if command.scrapes_itself else ()
             self._readers = [
@@ -73,7 +73,7 @@ class Output:
     def close(self) -> None:
         self.text("\n")
         for reader in self._readers:
-            self._haul.usable |= reader.close()
+            self._result.usable |= reader.close()
 
     def document(self, value: Any, *, whole: bool) -> None:
         value = {"items": value} if isinstance(value, list) and value else value
@@ -96,25 +96,27 @@ class Output:
         if not whole:
             return
         kinds = {str(obj["kind"]) for obj in objects} or {kind or self.command.kind or "Lease"}
-        self._haul.listed_locks |= bool(kinds & LOCK_KINDS.keys())
-        self._haul.usable |= self._haul.listed_locks or not items
+        self._result.listed_locks |= bool(kinds & LOCK_KINDS.keys())
+        self._result.usable |= self._result.listed_locks or not items
         if kind == "Pod" and not _metadata(value).get("continue"):
             self.pod_lists.append({str(_metadata(obj).get("namespace")) for obj in objects})
 
     def object(self, obj: Object) -> None:
-        spec, gaps = obj.get("spec"), len(self._haul.evidence.gaps)
+        spec, gaps = obj.get("spec"), len(self._result.evidence.gaps)
         # The API prints a spec even when it is empty, and the holder right after acquireTime.
         cut = spec is None or (isinstance(spec, dict) and list(spec) == ["acquireTime"])
         if obj["kind"] == "Lease" and cut:
-            self._haul.gap(f"{self.source.name}: a Lease ends before its holder; collect all of it")
+            self._result.gap(
+                f"{self.source.name}: a Lease ends before its holder; collect all of it"
+            )
         else:
-            self._haul.usable |= absorb(self._haul.evidence, obj, self.source)
-            self._haul.explained |= len(self._haul.evidence.gaps) > gaps
+            self._result.usable |= absorb(self._result.evidence, obj, self.source)
+            self._result.explained |= len(self._result.evidence.gaps) > gaps
 
-    def sketch(self, obj: Object) -> None:
+    def partial_object(self, obj: Object) -> None:
         """Take an object from a table or a description. A pod's last reading counts, and a whole
         one from elsewhere must outrank this."""
-        pods = self._haul.evidence.pods
+        pods = self._result.evidence.pods
         count = len(pods)
         self.object(obj)
         if len(pods) > count:
@@ -134,7 +136,7 @@ class Output:
         if obj:
             self.object(obj)
         else:
-            self._haul.gap(
+            self._result.gap(
                 f"{self.source.name} has a leader record, but not the object that it is from; "
                 "include the command, or collect the whole object with -o yaml"
             )

@@ -62,9 +62,9 @@ def _end_of(block: str, margin: str) -> re.Pattern[str]:
 
 
 class Paste:
-    def __init__(self, haul: PathResult, name: str, file: TextIO) -> None:
-        self._haul, self._name, self._cursor = haul, name, Cursor(file)
-        self.output = Output(haul, name, Command())
+    def __init__(self, result: PathResult, name: str, file: TextIO) -> None:
+        self._result, self._name, self._cursor = result, name, Cursor(file)
+        self.output = Output(result, name, Command())
 
     def read(self) -> None:
         while True:
@@ -93,7 +93,7 @@ class Paste:
             else:
                 pieces.clear()
         if size > MAX_DOCUMENT:
-            self._haul.gap(
+            self._result.gap(
                 f"{self._name}:{line}: a document is over {MAX_DOCUMENT >> 20} MiB; "
                 "collect one namespace at a time"
             )
@@ -103,7 +103,7 @@ class Paste:
         self.output.close()
         name = f"{self._name}:{self._cursor.line}"
         command = parse_command(re.sub(r"[\\`]\n>?", " ", self._take(LINE_END)[:4096]))
-        self.output = Output(self._haul, name, command)
+        self.output = Output(self._result, name, command)
         if command.verb == "get" and command.kind and command.output in (None, "wide"):
             # grep drops the header.
             self._table(_dedent(self._take(_end_of("table", margin), 0), margin), command.kind)
@@ -111,14 +111,14 @@ class Paste:
     def _refusal(self) -> None:
         line = self._take(LINE_END)
         if self.output.command.verb in ("get", "describe"):
-            self._haul.gap(f"{self.output.source.name}: the command failed: {line.strip()[:300]}")
+            self._result.gap(f"{self.output.source.name}: the command failed: {line.strip()[:300]}")
         else:
             self.output.text(line)
 
     def _dumped_log(self) -> None:
         """A pod may log anything, objects included, so nothing is looked for in here."""
-        self._haul.is_dump = True
-        self._haul.evidence.pods_listed.update(*self.output.pod_lists)
+        self._result.is_dump = True
+        self._result.evidence.pods_listed.update(*self.output.pod_lists)
         self.output.pod_lists.clear()
         for piece in self._cursor.until(DUMPED_END, skip=1):
             self.output.text(piece)
@@ -154,7 +154,7 @@ class Paste:
 
     def _document(self, document: Document, line: int) -> None:
         if document.problem:
-            self._haul.gap(
+            self._result.gap(
                 f"{self._name}:{line + document.line}: a document cannot be read to its end "
                 f"({document.problem}); collect it again with kubectl get -o yaml"
             )
@@ -164,21 +164,21 @@ class Paste:
         command = self.output.command
         namespaced = text.startswith("NAMESPACE") or command.all_namespaces
         if kind == "Lease" and text:
-            self._haul.usable = self._haul.listed_locks = True
+            self._result.usable = self._result.listed_locks = True
             rows = lease_rows(text, command, namespaced=namespaced)
         else:
             rows = pod_rows(text, command)
         for row in rows:
-            self.output.sketch(row)
+            self.output.partial_object(row)
 
     def _description(self, text: str) -> None:
         obj, cut = described(text, self.output.command)
         if obj:
-            self.output.sketch(obj)
+            self.output.partial_object(obj)
         if obj and cut:
             what = f"{obj['kind'].lower()} {obj['metadata']['name']}"
             where = f" -n {ns}" if (ns := obj["metadata"]["namespace"]) else ""
-            self._haul.gap(
+            self._result.gap(
                 f"{self.output.source.name}: describe cut the leader record short; "
                 f"collect kubectl get {what}{where} -o yaml",
                 hides_elections=False,

@@ -29,8 +29,8 @@ def read_paths(evidence: Evidence, paths: list[str]) -> None:
     for path, reader in readers.items():
         reader.read(path)
     settle_years(evidence)
-    _join_captures(evidence, [r.haul.capture for r in readers.values() if r.is_plain_file])
-    _name_what_is_missing(evidence, [reader.haul for reader in readers.values()])
+    _join_captures(evidence, [r.result.capture for r in readers.values() if r.is_plain_file])
+    _name_what_is_missing(evidence, [reader.result for reader in readers.values()])
 
 
 def _names(paths: list[str]) -> dict[str, str]:
@@ -50,17 +50,17 @@ def _names(paths: list[str]) -> dict[str, str]:
 
 
 class _PathReader:
-    def __init__(self, haul: PathResult) -> None:
-        self.haul = haul
+    def __init__(self, result: PathResult) -> None:
+        self.result = result
         self.is_plain_file = False
         # The namespaces whose pods were listed here, by must-gather and by a dump.
         self._gathered: set[str] = set()
         self._dumped: set[str] = set()
 
     def read(self, path: str) -> None:
-        Walk(self.haul.name, self._wanted, self._visit, self.haul.gap).run(path)
-        self.haul.evidence.pods_listed |= self._gathered | self._dumped
-        self.haul.is_dump |= bool(self._dumped)
+        Walk(self.result.name, self._wanted, self._visit, self.result.gap).run(path)
+        self.result.evidence.pods_listed |= self._gathered | self._dumped
+        self.result.is_dump |= bool(self._dumped)
 
     def _wanted(self, path: str) -> bool:
         # must-gather saves each pod twice.
@@ -69,25 +69,25 @@ class _PathReader:
 
     def _visit(self, stream: Stream) -> None:
         path, name = stream.entry.path, layouts.shorten(stream.entry.name)
-        self.is_plain_file = stream.entry.name == self.haul.name
+        self.is_plain_file = stream.entry.name == self.result.name
         encoding = json.detect_encoding(stream.head)
         with io.TextIOWrapper(io.BufferedReader(stream), encoding, errors="replace") as file:
             if os.path.basename(path) == "timestamp":
                 self._timestamp(file.readline(200))
             elif pod := layouts.pod_of_log(path, self._dumped):
-                output = Output(self.haul, name, Command("logs", "Pod", pod))
+                output = Output(self.result, name, Command("logs", "Pod", pod))
                 while piece := file.read(CHUNK):
                     output.text(piece)
                 output.close()
             else:
-                paste = Paste(self.haul, name, file)
+                paste = Paste(self.result, name, file)
                 paste.read()
                 if paste.output.pod_lists and not stream.damaged():
                     self._listed(path, paste.output.pod_lists[0])
 
     def _timestamp(self, line: str) -> None:
         """It is a Go time: 2024-03-01 10:00:00.5 +0100 CET m=+0.2."""
-        capture = self.haul.capture
+        capture = self.result.capture
         # Joined without a space, which ISO 8601 does not have before the offset.
         words = line.split()
         if time := parse_time(" ".join(words[:2]) + "".join(words[2:3])):
@@ -111,22 +111,24 @@ def _join_captures(evidence: Evidence, captures: list[Capture]) -> None:
             joined[capture] = latest
         else:
             latest = capture
-    for facts in (evidence.locks, evidence.pods, evidence.happenings, evidence.gauges):
+    for facts in (evidence.locks, evidence.pods, evidence.events, evidence.gauges):
         for fact in facts:
             fact.source.capture = joined.get(fact.source.capture, fact.source.capture)
 
 
-def _name_what_is_missing(evidence: Evidence, hauls: list[PathResult]) -> None:
-    has_locks = bool(evidence.locks) or any(haul.listed_locks for haul in hauls)
-    for haul in hauls:
-        if haul.is_dump and not has_locks:
-            haul.gap(f"{haul.name}: a cluster-info dump has no Leases or other locks; {COLLECT}")
-        elif haul.explained:
+def _name_what_is_missing(evidence: Evidence, results: list[PathResult]) -> None:
+    has_locks = bool(evidence.locks) or any(result.listed_locks for result in results)
+    for result in results:
+        if result.is_dump and not has_locks:
+            result.gap(
+                f"{result.name}: a cluster-info dump has no Leases or other locks; {COLLECT}"
+            )
+        elif result.explained:
             continue
-        elif not haul.usable:
-            haul.gap(
-                f"{haul.name} holds no lock, election log line or election metric; "
+        elif not result.usable:
+            result.gap(
+                f"{result.name} holds no lock, election log line or election metric; "
                 f"{COLLECT}, or the replicas' logs"
             )
-        elif not (has_locks or evidence.happenings or evidence.gauges):
-            haul.gap(f"{haul.name} holds no locks; {COLLECT}")
+        elif not (has_locks or evidence.events or evidence.gauges):
+            result.gap(f"{result.name} holds no locks; {COLLECT}")

@@ -8,16 +8,16 @@ from typing import TypeVar
 from tenure.inspection.evidence import ElectionEvent, Evidence, Gap, Source, What
 from tenure.inspection.sources.logs.envelopes import Line, unwrap
 from tenure.inspection.sources.logs.replica_log import ReplicaLog
-from tenure.inspection.sources.logs.wordings import NEEDLES, ParsedLine, understand
+from tenure.inspection.sources.logs.wordings import NEEDLES, ParsedLine, parse_line
 from tenure.inspection.sources.logs.years import settle_years
 from tenure.inspection.sources.scanning import LINE_LIMIT, lines_with
 
 __all__ = ["LogReader", "settle_years"]
 
-# Of each log, this many of the last changes of leader are kept, and as many other happenings.
+# Of each log, this many of the last changes of leader are kept, and as many other events.
 KEPT = 10_000
 # The containers of one log that are followed at once, and the locks of each.
-SPEAKERS, LOCKS = 1000, 100
+CONTAINERS, LOCKS = 1000, 100
 # How many lines wait for their log to name a lock, and how far from its end a time is sought.
 WAITING, TAIL = 8, 20
 LEADING = (What.ACQUIRED, What.RENEWED, What.SEEN_LEADING)
@@ -34,10 +34,10 @@ V = TypeVar("V")
 
 
 @dataclass
-class Speaker:
+class ContainerLog:
     """One container's part of a log."""
 
-    threads: dict[str, ReplicaLog] = field(default_factory=dict)
+    logs: dict[str, ReplicaLog] = field(default_factory=dict)
     last_lock: str = ""
     waiting: deque[tuple[Line, ParsedLine]] = field(default_factory=lambda: deque(maxlen=WAITING))
 
@@ -49,10 +49,10 @@ class LogReader:
         self._evidence, self._source = evidence, source
         self._given: Origin = (None, pod, None)
         self._origin: Origin = self._given
-        self._speakers: dict[Origin, Speaker] = {}
+        self._containers: dict[Origin, ContainerLog] = {}
         self._partial: dict[str, str] = {}
         # Apart, so that a flood of errors cannot push out who led.
-        self._turns: deque[tuple[int, ElectionEvent]] = deque(maxlen=KEPT)
+        self._changes: deque[tuple[int, ElectionEvent]] = deque(maxlen=KEPT)
         self._others: deque[tuple[int, ElectionEvent]] = deque(maxlen=KEPT)
         self._count = 0
         self._newest = 0.0
@@ -77,15 +77,15 @@ class LogReader:
             self._read(self._partial.popitem()[1])
         if self._newest:
             self._source.logged(self._newest)
-        kept = sorted([*self._turns, *self._others], key=lambda pair: pair[0])
-        self._evidence.happenings += [happening for _, happening in kept]
+        kept = sorted([*self._changes, *self._others], key=lambda pair: pair[0])
+        self._evidence.events += [event for _, event in kept]
         if dropped := self._count - len(kept):
             self._gap(
                 f"left out its {dropped:,} oldest entries, past the limit of {KEPT:,} for one "
                 "log; split the file to see them"
             )
-        for (_, pod, _), speaker in self._speakers.items():
-            leading = [s for _, s in speaker.waiting if s.what in LEADING]
+        for (_, pod, _), container in self._containers.items():
+            leading = [s for _, s in container.waiting if s.what in LEADING]
             if leading:
                 who = leading[-1].holder or pod or "its writer"
                 self._gap(f"it says that {who} led, but not on which lock; collect the lock too")
@@ -113,51 +113,53 @@ class LogReader:
 
     def _read(self, raw: str) -> None:
         line = unwrap(raw)
-        if not (said := understand(line)):
+        if not (parsed := parse_line(line)):
             return
         self._note_time(line)
         origin = (self._origin[0], line.pod, line.container) if line.pod else self._origin
-        speaker = self._speakers.get(origin) or _admit(self._speakers, origin, Speaker(), SPEAKERS)
-        lock = said.lock or speaker.last_lock
+        container = self._containers.get(origin) or _admit(
+            self._containers, origin, ContainerLog(), CONTAINERS
+        )
+        lock = parsed.lock or container.last_lock
         if not lock:
-            speaker.waiting.append((line, said))
+            container.waiting.append((line, parsed))
             return
         if "/" not in lock:
-            lock = next((known for known in speaker.threads if known.endswith(f"/{lock}")), lock)
-        speaker.last_lock = lock
-        thread = speaker.threads.get(lock) or _admit(speaker.threads, lock, ReplicaLog(), LOCKS)
+            lock = next((known for known in container.logs if known.endswith(f"/{lock}")), lock)
+        container.last_lock = lock
+        log = container.logs.get(lock) or _admit(container.logs, lock, ReplicaLog(), LOCKS)
         if ".go:" in raw:
             # Logs were joined, and this part is not from the Tenure replica that named itself.
-            thread.identity = None
-        while speaker.waiting:
-            early_line, early = speaker.waiting.popleft()
+            log.identity = None
+        while container.waiting:
+            early_line, early = container.waiting.popleft()
             # operator-lib's "Became the leader." is not about a lock that is named later.
             if early.holder or early.what is not What.ACQUIRED:
-                self._add(thread, origin[1], lock, early_line, early)
-        self._add(thread, origin[1], lock, line, said)
+                self._add(log, origin[1], lock, early_line, early)
+        self._add(log, origin[1], lock, line, parsed)
 
     def _add(
-        self, thread: ReplicaLog, pod: str | None, lock: str, line: Line, said: ParsedLine
+        self, log: ReplicaLog, pod: str | None, lock: str, line: Line, parsed: ParsedLine
     ) -> None:
         namespace, _, name = lock.rpartition("/")
-        happening = ElectionEvent(
+        event = ElectionEvent(
             self._source,
             namespace or None,
             name,
-            said.what,
+            parsed.what,
             line.time,
-            holder=said.holder,
+            holder=parsed.holder,
             pod=pod,
-            kind=said.kind,
-            cause=said.cause,
+            kind=parsed.kind,
+            cause=parsed.cause,
             year_known=line.year_known,
             zone_known=line.zone_known,
-            afresh=said.afresh,
+            afresh=parsed.afresh,
         )
-        if thread.add(happening, said):
+        if log.add(event, parsed):
             self._count += 1
-            turn = said.what in (What.ACQUIRED, What.STOPPED)
-            (self._turns if turn else self._others).append((self._count, happening))
+            is_change = parsed.what in (What.ACQUIRED, What.STOPPED)
+            (self._changes if is_change else self._others).append((self._count, event))
 
 
 def _admit(table: dict[K, V], key: K, value: V, limit: int) -> V:

@@ -23,9 +23,9 @@ class ReplicaLog:
         self._standing_by = False
         self._seen: str | None = None
 
-    def add(self, new: ElectionEvent, said: ParsedLine) -> bool:
-        """True if `new` is to be kept, and False if an earlier happening stands for it."""
-        self.identity = said.identity or self.identity
+    def add(self, new: ElectionEvent, parsed: ParsedLine) -> bool:
+        """True if `new` is to be kept, and False if an earlier event stands for it."""
+        self.identity = parsed.identity or self.identity
         if new.what in OWN:
             new.holder = new.holder or self.identity
         match new.what:
@@ -35,7 +35,7 @@ class ReplicaLog:
                 self._stops, self._standing_by = [], False
                 return True
             case What.STOPPED:
-                return self._stop(new, said)
+                return self._stop(new, parsed)
             case What.RENEWED:
                 self._errors.clear()
                 self._stops, self._standing_by = [], False
@@ -45,8 +45,8 @@ class ReplicaLog:
                 self._runs = {k: run for k, run in self._runs.items() if run.what is not new.what}
                 self._seen = new.holder
         run = self._fold(new)
-        if run is new and said.error:
-            new.detail = detail_of(said.error)
+        if run is new and parsed.error:
+            new.detail = detail_of(parsed.error)
         if run.cause:
             self._errors[run.cause] = run
         return run is new
@@ -62,17 +62,17 @@ class ReplicaLog:
         self._runs[key] = new
         return new
 
-    def _stop(self, new: ElectionEvent, said: ParsedLine) -> bool:
+    def _stop(self, new: ElectionEvent, parsed: ParsedLine) -> bool:
         """One stop is told by several lines, in any order. They all get the same cause."""
-        if said.echo and self._standing_by and not said.holder and not self._stops:
+        if parsed.echo and self._standing_by and not parsed.holder and not self._stops:
             # controller-runtime says "leader election lost" when a standby shuts down too.
             return False
         self._runs.clear()
         self._stops = [s for s in self._stops[-OPEN_RUNS:] if abs(_since(s, new)) <= JUST_BEFORE]
-        if said.echo and self._stops:
+        if parsed.echo and self._stops:
             new.cause, new.detail = self._stops[-1].cause, self._stops[-1].detail
         else:
-            new.detail = detail_of(said.error)
+            new.detail = detail_of(parsed.error)
             self._explain(new)
             for stop in self._stops:
                 stop.cause, stop.detail = new.cause, new.detail
@@ -83,8 +83,8 @@ class ReplicaLog:
         """The elector reports nearly every loss as a timeout. The errors before it say more."""
         if stop.cause not in (None, TIMEOUT):
             return
-        for telling in [(REFUSED, FORBIDDEN), () if stop.cause else (TIMEOUT, CLEAN_STOP)]:
-            errors = [error for cause, error in self._errors.items() if cause in telling]
+        for causes in [(REFUSED, FORBIDDEN), () if stop.cause else (TIMEOUT, CLEAN_STOP)]:
+            errors = [error for cause, error in self._errors.items() if cause in causes]
             # The remainder carries a time without a year over New Year.
             ages = [((_since(error, stop) + 1) % YEAR, error) for error in errors]
             if recent := [pair for pair in ages if pair[0] <= JUST_BEFORE]:

@@ -94,7 +94,7 @@ class ParsedLine:
     afresh: bool = False
 
 
-def understand(line: Line) -> ParsedLine | None:
+def parse_line(line: Line) -> ParsedLine | None:
     reason = line.text("reason")
     if "LeaderElection" in reason or "LeaderElection" in line.message:
         event = EVENT.search(line.text("message")) or EVENT.search(line.message)
@@ -105,29 +105,29 @@ def understand(line: Line) -> ParsedLine | None:
     named = LOCK_FIELD.fullmatch(line.text("lock"))
     for what, pattern in WITH_FIELD if named else WITHOUT_FIELD:
         if found := pattern.search(line.message):
-            return _said(what, found, line, named[0] if named else "")
+            return _parse(what, found, line, named[0] if named else "")
     if "election lost" in line.text("error", "err"):
         return ParsedLine(What.STOPPED, cause=_cause(line.message), echo=True)
     return None
 
 
-def _said(what: What, found: re.Match[str], line: Line, lock: str) -> ParsedLine:
+def _parse(what: What, found: re.Match[str], line: Line, lock: str) -> ParsedLine:
     parts = found.groupdict()
-    said = ParsedLine(what, parts.get("lock") or lock, kind=parts.get("kind"))
-    said.holder = parts.get("holder") or line.text("holder")[:300] or None
-    said.identity = parts.get("identity") or line.text("identity")[:300] or None
-    said.afresh = found[0].lower().startswith(("attempting to acquire", "campaigning as"))
-    if what is What.SEEN_LEADING and not said.holder:
-        said.what = What.CAMPAIGNING
+    parsed = ParsedLine(what, parts.get("lock") or lock, kind=parts.get("kind"))
+    parsed.holder = parts.get("holder") or line.text("holder")[:300] or None
+    parsed.identity = parts.get("identity") or line.text("identity")[:300] or None
+    parsed.afresh = found[0].lower().startswith(("attempting to acquire", "campaigning as"))
+    if what is What.SEEN_LEADING and not parsed.holder:
+        parsed.what = What.CAMPAIGNING
     if what in (What.ERROR, What.STOPPED):
-        said.echo = what is What.STOPPED and "to renew" not in found[0]
-        said.error = parts.get("error") or line.text("err", "error")
-        said.cause = CLEAN_STOP if "clean" in parts else _cause(said.error)
-        if said.echo:
-            said.cause, said.error = said.cause or _cause(line.message[: found.start()]), ""
-        if not said.lock and (url := LOCK_IN_URL.search(said.error)):
-            said.lock = "/".join(url.groups())
-    return said
+        parsed.echo = what is What.STOPPED and "to renew" not in found[0]
+        parsed.error = parts.get("error") or line.text("err", "error")
+        parsed.cause = CLEAN_STOP if "clean" in parts else _cause(parsed.error)
+        if parsed.echo:
+            parsed.cause, parsed.error = parsed.cause or _cause(line.message[: found.start()]), ""
+        if not parsed.lock and (url := LOCK_IN_URL.search(parsed.error)):
+            parsed.lock = "/".join(url.groups())
+    return parsed
 
 
 def _object_of(line: Line) -> tuple[str, str]:

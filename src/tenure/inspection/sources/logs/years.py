@@ -29,10 +29,10 @@ def _midnight(month: int, day: int) -> float | None:
 
 def settle_years(evidence: Evidence) -> None:
     """Call it once every source has been read."""
-    unsure = [event for event in evidence.happenings if not event.year_known]
+    unsure = [event for event in evidence.events if not event.year_known]
     if not unsure:
         return
-    facts = (evidence.locks, evidence.pods, evidence.nodes, evidence.happenings, evidence.gauges)
+    facts = (evidence.locks, evidence.pods, evidence.nodes, evidence.events, evidence.gauges)
     overall = max(_latest(source) for source in {fact.source for kind in facts for fact in kind})
     if overall == -inf:
         _put_in_order(unsure)
