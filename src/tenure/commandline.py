@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 from tenure.errors import TenureError
@@ -29,6 +30,11 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise TenureError(f"{message}; see '{self.prog} --help'")
+
+
+def state_folder() -> Path:
+    """Return the folder in which commands keep state from one run to the next."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state", "tenure")
 
 
 def exit_status(command: Callable[[], int]) -> int:

@@ -28,6 +28,15 @@ class Item:
     def path(self) -> str:
         return self.resource.path(self.namespace, self.name)
 
+    def document(self) -> Object:
+        return {
+            "apiVersion": self.resource.api_version,
+            "kind": self.resource.kind,
+            "namespace": self.namespace,
+            "name": self.name,
+            "finalizers": list(self.finalizers),
+        }
+
     def __str__(self) -> str:
         return f"{self.resource.name}/{self.name}"
 

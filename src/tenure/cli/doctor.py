@@ -13,7 +13,8 @@ from tenure.cli.output import add_output_flag, paint, print_document, warn, widt
 from tenure.errors import TenureError
 from tenure.inspection.analysis.summary import State
 from tenure.inspection.doctor import Case, Finding, diagnose
-from tenure.inspection.doctor.reviews import review_access
+from tenure.inspection.doctor.reviews import questions
+from tenure.inspection.sources.live.access import review_access
 from tenure.inspection.sources.live.cluster import Cluster
 from tenure.inspection.sources.live.upgrade import read_upgrade_facts
 from tenure.text import printable
@@ -31,14 +32,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     async def more(cluster: Cluster) -> None:
-        await review_access(cluster, namespace=args.namespace)
+        await review_access(cluster, questions(Case(cluster.evidence, args.namespace)))
         await read_upgrade_facts(cluster, args.namespace)
 
     evidence = gather(args, events=True, more=more)
     case = Case(evidence, args.namespace)
     findings = diagnose(case)
     report_gaps(evidence, found=bool(findings or case.contests))
-    unknown = [each.election for each in case.contests if each.election.state is State.UNKNOWN]
+    unknown = [each for each in case.elections if each.state is State.UNKNOWN]
     for election in unknown:
         for note in election.notes:
             warn(f"{election.lock}: {note}")

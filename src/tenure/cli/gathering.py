@@ -4,9 +4,8 @@ import argparse
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from tenure.cli.cluster import connect
+from tenure.cli.cluster import add_namespace_flags, connect
 from tenure.cli.output import warn
-from tenure.cli.scope import add_namespace_flags
 from tenure.election.flags import add_cluster_flags
 from tenure.errors import TenureError
 from tenure.inspection.evidence import Evidence

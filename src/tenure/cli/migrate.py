@@ -18,8 +18,7 @@ from tenure.admin.storage.migration import (
 )
 from tenure.admin.storage.selection import select
 from tenure.admin.storage.versions import Versions, settled_versions, trim
-from tenure.cli.cluster import connect
-from tenure.cli.scope import add_namespace_flags
+from tenure.cli.cluster import add_namespace_flags, connect
 from tenure.election.flags import add_cluster_flags
 from tenure.errors import TenureError
 from tenure.inspection.times import format_span

@@ -83,14 +83,8 @@ def _document(found: NamespaceFacts, blockers: list[Blocker]) -> Object:
     def entry(blocker: Blocker) -> Object:
         fields: Object = {"type": blocker.type, "subject": blocker.subject}
         if item := blocker.item:
-            fields |= {
-                "apiVersion": item.resource.api_version,
-                "kind": item.resource.kind,
-                "name": item.name,
-                "finalizers": list(item.finalizers),
-                "creationTimestamp": item.created,
-                "deletionTimestamp": item.deleted,
-            }
+            fields |= {key: value for key, value in item.document().items() if key != "namespace"}
+            fields |= {"creationTimestamp": item.created, "deletionTimestamp": item.deleted}
         return fields | {"causes": blocker.causes, "nextStep": blocker.next_step}
 
     return {

@@ -12,7 +12,8 @@ import time
 from pathlib import Path
 
 from tenure.admin.namespaces.orphans import Scan, scan
-from tenure.admin.namespaces.repair import Repair, namespaces_of, plan
+from tenure.admin.namespaces.repair import Repair, plan
+from tenure.catalog.api.kinds import FINALIZER
 from tenure.cli.cluster import connect
 from tenure.cli.output import Table, add_output_flag, print_document, warn
 from tenure.durations import seconds
@@ -61,8 +62,8 @@ async def _orphans(args: argparse.Namespace, timeout: float) -> int:
     async with connect(args) as client:
         found = await scan(client, await survey(client))
         _show(found, args.output, repairing=args.repair)
-        if args.repair and namespaces_of(found):
-            for line in plan(found, args.drop_finalizer):
+        if args.repair and found.namespaces:
+            for line in plan(found, args.drop_finalizer, FINALIZER):
                 say(line)
             if not args.confirm:
                 say("Nothing was changed. Add --confirm to carry this out.")
@@ -75,23 +76,13 @@ async def _orphans(args: argparse.Namespace, timeout: float) -> int:
                     args.backup or Path(f"tenure-orphans-{stamp}-{os.getpid()}.json")
                 )
                 return 0 if await repair.run(timeout) else 1
-    return 2 if found.gaps else 1 if namespaces_of(found) else 0
+    return 2 if found.gaps else 1 if found.namespaces else 0
 
 
 def _show(found: Scan, style: str, *, repairing: bool) -> None:
     items = found.orphans + [item for item in found.remaining if item.deleted]
     if style != "text":
-        documents = [
-            {
-                "apiVersion": item.resource.api_version,
-                "kind": item.resource.kind,
-                "namespace": item.namespace,
-                "name": item.name,
-                "finalizers": list(item.finalizers),
-            }
-            for item in items
-        ]
-        print_document(documents, style)
+        print_document([item.document() for item in items], style)
     elif items:
         rows = [[i.namespace, i.name, i.resource.kind, ",".join(i.finalizers)] for i in items]
         Table(["NAMESPACE", "NAME", "KIND", "FINALIZERS"], 2, {}).print(rows)

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from tenure.cli.output import add_output_flag, print_document
+from tenure.commandline import state_folder
 from tenure.errors import TenureError
 from tenure.sandbox import DEFAULT_VERSION, require_extra
 
@@ -50,8 +51,7 @@ def execute(args: argparse.Namespace) -> int:
     require_extra()
     if args.dir == "":
         raise TenureError("--dir is empty; name a folder, or leave the flag out")
-    home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
-    directory = Path(os.path.realpath(args.dir or home / "tenure" / "sandbox"))
+    directory = Path(os.path.realpath(args.dir or state_folder() / "sandbox"))
     if args.action == "up":
         return _up(directory, args.version, args.masters)
     if args.action == "status":

@@ -5,7 +5,8 @@ from support.go import OBJECTS, install_releases, side_by_side
 
 from tenure.inspection.analysis.elections import elections
 from tenure.inspection.evidence import Evidence, Source, What
-from tenure.inspection.sources.logs.reader import LogReader, settle_years
+from tenure.inspection.sources.logs.reader import LogReader
+from tenure.inspection.sources.logs.years import settle_years
 
 
 @pytest.fixture

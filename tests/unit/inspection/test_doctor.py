@@ -7,7 +7,7 @@ from support.objects import EPOCH, configmap, lease, legacy, node, pod
 
 from tenure.deployer.names import POD_FOR
 from tenure.inspection.doctor import Case, diagnose
-from tenure.inspection.doctor.access import needs
+from tenure.inspection.doctor.reviews import needs
 from tenure.inspection.evidence import ElectionEvent, Evidence, Gauge, Source, What
 from tenure.inspection.sources.objects import absorb
 

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from tenure.admin.content import Item
 from tenure.admin.namespaces.explain import NamespaceFacts, service_name, unavailable
+from tenure.kube.objects import finalizers_of, get_condition
 from tenure.kube.resources import NAMESPACES, PODS, Object, Resource
 
 # The namespace controller retries at least once a minute.
@@ -56,7 +57,7 @@ def _object(found: NamespaceFacts, item: Item) -> Blocker | None:
             more, step = _catalog(found, item, detail)
             causes += more
         else:
-            step = ADVICE.get(finalizer) or _controller_of(finalizer)
+            step = ADVICE.get(finalizer) or _check_controller(finalizer)
         steps.append(step)
     if not steps:
         return None
@@ -66,7 +67,7 @@ def _object(found: NamespaceFacts, item: Item) -> Blocker | None:
     return Blocker(kind, str(item), causes, " ".join(dict.fromkeys(steps)), item)
 
 
-def _controller_of(finalizer: str) -> str:
+def _check_controller(finalizer: str) -> str:
     return f"Check that the controller that owns {finalizer} runs, and read its log."
 
 
@@ -74,8 +75,8 @@ def _pod(found: NamespaceFacts, item: Item, pod: Object) -> tuple[list[str], lis
     name = pod.get("spec", {}).get("nodeName")
     if not name or pod.get("status", {}).get("phase") in ("Succeeded", "Failed"):
         return [], []
-    conditions = found.nodes.get(name, {}).get("status", {}).get("conditions") or []
-    if any(each["type"] == "Ready" and each["status"] != "True" for each in conditions):
+    ready = get_condition(found.nodes.get(name, {}).get("status"), "Ready")
+    if ready and ready["status"] != "True":
         cause = f"Its node {name} is not ready, so no kubelet can confirm that it stopped."
         step = "Bring the node back. If the machine is off for good, delete its Node object."
         return [cause], [step]
@@ -127,7 +128,7 @@ def _own_finalizers(found: NamespaceFacts, namespace: Object) -> Iterator[Blocke
         for finalizer in namespace.get(place, {}).get("finalizers") or []:
             if (place, finalizer) != ("spec", "kubernetes"):
                 cause = f"The namespace itself has {finalizer} in {place}.finalizers."
-                yield Blocker("namespace", subject, [cause], _controller_of(finalizer))
+                yield Blocker("namespace", subject, [cause], _check_controller(finalizer))
     if not in_spec and found.items:
         cause = "Its spec.finalizers is empty, so the namespace controller will delete nothing."
         step = "Delete the content yourself before the namespace goes, or it will be orphaned."
@@ -158,24 +159,21 @@ def _api_services(found: NamespaceFacts) -> Iterator[Blocker]:
 
 
 def _admission(found: NamespaceFacts, namespace: Object) -> Iterator[Blocker]:
-    for configuration in found.webhook_configurations:
+    for configuration, hook in found.closed_webhooks():
         subject = f"{configuration['kind'].lower()}s/{configuration['metadata']['name']}"
-        for hook in configuration.get("webhooks") or []:
-            service = service_name(hook["clientConfig"])
-            if hook.get("failurePolicy") == "Ignore":
-                continue
-            if service in found.dead_services:
-                causes = _backend(found, hook["clientConfig"])
-                step = "Restore its server. If that was uninstalled for good, remove the webhook."
-            elif service.startswith(f"{found.name}/"):
-                causes = [f"Its Service {service} goes with this namespace."]
-                step = "Uninstall it properly, webhook included, before the namespace."
-            else:
-                continue
-            if refused := _refused(found, namespace, hook):
-                caveat = ", if its matchConditions hold" if hook.get("matchConditions") else ""
-                cause = f"The webhook {hook['name']} must approve {', '.join(refused)}{caveat}."
-                yield Blocker("admission-webhook", subject, [cause, *causes], step)
+        service = service_name(hook["clientConfig"])
+        if service in found.dead_services:
+            causes = _backend(found, hook["clientConfig"])
+            step = "Restore its server. If that was uninstalled for good, remove the webhook."
+        elif service.startswith(f"{found.name}/"):
+            causes = [f"Its Service {service} goes with this namespace."]
+            step = "Uninstall it properly, webhook included, before the namespace."
+        else:
+            continue
+        if refused := _refused(found, namespace, hook):
+            caveat = ", if its matchConditions hold" if hook.get("matchConditions") else ""
+            cause = f"The webhook {hook['name']} must approve {', '.join(refused)}{caveat}."
+            yield Blocker("admission-webhook", subject, [cause, *causes], step)
 
 
 def _refused(found: NamespaceFacts, namespace: Object, hook: Object) -> list[str]:
@@ -185,7 +183,7 @@ def _refused(found: NamespaceFacts, namespace: Object, hook: Object) -> list[str
     needed = [("UPDATE", NAMESPACES, part, namespace) for part in ("status", "finalize")]
     if not namespace["metadata"].get("deletionTimestamp"):
         needed.append(("DELETE", NAMESPACES, "", namespace))
-    if namespace["metadata"].get("finalizers"):
+    if finalizers_of(namespace):
         needed.append(("UPDATE", NAMESPACES, "", namespace))
     for item in found.items:
         for verb in ("DELETE", "UPDATE") if item.finalizers else ("DELETE",):
@@ -229,11 +227,10 @@ def _selects(selector: Object | None, obj: Object) -> bool:
 
 def _conversions(found: NamespaceFacts) -> Iterator[Blocker]:
     for each in found.conversions:
-        config = each.crd["spec"]["conversion"]["webhook"]["clientConfig"]
         yield Blocker(
             "conversion-webhook",
             f"customresourcedefinitions/{each.crd['metadata']['name']}",
-            [f"Its objects cannot be read: {each.error}", *_backend(found, config)],
+            [f"Its objects cannot be read: {each.error}", *_backend(found, each.client_config)],
             "Restore the conversion webhook. Keep the CRD: its objects everywhere would go too.",
         )
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from tenure.admin.content import Item, get_or_none, list_content
 from tenure.kube.client import Client
 from tenure.kube.errors import KubeError
 from tenure.kube.listwatch import Selection, pages
+from tenure.kube.objects import get_condition
 from tenure.kube.resources import (
     APISERVICES,
     CRDS,
@@ -44,6 +46,10 @@ class Conversion:
     crd: Object
     error: str
 
+    @property
+    def client_config(self) -> Object:
+        return dict(self.crd["spec"]["conversion"]["webhook"]["clientConfig"])
+
 
 # Python 3.11's asyncio.run takes the repr of its result, which can double a command's memory.
 @dataclass(repr=False)
@@ -68,6 +74,13 @@ class NamespaceFacts:
     gaps: list[str] = field(default_factory=list)
     explained_gaps: set[str] = field(default_factory=set)
 
+    def closed_webhooks(self) -> Iterator[tuple[Object, Object]]:
+        """Yield each configuration with each webhook in it that fails closed, so can block."""
+        for configuration in self.webhook_configurations:
+            for hook in configuration.get("webhooks") or []:
+                if hook.get("failurePolicy") != "Ignore":
+                    yield configuration, hook
+
 
 def service_name(config: Object) -> str:
     """Of an APIService's spec or a webhook's client configuration. Empty when it names none."""
@@ -77,8 +90,8 @@ def service_name(config: Object) -> str:
 
 def unavailable(api_service: Object) -> Object | None:
     """Its Available condition, if that is False."""
-    conditions = api_service.get("status", {}).get("conditions") or []
-    return next((c for c in conditions if (c["type"], c["status"]) == ("Available", "False")), None)
+    available = get_condition(api_service.get("status"), "Available")
+    return available if available and available["status"] == "False" else None
 
 
 async def gather(client: Client, name: str, catalog: Catalog) -> NamespaceFacts:
@@ -122,7 +135,7 @@ class _Reader:
 
     async def details(self) -> None:
         found = self.found
-        selective = any(hook.get("objectSelector") for hook in self._hooks())
+        selective = any(hook.get("objectSelector") for _, hook in found.closed_webhooks())
         for resource in dict.fromkeys(item.resource for item in found.items):
             whole = resource == PODS or resource.group == found.catalog.group
             if whole or selective:
@@ -167,8 +180,8 @@ class _Reader:
         found = self.found
         configs = [
             *(each["spec"] for each in found.api_services if unavailable(each)),
-            *(hook["clientConfig"] for hook in self._hooks()),
-            *(c.crd["spec"]["conversion"]["webhook"]["clientConfig"] for c in found.conversions),
+            *(hook["clientConfig"] for _, hook in found.closed_webhooks()),
+            *(each.client_config for each in found.conversions),
         ]
         names = sorted(set(filter(None, map(service_name, configs))))
         faults = await asyncio.gather(*(self._fault(*name.split("/", 1)) for name in names))
@@ -184,12 +197,3 @@ class _Reader:
         endpoints = (endpoint for each in slices or [] for endpoint in each.get("endpoints") or [])
         ready = any(each.get("conditions", {}).get("ready", True) for each in endpoints)
         return "" if ready or slices is None else "has no ready endpoints"
-
-    def _hooks(self) -> list[Object]:
-        """One that fails open cannot hold anything."""
-        return [
-            hook
-            for configuration in self.found.webhook_configurations
-            for hook in configuration.get("webhooks") or []
-            if hook.get("failurePolicy") != "Ignore"
-        ]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from tenure.admin.content import Item, get_or_none, list_content
 from tenure.kube.client import Client
 from tenure.kube.listwatch import Selection, pages
-from tenure.kube.resources import NAMESPACES, Resource
+from tenure.kube.resources import NAMESPACES, Object, Resource
 from tenure.kube.survey import Survey
 
 # On a namespace that exists only so that its orphans can be deleted properly.
@@ -26,14 +26,22 @@ class Scan:
     def affected(self) -> list[Item]:
         return self.orphans + self.remaining
 
+    @property
+    def namespaces(self) -> list[str]:
+        return sorted({item.namespace for item in self.orphans} | set(self.unfinished))
+
+
+def is_under_repair(metadata: Object) -> bool:
+    """The label's value is the namespace's name, so a copy under another name does not count."""
+    return bool((metadata.get("labels") or {}).get(REPAIR_LABEL) == metadata["name"])
+
 
 async def scan(client: Client, served: Survey) -> Scan:
     known, unfinished = set(), []
     async for page, _ in pages(client, Selection(NAMESPACES, metadata_only=True)):
         for metadata in (namespace["metadata"] for namespace in page):
             known.add(metadata["name"])
-            # The value ties the label to this namespace, and not to one made from its manifest.
-            if (metadata.get("labels") or {}).get(REPAIR_LABEL) == metadata["name"]:
+            if is_under_repair(metadata):
                 unfinished.append(metadata["name"])
     suspects = await list_content(client, served.content, None, lambda name: name not in known)
     found = Scan([], unfinished, served.content, served.gaps + suspects.gaps)

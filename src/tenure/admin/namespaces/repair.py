@@ -11,10 +11,11 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from tenure.admin.content import Item, get_or_none, list_content
-from tenure.admin.namespaces.orphans import REPAIR_LABEL, Scan
+from tenure.admin.namespaces.orphans import REPAIR_LABEL, Scan, is_under_repair
 from tenure.errors import TenureError
 from tenure.kube.client import JSON_PATCH, MERGE_PATCH, Client
 from tenure.kube.errors import ApiError
+from tenure.kube.objects import finalizer_removal
 from tenure.kube.resources import NAMESPACES, Object
 from tenure.kube.throttle import REFUSALS, Throttle
 
@@ -26,11 +27,10 @@ FIRST = ("rolebindings", "roles", "serviceaccounts", "secrets")
 AUTOMATIC = re.compile(
     r"serviceaccounts/default|configmaps/kube-root-ca\.crt|secrets/default-token-\w{5}|events/.*"
 )
-CATALOG_FINALIZER = "kubernetes-incubator/service-catalog"
 
 
-def plan(scan: Scan, drop: Collection[str]) -> Iterator[str]:
-    for namespace in namespaces_of(scan):
+def plan(scan: Scan, drop: Collection[str], catalog_finalizer: str) -> Iterator[str]:
+    for namespace in scan.namespaces:
         items = [item for item in scan.affected if item.namespace == namespace]
         yield f"{namespace}:"
         if namespace in scan.unfinished:
@@ -50,16 +50,12 @@ def plan(scan: Scan, drop: Collection[str]) -> Iterator[str]:
     for finalizer in drop:
         held = [f"{i.namespace}/{i}" for i in scan.affected if finalizer in i.finalizers]
         abandoned = "whatever its controller would have cleaned up"
-        if finalizer == CATALOG_FINALIZER:
+        if finalizer == catalog_finalizer:
             abandoned = "services at their brokers, which go on costing money"
         if held:
             yield f"warning: dropping {finalizer} abandons {abandoned}, for: {', '.join(held)}"
         else:
             yield f"warning: no object has the finalizer {finalizer}; check its spelling"
-
-
-def namespaces_of(scan: Scan) -> list[str]:
-    return sorted({item.namespace for item in scan.orphans} | set(scan.unfinished))
 
 
 class Repair:
@@ -92,7 +88,7 @@ class Repair:
 
     async def run(self, timeout: float) -> bool:
         """Whether every namespace is now gone, with nothing left behind."""
-        names = namespaces_of(self._scan)
+        names = self._scan.namespaces
         begun = [name for name in names if await self._begin(name)]
         limit = asyncio.get_running_loop().time() + timeout
         finished = [name for name in begun if await self._finish(name, limit)]
@@ -122,9 +118,7 @@ class Repair:
 
     async def _delete_orphans(self, name: str) -> None:
         def rank(item: Item) -> int:
-            return (
-                FIRST.index(item.resource.plural) if item.resource.plural in FIRST else len(FIRST)
-            )
+            return (*FIRST, item.resource.plural).index(item.resource.plural)
 
         for item in sorted((i for i in self._scan.orphans if i.namespace == name), key=rank):
             await self._delete(item.path, item.uid, item.finalizers)
@@ -154,7 +148,7 @@ class Repair:
     async def _is_ours(self, namespace: Object) -> bool:
         """A namespace that an interrupted repair left active may have been put to use since."""
         metadata = namespace["metadata"]
-        if (metadata.get("labels") or {}).get(REPAIR_LABEL) != metadata["name"]:
+        if not is_under_repair(metadata):
             return False
         return "deletionTimestamp" in metadata or all(
             item.deleted or AUTOMATIC.fullmatch(str(item))
@@ -185,15 +179,12 @@ class Repair:
     async def _drop_finalizers(self, name: str) -> None:
         for item in await self._content(name):
             if dropped := set(item.finalizers) & set(self._drop):
-                patch = [
-                    {"op": "test", "path": "/metadata/uid", "value": item.uid},
-                    {"op": "test", "path": "/metadata/finalizers", "value": item.finalizers},
-                    {
-                        "op": "replace",
-                        "path": "/metadata/finalizers",
-                        "value": [f for f in item.finalizers if f not in dropped],
-                    },
-                ]
+                patch = [{"op": "test", "path": "/metadata/uid", "value": item.uid}]
+                # Removing the last finalizer first leaves the indexes of the others as they were.
+                for finalizer in sorted(dropped, key=item.finalizers.index, reverse=True):
+                    patch += finalizer_removal(
+                        {"metadata": {"finalizers": item.finalizers}}, finalizer
+                    )
                 try:
                     await self._api.request("PATCH", item.path, body=patch, content_type=JSON_PATCH)
                     self._say(f"{name}: dropped {', '.join(sorted(dropped))} from {item}")

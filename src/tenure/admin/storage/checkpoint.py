@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from tenure.commandline import state_folder
 from tenure.errors import TenureError
 
 # Nothing shows that an encryption key was rotated meanwhile, so an old checkpoint is not trusted.
@@ -36,11 +37,10 @@ class Checkpoint:
 
     def __init__(self, identity: object, *, resume: bool) -> None:
         self._positions: dict[str, Position] = {}
-        self._path = None
+        self._path: Path | None = None
         if identity is not None:
-            state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
             digest = hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:16]
-            self._path = Path(state, "tenure", "migrations", f"{digest}.json")
+            self._path = state_folder() / "migrations" / f"{digest}.json"
         if self._path and resume:
             # Starting again is always safe.
             with suppress(OSError, msgspec.DecodeError):

@@ -13,6 +13,7 @@ from tenure.admin.storage.checkpoint import Checkpoint
 from tenure.admin.storage.versions import Versions
 from tenure.kube.client import JSON, MERGE_PATCH, METADATA, METADATA_LIST
 from tenure.kube.errors import ApiError
+from tenure.kube.objects import join_key
 from tenure.kube.resources import Object, Resource
 from tenure.kube.survey import Served
 from tenure.kube.throttle import Throttle
@@ -32,7 +33,7 @@ class MigrationRange:
     confirm: bool
 
     def covers(self, metadata: Object) -> bool:
-        key = "/".join(filter(None, [metadata.get("namespace"), metadata["name"]]))
+        key = join_key(metadata.get("namespace"), metadata["name"])
         return self.from_key <= key and (not self.to_key or key < self.to_key)
 
 

@@ -27,7 +27,7 @@ def split_by_logs(election: Election) -> None:
     election.state, election.record = State.SPLIT, None
     election.holder = election.acquire_time = None
     election.rivals = [(run.pod or run.holder or "", "logs") for run in runs]
-    election.sources["holder"] = ", ".join(dict.fromkeys(run.source.name for run in runs))
+    election.credit_holder(runs)
 
 
 def _side_by_side(run: ElectionEvent, last: ElectionEvent) -> bool:

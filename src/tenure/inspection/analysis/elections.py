@@ -51,9 +51,8 @@ def _group(evidence: Evidence) -> list[Election]:
     # A gauge has its pod's namespace. That may not be the lock's, as with the control plane.
     for gauge in sorted(evidence.gauges, key=lambda gauge: gauge.namespace is None):
         shared = "kube-system" in by_name.get(gauge.name, ())
-        home(gauge.namespace, gauge.name, loosely=shared or not gauge.namespace).gauges.append(
-            gauge
-        )
+        loosely = shared or not gauge.namespace
+        home(gauge.namespace, gauge.name, loosely=loosely).gauges.append(gauge)
     found = [election for namesakes in by_name.values() for election in namesakes.values()]
     return sorted(found, key=lambda election: (election.namespace or "", election.name))
 
@@ -114,11 +113,11 @@ def _from_records(election: Election) -> None:
     if len({lock.holder for lock in live}) > 1:
         election.state = State.SPLIT
         election.rivals = [(lock.holder or "", lock.kind) for lock in live]
-        election.sources["holder"] = ", ".join(dict.fromkeys(lock.source.name for lock in live))
+        election.credit_holder(live)
         return
     election.record, election.state = record, _state_of(record)
     election.holder, election.acquire_time = record.holder or None, record.acquire_time
-    election.sources["holder"] = ", ".join(dict.fromkeys(lock.source.name for lock in partners))
+    election.credit_holder(partners)
     if election.state is State.UNKNOWN and record.holder and record.duration and record.renew_time:
         election.notes.append(f"{_undated(record)}; collect kubectl get leases -A -o yaml")
     for lock in election.leftovers:

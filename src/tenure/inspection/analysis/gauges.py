@@ -27,8 +27,7 @@ def from_gauges(election: Election, places: Places) -> None:
     if len(leaders) > 1:
         election.state, election.holder, election.pod_name = State.SPLIT, None, None
         election.rivals += [(replica, "metrics") for replica in leaders]
-        names = dict.fromkeys(gauge.source.name for gauge in leaders.values())
-        election.sources["holder"] = ", ".join(names)
+        election.credit_holder(leaders.values())
     elif leaders and election.state in (State.UNKNOWN, State.ACTIVE):
         ((replica, gauge),) = leaders.items()
         claim = f"by {gauge.source.name}, {replica} leads"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from tenure.inspection.evidence import ElectionEvent, Gauge, Lock, Pod
+from tenure.kube.objects import join_key
 
 CLIENT_GO = ("configmaps", "endpoints", "leases")
 HELD_FOR_LIFE = ("operator-lib", "spring")
@@ -52,7 +53,11 @@ class Election:
 
     @property
     def lock(self) -> str:
-        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+        return join_key(self.namespace, self.name)
+
+    def credit_holder(self, facts: Iterable[Lock | ElectionEvent | Gauge]) -> None:
+        """Record which sources named the holder."""
+        self.sources["holder"] = ", ".join(dict.fromkeys(fact.source.name for fact in facts))
 
 
 def kind_of(kinds: Iterable[str]) -> str:

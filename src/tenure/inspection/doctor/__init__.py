@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from tenure.inspection.doctor import access, flapping, locks, logs, metrics, replicas, upgrade
+from tenure.inspection.doctor import access, flapping, locks, metrics, replicas, upgrade
 from tenure.inspection.doctor.case import Case
 from tenure.inspection.doctor.finding import Finding
 
@@ -11,7 +11,7 @@ __all__ = ["RULES", "Case", "Finding", "diagnose"]
 # In the order of the report: two leaders, then none, then risks and obstacles, then litter.
 RULES: tuple[Callable[[Case], Iterable[Finding]], ...] = (
     locks.split_election,
-    logs.two_renewing,
+    locks.two_renewing,
     metrics.two_leaders,
     metrics.wrong_leader,
     access.locked_out,

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tenure.election.lock.formats import KINDS
-from tenure.inspection.analysis.summary import CLIENT_GO, State
-from tenure.inspection.doctor.candidates import Candidate, Contest
+from tenure.inspection.analysis.summary import CLIENT_GO
+from tenure.inspection.doctor.candidates import Contest
 from tenure.inspection.doctor.case import Case, recent, when
 from tenure.inspection.doctor.finding import Finding, cite, fix, kubectl
-from tenure.inspection.evidence import FORBIDDEN, Access, ElectionEvent, What
+from tenure.inspection.doctor.reviews import is_renewing, needs
+from tenure.inspection.evidence import FORBIDDEN, ElectionEvent, What
 
 # A candidate that is still refused logs so on every try, and a crash loop restarts within this.
 STILL_FAILING = 600
@@ -40,40 +40,6 @@ def locked_out(case: Case) -> Iterator[Finding]:
                 list(dict.fromkeys(refusal.evidence for refusal in refusals)),
                 _grant(contest, user, resources),
             )
-
-
-def needs(case: Case, contest: Contest) -> Iterator[tuple[Candidate, Access]]:
-    """What each candidate must be allowed, leaving out what the leader's renewals prove."""
-    election = contest.election
-    existing = {lock.kind for lock in election.locks}
-    complete = not any(gap.hides_elections for gap in case.evidence.gaps)
-    for candidate in contest.candidates:
-        if not (candidate.user and election.namespace) or candidate.flags.elects is False:
-            continue
-        for resource in _resources(contest, candidate):
-            if _renewing(contest, candidate.user, resource):
-                continue
-            create = ["create"] if complete and resource not in existing else []
-            for verb in ("get", *create, "update"):
-                # RBAC sees no name on a POST. Tenure creates its Lease with a PUT.
-                by_put = candidate.flags.program == "tenure" and resource == "leases"
-                name = election.name if verb != "create" or by_put else ""
-                yield candidate, Access(candidate.user, verb, resource, election.namespace, name)
-
-
-def _resources(contest: Contest, candidate: Candidate) -> list[str]:
-    if kind := candidate.flags.kind:
-        return [each.resource.plural for each in KINDS.get(kind, ())]
-    # Beside a leader on a dual lock, a standby may have moved on to the Lease alone.
-    objects = KINDS.get(contest.election.kind or "leases", ())
-    return [each.resource.plural for each in objects[-1:]]
-
-
-def _renewing(contest: Contest, user: str | None, resource: str) -> bool:
-    """If so, its pods have the right, or else credentials that their flags do not show."""
-    election, leader = contest.election, contest.leader
-    working = election.state is State.ACTIVE and resource in (election.kind or "")
-    return bool(working and user and leader and leader.user == user)
 
 
 def _reviewed(case: Case, contest: Contest) -> Iterator[Refusal]:
@@ -111,7 +77,7 @@ def _cured(
     case: Case, contest: Contest, error: ElectionEvent, user: str | None, resource: str
 ) -> bool:
     record = contest.election.record
-    if record and (record.renew_time or 0) > error.end and _renewing(contest, user, resource):
+    if record and (record.renew_time or 0) > error.end and is_renewing(contest, user, resource):
         return True
     answers = [
         case.evidence.allowed.get(access)

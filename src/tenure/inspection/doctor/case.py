@@ -22,6 +22,10 @@ class Case:
         found = contests(elections(self.evidence), self.evidence.pods)
         return [each for each in found if self.namespace in (None, each.election.namespace)]
 
+    @property
+    def elections(self) -> list[Election]:
+        return [contest.election for contest in self.contests]
+
 
 def recent(election: Election, span: float) -> list[ElectionEvent]:
     """What happened in the last `span` seconds that the evidence covers, oldest first."""

@@ -45,7 +45,7 @@ class Takeover:
 
 
 def flapping(case: Case) -> Iterator[Finding]:
-    for election in (contest.election for contest in case.contests):
+    for election in case.elections:
         events = [each for each in recent(election, WINDOW) if each.time]
         losses, returns = _losses(events), _returns(events)
         advice = GENERAL

@@ -1,11 +1,11 @@
-"""Rules on the lock objects themselves."""
+"""Rules on who holds a lock: nobody, a dead pod, or several replicas at once."""
 
 from collections.abc import Iterator
 
 from tenure.election.lock.annotation import LEADER
 from tenure.election.lock.locks import MARK
 from tenure.inspection.analysis.summary import CLIENT_GO, HELD_FOR_LIFE, State
-from tenure.inspection.doctor.case import Case
+from tenure.inspection.doctor.case import Case, when
 from tenure.inspection.doctor.finding import Finding, cite, fix, kubectl
 from tenure.inspection.evidence import Lock
 from tenure.inspection.times import format_span, format_time
@@ -40,7 +40,7 @@ def expired_lock(case: Case) -> Iterator[Finding]:
 
 
 def split_election(case: Case) -> Iterator[Finding]:
-    for election in (contest.election for contest in case.contests):
+    for election in case.elections:
         claims = {
             lock.kind: lock
             for lock in sorted(election.locks, key=lambda lock: lock.renew_time or 0)
@@ -57,6 +57,27 @@ def split_election(case: Case) -> Iterator[Finding]:
                     "Replicas exclude each other only if their locks share an object. Stop those "
                     "on the old kind now. To change kinds while running, first roll out "
                     f"--leader-elect-resource-lock={dual} to every replica."
+                ),
+            )
+
+
+def two_renewing(case: Case) -> Iterator[Finding]:
+    for election in case.elections:
+        if runs := election.renewing:
+            yield Finding(
+                "split-election",
+                election.lock,
+                f"By their logs, {len(runs)} replicas lead at once.",
+                [
+                    cite(
+                        f"{run.pod or run.holder} renewed it {run.count} times, until {when(run)}",
+                        run.source.name,
+                    )
+                    for run in runs
+                ],
+                fix(
+                    "Stop all but one. Then check that they use the same cluster and lock kind, "
+                    "and that each has an identity of its own."
                 ),
             )
 
@@ -81,8 +102,8 @@ def legacy_lock(case: Case) -> Iterator[Finding]:
 
 
 def dead_holder(case: Case) -> Iterator[Finding]:
-    for contest in case.contests:
-        election, record = contest.election, contest.election.record
+    for election in case.elections:
+        record = election.record
         if election.state is not State.EXPIRED or not record or record.kind not in HELD_FOR_LIFE:
             continue
         held = f"{record.kind}: held by pod {record.holder}, with no expiry"

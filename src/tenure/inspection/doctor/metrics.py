@@ -14,7 +14,7 @@ SCRAPE_LAG = 120
 
 
 def two_leaders(case: Case) -> Iterator[Finding]:
-    for election in (contest.election for contest in case.contests):
+    for election in case.elections:
         leaders = leading_gauges(election)
         if len(leaders) > 1:
             yield Finding(
@@ -31,7 +31,7 @@ def two_leaders(case: Case) -> Iterator[Finding]:
 
 
 def wrong_leader(case: Case) -> Iterator[Finding]:
-    for election in (contest.election for contest in case.contests):
+    for election in case.elections:
         gauge, record = election.wrong_leader, election.record
         if gauge and record and _settled(record):
             replica = gauge.pod or gauge.instance or gauge.source.name

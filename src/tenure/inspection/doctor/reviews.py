@@ -1,63 +1,47 @@
-"""Asking a cluster what the candidates may do. The rules only read the answers."""
+"""Choosing the access reviews to send. `sources/live/access.py` sends them."""
 
-import asyncio
+from collections.abc import Iterator
 
 from tenure.election.lock.formats import KINDS
-from tenure.inspection.doctor.access import needs
+from tenure.inspection.analysis.summary import State
+from tenure.inspection.doctor.candidates import Candidate, Contest
 from tenure.inspection.doctor.case import Case
-from tenure.inspection.evidence import Access, Gap
-from tenure.inspection.sources.live.cluster import AT_ONCE, Cluster
-from tenure.kube.client import Client
-from tenure.kube.errors import ApiError, KubeError
-from tenure.kube.resources import Resource
-
-# The namespaced form, which the admin of a single namespace may use too. Nothing is stored.
-REVIEWS = Resource(
-    "authorization.k8s.io", "v1", "localsubjectaccessreviews", "LocalSubjectAccessReview"
-)
+from tenure.inspection.evidence import Access
 
 
-async def review_access(cluster: Cluster, namespace: str | None) -> None:
-    evidence = cluster.evidence
-    case = Case(evidence, namespace)
-    questions = {access for contest in case.contests for _, access in needs(case, contest)}
-    slots = asyncio.Semaphore(AT_ONCE)
-
-    async def ask(access: Access) -> None:
-        # Some electors renew with a patch.
-        verbs = ("update", "patch") if access.verb == "update" else (access.verb,)
-        try:
-            async with slots:
-                evidence.allowed[access] = await _may_any(cluster.client, access, verbs)
-        except KubeError as error:
-            forbidden = isinstance(error, ApiError) and error.status == 403
-            cause = (
-                f"forbidden; ask for the right to create {REVIEWS.plural}" if forbidden else error
-            )
-            message = f"cannot check the candidates' rights in {access.namespace}: {cause}"
-            evidence.gaps.append(Gap(message, hides_elections=False))
-
-    await asyncio.gather(*map(ask, questions))
+def questions(case: Case) -> set[Access]:
+    return {access for contest in case.contests for _, access in needs(case, contest)}
 
 
-async def _may_any(client: Client, access: Access, verbs: tuple[str, ...]) -> bool:
-    home = access.user.split(":")[2]
-    groups = ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{home}"]
-    for verb in verbs:
-        attributes = {
-            "namespace": access.namespace,
-            "verb": verb,
-            "group": KINDS[access.resource][0].resource.group,
-            "resource": access.resource,
-            "name": access.name,
-        }
-        body = {
-            "apiVersion": REVIEWS.api_version,
-            "kind": REVIEWS.kind,
-            "metadata": {"namespace": access.namespace},
-            "spec": {"user": access.user, "groups": groups, "resourceAttributes": attributes},
-        }
-        answer = await client.request("POST", REVIEWS.path(access.namespace), body=body)
-        if (answer.get("status") or {}).get("allowed"):
-            return True
-    return False
+def needs(case: Case, contest: Contest) -> Iterator[tuple[Candidate, Access]]:
+    """What each candidate must be allowed, leaving out what the leader's renewals prove."""
+    election = contest.election
+    existing = {lock.kind for lock in election.locks}
+    complete = not any(gap.hides_elections for gap in case.evidence.gaps)
+    for candidate in contest.candidates:
+        if not (candidate.user and election.namespace) or candidate.flags.elects is False:
+            continue
+        for resource in _resources(contest, candidate):
+            if is_renewing(contest, candidate.user, resource):
+                continue
+            create = ["create"] if complete and resource not in existing else []
+            for verb in ("get", *create, "update"):
+                # RBAC sees no name on a POST. Tenure creates its Lease with a PUT.
+                by_put = candidate.flags.program == "tenure" and resource == "leases"
+                name = election.name if verb != "create" or by_put else ""
+                yield candidate, Access(candidate.user, verb, resource, election.namespace, name)
+
+
+def _resources(contest: Contest, candidate: Candidate) -> list[str]:
+    if kind := candidate.flags.kind:
+        return [each.resource.plural for each in KINDS.get(kind, ())]
+    # Beside a leader on a dual lock, a standby may have moved on to the Lease alone.
+    objects = KINDS.get(contest.election.kind or "leases", ())
+    return [each.resource.plural for each in objects[-1:]]
+
+
+def is_renewing(contest: Contest, user: str | None, resource: str) -> bool:
+    """If so, its pods have the right, or else credentials that their flags do not show."""
+    election, leader = contest.election, contest.leader
+    working = election.state is State.ACTIVE and resource in (election.kind or "")
+    return bool(working and user and leader and leader.user == user)

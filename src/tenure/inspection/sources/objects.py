@@ -2,6 +2,7 @@
 
 import re
 
+from tenure.admin.namespaces.explain import service_name, unavailable
 from tenure.deployer.names import POD_FOR
 from tenure.inspection.evidence import (
     Container,
@@ -19,9 +20,11 @@ from tenure.inspection.evidence import (
 from tenure.inspection.sources.shapes import locks_in
 from tenure.inspection.sources.workloads import WORKLOAD_KINDS, master_addresses
 from tenure.inspection.times import parse_time
+from tenure.kube.objects import owners_of
 from tenure.kube.resources import Object
 
 LOCK_KINDS = {"Lease": "leases", "ConfigMap": "configmaps", "Endpoints": "endpoints"}
+CONTENT_REMAINING = "NamespaceContentRemaining"
 EVENT = re.compile(r"(?P<holder>.+) (?P<what>became leader|stopped leading)")
 
 
@@ -77,7 +80,7 @@ def _pod(obj: Object, source: Source) -> Pod:
         host_network=bool(spec.get("hostNetwork")),
         phase=str(status.get("phase") or ""),
         deleting=bool(metadata.get("deletionTimestamp")),
-        workload=_workload(metadata, spec),
+        workload=_workload(obj, spec),
         service_account=str(spec.get("serviceAccountName") or "default"),
         containers=tuple(
             Container(
@@ -89,12 +92,12 @@ def _pod(obj: Object, source: Source) -> Pod:
     )
 
 
-def _workload(metadata: Object, spec: Object) -> str:
-    name, labels = str(metadata["name"]), metadata.get("labels") or {}
+def _workload(pod: Object, spec: Object) -> str:
+    name, labels = str(pod["metadata"]["name"]), pod["metadata"].get("labels") or {}
     if POD_FOR in labels:
         # A rollout owns its deployer and hook pods, but they are not its replicas.
         return name
-    for owner in metadata.get("ownerReferences") or []:
+    for owner in owners_of(pod):
         if owner["kind"] != "Node":
             # The ReplicaSets of one Deployment are one workload, in mid-rollout above all.
             return str(owner["name"]).removesuffix(f"-{labels.get('pod-template-hash')}")
@@ -114,19 +117,18 @@ def _node(obj: Object, source: Source) -> Node:
 
 def _absorb_obstacle(evidence: Evidence, obj: Object, source: Source) -> None:
     name, status = str(obj["metadata"]["name"]), obj.get("status") or {}
-    conditions = {each["type"]: each for each in status.get("conditions") or []}
     if len(versions := status.get("storedVersions") or []) > 1:
         evidence.mixed_storage.append(MixedStorage(source, name, list(map(str, versions))))
-    elif obj["kind"] == "APIService" and (service := obj["spec"].get("service")):
-        if (available := conditions.get("Available", {})).get("status") == "False":
-            where, why = f"{service['namespace']}/{service['name']}", str(available.get("message"))
-            evidence.unavailable_apis.append(UnavailableApi(source, name, where, why))
+    elif obj["kind"] == "APIService" and (service := service_name(obj["spec"])):
+        if condition := unavailable(obj):
+            why = str(condition.get("message"))
+            evidence.unavailable_apis.append(UnavailableApi(source, name, service, why))
     elif obj["kind"] == "Namespace" and (
         since := parse_time(obj["metadata"].get("deletionTimestamp"))
     ):
-        # Content remains for a while in every deletion.
-        conditions.pop("NamespaceContentRemaining", None)
-        complaints = [str(c.get("message")) for c in conditions.values() if c["status"] == "True"]
+        # NamespaceContentRemaining is True for a while in every deletion, so it is no complaint.
+        true = [each for each in status.get("conditions") or [] if each["status"] == "True"]
+        complaints = [str(c.get("message")) for c in true if c["type"] != CONTENT_REMAINING]
         evidence.terminating.append(Terminating(source, name, since, complaints))
 
 

@@ -11,6 +11,7 @@ from tenure.election.lock.formats import annotations_of
 from tenure.election.lock.locks import mark_of
 from tenure.inspection.evidence import Lock, Source
 from tenure.inspection.times import format_span, parse_time
+from tenure.kube.objects import owners_of
 from tenure.kube.resources import Object
 
 SPRING_PREFIX = "leader.id."
@@ -24,7 +25,7 @@ NOT_LEADING = {
 
 def locks_in(obj: Object, source: Source) -> Iterator[Lock]:
     match obj["kind"]:
-        case "Lease" if not _is_heartbeat(obj["metadata"]):
+        case "Lease" if not _is_heartbeat(obj):
             yield _lease(obj, source)
         case "ConfigMap" | "Endpoints" if LEADER in annotations_of(obj):
             yield _annotated(obj, source)
@@ -42,7 +43,7 @@ def needs_data(configmap: Object) -> bool:
     metadata = configmap["metadata"]
     labels = metadata.get("labels") or {}
     spring = "leaders" in (metadata["name"], labels.get("kind"))
-    return spring or _owning_pod(metadata) is not None
+    return spring or _owning_pod(configmap) is not None
 
 
 def _new(obj: Object, source: Source, kind: str, holder: str | None) -> Lock:
@@ -51,15 +52,15 @@ def _new(obj: Object, source: Source, kind: str, holder: str | None) -> Lock:
     return Lock(source, namespace and str(namespace), str(metadata["name"]), kind, holder)
 
 
-def _is_heartbeat(metadata: Object) -> bool:
-    labels = metadata.get("labels") or {}
+def _is_heartbeat(lease: Object) -> bool:
+    labels = lease["metadata"].get("labels") or {}
     return (
-        metadata.get("namespace") == "kube-node-lease"
+        lease["metadata"].get("namespace") == "kube-node-lease"
         or "apiserver.kubernetes.io/identity" in labels
         or labels.get("k8s.io/component") == "kube-apiserver"
         or labels.get("k8s-app") == "konnectivity-server"
         # Maintenance and reboot locks belong to their node.
-        or any(owner.get("kind") == "Node" for owner in metadata.get("ownerReferences") or [])
+        or any(owner.get("kind") == "Node" for owner in owners_of(lease))
     )
 
 
@@ -129,13 +130,13 @@ def _patroni(obj: Object, source: Source) -> Lock:
     return lock
 
 
-def _owning_pod(metadata: Object) -> Object | None:
-    owners: list[Object] = metadata.get("ownerReferences") or []
+def _owning_pod(obj: Object) -> Object | None:
+    owners = owners_of(obj)
     return owners[0] if len(owners) == 1 and owners[0].get("kind") == "Pod" else None
 
 
 def _for_life(obj: Object, source: Source) -> Iterator[Lock]:
-    if (owner := _owning_pod(obj["metadata"])) and not (obj.get("data") or obj.get("binaryData")):
+    if (owner := _owning_pod(obj)) and not (obj.get("data") or obj.get("binaryData")):
         lock = _new(obj, source, "operator-lib", str(owner["name"]))
         lock.owner_uid = str(owner.get("uid") or "")
         lock.acquire_time = parse_time(obj["metadata"].get("creationTimestamp"))

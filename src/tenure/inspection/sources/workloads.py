@@ -16,20 +16,10 @@ WORKLOADS = (
     CONFIGS,
 )
 WORKLOAD_KINDS = {resource.kind for resource in WORKLOADS}
+# The keys that lead from a workload's spec to an `env`.
 NESTING = (
-    "jobTemplate",
-    "template",
-    "spec",
-    "initContainers",
-    "containers",
-    "strategy",
-    "customParams",
-    "rollingParams",
-    "recreateParams",
-    "pre",
-    "mid",
-    "post",
-    "execNewPod",
+    *("jobTemplate", "template", "spec", "initContainers", "containers", "strategy"),
+    *("customParams", "rollingParams", "recreateParams", "pre", "mid", "post", "execNewPod"),
 )
 # The Service's names, and the variables that hold its address, reach every master.
 SERVICE = re.compile(

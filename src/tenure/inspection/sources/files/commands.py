@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from tenure.inspection.sources.files.layouts import NAME
+
 KINDS = {
     **dict.fromkeys(("lease", "leases"), "Lease"),
     **dict.fromkeys(("cm", "configmap", "configmaps"), "ConfigMap"),
@@ -17,7 +19,6 @@ TAKE_A_VALUE = {
 }
 PROGRAM = r"(?:kubectl|oc|k)(?:\.exe)?"
 WORD = re.compile(r"""(?:[^\s'"|;&<>]|'[^']*'|"[^"]*")+|[|;&<>]""")
-NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 REMOTE = ("exec", "rsh")
 LOOPBACK = re.compile(r"(?<![\w.-])(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])(?![\w.-])")
 
@@ -70,4 +71,4 @@ def parse_command(line: str) -> Command:
 
 def _name(word: str) -> str | None:
     """A shell variable names nothing that we can know."""
-    return word if NAME.fullmatch(word := word.strip("'\"")) else None
+    return word if re.fullmatch(NAME, word := word.strip("'\"")) else None

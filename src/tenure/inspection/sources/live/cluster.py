@@ -78,7 +78,7 @@ class Cluster:
             error, where = next(filter(None, errors), None), _some(failed)
         if error:
             scope = f" in {where}" if selection.resource.namespaced else ""
-            cause = "forbidden; ask for the right to list them" if _forbidden(error) else error
+            cause = describe_failure(error, "list them")
             self._gap(f"cannot list {selection.resource.name}{scope}: {cause}", hides_elections)
 
     async def absorb(self, evidence: Evidence, obj: Object, selection: Selection) -> None:
@@ -183,6 +183,10 @@ async def _each(items: list[T], job: Callable[[T], Awaitable[None]]) -> None:
 
 def _forbidden(error: KubeError | None) -> bool:
     return isinstance(error, ApiError) and error.status == 403
+
+
+def describe_failure(error: KubeError, right: str) -> str:
+    return f"forbidden; ask for the right to {right}" if _forbidden(error) else str(error)
 
 
 def _some(names: list[str]) -> str:

@@ -9,10 +9,7 @@ from tenure.inspection.evidence import ElectionEvent, Evidence, Gap, Source, Wha
 from tenure.inspection.sources.logs.envelopes import Line, unwrap
 from tenure.inspection.sources.logs.replica_log import ReplicaLog
 from tenure.inspection.sources.logs.wordings import NEEDLES, ParsedLine, parse_line
-from tenure.inspection.sources.logs.years import settle_years
 from tenure.inspection.sources.scanning import LINE_LIMIT, lines_with
-
-__all__ = ["LogReader", "settle_years"]
 
 # Of each log, this many of the last changes of leader are kept, and as many other events.
 KEPT = 10_000
