@@ -254,7 +254,11 @@ def long_header():
         (lambda: "kind: Lease\nspec: " + "[" * 101 + "]" * 101, "over 100 levels"),
         (lambda: '{"kind": "Lease", "spec": ' + "[" * 200_000, "nested too deeply"),
         (layered, "over 8 layers"),
-        (lambda: bz2.compress(b"x" * (1 << 20)) * 10_000, "over 500 times"),
+        pytest.param(
+            lambda: bz2.compress(b"x" * (1 << 20)) * 10_000,
+            "over 500 times",
+            marks=pytest.mark.slow,
+        ),
         (long_header, "header is over"),
         (lambda: b"\x28\xb5\x2f\xfd...", "zstd; unpack it"),
         (lambda: b"PK\3\4...", "is damaged"),
@@ -283,7 +287,8 @@ def test_each_limit_on_size_holds(read, monkeypatch, module, limit, reason):
     assert reason in evidence.gaps[0].message
 
 
-@pytest.mark.parametrize("filler", [b"x" * 99 + b"\n", b"x" * 100])
+@pytest.mark.slow
+@pytest.mark.parametrize("filler", [b"x" * 99 + b"\n", b"x" * 100], ids=["lines", "one line"])
 def test_a_long_log_is_not_held_in_memory_even_without_newlines(tmp_path, filler):
     (tmp_path / "log").write_bytes(filler * 400_000 + b"\n" + ACQUIRED.encode())
     tracemalloc.start()

@@ -335,6 +335,7 @@ PIECES += [
 ]
 
 
+@pytest.mark.slow
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=25).map("".join))
 def test_mangled_lines_still_give_whole_elections(text):
     evidence = read(text)
