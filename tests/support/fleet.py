@@ -5,13 +5,13 @@ import http.client
 import itertools
 import json
 import signal
-import subprocess
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
 
+from support import processes
 from support.ports import free_port
 from support.waiting import until
 
@@ -48,7 +48,7 @@ class Replica:
     def __init__(self, argv, log, port=None, env=None):
         self._log, self.port = log, port
         with log.open("w") as output:
-            self.process = subprocess.Popen(argv, stdout=output, stderr=output, env=env)
+            self.process = processes.start(argv, output, output, env=env)
 
     @property
     def log(self):
@@ -179,8 +179,7 @@ def dead(pid):
 
 def tenure(*args, **options):
     """Run a command to its end."""
-    argv = [*TENURE, *map(str, args)]
-    return subprocess.run(argv, capture_output=True, text=True, timeout=120, **options)
+    return processes.run([*TENURE, *map(str, args)], **options)
 
 
 def error_line(result):

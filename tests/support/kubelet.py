@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-import subprocess
 import threading
 
+from support import processes
 from support.fleet import TENURE
 from tenure import TenureError
 from tenure.kube.client import MERGE_PATCH
@@ -71,9 +71,7 @@ class Kubelet:
             env = {each["name"]: each.get("value", "") for each in container.get("env", [])}
             env |= {"KUBECONFIG": str(self._kubeconfig)}
             with (self._folder / f"{name}.log").open("a") as log:
-                process = subprocess.Popen(
-                    argv, env=os.environ | env, cwd=self._folder, stdout=log, stderr=log
-                )
+                process = processes.start(argv, log, log, env=os.environ | env, cwd=self._folder)
             self._processes[pod["metadata"]["uid"]] = process
             self.runs.append(name)
 
