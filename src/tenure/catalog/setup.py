@@ -12,7 +12,7 @@ from tenure.kube.resources import Object
 from tenure.kube.rights import rule
 from tenure.runtime.manager import Manager
 
-# Most wait in a broker's lane, so there must be enough for many slow brokers at once.
+# Most wait in a broker's key, so there must be enough for many slow brokers at once.
 WORKERS = 512
 DURATIONS = {
     "broker-timeout": ("60s", "how long a broker has to answer"),
@@ -55,7 +55,7 @@ def manager_flags(args: argparse.Namespace) -> list[str]:
 
 def install(manager: Manager, args: argparse.Namespace) -> None:
     from tenure.catalog.brokers import controller as brokers
-    from tenure.catalog.osb.client import Osb
+    from tenure.catalog.osb.client import OsbClient
     from tenure.catalog.provisioning.bindings import Bindings
     from tenure.catalog.provisioning.instances import Instances
     from tenure.catalog.shared.catalog import Catalog, Options
@@ -64,7 +64,7 @@ def install(manager: Manager, args: argparse.Namespace) -> None:
     catalog = Catalog(manager, Options(retry, patience, args.allow_local_brokers, args.cluster_id))
 
     async def connect(_: Client, stack: AsyncExitStack) -> None:
-        catalog.osb = Osb(timeout)
+        catalog.osb = OsbClient(timeout)
         stack.push_async_callback(catalog.osb.close)
 
     manager._plan.preparations.append(connect)
@@ -100,17 +100,17 @@ def install(manager: Manager, args: argparse.Namespace) -> None:
 
 
 def rules() -> list[Object]:
-    brokers = [scope.brokers.plural for scope in kinds.SCOPES]
-    entries = [each.plural for scope in kinds.SCOPES for each in (scope.classes, scope.plans)]
-    claims = [kinds.INSTANCES.plural, kinds.BINDINGS.plural]
+    brokers = [family.brokers.plural for family in kinds.FAMILIES]
+    entries = [each.plural for family in kinds.FAMILIES for each in (family.classes, family.plans)]
+    brokered = [kinds.INSTANCES.plural, kinds.BINDINGS.plural]
     return [
         rule(kinds.GROUP, brokers, "get list watch patch"),
         rule(kinds.GROUP, entries, "get list watch create update patch delete"),
         # It deletes those whose namespace was forced away.
-        rule(kinds.GROUP, claims, "get list watch patch delete"),
+        rule(kinds.GROUP, brokered, "get list watch patch delete"),
         rule(
             kinds.GROUP,
-            [f"{each}/status" for each in (*brokers, *entries, *claims)],
+            [f"{each}/status" for each in (*brokers, *entries, *brokered)],
             "update patch",
         ),
         # For blockOwnerDeletion on what they own, where the cluster checks, as OpenShift does.

@@ -6,7 +6,7 @@ from tenure.deployer import names
 from tenure.deployer.names import Phase, is_over, phase_of, version_of
 from tenure.deployer.objects import Options, deployer_pod_name
 from tenure.deployer.status import status_of
-from tenure.deployer.steps import UNCONFIRMED, Create, Delete, Patch, Seen, Step, next_step
+from tenure.deployer.steps import UNCONFIRMED, Create, Delete, Patch, Snapshot, Step, next_step
 from tenure.errors import TenureError
 from tenure.kube.errors import ApiError
 from tenure.kube.objects import key_of
@@ -37,24 +37,26 @@ class Deployer:
 
     async def reconcile(self, config: Object, ctx: Context) -> None:
         key = key_of(config)
-        seen = _see(config, self._rollouts.list("config", key), self._pods.list("config", key))
-        while next_step(seen, self._options):
-            if not (fresh := await self._look(config, ctx)):
+        state = _snapshot(
+            config, self._rollouts.list("config", key), self._pods.list("config", key)
+        )
+        while next_step(state, self._options):
+            if not (fresh := await self._read_fresh(config, ctx)):
                 return
-            seen = fresh
-            if step := next_step(seen, self._options):
-                await self._take(step, seen, ctx)
-        await self._report(seen, ctx)
-        for rollout in seen.rollouts:
+            state = fresh
+            if step := next_step(state, self._options):
+                await self._take(step, state, ctx)
+        await self._report(state, ctx)
+        for rollout in state.rollouts:
             if (
                 phase_of(rollout) in (Phase.NEW, Phase.PENDING)
-                and (left := seen.patience(rollout)) > 0
+                and (left := state.time_to_start(rollout)) > 0
             ):
                 ctx.requeue(min(left, LONGEST_WAIT))
             if names.is_cancelled(rollout) and not is_over(rollout):
                 ctx.requeue(UNCONFIRMED / 3)
 
-    async def _look(self, cached: Object, ctx: Context) -> Seen | None:
+    async def _read_fresh(self, cached: Object, ctx: Context) -> Snapshot | None:
         """A pod missing from a cache may exist, and acting on that would fail a good rollout."""
         config = await ctx.kube.fresh(cached)
         if not config or "deletionTimestamp" in config["metadata"]:
@@ -70,9 +72,9 @@ class Deployer:
         listed = {pod["metadata"]["name"] for pod in pods}
         for missing in {deployer_pod_name(r) for r in rollouts if not is_over(r)} - listed:
             pods += filter(None, [await ctx.kube.get("pods", missing, namespace)])
-        return _see(config, rollouts, pods)
+        return _snapshot(config, rollouts, pods)
 
-    async def _take(self, step: Step, seen: Seen, ctx: Context) -> None:
+    async def _take(self, step: Step, state: Snapshot, ctx: Context) -> None:
         match step:
             case Create(obj):
                 what = f"{obj['kind']} {obj['metadata']['name']}"
@@ -80,24 +82,24 @@ class Deployer:
                     await ctx.kube.create(obj)
                 except ApiError as error:
                     message = f"cannot create {what}: {_refusal(error)}"
-                    ctx.event(seen.config, "FailedCreate", message, warning=True)
-                    await self._report(seen, ctx, message)
+                    ctx.event(state.config, "FailedCreate", message, warning=True)
+                    await self._report(state, ctx, message)
                     raise TenureError(message) from None
-                self._tell(seen, ctx, "DeploymentCreated", f"created {what}")
+                self._tell(state, ctx, "DeploymentCreated", f"created {what}")
             case Patch(obj, patch, event):
                 guard = {"resourceVersion": obj["metadata"]["resourceVersion"]}
                 await ctx.kube.patch(obj, patch | {"metadata": patch.get("metadata", {}) | guard})
                 if event:
-                    self._tell(seen, ctx, *event)
+                    self._tell(state, ctx, *event)
             case Delete(obj):
                 await ctx.kube.delete(obj)
 
-    def _tell(self, seen: Seen, ctx: Context, reason: str, message: str) -> None:
-        log.info("%s: %s", key_of(seen.config), message)
-        ctx.event(seen.config, reason, message, warning=reason == "RolloutFailed")
+    def _tell(self, state: Snapshot, ctx: Context, reason: str, message: str) -> None:
+        log.info("%s: %s", key_of(state.config), message)
+        ctx.event(state.config, reason, message, warning=reason == "RolloutFailed")
 
-    async def _report(self, seen: Seen, ctx: Context, refusal: str = "") -> None:
-        config, status = seen.config, status_of(seen, refusal)
+    async def _report(self, state: Snapshot, ctx: Context, refusal: str = "") -> None:
+        config, status = state.config, status_of(state, refusal)
         generation = config["metadata"]["generation"]
         if status | {"observedGeneration": generation} != config.get("status"):
             # `oc rollout latest` needs the status to be no subresource, so this write counts too.
@@ -115,7 +117,7 @@ def _refusal(error: ApiError) -> str:
     return f"refused with {error.status}; check {suspects}"
 
 
-def _see(config: Object, rollouts: list[Object], pods: list[Object]) -> Seen:
+def _snapshot(config: Object, rollouts: list[Object], pods: list[Object]) -> Snapshot:
     """Rollouts without an owner are adopted. Those of a deleted namesake are left to go."""
     own = [
         r
@@ -123,4 +125,4 @@ def _see(config: Object, rollouts: list[Object], pods: list[Object]) -> Seen:
         if names.belongs_to(r, config) or not r["metadata"].get("ownerReferences")
     ]
     by_name = {pod["metadata"]["name"]: pod for pod in pods}
-    return Seen(config, sorted(own, key=version_of), by_name, time.time())
+    return Snapshot(config, sorted(own, key=version_of), by_name, time.time())

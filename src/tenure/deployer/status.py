@@ -4,22 +4,25 @@ import copy
 
 from tenure.deployer import names
 from tenure.deployer.names import Phase, phase_of
-from tenure.deployer.steps import CREATE_ERROR, Seen, without_image
+from tenure.deployer.steps import CREATE_ERROR, Snapshot, without_image
 from tenure.kube.objects import set_condition
 from tenure.kube.resources import Object
 
 
-def status_of(seen: Seen, refusal: str = "") -> Object:
+def status_of(state: Snapshot, refusal: str = "") -> Object:
     """`refusal` is why the server would not create a rollout's object, if it would not."""
-    config, latest = seen.config, seen.latest
+    config, latest = state.config, state.latest
     status = copy.deepcopy(config.get("status") or {})
 
-    def total(field: str, rollouts: list[Object] = seen.rollouts) -> int:
+    def total(field: str, rollouts: list[Object] = state.rollouts) -> int:
         return sum((each.get("status") or {}).get(field, 0) for each in rollouts)
 
-    available, asked = total("availableReplicas"), sum(r["spec"]["replicas"] for r in seen.rollouts)
+    available, asked = (
+        total("availableReplicas"),
+        sum(r["spec"]["replicas"] for r in state.rollouts),
+    )
     status |= {
-        "latestVersion": seen.latest_version,
+        "latestVersion": state.latest_version,
         "replicas": total("replicas"),
         "updatedReplicas": total("replicas", [latest] if latest else []),
         "readyReplicas": total("readyReplicas"),

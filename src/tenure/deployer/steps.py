@@ -50,7 +50,7 @@ Step = Create | Patch | Delete
 
 
 @dataclass(frozen=True)
-class Seen:
+class Snapshot:
     config: Object
     # Oldest first.
     rollouts: list[Object]
@@ -68,7 +68,7 @@ class Seen:
     def latest(self) -> Object | None:
         return next((r for r in self.rollouts if version_of(r) == self.latest_version), None)
 
-    def patience(self, rollout: Object) -> float:
+    def time_to_start(self, rollout: Object) -> float:
         """Seconds left for its deployer pod to start."""
         since = notes(rollout).get(names.WAITING_SINCE, "")
         timeout = names.timeout_of(config_in(rollout) or self.config)
@@ -80,40 +80,40 @@ class Seen:
         return not deadline or self.now < datetime.fromisoformat(deadline).timestamp() + UNCONFIRMED
 
 
-def next_step(seen: Seen, options: Options) -> Step | None:
-    return next(_steps(seen, options), None)
+def next_step(state: Snapshot, options: Options) -> Step | None:
+    return next(_steps(state, options), None)
 
 
-def _steps(seen: Seen, options: Options) -> Iterator[Step]:
+def _steps(state: Snapshot, options: Options) -> Iterator[Step]:
     """In order of urgency. Only the first is taken, and then everything is looked at again."""
-    config = seen.config
-    for rollout in seen.rollouts:
+    config = state.config
+    for rollout in state.rollouts:
         if not belongs_to(rollout, config):
             yield Patch(rollout, {"metadata": {"ownerReferences": names.owned_by(config)}})
-        superseded = version_of(rollout) < seen.latest_version
+        superseded = version_of(rollout) < state.latest_version
         if superseded and not is_over(rollout) and not is_cancelled(rollout):
             yield _cancel(rollout, "newer deployment was found running")
-    if _is_triggered(seen):
+    if _is_triggered(state):
         details = {"message": "config change", "causes": [{"type": "ConfigChange"}]}
         yield Patch(
-            config, {"status": {"latestVersion": seen.latest_version + 1, "details": details}}
+            config, {"status": {"latestVersion": state.latest_version + 1, "details": details}}
         )
-    if all(map(is_over, seen.rollouts)):
-        due = seen.latest_version and not seen.latest and not config["spec"].get("paused")
+    if all(map(is_over, state.rollouts)):
+        due = state.latest_version and not state.latest and not config["spec"].get("paused")
         # New replicas belong to a version that is due, unless the last one failed or it is refused.
-        if not due or _is_in_trouble(seen):
-            yield from _scale(seen)
+        if not due or _has_failed(state):
+            yield from _scale(state)
         if due:
-            yield Create(rollout_for(config, seen.latest_version))
-        yield from _prune(seen)
-    for rollout in seen.rollouts:
-        yield from _follow_pod(seen, rollout, options)
+            yield Create(rollout_for(config, state.latest_version))
+        yield from _prune(state)
+    for rollout in state.rollouts:
+        yield from _follow_pod(state, rollout, options)
 
 
-def _is_in_trouble(seen: Seen) -> bool:
-    conditions = (seen.config.get("status") or {}).get("conditions") or []
+def _has_failed(state: Snapshot) -> bool:
+    conditions = (state.config.get("status") or {}).get("conditions") or []
     refused = any(each.get("reason") == CREATE_ERROR for each in conditions)
-    return refused or any(phase_of(each) == Phase.FAILED for each in seen.rollouts[-1:])
+    return refused or any(phase_of(each) == Phase.FAILED for each in state.rollouts[-1:])
 
 
 def without_image(config: Object) -> list[str]:
@@ -122,32 +122,34 @@ def without_image(config: Object) -> list[str]:
     return [each["name"] for each in containers if not (each.get("image") or "").strip()]
 
 
-def _is_triggered(seen: Seen) -> bool:
-    spec = seen.config["spec"]
+def _is_triggered(state: Snapshot) -> bool:
+    spec = state.config["spec"]
     triggers = spec.get("triggers", [{"type": "ConfigChange"}])
     if spec.get("paused") or not any(each.get("type") == "ConfigChange" for each in triggers):
         return False
-    if without_image(seen.config):
+    if without_image(state.config):
         return False
-    before = config_in(seen.latest) if seen.latest else None
-    changed = before and _essence(before["spec"]["template"]) != _essence(spec["template"])
-    return not seen.latest_version or bool(changed)
+    before = config_in(state.latest) if state.latest else None
+    changed = before and _without_empties(before["spec"]["template"]) != _without_empties(
+        spec["template"]
+    )
+    return not state.latest_version or bool(changed)
 
 
-def _essence(value: object) -> object:
+def _without_empties(value: object) -> object:
     """Typed clients add nulls and empty fields when they write a config back."""
     if isinstance(value, list):
-        return list(map(_essence, value))
+        return list(map(_without_empties, value))
     if isinstance(value, dict):
-        fields = {key: _essence(each) for key, each in value.items()}
+        fields = {key: _without_empties(each) for key, each in value.items()}
         return {key: each for key, each in fields.items() if each not in (None, {}, [], "")}
     return value
 
 
-def _scale(seen: Seen) -> Iterator[Step]:
+def _scale(state: Snapshot) -> Iterator[Step]:
     """Between rollouts, the last good version has all the replicas. That also undoes a failure."""
-    spec, active = seen.config["spec"], last_good(seen.rollouts)
-    for rollout in sorted(seen.rollouts, key=lambda each: each is not active):
+    spec, active = state.config["spec"], last_good(state.rollouts)
+    for rollout in sorted(state.rollouts, key=lambda each: each is not active):
         wanted = spec.get("replicas", 1) if rollout is active and not spec.get("test") else 0
         if rollout["spec"]["replicas"] != wanted:
             message = f"scaled {rollout['metadata']['name']} to {wanted}"
@@ -158,20 +160,20 @@ def _scale(seen: Seen) -> Iterator[Step]:
             yield Patch(rollout, patch, ("ReplicationControllerScaled", message))
 
 
-def _prune(seen: Seen) -> Iterator[Step]:
-    limit = seen.config["spec"].get("revisionHistoryLimit", DEFAULT_HISTORY)
-    kept = (last_good(seen.rollouts), seen.rollouts[-1] if seen.rollouts else None)
-    old = [each for each in seen.rollouts if all(each is not keep for keep in kept)]
+def _prune(state: Snapshot) -> Iterator[Step]:
+    limit = state.config["spec"].get("revisionHistoryLimit", DEFAULT_HISTORY)
+    kept = (last_good(state.rollouts), state.rollouts[-1] if state.rollouts else None)
+    old = [each for each in state.rollouts if all(each is not keep for keep in kept)]
     for rollout in old[: max(len(old) - limit, 0)]:
         if "deletionTimestamp" not in rollout["metadata"]:
             yield Delete(rollout)
 
 
-def _follow_pod(seen: Seen, rollout: Object, options: Options) -> Iterator[Step]:
-    phase, pod = phase_of(rollout), seen.pods.get(deployer_pod_name(rollout))
+def _follow_pod(state: Snapshot, rollout: Object, options: Options) -> Iterator[Step]:
+    phase, pod = phase_of(rollout), state.pods.get(deployer_pod_name(rollout))
     own = [
         each
-        for each in seen.pods.values()
+        for each in state.pods.values()
         if belongs_to(each, rollout) and names.POD_FOR in each["metadata"].get("labels", {})
     ]
     pod_phase = (pod or {}).get("status", {}).get("phase")
@@ -188,13 +190,13 @@ def _follow_pod(seen: Seen, rollout: Object, options: Options) -> Iterator[Step]
     elif is_cancelled(rollout) and pod_phase != "Succeeded":
         yield from _delete(own)
         # Not before they are gone: a deployer that is still running would go on scaling.
-        if not any(map(seen.may_be_running, own)):
+        if not any(map(state.may_be_running, own)):
             yield _fail(rollout, notes(rollout).get(names.REASON) or "cancelled by the user")
     elif pod:
         reached = BY_POD_PHASE.get(pod_phase or "", Phase.PENDING)
         if phase not in ORDER or ORDER.index(reached) > ORDER.index(phase):
             yield _advance(rollout, pod, reached)
-        elif phase == Phase.PENDING and seen.patience(rollout) <= 0:
+        elif phase == Phase.PENDING and state.time_to_start(rollout) <= 0:
             yield _cancel(rollout, "deployer pod did not start in time")
     elif names.IGNORE in notes(rollout):
         return
@@ -203,9 +205,9 @@ def _follow_pod(seen: Seen, rollout: Object, options: Options) -> Iterator[Step]
         yield _fail(rollout, "deployer pod no longer exists")
     elif names.WAITING_SINCE not in notes(rollout):
         yield Patch(
-            rollout, {"metadata": {"annotations": {names.WAITING_SINCE: f"{seen.now:.0f}"}}}
+            rollout, {"metadata": {"annotations": {names.WAITING_SINCE: f"{state.now:.0f}"}}}
         )
-    elif seen.patience(rollout) <= 0 or not (config := config_in(rollout)):
+    elif state.time_to_start(rollout) <= 0 or not (config := config_in(rollout)):
         yield _fail(rollout, "unable to create deployer pod")
     else:
         yield Create(deployer_pod(rollout, config, options))

@@ -1,7 +1,7 @@
 """The catalog's eight CustomResourceDefinitions."""
 
 from tenure.catalog.api import specs
-from tenure.catalog.api.kinds import BINDINGS, INSTANCES, SCOPES
+from tenure.catalog.api.kinds import BINDINGS, FAMILIES, INSTANCES
 from tenure.catalog.api.schema import ANYTHING, FREE_FORM, described, record
 from tenure.kube.resources import Object, Resource
 
@@ -16,7 +16,7 @@ _STATUS = {
 }
 _BROKER_STATUS = _STATUS | {"lastCatalogRetrievalTime": "When the catalog was last fetched."}
 _ENTRY_STATUS = {"removedFromBrokerCatalog": "The broker no longer offers it."}
-_CLAIM_STATUS = _STATUS | {
+_BROKERED_STATUS = _STATUS | {
     "observedGeneration": "The generation that the latest operation is for.",
     "currentOperation": "What the broker is being asked for.",
     "asyncOpInProgress": "The broker is being polled.",
@@ -26,7 +26,7 @@ _CLAIM_STATUS = _STATUS | {
     "externalProperties": "What the broker last accepted.",
     "placement": "The broker and the ids: all that is needed to delete it there.",
 }
-_INSTANCE_STATUS = _CLAIM_STATUS | {
+_INSTANCE_STATUS = _BROKERED_STATUS | {
     "provisionStatus": "Provisioned or NotProvisioned.",
     "deprovisionStatus": "Required while the broker may hold it; else NotRequired or Succeeded.",
     "dashboardURL": "The broker's page for it.",
@@ -35,7 +35,7 @@ _INSTANCE_STATUS = _CLAIM_STATUS | {
     "userSpecifiedPlanName": "The plan, as the spec names it.",
     "unusable": "The broker says that it cannot be bound until it is repaired.",
 }
-_BINDING_STATUS = _CLAIM_STATUS | {
+_BINDING_STATUS = _BROKERED_STATUS | {
     "unbindStatus": "Required while the broker may hold it; else NotRequired or Succeeded.",
     "fetchingCredentials": "The broker may have given out the credentials already.",
 }
@@ -44,13 +44,13 @@ _BINDING_STATUS = _CLAIM_STATUS | {
 def definitions() -> list[Object]:
     state, name = {"Status": ".status.lastConditionState"}, {"External-Name": ".spec.externalName"}
     kinds = []
-    for scope in SCOPES:
-        entry = name | {"Broker": f".spec.{scope.field('BrokerName')}"}
-        plan = entry | {"Class": f".spec.{scope.field('ClassRef')}.name"}
+    for family in FAMILIES:
+        entry = name | {"Broker": f".spec.{family.field('BrokerName')}"}
+        plan = entry | {"Class": f".spec.{family.field('ClassRef')}.name"}
         kinds += [
-            (scope.brokers, specs.broker(scope), _BROKER_STATUS, {"URL": ".spec.url"} | state),
-            (scope.classes, specs.service_class(scope), _ENTRY_STATUS, entry),
-            (scope.plans, specs.plan(scope), _ENTRY_STATUS, plan),
+            (family.brokers, specs.broker(family), _BROKER_STATUS, {"URL": ".spec.url"} | state),
+            (family.classes, specs.service_class(family), _ENTRY_STATUS, entry),
+            (family.plans, specs.plan(family), _ENTRY_STATUS, plan),
         ]
     instance = {"Class": ".status.userSpecifiedClassName", "Plan": ".status.userSpecifiedPlanName"}
     binding = {"Service-Instance": ".spec.instanceRef.name", "Secret-Name": ".spec.secretName"}

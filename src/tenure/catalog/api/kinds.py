@@ -37,7 +37,7 @@ class KindFamily:
         return self.prefix[0].lower() + self.prefix[1:] + suffix
 
     def home(self, obj: Object) -> str | None:
-        """The namespace in which `obj` finds things of this scope."""
+        """The namespace in which `obj` finds things of this family."""
         return obj["metadata"].get("namespace") if self.brokers.namespaced else None
 
     @property
@@ -53,10 +53,10 @@ class KindFamily:
         return _resource(f"{self.prefix}Plan")
 
 
-CLUSTER, NAMESPACED = SCOPES = KindFamily("ClusterService"), KindFamily("Service")
+CLUSTER, NAMESPACED = FAMILIES = SCOPES = KindFamily("ClusterService"), KindFamily("Service")
 
 
-def scope_of(obj: Object) -> KindFamily:
+def family_of(obj: Object) -> KindFamily:
     """Of a broker, class or plan by its kind; of an instance by the fields that name its class."""
     if obj["kind"] != INSTANCES.kind:
         return CLUSTER if obj["kind"].startswith("Cluster") else NAMESPACED
@@ -66,7 +66,7 @@ def scope_of(obj: Object) -> KindFamily:
 
 def broker_of(entry: Object) -> str:
     """The name of a class's or a plan's broker."""
-    return str(entry["spec"].get(scope_of(entry).field("BrokerName"), ""))
+    return str(entry["spec"].get(family_of(entry).field("BrokerName"), ""))
 
 
 def hashed_labels(fields: dict[str, str]) -> dict[str, str]:

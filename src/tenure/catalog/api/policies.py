@@ -6,7 +6,7 @@ label it or remove its finalizer.
 
 from dataclasses import dataclass
 
-from tenure.catalog.api.kinds import BINDINGS, GROUP, INSTANCES, SCOPES, KindFamily
+from tenure.catalog.api.kinds import BINDINGS, FAMILIES, GROUP, INSTANCES, KindFamily
 from tenure.catalog.api.specs import MOST_SECRETS
 from tenure.kube.resources import Object, Resource
 
@@ -26,7 +26,7 @@ class _Policy:
 def policies(namespace: str, account: str) -> list[Object]:
     """The manager, which runs as `account` in `namespace`, is exempt: its writes must not fail."""
     manager = f"system:serviceaccount:{namespace}:{account}"
-    every = [_user_info(), *map(_broker_auth, SCOPES), _parameters_from(), _add_keys_from()]
+    every = [_user_info(), *map(_broker_auth, FAMILIES), _parameters_from(), _add_keys_from()]
     return [obj for policy in every for obj in _objects(policy, manager)]
 
 
@@ -59,13 +59,13 @@ def _user_info() -> _Policy:
     )
 
 
-def _broker_auth(scope: KindFamily) -> _Policy:
+def _broker_auth(family: KindFamily) -> _Policy:
     """Whoever decides where the credentials are sent can learn them."""
-    home = "dyn(request.namespace)" if scope.brokers.namespaced else "secret.namespace"
+    home = "dyn(request.namespace)" if family.brokers.namespaced else "secret.namespace"
     sources = "dyn(object.spec.authInfo)"
     return _Policy(
-        f"{scope.brokers.kind.lower()}-auth",
-        [scope.brokers],
+        f"{family.brokers.kind.lower()}-auth",
+        [family.brokers],
         "has(object.spec.authInfo) && "
         + _changed("url", "authInfo", "caBundle", "insecureSkipTLSVerify"),
         {

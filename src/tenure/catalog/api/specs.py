@@ -1,6 +1,6 @@
 """The schema of each kind's `spec`."""
 
-from tenure.catalog.api.kinds import FORMS, SCOPES, KindFamily
+from tenure.catalog.api.kinds import FAMILIES, FORMS, KindFamily
 from tenure.catalog.api.schema import (
     BASE64,
     BOOLEAN,
@@ -30,8 +30,8 @@ _COUNTER = INTEGER | {"minimum": 0}
 _DEFAULTS = described(FREE_FORM, "Parameters that a new instance gets unless it gives its own.")
 
 
-def broker(scope: KindFamily) -> Object:
-    where = {} if scope.brokers.namespaced else {"namespace": NAME}
+def broker(family: KindFamily) -> Object:
+    where = {} if family.brokers.namespaced else {"namespace": NAME}
     source = full({"secretRef": full(where | {"name": NAME})})
     duration = TEXT | {"maxLength": 64, "pattern": r"^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$"}
     fields = {
@@ -76,8 +76,8 @@ def broker(scope: KindFamily) -> Object:
     )
 
 
-def _entry(scope: KindFamily, fields: Object, *required: str) -> Object:
-    owner = scope.field("BrokerName")
+def _entry(family: KindFamily, fields: Object, *required: str) -> Object:
+    owner = family.field("BrokerName")
     common = {
         owner: checked(NAME, ("self == oldSelf", "cannot move to another broker")),
         "externalName": FILLED,
@@ -91,25 +91,25 @@ def _entry(scope: KindFamily, fields: Object, *required: str) -> Object:
     return record(common | fields, owner, "externalName", "externalID", *required)
 
 
-def service_class(scope: KindFamily) -> Object:
+def service_class(family: KindFamily) -> Object:
     return _entry(
-        scope, {"bindingRetrievable": BOOLEAN, "tags": array(TEXT), "requires": array(TEXT)}
+        family, {"bindingRetrievable": BOOLEAN, "tags": array(TEXT), "requires": array(TEXT)}
     )
 
 
-def plan(scope: KindFamily) -> Object:
+def plan(family: KindFamily) -> Object:
     fields = {
-        scope.field("ClassRef"): full({"name": FILLED}),
+        family.field("ClassRef"): full({"name": FILLED}),
         "free": BOOLEAN,
         "maximumPollingDuration": described(INTEGER, "In seconds."),
         "instanceCreateParameterSchema": FREE_FORM,
         "instanceUpdateParameterSchema": FREE_FORM,
         "serviceBindingCreateParameterSchema": FREE_FORM,
     }
-    return _entry(scope, fields, scope.field("ClassRef"))
+    return _entry(family, fields, family.field("ClassRef"))
 
 
-def _claim() -> Object:
+def _brokered_fields() -> Object:
     """What instances and bindings have in common."""
     user = {
         "username": TEXT,
@@ -133,12 +133,20 @@ def _claim() -> Object:
 
 
 def instance() -> Object:
-    pairs = [(s.field(f"Class{f}"), s.field(f"Plan{f}")) for s in SCOPES for f in FORMS]
+    pairs = [
+        (family.field(f"Class{form}"), family.field(f"Plan{form}"))
+        for family in FAMILIES
+        for form in FORMS
+    ]
     resolved = described(record({"name": TEXT}), "Written by the controller.")
     fields = {
         **{field: TEXT | {"maxLength": 1024} for pair in pairs for field in pair},
-        **{s.field(reference): resolved for s in SCOPES for reference in ("ClassRef", "PlanRef")},
-        **_claim(),
+        **{
+            family.field(reference): resolved
+            for family in FAMILIES
+            for reference in ("ClassRef", "PlanRef")
+        },
+        **_brokered_fields(),
         "updateRequests": described(_COUNTER, "Raise it to update, as after editing a Secret."),
     }
     classes = [service for service, _ in pairs]
@@ -185,7 +193,7 @@ def binding() -> Object:
         "instanceRef": full({"name": NAME}),
         "secretName": described(NAME_OR_EMPTY, "For the credentials. The default is its own name."),
         "secretTransforms": _transforms(),
-        **_claim(),
+        **_brokered_fields(),
     }
     advice = "cannot change; delete the binding and create it again"
     return checked(

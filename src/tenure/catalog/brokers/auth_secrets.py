@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Iterator
 
-from tenure.catalog.api.kinds import BROKER_AUTH, SCOPES, name_of
-from tenure.catalog.brokers.usage import RECHECK, if_deleted, is_owed
+from tenure.catalog.api.kinds import BROKER_AUTH, FAMILIES, name_of
+from tenure.catalog.brokers.usage import RECHECK, if_deleted, is_needed
 from tenure.catalog.shared.catalog import Catalog, auth_secret_of
 from tenure.kube.objects import key_of
 from tenure.kube.resources import Object
@@ -22,7 +22,7 @@ def install(manager: Manager, catalog: Catalog) -> None:
     secrets = manager.cache(
         "secrets", labels=BROKER_AUTH, metadata_only=True, indexes={"deleted": if_deleted}
     )
-    caches = [manager.cache(name_of(s.brokers), indexes={"secret": _secret_key}) for s in SCOPES]
+    caches = [manager.cache(name_of(s.brokers), indexes={"secret": _secret_key}) for s in FAMILIES]
 
     def cached_users(secret: Object) -> list[Object]:
         return [broker for cache in caches for broker in cache.list("secret", key_of(secret))]
@@ -43,11 +43,11 @@ def install(manager: Manager, catalog: Catalog) -> None:
         ):
             await asyncio.sleep(0.05)
 
-    async def any_owed(kube: Kube, brokers: list[Object]) -> bool:
-        return any([await is_owed(catalog, kube, broker) for broker in brokers])
+    async def any_needed(kube: Kube, brokers: list[Object]) -> bool:
+        return any([await is_needed(catalog, kube, broker) for broker in brokers])
 
     async def finalize(secret: Object, ctx: Context) -> None:
-        if await any_owed(ctx.kube, cached_users(secret)) or await any_owed(
+        if await any_needed(ctx.kube, cached_users(secret)) or await any_needed(
             ctx.kube, await _users(ctx.kube, secret)
         ):
             ctx.requeue(RECHECK)
@@ -69,7 +69,7 @@ async def _users(kube: Kube, secret: Object) -> list[Object]:
     """The brokers that refer to it, past the caches."""
     return [
         broker
-        for scope in SCOPES
-        for broker in await kube.list(name_of(scope.brokers), scope.home(secret))
+        for family in FAMILIES
+        for broker in await kube.list(name_of(family.brokers), family.home(secret))
         if key_of(secret) in _secret_key(broker)
     ]

@@ -6,12 +6,12 @@ import time
 from datetime import datetime
 from math import inf
 
-from tenure.catalog.api.kinds import FINALIZER, SCOPES, KindFamily, name_of
+from tenure.catalog.api.kinds import FAMILIES, FINALIZER, KindFamily, name_of
 from tenure.catalog.brokers import auth_secrets
 from tenure.catalog.brokers.entries import Entries
 from tenure.catalog.brokers.offerings import restrictions_of
 from tenure.catalog.brokers.restrictions import SYNC_FAILED
-from tenure.catalog.brokers.usage import RECHECK, if_deleted, is_owed
+from tenure.catalog.brokers.usage import RECHECK, if_deleted, is_needed
 from tenure.catalog.osb.client import LARGEST_CATALOG, Endpoint
 from tenure.catalog.osb.outcomes import describe
 from tenure.catalog.shared.catalog import Catalog
@@ -27,13 +27,13 @@ from tenure.runtime.manager import Manager
 
 FETCHED, FETCH_FAILED, IN_USE = "FetchedCatalog", "ErrorFetchingCatalog", "DeletionBlocked"
 DAY = 24 * 3600.0
-# A broker that hangs holds one, and a tenant's brokers at most a lane's worth.
+# A broker that hangs holds one, and a tenant's brokers at most a key's worth.
 WORKERS = 256
 
 
 def install(manager: Manager, catalog: Catalog) -> None:
-    for scope in SCOPES:
-        _Brokers(manager, catalog, scope)
+    for family in FAMILIES:
+        _Brokers(manager, catalog, family)
     auth_secrets.install(manager, catalog)
 
 
@@ -58,10 +58,10 @@ def _due_in(broker: Object) -> float:
 
 
 class _Brokers:
-    def __init__(self, manager: Manager, catalog: Catalog, scope: KindFamily) -> None:
-        self._catalog, self._scope = catalog, scope
-        self._entries = Entries(manager, catalog, scope)
-        brokers = manager.cache(name_of(scope.brokers), indexes={"deleted": if_deleted})
+    def __init__(self, manager: Manager, catalog: Catalog, family: KindFamily) -> None:
+        self._catalog, self._family = catalog, family
+        self._entries = Entries(manager, catalog, family)
+        brokers = manager.cache(name_of(family.brokers), indexes={"deleted": if_deleted})
         manager.controller(
             brokers,
             watches={
@@ -70,8 +70,8 @@ class _Brokers:
                     *self._entries.brokers_waiting_on(instance),
                 ],
                 catalog.bindings: lambda _: brokers.keys("deleted"),
-                catalog.classes[scope]: self._entries.broker_to_prune,
-                catalog.plans[scope]: self._entries.broker_to_prune,
+                catalog.classes[family]: self._entries.broker_to_prune,
+                catalog.plans[family]: self._entries.broker_to_prune,
             },
             finalizer=(FINALIZER, self._finalize),
             workers=WORKERS,
@@ -79,18 +79,18 @@ class _Brokers:
 
     async def _reconcile(self, broker: Object, ctx: Context) -> None:
         wait = _due_in(broker) or self._catalog.backoff.remaining(broker)
-        wait = wait or await self._relist_in_lane(broker, ctx)
+        wait = wait or await self._relist_within_limit(broker, ctx)
         await self._entries.prune(ctx.kube, broker)
         if wait < inf:
             ctx.requeue(min(wait, DAY))
 
-    async def _relist_in_lane(self, cached: Object, ctx: Context) -> float:
+    async def _relist_within_limit(self, cached: Object, ctx: Context) -> float:
         """Return how long to wait before looking again."""
-        # Apart from the lane of its instances, which may be full for a long time.
-        lane = f"catalog of {self._scope.home(cached) or '/' + cached['metadata']['name']}"
-        if self._catalog.limits.is_full(lane):
+        # Apart from the key of its instances, which may be full for a long time.
+        key = f"catalog of {self._family.home(cached) or '/' + cached['metadata']['name']}"
+        if self._catalog.limits.is_full(key):
             return random.uniform(0.2, 2)
-        async with self._catalog.limits.enter(lane):
+        async with self._catalog.limits.enter(key):
             broker = await ctx.kube.fresh(cached)
             if not broker or "deletionTimestamp" in broker["metadata"]:
                 return inf
@@ -140,7 +140,7 @@ class _Brokers:
         await _report(broker, ctx, FETCHED, message)
 
     async def _finalize(self, broker: Object, ctx: Context) -> None:
-        if await is_owed(self._catalog, ctx.kube, broker):
+        if await is_needed(self._catalog, ctx.kube, broker):
             message = "it is kept until its instances and bindings are gone; delete them"
             await _report(broker, ctx, IN_USE, message)
             ctx.requeue(RECHECK)

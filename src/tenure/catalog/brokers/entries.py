@@ -1,4 +1,4 @@
-"""The stored classes and plans of one scope: writing them, marking them, and deleting them."""
+"""The stored classes and plans of one family: writing them, marking them, and deleting them."""
 
 import asyncio
 from collections.abc import Iterator
@@ -30,26 +30,26 @@ REFUSALS = (400, 413, 422)
 
 
 class Entries:
-    def __init__(self, manager: Manager, catalog: Catalog, scope: KindFamily) -> None:
-        self._catalog, self._scope = catalog, scope
+    def __init__(self, manager: Manager, catalog: Catalog, family: KindFamily) -> None:
+        self._catalog, self._family = catalog, family
         # Plans come first, so that no class is ever without them.
         self._caches = {
             resource: manager.cache(
                 name_of(resource), indexes={"removed": partial(self._if_removed, resource)}
             )
-            for resource in (scope.plans, scope.classes)
+            for resource in (family.plans, family.classes)
         }
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def sync(self, kube: Kube, broker: Object, catalog: Object) -> list[str]:
         """Make the entries match `catalog`, and return what is wrong with those left out."""
-        home = self._scope.home(broker)
+        home = self._family.home(broker)
         listing = read_catalog(broker, catalog, partial(self._name_for, home))
         stored = {(e["kind"], e["metadata"]["name"]): e for e in await self._list(kube, broker)}
-        writer = _Writer(kube, self._catalog, self._scope, broker, stored)
+        writer = _Writer(kube, self._catalog, self._family, broker, stored)
         for offering in listing.offerings:
             # Or two brokers with one catalog could each get a part of a service.
-            key = use_key(self._scope.classes, home, offering.service["metadata"]["name"])
+            key = use_key(self._family.classes, home, offering.service["metadata"]["name"])
             async with self._locks.setdefault(key, asyncio.Lock()):
                 await writer.offer(offering)
         for entry in stored.values():
@@ -62,8 +62,8 @@ class Entries:
 
     async def prune(self, kube: Kube, broker: Object) -> None:
         """Delete the entries that have left the catalog, unless an instance uses them."""
-        catalog, home = self._catalog, self._scope.home(broker)
-        owner = use_key(self._scope.brokers, home, broker["metadata"]["name"])
+        catalog, home = self._catalog, self._family.home(broker)
+        owner = use_key(self._family.brokers, home, broker["metadata"]["name"])
         unused = {
             key: entry
             for resource, cache in self._caches.items()
@@ -93,12 +93,14 @@ class Entries:
 
     def broker_to_prune(self, entry: Object) -> Iterator[str]:
         if is_removed(entry):
-            home = self._scope.home(entry)
+            home = self._family.home(entry)
             yield (f"{home}/" if home else "") + broker_of(entry)
 
     async def _list(self, kube: Kube, broker: Object) -> list[Object]:
-        name, home = broker["metadata"]["name"], self._scope.home(broker)
-        ((label, value),) = hashed_labels({f"spec.{self._scope.field('BrokerName')}": name}).items()
+        name, home = broker["metadata"]["name"], self._family.home(broker)
+        ((label, value),) = hashed_labels(
+            {f"spec.{self._family.field('BrokerName')}": name}
+        ).items()
         return [
             entry
             for resource in self._caches
@@ -115,13 +117,13 @@ class Entries:
     def _is_owned(self, entry: Object) -> bool:
         """Otherwise it was made by hand."""
         owners = entry["metadata"].get("ownerReferences") or []
-        return any(owner["kind"] == self._scope.brokers.kind for owner in owners)
+        return any(owner["kind"] == self._family.brokers.kind for owner in owners)
 
     def _if_removed(self, resource: Resource, entry: Object) -> Iterator[str]:
         if is_removed(entry) and self._is_owned(entry):
-            home = self._scope.home(entry)
+            home = self._family.home(entry)
             yield use_key(resource, home, entry["metadata"]["name"])
-            yield use_key(self._scope.brokers, home, broker_of(entry))
+            yield use_key(self._family.brokers, home, broker_of(entry))
 
 
 class _Writer:
@@ -131,24 +133,24 @@ class _Writer:
         self,
         kube: Kube,
         catalog: Catalog,
-        scope: KindFamily,
+        family: KindFamily,
         broker: Object,
         stored: dict[tuple[str, str], Object],
     ) -> None:
-        self._kube, self._scope, self._broker, self._stored = kube, scope, broker, stored
-        self._brokers = catalog.brokers[scope]
+        self._kube, self._family, self._broker, self._stored = kube, family, broker, stored
+        self._brokers = catalog.brokers[family]
         self.problems: list[str] = []
         # Whether a problem may pass without a change in the catalog.
         self.retry = False
 
     async def offer(self, offering: Offering) -> None:
         """Plans go first: an instance that names none must not find just one of several."""
-        current = await self._current(self._scope.classes, offering.service)
+        current = await self._current(self._family.classes, offering.service)
         if self._is_taken(offering.service, current):
             return
         written = False
         for plan in offering.plans:
-            old = await self._current(self._scope.plans, plan)
+            old = await self._current(self._family.plans, plan)
             if not self._is_taken(plan, old):
                 written |= await self._write(plan, old)
         if written:
@@ -157,14 +159,14 @@ class _Writer:
     async def _current(self, resource: Resource, wanted: Object) -> Object | None:
         name = wanted["metadata"]["name"]
         return self._stored.get((resource.kind, name)) or await self._kube.get(
-            name_of(resource), name, self._scope.home(self._broker)
+            name_of(resource), name, self._family.home(self._broker)
         )
 
     def _is_taken(self, wanted: Object, current: Object | None) -> bool:
         if not current or (name := broker_of(current)) == broker_of(wanted):
             return False
         self._report(wanted, f"its id is held by the broker {name}")
-        holder = self._brokers.get(name, self._scope.home(self._broker))
+        holder = self._brokers.get(name, self._family.home(self._broker))
         self.retry |= bool(holder and "deletionTimestamp" in holder["metadata"])
         return True
 
@@ -199,7 +201,7 @@ class _Writer:
         }
 
     def _report(self, wanted: Object, problem: str) -> None:
-        what = "plan" if wanted["kind"] == self._scope.plans.kind else "service"
+        what = "plan" if wanted["kind"] == self._family.plans.kind else "service"
         self.problems.append(f"{what} {wanted['spec']['externalName']}: {problem}")
 
 

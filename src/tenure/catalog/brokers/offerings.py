@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from tenure.catalog.api.kinds import KindFamily, hashed_labels, scope_of
+from tenure.catalog.api.kinds import KindFamily, family_of, hashed_labels
 from tenure.catalog.api.names import object_name
 from tenure.catalog.brokers.restrictions import SYNC_FAILED, Restrictions
 from tenure.catalog.shared.problems import Blocked
@@ -74,7 +74,7 @@ class Listing:
     def has(self, entry: Object) -> bool:
         """Whether a stored class or plan is listed, or may be behind a bad entry."""
         spec = entry["spec"]
-        parent = (spec.get(scope_of(entry).field("ClassRef")) or {}).get("name", "")
+        parent = (spec.get(family_of(entry).field("ClassRef")) or {}).get("name", "")
         marks = {
             (entry["kind"], "id", spec.get("externalID", "")),
             (entry["kind"], f"name in {parent}", spec.get("externalName", "")),
@@ -101,20 +101,20 @@ def read_catalog(
 
 
 def restrictions_of(broker: Object) -> Restrictions:
-    return Restrictions(scope_of(broker), broker["spec"].get("catalogRestrictions") or {})
+    return Restrictions(family_of(broker), broker["spec"].get("catalogRestrictions") or {})
 
 
 class _Reader:
     def __init__(self, broker: Object, name_for: Callable[[Resource, str], str]) -> None:
         self.listing = Listing()
         self._present = self.listing._present
-        self._scope, self._broker = scope_of(broker), broker["metadata"]["name"]
+        self._family, self._broker = family_of(broker), broker["metadata"]["name"]
         self._name_for = name_for
         self._restrictions = restrictions_of(broker)
         self._seen: set[tuple[str, str]] = set()
 
     def read_service(self, raw: object) -> None:
-        classes, plans = self._scope.classes, self._scope.plans
+        classes, plans = self._family.classes, self._family.plans
         if not (entry := self._decode(raw, _Service, classes)):
             return
         service = self._object(classes, entry, _class_spec(entry))
@@ -123,7 +123,7 @@ class _Reader:
         name, offered, problems = service["metadata"]["name"], [], len(self.listing.problems)
         for each in entry.plans:
             if found := self._decode(each, _Plan, plans, name):
-                plan = self._object(plans, found, _plan_spec(found, self._scope, name))
+                plan = self._object(plans, found, _plan_spec(found, self._family, name))
                 if plan:
                     offered.append(plan)
                     self._present.add((plans.kind, "id", found.id))
@@ -158,7 +158,7 @@ class _Reader:
         mark = ("id", external_id) if external_id else (f"name in {parent}", name)
         self._present.add((resource.kind, *mark))
         if not parent:
-            plans = self._scope.plans.kind
+            plans = self._family.plans.kind
             if external_id and (resource.kind, external_id) not in self._seen:
                 self._present.add((plans, "class", self._name_for(resource, external_id)))
             for plan in raw["plans"] if isinstance(raw.get("plans"), list) else ():
@@ -168,13 +168,13 @@ class _Reader:
     def _object(self, resource: Resource, entry: _Entry, own: Object) -> Object | None:
         """None if the restrictions leave it out."""
         labelled = {
-            self._scope.field("BrokerName"): self._broker,
+            self._family.field("BrokerName"): self._broker,
             "externalName": entry.name,
             "externalID": entry.id,
         }
         given = {"description": entry.description or "", "externalMetadata": entry.metadata} | own
         spec: Object = labelled | {key: value for key, value in given.items() if value is not None}
-        name, reference = self._name_for(resource, entry.id), self._scope.field("ClassRef")
+        name, reference = self._name_for(resource, entry.id), self._family.field("ClassRef")
         if not self._restrictions.allow(name, spec):
             return None
         if reference in spec:
@@ -198,11 +198,11 @@ def _class_spec(service: _Service) -> Object:
     }
 
 
-def _plan_spec(plan: _Plan, scope: KindFamily, class_name: str) -> Object:
+def _plan_spec(plan: _Plan, family: KindFamily, class_name: str) -> Object:
     schemas = plan.schemas or _Schemas()
     instance, binding = schemas.service_instance or _Inputs(), schemas.service_binding or _Inputs()
     return {
-        scope.field("ClassRef"): {"name": class_name},
+        family.field("ClassRef"): {"name": class_name},
         "free": plan.free is not False,
         "bindable": plan.bindable,
         "planUpdatable": plan.plan_updateable,

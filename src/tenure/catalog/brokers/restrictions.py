@@ -24,8 +24,8 @@ class _Rule:
 
 
 class Restrictions:
-    def __init__(self, scope: KindFamily, given: Object) -> None:
-        self._class_key, self._scope = f"spec.{scope.field('Class')}.name", scope
+    def __init__(self, family: KindFamily, given: Object) -> None:
+        self._class_key, self._family = f"spec.{family.field('Class')}.name", family
         keys = ["name", "spec.externalName", "spec.externalID"]
         self._classes = _rules(given.get("serviceClass") or [], keys)
         self._plans = _rules(given.get("servicePlan") or [], [*keys, "spec.free", self._class_key])
@@ -34,7 +34,7 @@ class Restrictions:
         """Whether the class or plan with this name and spec is to be listed."""
         rules = self._classes
         facts = {"name": name} | {f"spec.{k}": spec[k] for k in ("externalName", "externalID")}
-        if parent := spec.get(self._scope.field("ClassRef")):
+        if parent := spec.get(self._family.field("ClassRef")):
             rules = self._plans
             facts |= {"spec.free": str(spec["free"]).lower(), self._class_key: parent["name"]}
         return all((facts[rule.key] in rule.values) == rule.among for rule in rules)

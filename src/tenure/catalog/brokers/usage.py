@@ -1,6 +1,6 @@
 """Whether instances and bindings still need a broker."""
 
-from tenure.catalog.api.kinds import BINDINGS, INSTANCES, name_of, scope_of, use_key
+from tenure.catalog.api.kinds import BINDINGS, INSTANCES, family_of, name_of, use_key
 from tenure.catalog.shared.catalog import Catalog
 from tenure.catalog.shared.progress import needs_deletion
 from tenure.kube.resources import Object
@@ -15,25 +15,25 @@ def if_deleted(obj: Object) -> list[str]:
     return [""] if "deletionTimestamp" in obj["metadata"] else []
 
 
-async def is_owed(catalog: Catalog, kube: Kube, broker: Object) -> bool:
+async def is_needed(catalog: Catalog, kube: Kube, broker: Object) -> bool:
     """Whether any owes it a call. A no comes from the server: a new leader's cache may trail."""
-    scope, name = scope_of(broker), broker["metadata"]["name"]
-    home = scope.home(broker)
+    family, name = family_of(broker), broker["metadata"]["name"]
+    home = family.home(broker)
     # An instance written by the original catalog records no broker, only its class.
-    classes = catalog.classes[scope].keys("broker", f"{home or ''}/{name}")
-    needs = {use_key(scope.brokers, home, name)}
-    needs |= {use_key(scope.classes, home, key.rpartition("/")[2]) for key in classes}
+    classes = catalog.classes[family].keys("broker", f"{home or ''}/{name}")
+    needs = {use_key(family.brokers, home, name)}
+    needs |= {use_key(family.classes, home, key.rpartition("/")[2]) for key in classes}
 
-    def owing(obj: Object) -> bool:
+    def needs_broker(obj: Object) -> bool:
         status = catalog.unwritten.get(obj["metadata"]["uid"]) or obj.get("status") or {}
         return needs_deletion(status) and bool(needs & catalog.uses(obj | {"status": status}))
 
     for cache in (catalog.instances, catalog.bindings):
         for key in (key for need in sorted(needs) for key in cache.keys("uses", need)):
             namespace, _, each = key.partition("/")
-            if (cached := cache.get(each, namespace)) and owing(cached):
+            if (cached := cache.get(each, namespace)) and needs_broker(cached):
                 return True
     for resource in (INSTANCES, BINDINGS):
-        if any(map(owing, await kube.list(name_of(resource), home))):
+        if any(map(needs_broker, await kube.list(name_of(resource), home))):
             return True
     return False

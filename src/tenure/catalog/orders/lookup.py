@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from tenure.catalog.api.kinds import KindFamily, broker_of, scope_of
+from tenure.catalog.api.kinds import KindFamily, broker_of, family_of
 from tenure.catalog.shared.references import is_removed
 from tenure.election.settings import LABEL
 from tenure.errors import TenureError
@@ -80,7 +80,7 @@ class Offer:
 class CatalogLookup:
     client: Client
     namespace: str
-    scopes: Sequence[KindFamily]
+    families: Sequence[KindFamily]
     warn: Callable[[str], None]
 
     async def all(self, resource: Resource) -> list[Object]:
@@ -108,42 +108,42 @@ class CatalogLookup:
         raise TenureError(f"there is no {what} {wanted!r} in {self.namespace}; {advice}")
 
     async def broker(self, wanted: str) -> Object:
-        brokers = await self._across_scopes(lambda scope: [scope.brokers])
+        brokers = await self._across_families(lambda family: [family.brokers])
         first, *others = _named(brokers, wanted, "broker {}", "none is registered")
         if others:
             raise TenureError(f"two brokers are named {wanted}; give --scope cluster or namespace")
         return first
 
     async def offers(self, broker: str | None = None) -> list[Offer]:
-        entries = await self._across_scopes(lambda scope: [scope.classes, scope.plans])
+        entries = await self._across_families(lambda family: [family.classes, family.plans])
         plans: dict[tuple[KindFamily, str], list[Object]] = {}
         services = []
         for entry in sorted(entries, key=name):
-            scope = scope_of(entry)
-            if entry["kind"] == scope.classes.kind:
+            family = family_of(entry)
+            if entry["kind"] == family.classes.kind:
                 services.append(entry)
             else:
-                owner = entry["spec"].get(scope.field("ClassRef"), {}).get("name")
-                plans.setdefault((scope, owner), []).append(entry)
+                owner = entry["spec"].get(family.field("ClassRef"), {}).get("name")
+                plans.setdefault((family, owner), []).append(entry)
         if broker is not None and broker not in map(broker_of, services):
             known = choices(map(broker_of, services), broker)
             advice = f"choose from {known}" if known else "no broker does"
             raise TenureError(f"no broker {broker[:253]!r} offers anything; {advice}")
         return [
-            Offer(service, plans.get((scope_of(service), service["metadata"]["name"]), []))
+            Offer(service, plans.get((family_of(service), service["metadata"]["name"]), []))
             for service in services
             if broker in (None, broker_of(service))
         ]
 
-    async def _across_scopes(self, kinds: Callable[[KindFamily], list[Resource]]) -> list[Object]:
-        """A tenant is often allowed to list only one of the two scopes."""
+    async def _across_families(self, kinds: Callable[[KindFamily], list[Resource]]) -> list[Object]:
+        """A tenant is often allowed to list only one of the two families."""
         found, refusals = [], []
-        for scope in self.scopes:
+        for family in self.families:
             try:
-                found += [obj for resource in kinds(scope) for obj in await self.all(resource)]
+                found += [obj for resource in kinds(family) for obj in await self.all(resource)]
             except ApiError as error:
                 refusals.append(error)
-                if error.status != 403 or len(refusals) == len(self.scopes):
+                if error.status != 403 or len(refusals) == len(self.families):
                     raise
         for refusal in refusals:
             self.warn(f"some offers may be missing: {refusal}")

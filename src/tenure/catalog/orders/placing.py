@@ -1,10 +1,10 @@
 """The write behind each command. Whatever can be refused is refused before it."""
 
-from tenure.catalog.api.kinds import BINDINGS, INSTANCES, scope_of
+from tenure.catalog.api.kinds import BINDINGS, INSTANCES, family_of
 from tenure.catalog.orders.arguments import Arguments
 from tenure.catalog.orders.lookup import CatalogLookup, Offer, choices, choose, name
 from tenure.catalog.orders.waiting import Goal, Order, condition
-from tenure.catalog.shared.catalog import placement_of, scope_in
+from tenure.catalog.shared.catalog import family_in, placement_of
 from tenure.catalog.shared.references import is_removed
 from tenure.errors import TenureError
 from tenure.kube.client import MERGE_PATCH
@@ -27,10 +27,10 @@ async def provision(
     if plan not in offer.available:
         what = f"{name(service)}/{name(plan)}"
         raise TenureError(f"{what} is no longer offered; see 'tenure catalog marketplace'")
-    scope = scope_of(service)
+    family = family_of(service)
     form = "ExternalID" if _has_namesake(offer, offers) else "ExternalName"
     spec = {
-        scope.field(what + form): entry["spec"][f"e{form[1:]}"]
+        family.field(what + form): entry["spec"][f"e{form[1:]}"]
         for what, entry in (("Class", service), ("Plan", plan))
     }
     defaults = (entry["spec"].get("defaultProvisionParameters") for entry in (service, plan))
@@ -79,7 +79,7 @@ async def deprovision(lookup: CatalogLookup, instance: str) -> Order:
 
 async def sync(lookup: CatalogLookup, wanted: str) -> Order:
     broker = await lookup.broker(wanted)
-    resource = scope_of(broker).brokers
+    resource = family_of(broker).brokers
     patched = await lookup.client.request(
         "PATCH",
         resource.path(lookup.namespace, name(broker)),
@@ -103,7 +103,7 @@ async def _binding_schema(lookup: CatalogLookup, instance: Object) -> Object | N
     if not (placement := placement_of(instance)):
         return None
     try:
-        plan = await lookup.get(scope_in(placement).plans, placement["planName"])
+        plan = await lookup.get(family_in(placement).plans, placement["planName"])
     except ApiError as error:
         # Binding takes no right to read plans. The manager checks the parameters anyway.
         if error.status != 403:

@@ -90,7 +90,7 @@ class Wait:
     def __init__(self, client: Client, order: Order, tell: Callable[[str], None]) -> None:
         self._client, self._order, self._tell = client, order, tell
         self._seen = order.obj
-        self._blind: KubeError | None = None
+        self._watch_error: KubeError | None = None
         self._forbidden_at: float | None = None
         # What the status said before a deletion or a sync is no news of it.
         self._said = self._status() if order.new else ""
@@ -102,8 +102,8 @@ class Wait:
             async with asyncio.timeout(timeout):
                 await self._follow()
         except TimeoutError:
-            if self._blind:
-                raise TenureError(f"lost sight of the {self._order}: {self._blind}") from None
+            if self._watch_error:
+                raise TenureError(f"lost sight of the {self._order}: {self._watch_error}") from None
             cause = NO_MANAGER if self._ignored() else self._status()
             late = f"the {self._order} is not done after {timeout:g}s, and the request stands"
             raise Unfulfilled(f"{late}: {cause}") from None
@@ -120,7 +120,7 @@ class Wait:
         )
         async for kind, payload in changes(self._client, selection):
             if isinstance(payload, KubeError):
-                self._lose_sight(payload)
+                self._watch_failed(payload)
                 continue
             if kind == "changed":
                 self._forbidden_at = None
@@ -131,23 +131,23 @@ class Wait:
                 current = payload if ours else None
             if kind in ("listing", "listed"):
                 continue
-            self._seen, self._blind = current or self._seen, None
+            self._seen, self._watch_error = current or self._seen, None
             if is_done(self._order, current):
                 return
             if (status := self._status()) and status != self._said:
                 self._said = status
                 self._tell(status)
 
-    def _lose_sight(self, error: KubeError) -> None:
+    def _watch_failed(self, error: KubeError) -> None:
         status, now = error.status if isinstance(error, ApiError) else None, time.monotonic()
         self._forbidden_at = (self._forbidden_at or now) if status == 403 else None
         if status == 401 or now - (self._forbidden_at or now) >= DOUBT:
             raise TenureError(
                 f"the request stands, but the {self._order} cannot be watched: {error}"
             )
-        if not self._blind:
+        if not self._watch_error:
             self._tell(f"still trying: {error}")
-        self._blind = error
+        self._watch_error = error
 
     def _status(self) -> str:
         cleaning = condition(self._seen, "OrphanMitigation")
@@ -162,5 +162,5 @@ class Wait:
         return not self._status() or (self._order.new and untouched)
 
     def _hint(self) -> None:
-        if self._ignored() and not self._blind:
+        if self._ignored() and not self._watch_error:
             self._tell(NO_MANAGER)

@@ -83,7 +83,7 @@ def _trust(ca_bundle: str) -> ssl.SSLContext:
     return context
 
 
-class Osb:
+class OsbClient:
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         # No connection is reused: one that the broker had just closed would put a call in doubt.

@@ -10,7 +10,7 @@ from tenure.catalog.osb import outcomes
 from tenure.catalog.osb.client import Endpoint, Reply
 from tenure.catalog.osb.outcomes import Effect, Outcome
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
-from tenure.catalog.shared.catalog import Catalog, scope_in
+from tenure.catalog.shared.catalog import Catalog, family_in
 from tenure.catalog.shared.limits import LONGEST_WAIT
 from tenure.catalog.shared.problems import Blocked, redact
 from tenure.catalog.shared.progress import MITIGATING, Step, needs_deletion, next_step
@@ -31,17 +31,17 @@ class BrokeredController(ABC):
         """Where it is or would be at its broker, by the caches. Raises `Blocked` if unknown."""
 
     @abstractmethod
-    async def advance(self, subject: BrokeredObject) -> float:
+    async def advance(self, brokered: BrokeredObject) -> float:
         """Make the call that the spec asks for. Return how long to wait before the next step."""
 
     @abstractmethod
     async def completing(
-        self, subject: BrokeredObject, outcome: Outcome, endpoint: Endpoint
+        self, brokered: BrokeredObject, outcome: Outcome, endpoint: Endpoint
     ) -> Outcome:
         """Take in a success before it is stored, or turn it into a failure."""
 
     @abstractmethod
-    async def prepare_removal(self, subject: BrokeredObject) -> None: ...
+    async def prepare_removal(self, brokered: BrokeredObject) -> None: ...
 
     async def reconcile(self, obj: Object, ctx: Context) -> None:
         namespace = obj["metadata"]["namespace"]
@@ -64,171 +64,173 @@ class BrokeredController(ABC):
     @asynccontextmanager
     async def turn(self, cached: Object, ctx: Context) -> AsyncIterator[BrokeredObject | None]:
         """Give the object as it is now, when it may call its broker. None if gone, or requeued."""
-        limits, lane = self.catalog.limits, self._lane(cached)
-        if (wait := self.catalog.backoff.remaining(cached)) or limits.is_full(lane):
+        limits, key = self.catalog.limits, self._limit_key(cached)
+        if (wait := self.catalog.backoff.remaining(cached)) or limits.is_full(key):
             ctx.requeue(wait or random.uniform(0.2, 2))
             yield None
             return
-        async with limits.enter(lane):
+        async with limits.enter(key):
             obj = await ctx.kube.fresh(cached)
-            if obj and self._lane(obj) != lane:
+            if obj and self._limit_key(obj) != key:
                 # Its broker became known while it waited.
                 ctx.requeue()
                 obj = None
             yield BrokeredObject(self.catalog, ctx, obj) if obj else None
 
     async def _step(self, cached: Object, ctx: Context) -> None:
-        async with self.turn(cached, ctx) as subject:
-            if not subject:
+        async with self.turn(cached, ctx) as brokered:
+            if not brokered:
                 return
             try:
-                wait = await self._act(subject)
+                wait = await self._act(brokered)
             except Blocked as blocked:
-                wait = await self._block(subject, blocked)
-        if self._next(subject) is not Step.REST:
+                wait = await self._block(brokered, blocked)
+        if self._next(brokered) is not Step.REST:
             ctx.requeue(wait)
-        elif subject.uid in self.catalog.unwritten:
+        elif brokered.uid in self.catalog.unwritten:
             # Its finalizer cannot be removed until the namespace is there again.
-            await subject.save()
-            if subject.uid in self.catalog.unwritten:
+            await brokered.save()
+            if brokered.uid in self.catalog.unwritten:
                 ctx.requeue(10 * LONGEST_WAIT)
         else:
-            self.catalog.backoff.forget(subject.obj)
-            if subject.deleting:
-                self.catalog.remembered.pop(subject.uid, None)
+            self.catalog.backoff.forget(brokered.obj)
+            if brokered.deleting:
+                self.catalog.remembered.pop(brokered.uid, None)
 
-    def _next(self, subject: BrokeredObject) -> Step:
-        return next_step(subject.status, subject.generation, deleting=subject.deleting)
+    def _next(self, brokered: BrokeredObject) -> Step:
+        return next_step(brokered.status, brokered.generation, deleting=brokered.deleting)
 
-    def _lane(self, obj: Object) -> str:
-        """A tenant's brokers share one lane, so that adding more of them gains nothing."""
+    def _limit_key(self, obj: Object) -> str:
+        """A tenant's brokers share one key, so that adding more of them gains nothing."""
         try:
             placement = self.placement_for(obj)
         except Blocked:
             return ""
-        return scope_in(placement).home(obj) or f"/{placement['brokerName']}"
+        return family_in(placement).home(obj) or f"/{placement['brokerName']}"
 
-    async def _act(self, subject: BrokeredObject) -> float:
-        step = self._next(subject)
-        if needs_deletion(subject.status) and not subject.placement:
+    async def _act(self, brokered: BrokeredObject) -> float:
+        step = self._next(brokered)
+        if needs_deletion(brokered.status) and not brokered.placement:
             # Written by the original catalog, which kept no such record.
-            subject.status["placement"] = self.placement_for(subject.obj)
-            await subject.save()
+            brokered.status["placement"] = self.placement_for(brokered.obj)
+            await brokered.save()
         match step:
             case Step.POLL:
-                return await self._poll(subject)
+                return await self._poll(brokered)
             case Step.REMOVE:
-                return await self._remove(subject)
+                return await self._remove(brokered)
             case Step.ADVANCE:
-                return await self.advance(subject)
+                return await self.advance(brokered)
         return 0
 
-    async def _block(self, subject: BrokeredObject, blocked: Blocked) -> float:
-        reason, removal = blocked.reason, subject.progress.removal
-        if subject.deleting and not reason.startswith("Deprovision"):
+    async def _block(self, brokered: BrokeredObject, blocked: Blocked) -> float:
+        reason, removal = blocked.reason, brokered.progress.removal
+        if brokered.deleting and not reason.startswith("Deprovision"):
             reason = removal.failed
-        subject.progress.block(reason, redact(str(blocked), subject.secrets))
-        await subject.save()
-        subject.ctx.event(subject.obj, reason, redact(str(blocked), subject.secrets), warning=True)
+        brokered.progress.block(reason, redact(str(blocked), brokered.secrets))
+        await brokered.save()
+        brokered.ctx.event(
+            brokered.obj, reason, redact(str(blocked), brokered.secrets), warning=True
+        )
         # Not held back: a change in what it waits for is acted on at once.
-        return self.catalog.backoff.next_wait(subject.obj, "blocked")
+        return self.catalog.backoff.next_wait(brokered.obj, "blocked")
 
-    async def _remove(self, subject: BrokeredObject) -> float:
-        await self.prepare_removal(subject)
-        endpoint = await subject.endpoint(subject.placement)
-        if subject.deleting:
-            subject.progress.begin(subject.progress.removal, subject.generation, now())
-        await subject.save(intent=True)
-        outcome = outcomes.of_removal(await subject.call(endpoint, "DELETE"))
-        return await self.conclude(subject, outcome, endpoint)
+    async def _remove(self, brokered: BrokeredObject) -> float:
+        await self.prepare_removal(brokered)
+        endpoint = await brokered.endpoint(brokered.placement)
+        if brokered.deleting:
+            brokered.progress.begin(brokered.progress.removal, brokered.generation, now())
+        await brokered.save(intent=True)
+        outcome = outcomes.of_removal(await brokered.call(endpoint, "DELETE"))
+        return await self.conclude(brokered, outcome, endpoint)
 
-    async def _poll(self, subject: BrokeredObject) -> float:
-        progress, endpoint = subject.progress, await subject.endpoint(subject.placement)
+    async def _poll(self, brokered: BrokeredObject) -> float:
+        progress, endpoint = brokered.progress, await brokered.endpoint(brokered.placement)
         creating, removing = (
             progress.operation is op for op in (progress.creation, progress.removal)
         )
-        query = {"operation": token} if (token := subject.status.get("lastOperation")) else {}
-        reply = await subject.call(endpoint, "GET", "last_operation", **query)
+        query = {"operation": token} if (token := brokered.status.get("lastOperation")) else {}
+        reply = await brokered.call(endpoint, "GET", "last_operation", **query)
         outcome = outcomes.of_poll(reply, creating=creating, removing=removing)
         longest = self.catalog.options.operation_timeout
-        limit = min(subject.placement.get("maximumPollingDuration") or longest, longest)
+        limit = min(brokered.placement.get("maximumPollingDuration") or longest, longest)
         unfinished = outcome.effect in (Effect.RUNNING, Effect.UNHEARD)
         # A broker that has lost track of an operation must not hold up a deletion for days.
-        disowned = subject.deleting and not removing and reply.status in (400, 404, 410)
-        if unfinished and (subject.age_of_operation > limit or disowned):
+        disowned = brokered.deleting and not removing and reply.status in (400, 404, 410)
+        if unfinished and (brokered.age_of_operation > limit or disowned):
             effect = Effect.BROKEN if creating else Effect.UNCERTAIN
             message = (
                 outcome.message if disowned else f"the broker did not finish within {limit:g}s"
             )
             outcome = Outcome(effect, reply, message, not removing, "" if removing else TIMED_OUT)
-        return await self.conclude(subject, outcome, endpoint)
+        return await self.conclude(brokered, outcome, endpoint)
 
     async def send(
-        self, subject: BrokeredObject, method: str, body: Object
+        self, brokered: BrokeredObject, method: str, body: Object
     ) -> tuple[Reply, Endpoint]:
         """Make the call whose intent has just been stored."""
         try:
-            endpoint = await subject.endpoint(subject.placement, creating=method == "PUT")
-            await self.confirm(subject)
+            endpoint = await brokered.endpoint(brokered.placement, creating=method == "PUT")
+            await self.confirm(brokered)
         except Blocked as blocked:
             return Reply(failure=str(blocked), sent=False), Endpoint("")
-        return await subject.call(endpoint, method, body=body), endpoint
+        return await brokered.call(endpoint, method, body=body), endpoint
 
-    async def confirm(self, subject: BrokeredObject) -> None:  # noqa: B027
+    async def confirm(self, brokered: BrokeredObject) -> None:  # noqa: B027
         """A last check, after the intent is stored and before the call."""
 
     async def conclude(
         self,
-        subject: BrokeredObject,
+        brokered: BrokeredObject,
         outcome: Outcome,
         endpoint: Endpoint,
         *,
         repeated: bool = True,
     ) -> float:
         """Store what a call came to. Return how long to wait before the next."""
-        progress, backoff = subject.progress, self.catalog.backoff
-        operation, mitigating = progress.operation, subject.status[MITIGATING]
-        polled = subject.status["asyncOpInProgress"]
+        progress, backoff = brokered.progress, self.catalog.backoff
+        operation, mitigating = progress.operation, brokered.status[MITIGATING]
+        polled = brokered.status["asyncOpInProgress"]
         # Set first, so that a failure to store the result cannot turn into a flood of calls.
         wait = backoff.hold(
-            subject.obj,
+            brokered.obj,
             "poll" if polled or outcome.effect is Effect.ACCEPTED else "retry",
             outcome.reply.retry_after,
         )
         if operation is not progress.removal:
             if outcome.effect is Effect.DONE:
-                outcome = await self.completing(subject, outcome, endpoint)
+                outcome = await self.completing(brokered, outcome, endpoint)
             failing = outcome.effect in (Effect.REFUSED, Effect.UNCERTAIN, Effect.BROKEN)
-            if failing and subject.age_of_operation > self.catalog.options.operation_timeout:
+            if failing and brokered.age_of_operation > self.catalog.options.operation_timeout:
                 outcome = replace(outcome, final=True, reason=TIMED_OUT)
-            if not subject.spec.get("instanceRef") and isinstance(
+            if not brokered.spec.get("instanceRef") and isinstance(
                 url := outcome.body.get("dashboard_url"), str
             ):
-                subject.status["dashboardURL"] = url
-        outcome = await subject.redacted(outcome)
+                brokered.status["dashboardURL"] = url
+        outcome = await brokered.redacted(outcome)
         progress.record(outcome, now(), repeated=repeated)
-        await subject.save()
+        await brokered.save()
         if outcome.body.get("error") == "MaintenanceInfoConflict":
-            await self._relist(subject)
+            await self._relist(brokered)
         if outcome.effect not in (Effect.ACCEPTED, Effect.RUNNING):
             kind = "OrphanMitigation" if mitigating else "Ready"
-            said = next(each for each in subject.status["conditions"] if each["type"] == kind)
+            said = next(each for each in brokered.status["conditions"] if each["type"] == kind)
             log.info(
                 "%s %s: %s: %s",
-                subject.obj["kind"],
-                key_of(subject.obj),
+                brokered.obj["kind"],
+                key_of(brokered.obj),
                 said["reason"],
                 said["message"],
             )
-            subject.ctx.event(
-                subject.obj,
+            brokered.ctx.event(
+                brokered.obj,
                 said["reason"],
                 said["message"],
                 warning=outcome.effect is not Effect.DONE,
             )
         return wait
 
-    async def _relist(self, subject: BrokeredObject) -> None:
-        broker = await subject.broker(subject.placement)
+    async def _relist(self, brokered: BrokeredObject) -> None:
+        broker = await brokered.broker(brokered.placement)
         requests = broker["spec"].get("relistRequests", 0) + 1
-        await subject.ctx.kube.patch(broker, {"spec": {"relistRequests": requests}})
+        await brokered.ctx.kube.patch(broker, {"spec": {"relistRequests": requests}})

@@ -10,7 +10,7 @@ from tenure.catalog.provisioning import transforms
 from tenure.catalog.provisioning.base import BrokeredController
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.shared import parameters
-from tenure.catalog.shared.catalog import Catalog, placement_of, scope_in
+from tenure.catalog.shared.catalog import Catalog, family_in, placement_of
 from tenure.catalog.shared.problems import Blocked, leaves
 from tenure.catalog.shared.progress import BIND, needs_deletion
 from tenure.errors import TenureError
@@ -50,76 +50,76 @@ class Bindings(BrokeredController):
             if not there or obj["status"].get("lastConditionState") != "Ready":
                 await self._restore(obj, ctx)
 
-    async def advance(self, subject: BrokeredObject) -> float:
-        spec, name = subject.spec, subject.spec["instanceRef"]["name"]
-        await subject.complete_spec(
+    async def advance(self, brokered: BrokeredObject) -> float:
+        spec, name = brokered.spec, brokered.spec["instanceRef"]["name"]
+        await brokered.complete_spec(
             {
-                "externalID": spec.get("externalID") or subject.uid,
-                "secretName": spec.get("secretName") or subject.obj["metadata"]["name"],
+                "externalID": spec.get("externalID") or brokered.uid,
+                "secretName": spec.get("secretName") or brokered.obj["metadata"]["name"],
             },
             hashed_labels({"spec.instanceRef.name": name}),
         )
-        if "externalProperties" in subject.status:
-            subject.progress.unchanged(subject.generation)
-            await subject.save()
+        if "externalProperties" in brokered.status:
+            brokered.progress.unchanged(brokered.generation)
+            await brokered.save()
             return 0
-        repeated, placement = needs_deletion(subject.status), self.placement_for(subject.obj)
-        given = await parameters.gather(subject.ctx.kube, subject.obj)
-        subject.remember("parameters", given.secrets)
-        earlier = (subject.status.get("inProgressProperties") or {}).get("parameterChecksum")
+        repeated, placement = needs_deletion(brokered.status), self.placement_for(brokered.obj)
+        given = await parameters.gather(brokered.ctx.kube, brokered.obj)
+        brokered.remember("parameters", given.secrets)
+        earlier = (brokered.status.get("inProgressProperties") or {}).get("parameterChecksum")
         if repeated and earlier != given.properties().get("parameterChecksum"):
             # An earlier request may have applied, and only an identical one may be repeated.
-            subject.progress.mitigate()
-            await subject.save(intent=True)
+            brokered.progress.mitigate()
+            await brokered.save(intent=True)
             return 0
         if not repeated:
-            service, plan = self._offer(subject, placement)
+            service, plan = self._offer(brokered, placement)
             if not plan.get("bindable", service.get("bindable")):
                 raise Blocked("ErrorNonbindableServiceClass", f"the plan of {name} cannot be bound")
             given.check(plan.get("serviceBindingCreateParameterSchema"))
         # Whatever would keep the credentials from being stored is found before they are issued.
-        await self._own_secret(subject, strict=True)
-        await self._sources(subject)
-        await subject.endpoint(placement, creating=True)
+        await self._own_secret(brokered, strict=True)
+        await self._sources(brokered)
+        await brokered.endpoint(placement, creating=True)
         body = {
             "service_id": placement["serviceID"],
             "plan_id": placement["planID"],
-            "context": await subject.context(),
-            "bind_resource": {"app_guid": await subject.namespace_uid(subject.namespace)},
+            "context": await brokered.context(),
+            "bind_resource": {"app_guid": await brokered.namespace_uid(brokered.namespace)},
         } | ({"parameters": given.values} if given.values else {})
         user = {"userInfo": spec["userInfo"]} if spec.get("userInfo") else {}
-        await subject.begin(BIND, placement, given.properties() | user)
-        subject.repeated = repeated
-        reply, endpoint = await self.send(subject, "PUT", body)
+        await brokered.begin(BIND, placement, given.properties() | user)
+        brokered.repeated = repeated
+        reply, endpoint = await self.send(brokered, "PUT", body)
         outcome = outcomes.of_creation(reply)
-        if repeated and reply.status == 409 and placement["bindingID"] == subject.uid:
+        if repeated and reply.status == 409 and placement["bindingID"] == brokered.uid:
             outcome = replace(outcome, effect=Effect.BROKEN, final=False)
-        return await self.conclude(subject, outcome, endpoint, repeated=repeated)
+        return await self.conclude(brokered, outcome, endpoint, repeated=repeated)
 
-    async def confirm(self, subject: BrokeredObject) -> None:
+    async def confirm(self, brokered: BrokeredObject) -> None:
         """An instance's deletion waits only for intents that were stored before it began."""
-        name = subject.spec["instanceRef"]["name"]
-        instance = await subject.ctx.kube.get(name_of(INSTANCES), name, subject.namespace)
+        name = brokered.spec["instanceRef"]["name"]
+        instance = await brokered.ctx.kube.get(name_of(INSTANCES), name, brokered.namespace)
         _check_bindable_now(name, instance)
 
     async def completing(
-        self, subject: BrokeredObject, outcome: Outcome, endpoint: Endpoint
+        self, brokered: BrokeredObject, outcome: Outcome, endpoint: Endpoint
     ) -> Outcome:
-        if subject.deleting:
+        if brokered.deleting:
             # Nobody needs the Secret now, and a terminating namespace would refuse it.
             return outcome
-        status, reply = subject.status, outcome.reply
+        status, reply = brokered.status, outcome.reply
         polled, credentials = status["asyncOpInProgress"], outcome.body.get("credentials")
         # Whether a leader before us may have been given the credentials, and died with them.
-        lost = status.get("fetchingCredentials") if polled else subject.repeated
-        if lost and not credentials and await self._own_secret(subject):
+        lost = status.get("fetchingCredentials") if polled else brokered.repeated
+        if lost and not credentials and await self._own_secret(brokered):
             return outcome
-        retrievable = self._offer(subject, subject.placement)[0].get("bindingRetrievable")
+        retrievable = self._offer(brokered, brokered.placement)[0].get("bindingRetrievable")
         if polled or (not credentials and (reply.status == 200 or lost) and retrievable):
             if polled:
                 status["fetchingCredentials"] = True
-                await subject.save()
-            reply = await subject.call(endpoint, "GET")
+                await brokered.save()
+            reply = await brokered.call(endpoint, "GET")
             credentials = (reply.body or {}).get("credentials") or {}
             if reply.status != 200 or reply.body is None or not isinstance(credentials, dict):
                 effect = Effect.UNHEARD if polled and reply.status != 404 else Effect.BROKEN
@@ -132,7 +132,7 @@ class Bindings(BrokeredController):
                 Effect.BROKEN, reply, "the broker did not repeat the credentials; binding anew"
             )
         try:
-            await self._inject(subject, credentials or {})
+            await self._inject(brokered, credentials or {})
         except Blocked as blocked:
             return Outcome(Effect.BROKEN, reply, str(blocked), final=True, reason=INJECTING)
         except NotStored as refusal:
@@ -140,30 +140,32 @@ class Bindings(BrokeredController):
             return Outcome(effect, reply, str(refusal), reason=INJECTING)
         return outcome
 
-    async def prepare_removal(self, subject: BrokeredObject) -> None:
+    async def prepare_removal(self, brokered: BrokeredObject) -> None:
         """The Secret goes first, so that it never holds credentials that were revoked."""
-        if secret := await self._own_secret(subject):
-            subject.remember_credentials(secret)
-            await subject.ctx.kube.delete(secret)
+        if secret := await self._own_secret(brokered):
+            brokered.remember_credentials(secret)
+            await brokered.ctx.kube.delete(secret)
         instance = self.catalog.instances.get(
-            subject.spec["instanceRef"]["name"], subject.namespace
+            brokered.spec["instanceRef"]["name"], brokered.namespace
         )
         current = placement_of(instance or {})
-        if current.get("instanceID") == subject.placement["instanceID"]:
-            subject.status["placement"] = subject.placement | current
+        if current.get("instanceID") == brokered.placement["instanceID"]:
+            brokered.status["placement"] = brokered.placement | current
 
-    def _offer(self, subject: BrokeredObject, placement: Object) -> tuple[Object, Object]:
+    def _offer(self, brokered: BrokeredObject, placement: Object) -> tuple[Object, Object]:
         """The specs of its class and its plan. Either is empty if it was deleted by hand."""
-        scope = scope_in(placement)
-        service = self.catalog.classes[scope].get(placement["className"], scope.home(subject.obj))
-        plan = self.catalog.plans[scope].get(placement["planName"], scope.home(subject.obj))
+        family = family_in(placement)
+        service = self.catalog.classes[family].get(
+            placement["className"], family.home(brokered.obj)
+        )
+        plan = self.catalog.plans[family].get(placement["planName"], family.home(brokered.obj))
         return (service or {}).get("spec", {}), (plan or {}).get("spec", {})
 
-    async def _own_secret(self, subject: BrokeredObject, *, strict: bool = False) -> Object | None:
-        name = subject.spec["secretName"]
-        secret = await subject.ctx.kube.get("secrets", name, subject.namespace)
+    async def _own_secret(self, brokered: BrokeredObject, *, strict: bool = False) -> Object | None:
+        name = brokered.spec["secretName"]
+        secret = await brokered.ctx.kube.get("secrets", name, brokered.namespace)
         owners = secret["metadata"].get("ownerReferences") or [] if secret else []
-        if any(owner["uid"] == subject.uid for owner in owners):
+        if any(owner["uid"] == brokered.uid for owner in owners):
             return secret
         if secret and strict:
             raise Blocked(
@@ -171,31 +173,31 @@ class Bindings(BrokeredController):
             )
         return None
 
-    async def _sources(self, subject: BrokeredObject) -> dict[str, dict[str, bytes]]:
-        steps, sources = subject.spec.get("secretTransforms") or [], {}
+    async def _sources(self, brokered: BrokeredObject) -> dict[str, dict[str, bytes]]:
+        steps, sources = brokered.spec.get("secretTransforms") or [], {}
         transforms.check_templates(steps)
         for reference in (
             step["addKeysFrom"]["secretRef"] for step in steps if "addKeysFrom" in step
         ):
             name = reference["name"]
-            if (reference.get("namespace") or subject.namespace) != subject.namespace:
+            if (reference.get("namespace") or brokered.namespace) != brokered.namespace:
                 raise Blocked(INJECTING, "addKeysFrom reads only the binding's own namespace")
-            if not (secret := await subject.ctx.kube.get("secrets", name, subject.namespace)):
+            if not (secret := await brokered.ctx.kube.get("secrets", name, brokered.namespace)):
                 raise Blocked(INJECTING, f"there is no Secret {name} for addKeysFrom; create it")
             sources[name] = parameters.secret_data(secret)
         return sources
 
-    async def _inject(self, subject: BrokeredObject, credentials: Object) -> None:
-        subject.secrets += leaves(credentials)
-        steps, kube = subject.spec.get("secretTransforms") or [], subject.ctx.kube
-        data = transforms.secret_from(credentials, steps, await self._sources(subject))
-        metadata = {"name": subject.spec["secretName"], "labels": {BINDING_SECRET: "true"}}
+    async def _inject(self, brokered: BrokeredObject, credentials: Object) -> None:
+        brokered.secrets += leaves(credentials)
+        steps, kube = brokered.spec.get("secretTransforms") or [], brokered.ctx.kube
+        data = transforms.secret_from(credentials, steps, await self._sources(brokered))
+        metadata = {"name": brokered.spec["secretName"], "labels": {BINDING_SECRET: "true"}}
         try:
-            if secret := await self._own_secret(subject, strict=True):
+            if secret := await self._own_secret(brokered, strict=True):
                 await kube.replace(secret | {"data": data})
             else:
                 body = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
-                await kube.create(body, owner=subject.obj)
+                await kube.create(body, owner=brokered.obj)
         except ApiError as error:
             # Its message could quote the data.
             refusal = (
@@ -210,21 +212,21 @@ class Bindings(BrokeredController):
         namespace = self.catalog.namespaces.get(cached["metadata"]["namespace"])
         if not namespace or "deletionTimestamp" in namespace["metadata"]:
             return
-        async with self.turn(cached, ctx) as subject:
-            if not subject or subject.deleting:
+        async with self.turn(cached, ctx) as brokered:
+            if not brokered or brokered.deleting:
                 return
             try:
-                if not await self._own_secret(subject, strict=True):
-                    await self._inject(subject, await self._fetch_again(subject))
-                subject.progress.unchanged(subject.generation)
+                if not await self._own_secret(brokered, strict=True):
+                    await self._inject(brokered, await self._fetch_again(brokered))
+                brokered.progress.unchanged(brokered.generation)
             except (Blocked, NotStored) as failure:
-                subject.progress.block(INJECTING, str(failure))
-                ctx.requeue(self.catalog.backoff.hold(subject.obj, "restore"))
-            await subject.save()
+                brokered.progress.block(INJECTING, str(failure))
+                ctx.requeue(self.catalog.backoff.hold(brokered.obj, "restore"))
+            await brokered.save()
 
-    async def _fetch_again(self, subject: BrokeredObject) -> Object:
-        if self._offer(subject, subject.placement)[0].get("bindingRetrievable"):
-            reply = await subject.call(await subject.endpoint(subject.placement), "GET")
+    async def _fetch_again(self, brokered: BrokeredObject) -> Object:
+        if self._offer(brokered, brokered.placement)[0].get("bindingRetrievable"):
+            reply = await brokered.call(await brokered.endpoint(brokered.placement), "GET")
             credentials = (reply.body or {}).get("credentials")
             if reply.status == 200 and credentials and isinstance(credentials, dict):
                 return credentials

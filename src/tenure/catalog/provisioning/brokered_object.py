@@ -11,7 +11,7 @@ from tenure.catalog.api.kinds import BINDINGS, name_of
 from tenure.catalog.osb.client import Endpoint, Reply
 from tenure.catalog.osb.outcomes import Outcome
 from tenure.catalog.shared import parameters
-from tenure.catalog.shared.catalog import Catalog, claim_of, scope_in
+from tenure.catalog.shared.catalog import Catalog, claim_of, family_in
 from tenure.catalog.shared.problems import Blocked, leaves, redact
 from tenure.catalog.shared.progress import Operation, Progress
 from tenure.kube.errors import ApiError
@@ -109,10 +109,10 @@ class BrokeredObject:
 
     async def broker(self, placement: Object) -> Object:
         """Read past the cache: a broker's deletion waits only for debts stored before it began."""
-        scope, name = scope_in(placement), placement["brokerName"]
-        broker = await self.ctx.kube.get(name_of(scope.brokers), name, scope.home(self.obj))
+        family, name = family_in(placement), placement["brokerName"]
+        broker = await self.ctx.kube.get(name_of(family.brokers), name, family.home(self.obj))
         if not broker:
-            raise Blocked(NO_BROKER, f"there is no {scope.brokers.kind} {name}; create it")
+            raise Blocked(NO_BROKER, f"there is no {family.brokers.kind} {name}; create it")
         return broker
 
     async def endpoint(self, placement: Object, *, creating: bool = False) -> Endpoint:

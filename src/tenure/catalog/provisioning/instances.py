@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tenure.catalog.api.kinds import BINDINGS, hashed_labels, name_of, scope_of
+from tenure.catalog.api.kinds import BINDINGS, family_of, hashed_labels, name_of
 from tenure.catalog.osb import outcomes
 from tenure.catalog.osb.client import Endpoint
 from tenure.catalog.osb.outcomes import Effect, Outcome
@@ -31,28 +31,28 @@ class Instances(BrokeredController):
         service = find_class(self.catalog, obj)
         plan = find_plan(self.catalog, obj, service)
         return place(
-            scope_of(obj), obj["spec"].get("externalID") or obj["metadata"]["uid"], service, plan
+            family_of(obj), obj["spec"].get("externalID") or obj["metadata"]["uid"], service, plan
         )
 
-    async def advance(self, subject: BrokeredObject) -> float:
-        scope, form, status = scope_of(subject.obj), form_of(subject.obj), subject.status
-        for what, resource in (("Class", scope.classes), ("Plan", scope.plans)):
-            name = subject.spec.get(scope.field(what + form), "")
+    async def advance(self, brokered: BrokeredObject) -> float:
+        family, form, status = family_of(brokered.obj), form_of(brokered.obj), brokered.status
+        for what, resource in (("Class", family.classes), ("Plan", family.plans)):
+            name = brokered.spec.get(family.field(what + form), "")
             status[f"userSpecified{what}Name"] = (
                 f"{resource.kind}/{name}" if what == "Class" else name
             )
-        service = find_class(self.catalog, subject.obj)
-        plan = find_plan(self.catalog, subject.obj, service)
+        service = find_class(self.catalog, brokered.obj)
+        plan = find_plan(self.catalog, brokered.obj, service)
         status["userSpecifiedPlanName"] = plan_name(plan, form)
         references = {
-            scope.field(f"{w}Ref"): e["metadata"]["name"]
+            family.field(f"{w}Ref"): e["metadata"]["name"]
             for w, e in (("Class", service), ("Plan", plan))
         }
-        await subject.complete_spec(
+        await brokered.complete_spec(
             {
                 # The uid is unique, and the same for every leader.
-                "externalID": subject.spec.get("externalID") or subject.uid,
-                scope.field(f"Plan{form}"): plan_name(plan, form),
+                "externalID": brokered.spec.get("externalID") or brokered.uid,
+                family.field(f"Plan{form}"): plan_name(plan, form),
                 **{field: {"name": name} for field, name in references.items()},
             },
             hashed_labels({f"spec.{field}.name": name for field, name in references.items()}),
@@ -62,69 +62,69 @@ class Instances(BrokeredController):
             layers = (entry["spec"].get("defaultProvisionParameters") for entry in (service, plan))
             status["defaultProvisionParameters"] = parameters.merged(*layers)
         given = await parameters.gather(
-            subject.ctx.kube, subject.obj, status.get("defaultProvisionParameters")
+            brokered.ctx.kube, brokered.obj, status.get("defaultProvisionParameters")
         )
-        subject.remember("parameters", given.secrets)
-        placement = place(scope, subject.spec["externalID"], service, plan)
+        brokered.remember("parameters", given.secrets)
+        placement = place(family, brokered.spec["externalID"], service, plan)
         wanted = given.properties() | {
-            scope.field("PlanExternalName"): plan["spec"]["externalName"],
-            scope.field("PlanExternalID"): plan["spec"]["externalID"],
+            family.field("PlanExternalName"): plan["spec"]["externalName"],
+            family.field("PlanExternalID"): plan["spec"]["externalID"],
             "placement": placement,
             **{
-                key: subject.spec[key]
+                key: brokered.spec[key]
                 for key in ("userInfo", "updateRequests")
-                if subject.spec.get(key)
+                if brokered.spec.get(key)
             },
         }
         change = self._update if provisioned else self._provision
-        return await change(subject, service, plan, given, wanted)
+        return await change(brokered, service, plan, given, wanted)
 
     async def _provision(
         self,
-        subject: BrokeredObject,
+        brokered: BrokeredObject,
         service: Object,
         plan: Object,
         given: parameters.Parameters,
         wanted: Object,
     ) -> float:
-        repeated = needs_deletion(subject.status)
-        if repeated and _request_in(subject.status.get("inProgressProperties")) != _request_in(
+        repeated = needs_deletion(brokered.status)
+        if repeated and _request_in(brokered.status.get("inProgressProperties")) != _request_in(
             wanted
         ):
             # An earlier request may have applied, and only an identical one may be repeated.
-            subject.progress.mitigate()
-            await subject.save(intent=True)
+            brokered.progress.mitigate()
+            await brokered.save(intent=True)
             return 0
         if not repeated:
             _check_offered(service, plan)
             given.check(plan["spec"].get("instanceCreateParameterSchema"))
         placement = wanted["placement"]
-        await subject.endpoint(placement, creating=True)
-        context = await subject.context() | {"instance_name": subject.obj["metadata"]["name"]}
+        await brokered.endpoint(placement, creating=True)
+        context = await brokered.context() | {"instance_name": brokered.obj["metadata"]["name"]}
         body = {
             "service_id": placement["serviceID"],
             "plan_id": placement["planID"],
             "organization_guid": context["clusterid"],
-            "space_guid": await subject.namespace_uid(subject.namespace),
+            "space_guid": await brokered.namespace_uid(brokered.namespace),
             "context": context,
         } | ({"parameters": given.values} if given.values else {})
-        await subject.begin(PROVISION, placement, wanted)
-        reply, endpoint = await self.send(subject, "PUT", body)
+        await brokered.begin(PROVISION, placement, wanted)
+        reply, endpoint = await self.send(brokered, "PUT", body)
         outcome = outcomes.of_creation(reply)
-        if repeated and reply.status == 409 and placement["instanceID"] == subject.uid:
+        if repeated and reply.status == 409 and placement["instanceID"] == brokered.uid:
             # Nobody else can have this id, so the conflict is with our own earlier request.
             outcome = replace(outcome, effect=Effect.BROKEN, final=False)
-        return await self.conclude(subject, outcome, endpoint, repeated=repeated)
+        return await self.conclude(brokered, outcome, endpoint, repeated=repeated)
 
     async def _update(
         self,
-        subject: BrokeredObject,
+        brokered: BrokeredObject,
         service: Object,
         plan: Object,
         given: parameters.Parameters,
         wanted: Object,
     ) -> float:
-        status, old, scope = subject.status, subject.placement, scope_of(subject.obj)
+        status, old, family = brokered.status, brokered.placement, family_of(brokered.obj)
         # The broker has the one or the other, if an earlier update went unanswered.
         possible = [status.get("externalProperties") or {}]
         possible += [status["inProgressProperties"]] if "inProgressProperties" in status else []
@@ -132,15 +132,15 @@ class Instances(BrokeredController):
         def differs(key: str) -> bool:
             return any(p.get(key) != wanted.get(key) or key in p.get("sent", ()) for p in possible)
 
-        new_plan, new_values = differs(scope.field("PlanExternalID")), differs("parameterChecksum")
+        new_plan, new_values = differs(family.field("PlanExternalID")), differs("parameterChecksum")
         if not (new_plan or new_values or differs("updateRequests")):
-            subject.progress.unchanged(subject.generation)
-            await subject.save()
+            brokered.progress.unchanged(brokered.generation)
+            await brokered.save()
             return 0
         body = {"service_id": old["serviceID"]}
         if plan["spec"]["externalID"] != old["planID"]:
             _check_offered(service, plan)
-            current = self.catalog.plans[scope].get(old["planName"], scope.home(subject.obj))
+            current = self.catalog.plans[family].get(old["planName"], family.home(brokered.obj))
             allowed = (current["spec"] if current else {}).get("planUpdatable")
             if not (service["spec"].get("planUpdatable") if allowed is None else allowed):
                 raise Blocked(
@@ -152,36 +152,38 @@ class Instances(BrokeredController):
             given.check(plan["spec"].get("instanceUpdateParameterSchema"))
             body["parameters"] = given.values
         body["previous_values"] = {"service_id": old["serviceID"], "plan_id": old["planID"]}
-        body["context"] = await subject.context() | {
-            "instance_name": subject.obj["metadata"]["name"]
+        body["context"] = await brokered.context() | {
+            "instance_name": brokered.obj["metadata"]["name"]
         }
-        await subject.endpoint(old)
+        await brokered.endpoint(old)
         # Whatever is sent stays in doubt until an update succeeds, even if the spec goes back.
-        wanted["sent"] = list(filter(differs, (scope.field("PlanExternalID"), "parameterChecksum")))
+        wanted["sent"] = list(
+            filter(differs, (family.field("PlanExternalID"), "parameterChecksum"))
+        )
         # The placement keeps the old plan, which polls must name, until the update has succeeded.
-        await subject.begin(UPDATE, old, wanted)
-        reply, endpoint = await self.send(subject, "PATCH", body)
+        await brokered.begin(UPDATE, old, wanted)
+        reply, endpoint = await self.send(brokered, "PATCH", body)
         outcome = outcomes.of_update(reply)
-        return await self.conclude(subject, outcome, endpoint, repeated=len(possible) > 1)
+        return await self.conclude(brokered, outcome, endpoint, repeated=len(possible) > 1)
 
     async def completing(
-        self, subject: BrokeredObject, outcome: Outcome, endpoint: Endpoint
+        self, brokered: BrokeredObject, outcome: Outcome, endpoint: Endpoint
     ) -> Outcome:
-        properties = subject.status.get("inProgressProperties") or {}
+        properties = brokered.status.get("inProgressProperties") or {}
         properties.pop("sent", None)
-        subject.status["placement"] = properties.pop("placement", subject.placement)
+        brokered.status["placement"] = properties.pop("placement", brokered.placement)
         return outcome
 
-    async def prepare_removal(self, subject: BrokeredObject) -> None:
-        if not subject.deleting:
+    async def prepare_removal(self, brokered: BrokeredObject) -> None:
+        if not brokered.deleting:
             return
-        bindings = self.catalog.bindings.list("instance", key_of(subject.obj))
-        if not self._bound(bindings) and subject.status.get("currentOperation") != "Deprovision":
+        bindings = self.catalog.bindings.list("instance", key_of(brokered.obj))
+        if not self._bound(bindings) and brokered.status.get("currentOperation") != "Deprovision":
             # A new leader's cache may not show its predecessor's last binding yet.
-            labels = hashed_labels({"spec.instanceRef.name": subject.obj["metadata"]["name"]})
+            labels = hashed_labels({"spec.instanceRef.name": brokered.obj["metadata"]["name"]})
             selector = ",".join(map("=".join, labels.items()))
-            bindings = await subject.ctx.kube.list(
-                name_of(BINDINGS), subject.namespace, labels=selector
+            bindings = await brokered.ctx.kube.list(
+                name_of(BINDINGS), brokered.namespace, labels=selector
             )
         if bound := self._bound(bindings):
             message = f"its bindings must be deleted first: {', '.join(bound[:5])}"

@@ -8,15 +8,15 @@ from tenure.catalog.api.kinds import (
     BINDINGS,
     BROKER_AUTH,
     CLUSTER,
+    FAMILIES,
     INSTANCES,
     NAMESPACED,
-    SCOPES,
     KindFamily,
+    family_of,
     name_of,
-    scope_of,
     use_key,
 )
-from tenure.catalog.osb.client import Endpoint, Osb
+from tenure.catalog.osb.client import Endpoint, OsbClient
 from tenure.catalog.shared.limits import BrokerLimits, CallBackoff
 from tenure.catalog.shared.parameters import secret_data
 from tenure.catalog.shared.problems import Blocked
@@ -41,7 +41,7 @@ def placement_of(obj: Object) -> Object:
     return (obj.get("status") or {}).get("placement") or {}
 
 
-def scope_in(placement: Object) -> KindFamily:
+def family_in(placement: Object) -> KindFamily:
     return NAMESPACED if placement.get("namespacedBroker") else CLUSTER
 
 
@@ -61,13 +61,13 @@ def _uses(obj: Object) -> Iterator[str]:
     """The broker that it owes a call, and the class and plans that it has or asks for."""
     placement, home = placement_of(obj), obj["metadata"]["namespace"]
     if placement and needs_deletion(obj["status"]):
-        scope = scope_in(placement)
-        yield use_key(scope.brokers, home, placement["brokerName"])
-        yield use_key(scope.classes, home, placement["className"])
-        yield use_key(scope.plans, home, placement["planName"])
-    for scope in SCOPES:
-        for resource, field in ((scope.classes, "ClassRef"), (scope.plans, "PlanRef")):
-            if reference := obj["spec"].get(scope.field(field)):
+        family = family_in(placement)
+        yield use_key(family.brokers, home, placement["brokerName"])
+        yield use_key(family.classes, home, placement["className"])
+        yield use_key(family.plans, home, placement["planName"])
+    for family in FAMILIES:
+        for resource, field in ((family.classes, "ClassRef"), (family.plans, "PlanRef")):
+            if reference := obj["spec"].get(family.field(field)):
                 yield use_key(resource, home, reference.get("name", ""))
 
 
@@ -84,7 +84,7 @@ def _claims(obj: Object) -> list[str]:
 def claim_of(obj: Object, placement: Object) -> str:
     """Equal for two objects that would be one and the same thing at a broker."""
     broker = use_key(
-        scope_in(placement).brokers, obj["metadata"]["namespace"], placement["brokerName"]
+        family_in(placement).brokers, obj["metadata"]["namespace"], placement["brokerName"]
     )
     # A binding's id is unique at its broker, and not only within its instance.
     key = "bindingID" if "bindingID" in placement else "instanceID"
@@ -104,7 +104,7 @@ def _by_spec(*path: str) -> Callable[[Object], list[str]]:
 class Catalog:
     """Indexes named after a spec field file objects under `NAMESPACE/VALUE`, or `/VALUE`."""
 
-    osb: Osb
+    osb: OsbClient
 
     def __init__(self, manager: Manager, options: Options) -> None:
         self.options = options
@@ -128,14 +128,14 @@ class Catalog:
             name_of(BINDINGS), indexes=common | {"instance": _by_spec("instanceRef", "name")}
         )
         self.namespaces = manager.cache("namespaces", metadata_only=True)
-        self.brokers = {scope: manager.cache(name_of(scope.brokers)) for scope in SCOPES}
+        self.brokers = {family: manager.cache(name_of(family.brokers)) for family in FAMILIES}
         external = {key: _by_spec(key) for key in ("externalName", "externalID")}
         self.classes, self.plans = {}, {}
-        for scope in SCOPES:
-            indexes = external | {"broker": _by_spec(scope.field("BrokerName"))}
-            self.classes[scope] = manager.cache(name_of(scope.classes), indexes=indexes)
-            indexes = {"class": _by_spec(scope.field("ClassRef"), "name")}
-            self.plans[scope] = manager.cache(name_of(scope.plans), indexes=indexes)
+        for family in FAMILIES:
+            indexes = external | {"broker": _by_spec(family.field("BrokerName"))}
+            self.classes[family] = manager.cache(name_of(family.classes), indexes=indexes)
+            indexes = {"class": _by_spec(family.field("ClassRef"), "name")}
+            self.plans[family] = manager.cache(name_of(family.plans), indexes=indexes)
 
     def uses(self, obj: Object) -> set[str]:
         return set(_uses(obj))
@@ -165,7 +165,7 @@ class Catalog:
             tuple(secrets),
             spec.get("caBundle") or "",
             bool(spec.get("insecureSkipTLSVerify")),
-            trusted=scope_of(broker) is CLUSTER or self.options.allow_local_brokers,
+            trusted=family_of(broker) is CLUSTER or self.options.allow_local_brokers,
         )
 
 

@@ -17,32 +17,32 @@ CPU_BUDGET = 0.5
 
 
 class BrokerLimits:
-    """One for each broker. Work that finds its lane full leaves, so that it holds no worker."""
+    """One for each broker. Work that finds its key full leaves, so that it holds no worker."""
 
     def __init__(self) -> None:
         self._slots: dict[str, asyncio.Semaphore] = {}
         self._inside: Counter[str] = Counter()
 
-    def is_full(self, lane: str) -> bool:
-        return self._inside[lane] >= CALLS_AT_ONCE + WAITING
+    def is_full(self, key: str) -> bool:
+        return self._inside[key] >= CALLS_AT_ONCE + WAITING
 
     @asynccontextmanager
-    async def enter(self, lane: str) -> AsyncIterator[None]:
-        self._inside[lane] += 1
+    async def enter(self, key: str) -> AsyncIterator[None]:
+        self._inside[key] += 1
         try:
-            async with self._slots.setdefault(lane, asyncio.Semaphore(CALLS_AT_ONCE)):
+            async with self._slots.setdefault(key, asyncio.Semaphore(CALLS_AT_ONCE)):
                 yield
         finally:
-            self._inside[lane] -= 1
-            if not self._inside[lane]:
-                del self._inside[lane], self._slots[lane]
+            self._inside[key] -= 1
+            if not self._inside[key]:
+                del self._inside[key], self._slots[key]
 
 
 @dataclass
-class _Pace:
+class _Attempts:
     generation: int
     not_before: float = 0
-    attempts: Counter[str] = field(default_factory=Counter)
+    counts: Counter[str] = field(default_factory=Counter)
 
 
 class CallBackoff:
@@ -50,17 +50,17 @@ class CallBackoff:
 
     def __init__(self, first: float) -> None:
         self._first = first
-        self._paces: dict[str, _Pace] = {}
+        self._by_uid: dict[str, _Attempts] = {}
 
     def remaining(self, obj: Object) -> float:
-        pace = self._paces.get(obj["metadata"]["uid"])
-        current = pace and pace.generation == obj["metadata"]["generation"]
-        return max(pace.not_before - time.monotonic(), 0) if pace and current else 0
+        past = self._by_uid.get(obj["metadata"]["uid"])
+        current = past and past.generation == obj["metadata"]["generation"]
+        return max(past.not_before - time.monotonic(), 0) if past and current else 0
 
     def next_wait(self, obj: Object, topic: str) -> float:
-        attempts = self._pace(obj).attempts
-        attempts[topic] += 1
-        wait = min(self._first * 2.0 ** min(attempts[topic] - 1, 30), LONGEST_WAIT)
+        counts = self._attempts_of(obj).counts
+        counts[topic] += 1
+        wait = min(self._first * 2.0 ** min(counts[topic] - 1, 30), LONGEST_WAIT)
         return wait * random.uniform(0.8, 1)
 
     def hold(self, obj: Object, topic: str, asked: float | None = None) -> float:
@@ -68,17 +68,17 @@ class CallBackoff:
         wait = self.next_wait(obj, topic)
         if asked is not None:
             wait = max(asked, self._first if topic == "poll" else wait)
-        self._pace(obj).not_before = time.monotonic() + wait
+        self._attempts_of(obj).not_before = time.monotonic() + wait
         return wait
 
     def forget(self, obj: Object) -> None:
-        self._paces.pop(obj["metadata"]["uid"], None)
+        self._by_uid.pop(obj["metadata"]["uid"], None)
 
-    def _pace(self, obj: Object) -> _Pace:
+    def _attempts_of(self, obj: Object) -> _Attempts:
         uid, generation = obj["metadata"]["uid"], obj["metadata"]["generation"]
-        if uid not in self._paces or self._paces[uid].generation != generation:
-            self._paces[uid] = _Pace(generation)
-        return self._paces[uid]
+        if uid not in self._by_uid or self._by_uid[uid].generation != generation:
+            self._by_uid[uid] = _Attempts(generation)
+        return self._by_uid[uid]
 
 
 @contextmanager

@@ -96,9 +96,9 @@ class Progress:
     def __init__(self, status: Object, *, binding: bool) -> None:
         self.status = status
         self.creation, self.removal = (BIND, UNBIND) if binding else (PROVISION, DEPROVISION)
-        self._debt = "unbindStatus" if binding else "deprovisionStatus"
+        self._deletion_field = "unbindStatus" if binding else "deprovisionStatus"
         self._binding = binding
-        status.setdefault(self._debt, "NotRequired")
+        status.setdefault(self._deletion_field, "NotRequired")
         for flag in ("asyncOpInProgress", MITIGATING):
             status.setdefault(flag, False)
 
@@ -112,7 +112,7 @@ class Progress:
     def begin(self, operation: Operation, generation: int, now: str) -> None:
         """Record the intent. It must be stored before the call is made."""
         status = self.status
-        status[self._debt] = "Required"
+        status[self._deletion_field] = "Required"
         repeat = (status.get("currentOperation"), status.get("observedGeneration"))
         if repeat != (operation.name, generation):
             status |= {"currentOperation": operation.name, "observedGeneration": generation}
@@ -190,7 +190,7 @@ class Progress:
         if outcome.effect is Effect.REFUSED and not repeated:
             status.pop("inProgressProperties", None)
             if operation is self.creation:
-                status[self._debt] = "NotRequired"
+                status[self._deletion_field] = "NotRequired"
         if outcome.effect is Effect.BROKEN:
             self.mitigate()
         if outcome.final:
@@ -200,7 +200,7 @@ class Progress:
 
     def _removed(self) -> None:
         status = self.status
-        status[self._debt] = "Succeeded"
+        status[self._deletion_field] = "Succeeded"
         for key in ("inProgressProperties", "externalProperties", "unusable"):
             status.pop(key, None)
         if not self._binding:

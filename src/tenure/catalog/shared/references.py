@@ -1,6 +1,6 @@
 """From what an instance's spec says to its class and its plan."""
 
-from tenure.catalog.api.kinds import FORMS, KindFamily, scope_of
+from tenure.catalog.api.kinds import FORMS, KindFamily, family_of
 from tenure.catalog.shared.catalog import Catalog, placement_of
 from tenure.catalog.shared.problems import Blocked
 from tenure.catalog.shared.progress import needs_deletion
@@ -12,33 +12,33 @@ def is_removed(entry: Object) -> bool:
 
 
 def form_of(instance: Object) -> str:
-    scope = scope_of(instance)
-    return next((f for f in FORMS if instance["spec"].get(scope.field(f"Class{f}"))), "Name")
+    family = family_of(instance)
+    return next((f for f in FORMS if instance["spec"].get(family.field(f"Class{f}"))), "Name")
 
 
 def find_class(catalog: Catalog, instance: Object) -> Object:
     """The `…Ref` fields are for others to read. Anyone may edit them, so they are not used."""
-    scope, form, placement = scope_of(instance), form_of(instance), placement_of(instance)
-    wanted, home = instance["spec"].get(scope.field(f"Class{form}"), ""), scope.home(instance)
+    family, form, placement = family_of(instance), form_of(instance), placement_of(instance)
+    wanted, home = instance["spec"].get(family.field(f"Class{form}"), ""), family.home(instance)
     # Once provisioned it stays with its class, even if that is renamed or gains a namesake.
     if placement and needs_deletion(instance["status"]):
         form, wanted = "Name", placement["className"]
-    classes = catalog.classes[scope]
+    classes = catalog.classes[family]
     if form == "Name":
         found = list(filter(None, [classes.get(wanted, home)]))
     else:
         found = classes.list(FORMS[form], f"{home or ''}/{wanted}")
-    return _the_one(found, "ReferencesNonexistentServiceClass", scope.classes.kind, wanted)
+    return _the_one(found, "ReferencesNonexistentServiceClass", family.classes.kind, wanted)
 
 
 def find_plan(catalog: Catalog, instance: Object, service: Object) -> Object:
-    scope, form = scope_of(instance), form_of(instance)
-    wanted = instance["spec"].get(scope.field(f"Plan{form}"))
-    plans = catalog.plans[scope].list(
-        "class", f"{scope.home(instance) or ''}/{service['metadata']['name']}"
+    family, form = family_of(instance), form_of(instance)
+    wanted = instance["spec"].get(family.field(f"Plan{form}"))
+    plans = catalog.plans[family].list(
+        "class", f"{family.home(instance) or ''}/{service['metadata']['name']}"
     )
     found = [plan for plan in plans if not wanted or plan_name(plan, form) == wanted]
-    of = f"{scope.plans.kind} of {service['spec']['externalName']}"
+    of = f"{family.plans.kind} of {service['spec']['externalName']}"
     return _the_one(found, "ReferencesNonexistentServicePlan", of, wanted)
 
 
@@ -56,11 +56,11 @@ def _the_one(found: list[Object], reason: str, what: str, wanted: str | None) ->
     raise Blocked(reason, f"there is more than one {what} {wanted or ''}".rstrip() + f"; {advice}")
 
 
-def place(scope: KindFamily, instance_id: str, service: Object, plan: Object) -> Object:
+def place(family: KindFamily, instance_id: str, service: Object, plan: Object) -> Object:
     spec = plan["spec"]
     placement = {
-        "brokerName": service["spec"][scope.field("BrokerName")],
-        "namespacedBroker": scope.brokers.namespaced,
+        "brokerName": service["spec"][family.field("BrokerName")],
+        "namespacedBroker": family.brokers.namespaced,
         "instanceID": instance_id,
         "className": service["metadata"]["name"],
         "serviceID": service["spec"]["externalID"],

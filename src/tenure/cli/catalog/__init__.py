@@ -7,7 +7,7 @@ import argparse
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from tenure.catalog.api.kinds import CLUSTER, NAMESPACED, SCOPES
+from tenure.catalog.api.kinds import CLUSTER, FAMILIES, NAMESPACED
 from tenure.catalog.orders.lookup import CatalogLookup, check_name
 from tenure.cli.catalog import browsing, ordering
 from tenure.cli.cluster import connect
@@ -27,7 +27,7 @@ EXAMPLE = """examples:
   tenure catalog bind orders --secret-name orders-db
   tenure catalog unbind orders
   tenure catalog deprovision orders"""
-SCOPE_NAMES = {"all": SCOPES, "cluster": (CLUSTER,), "namespace": (NAMESPACED,)}
+SCOPE_NAMES = {"all": FAMILIES, "cluster": (CLUSTER,), "namespace": (NAMESPACED,)}
 
 Action = Callable[[CatalogLookup, argparse.Namespace], Awaitable[int]]
 Flags = Callable[[argparse.ArgumentParser], None]

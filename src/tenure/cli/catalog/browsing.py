@@ -4,7 +4,7 @@ import json
 from argparse import Namespace
 from collections.abc import Sequence
 
-from tenure.catalog.api.kinds import BINDINGS, FORMS, INSTANCES, broker_of, scope_of
+from tenure.catalog.api.kinds import BINDINGS, FORMS, INSTANCES, broker_of, family_of
 from tenure.catalog.orders.lookup import CatalogLookup, Offer, check_name, choices, choose, name
 from tenure.catalog.orders.placing import bindings_of
 from tenure.catalog.orders.waiting import words
@@ -138,13 +138,13 @@ def _plan(offer: Offer, plan: Object) -> Fields:
 
 def _instance(instance: Object, bindings: list[Object]) -> Fields:
     def reference(what: str) -> str | None:
-        named = (instance["spec"].get(scope_of(instance).field(what + form)) for form in FORMS)
+        named = (instance["spec"].get(family_of(instance).field(what + form)) for form in FORMS)
         return next(filter(None, named), None)
 
     return {
         "Class": reference("Class"),
         "Plan": reference("Plan"),
-        **_claim(instance),
+        **_brokered_fields(instance),
         "Dashboard": (instance.get("status") or {}).get("dashboardURL"),
         "Bindings": [f"{name(binding)}: {_state(binding)}" for binding in bindings],
     }
@@ -155,11 +155,11 @@ def _binding(binding: Object) -> Fields:
     return {
         "Instance": spec["instanceRef"]["name"],
         "Secret": spec.get("secretName"),
-        **_claim(binding),
+        **_brokered_fields(binding),
     }
 
 
-def _claim(obj: Object) -> Fields:
+def _brokered_fields(obj: Object) -> Fields:
     sources = (each["secretKeyRef"] for each in obj["spec"].get("parametersFrom") or [])
     return _conditions(obj) | {
         "External id": obj["spec"].get("externalID"),

@@ -15,7 +15,7 @@ from tenure.text import printable
 async def provision(lookup: CatalogLookup, args: Namespace) -> int:
     given = Arguments(args.param, args.params_json, args.secret)
     order = await placing.provision(lookup, args.name, args.service, args.plan, args.broker, given)
-    return await _see_through(lookup, args, order, "is ready")
+    return await _wait_for(lookup, args, order, "is ready")
 
 
 async def bind(lookup: CatalogLookup, args: Namespace) -> int:
@@ -23,27 +23,25 @@ async def bind(lookup: CatalogLookup, args: Namespace) -> int:
     name = args.name or args.instance
     secret = args.secret_name or name
     order = await placing.bind(lookup, name, args.instance, secret, given)
-    return await _see_through(lookup, args, order, f"is ready, in the Secret {secret}")
+    return await _wait_for(lookup, args, order, f"is ready, in the Secret {secret}")
 
 
 async def unbind(lookup: CatalogLookup, args: Namespace) -> int:
     if not (orders := await placing.unbind(lookup, args.instance, args.name)):
         print(f"instance {args.instance} has no bindings")
-    waits = (_see_through(lookup, args, order, "is deleted") for order in orders)
+    waits = (_wait_for(lookup, args, order, "is deleted") for order in orders)
     return max(await asyncio.gather(*waits), default=0)
 
 
 async def deprovision(lookup: CatalogLookup, args: Namespace) -> int:
-    return await _see_through(
-        lookup, args, await placing.deprovision(lookup, args.name), "is deleted"
-    )
+    return await _wait_for(lookup, args, await placing.deprovision(lookup, args.name), "is deleted")
 
 
 async def sync(lookup: CatalogLookup, args: Namespace) -> int:
-    return await _see_through(lookup, args, await placing.sync(lookup, args.name), "is synced")
+    return await _wait_for(lookup, args, await placing.sync(lookup, args.name), "is synced")
 
 
-async def _see_through(lookup: CatalogLookup, args: Namespace, order: Order, outcome: str) -> int:
+async def _wait_for(lookup: CatalogLookup, args: Namespace, order: Order, outcome: str) -> int:
     def tell(news: str) -> None:
         print(printable(f"{order}: {news}"), file=sys.stderr, flush=True)
 
