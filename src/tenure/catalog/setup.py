@@ -7,7 +7,7 @@ from tenure.catalog.api import kinds
 from tenure.durations import seconds
 from tenure.errors import TenureError
 from tenure.kube.client import Client
-from tenure.kube.objects import key_of
+from tenure.kube.objects import join_key, key_of
 from tenure.kube.resources import Object
 from tenure.kube.rights import rule
 from tenure.runtime.manager import Manager
@@ -78,7 +78,7 @@ def install(manager: Manager, args: argparse.Namespace) -> None:
             **dict.fromkeys(offers, lambda _: catalog.instances.keys("unsettled")),
             catalog.namespaces: lambda ns: catalog.instances.keys("namespace", key_of(ns)),
             catalog.bindings: lambda b: [
-                f"{b['metadata']['namespace']}/{b['spec']['instanceRef']['name']}"
+                join_key(b["metadata"]["namespace"], b["spec"]["instanceRef"]["name"])
             ],
         },
         finalizer=(kinds.FINALIZER, instances.finalize),

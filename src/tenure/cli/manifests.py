@@ -3,12 +3,12 @@
 import argparse
 import re
 
-from tenure.controllers import add_controller_flags, load
+from tenure.controllers import LOCK, add_controller_flags, load
 from tenure.election.settings import check_namespace
 from tenure.errors import TenureError
 from tenure.kube.resources import Object
 from tenure.manifests import access, alerts, guard, workload
-from tenure.manifests.objects import NAME, to_yaml
+from tenure.manifests.objects import to_yaml
 
 IMAGE = re.compile(r"[\w\[][\w.:/@\[\]-]{0,511}", re.ASCII)
 MOST_REPLICAS = 100
@@ -72,16 +72,16 @@ def _installation(args: argparse.Namespace) -> list[Object]:
     flags = [f"--controllers={','.join(args.controllers)}"]
     flags += [flag for each in built_ins for flag in each.manager_flags(args)]
     if args.replicas:
-        pods = workload.spread(namespace, args.image, flags, args.replicas)
+        pods = workload.spread(namespace, LOCK, args.image, flags, args.replicas)
     else:
-        pods = workload.on_every_master(namespace, args.image, flags)
+        pods = workload.on_every_master(namespace, LOCK, args.image, flags)
     return [
-        *access.home(namespace),
-        *access.rights(namespace, [rule for each in built_ins for rule in each.rules()]),
-        access.priority(namespace),
-        *(extra for each in built_ins for extra in each.extras(namespace, NAME)),
+        *access.namespace_object(namespace),
+        *access.rights(namespace, [rule for each in built_ins for rule in each.rules()], LOCK),
+        access.priority(namespace, LOCK),
+        *(extra for each in built_ins for extra in each.extras(namespace, LOCK)),
         *pods,
-        *(alerts.monitoring(namespace) if args.alerts else []),
+        *(alerts.monitoring(namespace, LOCK) if args.alerts else []),
     ]
 
 

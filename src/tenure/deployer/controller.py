@@ -9,7 +9,7 @@ from tenure.deployer.status import status_of
 from tenure.deployer.steps import UNCONFIRMED, Create, Delete, Patch, Snapshot, Step, next_step
 from tenure.errors import TenureError
 from tenure.kube.errors import ApiError
-from tenure.kube.objects import key_of
+from tenure.kube.objects import is_owned_by, join_key, key_of, owners_of
 from tenure.kube.resources import Object
 from tenure.log import log
 from tenure.runtime.context import Context
@@ -21,7 +21,7 @@ LONGEST_WAIT = 600
 def _config_of(obj: Object) -> list[str]:
     metadata = obj["metadata"]
     name = names.notes(obj).get(names.CONFIG_NAME) or metadata["labels"].get(names.CONFIG_NAME)
-    return [f"{metadata['namespace']}/{name}"] if name else []
+    return [join_key(metadata["namespace"], name)] if name else []
 
 
 class Deployer:
@@ -119,10 +119,6 @@ def _refusal(error: ApiError) -> str:
 
 def _snapshot(config: Object, rollouts: list[Object], pods: list[Object]) -> Snapshot:
     """Rollouts without an owner are adopted. Those of a deleted namesake are left to go."""
-    own = [
-        r
-        for r in rollouts
-        if names.belongs_to(r, config) or not r["metadata"].get("ownerReferences")
-    ]
+    own = [r for r in rollouts if is_owned_by(r, config["metadata"]["uid"]) or not owners_of(r)]
     by_name = {pod["metadata"]["name"]: pod for pod in pods}
     return Snapshot(config, sorted(own, key=version_of), by_name, time.time())

@@ -2,49 +2,31 @@
 
 from tenure.deployer.names import CONFIGS
 from tenure.kube.resources import Object
+from tenure.manifests.crds import BOOLEAN, STRINGS, TEXT, array, columns, crd, one_of, open_record
 
 # `-VERSION-hook-post` must fit in a pod's name, and `-VERSION` in a label.
 LONGEST_NAME = 55
 
-TEXT, FLAG = {"type": "string"}, {"type": "boolean"}
 COUNT = {"type": "integer", "minimum": 0, "maximum": 2**31 - 1}
-STRINGS = {"type": "object", "additionalProperties": TEXT}
 AMOUNT = {"x-kubernetes-int-or-string": True, "pattern": r"^\d{1,4}%$", "minimum": 0}
 
 
-def _open(*required: str, **properties: Object) -> Object:
-    schema = {
-        "type": "object",
-        "x-kubernetes-preserve-unknown-fields": True,
-        "properties": properties,
-    }
-    return schema | ({"required": list(required)} if required else {})
-
-
-def _list(items: Object, **limits: int) -> Object:
-    return {"type": "array", "items": items, **limits}
-
-
-def _one_of(*values: str) -> Object:
-    return {"type": "string", "enum": list(values)}
-
-
 def _spec() -> Object:
-    env = _list(_open("name", name=TEXT))
-    action = _open(
+    env = array(open_record("name", name=TEXT))
+    action = open_record(
         "command",
         "containerName",
-        command=_list(TEXT),
+        command=array(TEXT),
         containerName=TEXT,
         env=env,
-        volumes=_list(TEXT),
+        volumes=array(TEXT),
     )
-    hook = _open(
-        "failurePolicy", failurePolicy=_one_of("Abort", "Retry", "Ignore"), execNewPod=action
+    hook = open_record(
+        "failurePolicy", failurePolicy=one_of("Abort", "Retry", "Ignore"), execNewPod=action
     )
-    strategy = _open(
-        type=_one_of("Rolling", "Recreate", "Custom") | {"default": "Rolling"},
-        rollingParams=_open(
+    strategy = open_record(
+        type=one_of("Rolling", "Recreate", "Custom") | {"default": "Rolling"},
+        rollingParams=open_record(
             timeoutSeconds=COUNT,
             updatePeriodSeconds=COUNT,
             maxSurge=AMOUNT,
@@ -52,73 +34,48 @@ def _spec() -> Object:
             pre=hook,
             post=hook,
         ),
-        recreateParams=_open(timeoutSeconds=COUNT, pre=hook, mid=hook, post=hook),
-        customParams=_open(image=TEXT, command=_list(TEXT), environment=env),
+        recreateParams=open_record(timeoutSeconds=COUNT, pre=hook, mid=hook, post=hook),
+        customParams=open_record(image=TEXT, command=array(TEXT), environment=env),
         labels=STRINGS,
         annotations=STRINGS,
         activeDeadlineSeconds=COUNT,
     )
-    template = _open(
+    containers = array(open_record("name", name=TEXT, image=TEXT)) | {"minItems": 1}
+    template = open_record(
         "spec",
-        metadata=_open(labels=STRINGS, annotations=STRINGS),
-        spec=_open(
-            "containers", containers=_list(_open("name", name=TEXT, image=TEXT), minItems=1)
-        ),
+        metadata=open_record(labels=STRINGS, annotations=STRINGS),
+        spec=open_record("containers", containers=containers),
     )
-    return _open(
+    return open_record(
         "template",
         template=template,
         strategy=strategy | {"default": {}},
-        triggers=_list(_open(type=TEXT)) | {"default": [{"type": "ConfigChange"}]},
+        triggers=array(open_record(type=TEXT)) | {"default": [{"type": "ConfigChange"}]},
         replicas=COUNT | {"default": 1},
         selector=STRINGS,
         revisionHistoryLimit=COUNT,
         minReadySeconds=COUNT,
-        paused=FLAG,
-        test=FLAG,
+        paused=BOOLEAN,
+        test=BOOLEAN,
     )
 
 
 def definition() -> Object:
-    status = _open(latestVersion=COUNT, replicas=COUNT, selector=TEXT, conditions=_list(_open()))
-    name = {"type": "object", "properties": {"name": TEXT | {"maxLength": LONGEST_NAME}}}
-    columns = {
+    conditions = array(open_record())
+    status = open_record(latestVersion=COUNT, replicas=COUNT, selector=TEXT, conditions=conditions)
+    metadata = {"type": "object", "properties": {"name": TEXT | {"maxLength": LONGEST_NAME}}}
+    fields = {"metadata": metadata, "spec": _spec(), "status": status}
+    shown = {
         "Revision": ".status.latestVersion",
         "Desired": ".spec.replicas",
         "Current": ".status.updatedReplicas",
     }
     scale = {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}
-    version = {
-        "name": CONFIGS.version,
-        "served": True,
-        "storage": True,
+    return crd(
+        CONFIGS,
+        {"type": "object", "required": ["spec"], "properties": fields},
+        {"shortNames": ["dc"], "categories": ["all"]},
         # No status subresource: `oc rollout latest` raises status.latestVersion in a plain update.
-        "subresources": {"scale": scale | {"labelSelectorPath": ".status.selector"}},
-        "additionalPrinterColumns": [
-            {"name": name, "type": "integer", "jsonPath": path} for name, path in columns.items()
-        ],
-        "schema": {
-            "openAPIV3Schema": {
-                "type": "object",
-                "required": ["spec"],
-                "properties": {"metadata": name, "spec": _spec(), "status": status},
-            }
-        },
-    }
-    names = {
-        "kind": CONFIGS.kind,
-        "plural": CONFIGS.plural,
-        "shortNames": ["dc"],
-        "categories": ["all"],
-    }
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": CONFIGS.name},
-        "spec": {
-            "group": CONFIGS.group,
-            "scope": "Namespaced",
-            "names": names,
-            "versions": [version],
-        },
-    }
+        subresources={"scale": scale | {"labelSelectorPath": ".status.selector"}},
+        additionalPrinterColumns=columns("integer", shown),
+    )

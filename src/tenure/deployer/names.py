@@ -98,8 +98,3 @@ def owned_by(owner: Object, *, controller: bool = True) -> list[Object]:
             "controller": controller,
         }
     ]
-
-
-def belongs_to(obj: Object, owner: Object) -> bool:
-    references = obj["metadata"].get("ownerReferences") or []
-    return any(reference["uid"] == owner["metadata"]["uid"] for reference in references)

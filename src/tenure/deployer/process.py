@@ -10,6 +10,7 @@ from tenure.deployer.rolling import Size, bounds, next_sizes
 from tenure.errors import TenureError
 from tenure.kube.client import MERGE_PATCH
 from tenure.kube.errors import ApiError
+from tenure.kube.objects import is_owned_by
 from tenure.kube.resources import PODS, Object
 from tenure.kube.throttle import Throttle
 
@@ -150,7 +151,7 @@ class Rollout:
                     raise
                 raise HookFailed(f"its pod {name} was deleted") from None
             phase = pod.get("status", {}).get("phase")
-            if not names.belongs_to(pod, self._rollout):
+            if not is_owned_by(pod, self._rollout["metadata"]["uid"]):
                 raise HookFailed(f"an unrelated pod is called {name}; delete it")
             if phase == "Failed":
                 raise HookFailed(f"see kubectl -n {self._namespace} logs {name}")

@@ -5,7 +5,7 @@ import copy
 from tenure.deployer import names
 from tenure.deployer.names import Phase, phase_of
 from tenure.deployer.steps import CREATE_ERROR, Snapshot, without_image
-from tenure.kube.objects import set_condition
+from tenure.kube.objects import remove_condition, set_condition
 from tenure.kube.resources import Object
 
 
@@ -45,9 +45,7 @@ def status_of(state: Snapshot, refusal: str = "") -> Object:
     if unsupported := _unsupported(config):
         set_condition(status, "Supported", False, *unsupported)
     else:
-        status["conditions"] = [
-            each for each in status["conditions"] if each.get("type") != "Supported"
-        ]
+        remove_condition(status, "Supported")
     return status
 
 

@@ -7,7 +7,6 @@ from datetime import datetime
 from tenure.deployer import names
 from tenure.deployer.names import (
     Phase,
-    belongs_to,
     config_in,
     is_cancelled,
     is_over,
@@ -17,6 +16,7 @@ from tenure.deployer.names import (
     version_of,
 )
 from tenure.deployer.objects import Options, deployer_pod, deployer_pod_name, rollout_for
+from tenure.kube.objects import get_condition, is_owned_by
 from tenure.kube.resources import Object
 
 DEFAULT_HISTORY = 10
@@ -88,7 +88,7 @@ def _steps(state: Snapshot, options: Options) -> Iterator[Step]:
     """In order of urgency. Only the first is taken, and then everything is looked at again."""
     config = state.config
     for rollout in state.rollouts:
-        if not belongs_to(rollout, config):
+        if not is_owned_by(rollout, config["metadata"]["uid"]):
             yield Patch(rollout, {"metadata": {"ownerReferences": names.owned_by(config)}})
         superseded = version_of(rollout) < state.latest_version
         if superseded and not is_over(rollout) and not is_cancelled(rollout):
@@ -111,8 +111,8 @@ def _steps(state: Snapshot, options: Options) -> Iterator[Step]:
 
 
 def _has_failed(state: Snapshot) -> bool:
-    conditions = (state.config.get("status") or {}).get("conditions") or []
-    refused = any(each.get("reason") == CREATE_ERROR for each in conditions)
+    progressing = get_condition(state.config.get("status"), "Progressing") or {}
+    refused = progressing.get("reason") == CREATE_ERROR
     return refused or any(phase_of(each) == Phase.FAILED for each in state.rollouts[-1:])
 
 
@@ -174,7 +174,8 @@ def _follow_pod(state: Snapshot, rollout: Object, options: Options) -> Iterator[
     own = [
         each
         for each in state.pods.values()
-        if belongs_to(each, rollout) and names.POD_FOR in each["metadata"].get("labels", {})
+        if is_owned_by(each, rollout["metadata"]["uid"])
+        and names.POD_FOR in each["metadata"].get("labels", {})
     ]
     pod_phase = (pod or {}).get("status", {}).get("phase")
     if is_over(rollout):
@@ -183,7 +184,7 @@ def _follow_pod(state: Snapshot, rollout: Object, options: Options) -> Iterator[
             p for p in own if p.get("status", {}).get("phase") not in ("Succeeded", "Failed")
         ]
         yield from _delete(unfinished if phase == Phase.FAILED else [])
-    elif pod and not belongs_to(pod, rollout):
+    elif pod and not is_owned_by(pod, rollout["metadata"]["uid"]):
         yield _fail(
             rollout, "unrelated pod with the same name as this deployment is already running"
         )

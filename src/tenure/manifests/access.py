@@ -2,21 +2,16 @@
 
 from collections.abc import Sequence
 
-from tenure.controllers import LOCK
 from tenure.kube.resources import Object
-from tenure.manifests.objects import NAME, manifest
+from tenure.kube.rights import rule
+from tenure.manifests.objects import manifest
 
 OWN_NAMESPACE = "tenure-system"
 SYSTEM_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
 RBAC = "rbac.authorization.k8s.io"
-EVENTS = {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]}
-LEASE = {
-    "apiGroups": ["coordination.k8s.io"],
-    "resources": ["leases"],
-    "resourceNames": [LOCK],
-    "verbs": ["get", "watch", "create", "update"],
-}
-# From which a replica learns the address of each API server.
+EVENTS = rule("", ["events"], "create")
+LEASES = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"]}
+# A replica learns the address of each API server from this EndpointSlice.
 API_SERVERS = {
     "apiGroups": ["discovery.k8s.io"],
     "resources": ["endpointslices"],
@@ -25,7 +20,7 @@ API_SERVERS = {
 }
 
 
-def home(namespace: str) -> list[Object]:
+def namespace_object(namespace: str) -> list[Object]:
     """Only our own namespace gets a policy: in another, it could turn away other people's pods."""
     if namespace in SYSTEM_NAMESPACES:
         return []
@@ -38,31 +33,32 @@ def home(namespace: str) -> list[Object]:
     return [{"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}]
 
 
-def rights(namespace: str, rules: Sequence[Object]) -> list[Object]:
+def rights(namespace: str, rules: Sequence[Object], app: str = "manager") -> list[Object]:
     """`rules` are the controllers'. They record events wherever their objects are."""
-    subjects = [{"kind": "ServiceAccount", "name": NAME, "namespace": namespace}]
+    lease = LEASES | {"resourceNames": [app], "verbs": ["get", "watch", "create", "update"]}
+    subjects = [{"kind": "ServiceAccount", "name": app, "namespace": namespace}]
 
     def grant(kind: str, where: str | None, name: str, granted: list[Object]) -> list[Object]:
         role = {"apiGroup": RBAC, "kind": kind, "name": name}
+        binding: Object = {"roleRef": role, "subjects": subjects}
         return [
-            manifest(f"{RBAC}/v1", kind, where, name, rules=granted),
-            manifest(f"{RBAC}/v1", f"{kind}Binding", where, name, roleRef=role, subjects=subjects),
+            manifest(app, f"{RBAC}/v1", kind, where, name, rules=granted),
+            manifest(app, f"{RBAC}/v1", f"{kind}Binding", where, name, **binding),
         ]
 
     return [
-        manifest("v1", "ServiceAccount", namespace),
-        *grant("Role", namespace, NAME, [LEASE, EVENTS]),
-        *grant("Role", "default", f"{NAME}:{namespace}", [API_SERVERS]),
+        manifest(app, "v1", "ServiceAccount", namespace),
+        *grant("Role", namespace, app, [lease, EVENTS]),
+        *grant("Role", "default", f"{app}:{namespace}", [API_SERVERS]),
         # Printed even when empty, so that applying it withdraws a dropped controller's rights.
-        *grant("ClusterRole", None, f"{NAME}:{namespace}", [*rules, EVENTS] if rules else []),
+        *grant("ClusterRole", None, f"{app}:{namespace}", [*rules, EVENTS] if rules else []),
     ]
 
 
-def priority(namespace: str) -> Object:
+def priority(namespace: str, app: str) -> Object:
     """A FlowSchema that keeps renewals from queuing behind the manager's own reconciles."""
-    account = {"kind": "ServiceAccount", "serviceAccount": {"namespace": namespace, "name": NAME}}
-    leases = {key: LEASE[key] for key in ("apiGroups", "resources")}
-    leases |= {"verbs": ["get", "create", "update"], "namespaces": [namespace]}
+    account = {"kind": "ServiceAccount", "serviceAccount": {"namespace": namespace, "name": app}}
+    leases = LEASES | {"verbs": ["get", "create", "update"], "namespaces": [namespace]}
     spec = {
         "priorityLevelConfiguration": {"name": "leader-election"},
         # After Kubernetes' own schemas for elections, and before those for service accounts.
@@ -71,4 +67,4 @@ def priority(namespace: str) -> Object:
         "rules": [{"subjects": [account], "resourceRules": [leases]}],
     }
     version = "flowcontrol.apiserver.k8s.io/v1"
-    return manifest(version, "FlowSchema", None, f"{NAME}.{namespace}", spec=spec)
+    return manifest(app, version, "FlowSchema", None, f"{app}.{namespace}", spec=spec)

@@ -1,24 +1,24 @@
 """Scraping and alerts, for the Prometheus operator."""
 
-from tenure.controllers import LOCK
 from tenure.kube.resources import Object
-from tenure.manifests.objects import NAME, manifest
-from tenure.manifests.workload import PORT_NAME, SELECTOR
+from tenure.manifests.objects import manifest
+from tenure.manifests.workload import PORT_NAME, selector
 
 API_VERSION = "monitoring.coreos.com/v1"
 
 
-def monitoring(namespace: str) -> list[Object]:
-    scrape = {"selector": SELECTOR, "podMetricsEndpoints": [{"port": PORT_NAME, "interval": "15s"}]}
-    groups = [{"name": NAME, "rules": _rules(namespace)}]
+def monitoring(namespace: str, app: str) -> list[Object]:
+    endpoints = [{"port": PORT_NAME, "interval": "15s"}]
+    scrape = {"selector": selector(app), "podMetricsEndpoints": endpoints}
+    groups = [{"name": app, "rules": _rules(namespace, app)}]
     return [
-        manifest(API_VERSION, "PodMonitor", namespace, spec=scrape),
-        manifest(API_VERSION, "PrometheusRule", namespace, spec={"groups": groups}),
+        manifest(app, API_VERSION, "PodMonitor", namespace, spec=scrape),
+        manifest(app, API_VERSION, "PrometheusRule", namespace, spec={"groups": groups}),
     ]
 
 
-def _rules(namespace: str) -> list[Object]:
-    status = f'leader_election_master_status{{namespace="{namespace}",name="{LOCK}"}}'
+def _rules(namespace: str, app: str) -> list[Object]:
+    status = f'leader_election_master_status{{namespace="{namespace}",name="{app}"}}'
 
     def alert(name: str, expr: str, lasting: str, severity: str, summary: str) -> Object:
         return {
@@ -27,12 +27,12 @@ def _rules(namespace: str) -> list[Object]:
             "for": lasting,
             "labels": {"severity": severity, "namespace": namespace},
             "annotations": {
-                "summary": f"{namespace}/{LOCK} {summary}.",
+                "summary": f"{namespace}/{app} {summary}.",
                 "description": f"Run 'tenure doctor -n {namespace}' to find the cause.",
             },
         }
 
-    able = f'max(tenure_replica_able{{namespace="{namespace}",name="{LOCK}"}}) == 0'
+    able = f'max(tenure_replica_able{{namespace="{namespace}",name="{app}"}}) == 0'
     of_controllers = f'max by (controller) (tenure_controller_%s{{namespace="{namespace}"}})'
     controller = "has a controller, {{ $labels.controller }},"
     # A change that is not a fall is the start of a term.

@@ -7,6 +7,7 @@ import json
 from collections.abc import Sequence
 
 from tenure.kube.resources import Object
+from tenure.manifests.objects import admission_policy
 
 NAME = "namespace-guard.tenure.dev"
 OVERRIDE = "tenure.dev/allow-force"
@@ -15,7 +16,6 @@ CONTROLLERS = (
     "system:serviceaccount:kube-system:namespace-controller",
     "system:kube-controller-manager",
 )
-_ADMISSION = "admissionregistration.k8s.io/v1"
 
 
 def guard(controllers: Sequence[str]) -> list[Object]:
@@ -47,18 +47,5 @@ def guard(controllers: Sequence[str]) -> list[Object]:
         ),
         "reason": "Forbidden",
     }
-    policy = {
-        "failurePolicy": "Fail",
-        "matchConstraints": {"resourceRules": [rule]},
-        "matchConditions": [{"name": k, "expression": v} for k, v in conditions.items()],
-        "validations": [validation],
-    }
-    binding = {"policyName": NAME, "validationActions": ["Deny"]}
-    # Without the manager's label: pruning by that must not take a guard that was applied alone.
-    return [
-        {"apiVersion": _ADMISSION, "kind": kind, "metadata": {"name": NAME}, "spec": spec}
-        for kind, spec in (
-            ("ValidatingAdmissionPolicy", policy),
-            ("ValidatingAdmissionPolicyBinding", binding),
-        )
-    ]
+    # The guard can be applied alone, so it lacks the manager's label and survives pruning by label.
+    return admission_policy(NAME, rule, conditions, validations=[validation])

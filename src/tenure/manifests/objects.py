@@ -1,23 +1,43 @@
-"""What all the manifests share: a name, labels, and the way they are written."""
+"""What all the manifests share: their metadata, admission policies, and writing them as YAML."""
 
 import re
 from collections.abc import Iterable
 
 import yaml
 
-from tenure.controllers import LOCK
 from tenure.kube.resources import Object
 
-NAME = LOCK
-LABELS = {"app.kubernetes.io/name": NAME}
+
+def labels(app: str) -> Object:
+    return {"app.kubernetes.io/name": app}
 
 
 def manifest(
-    api_version: str, kind: str, namespace: str | None, name: str = NAME, **fields: object
+    app: str, api_version: str, kind: str, namespace: str | None, name: str = "", **fields: object
 ) -> Object:
+    """Return an object that is labelled as a part of `app`, and by default named after `app`."""
     where = {"namespace": namespace} if namespace else {}
-    metadata = {"name": name, **where, "labels": LABELS}
+    metadata = {"name": name or app, **where, "labels": labels(app)}
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def admission_policy(name: str, rule: Object, conditions: Object, **spec: object) -> list[Object]:
+    """Return a ValidatingAdmissionPolicy, and the binding that makes the policy deny requests.
+
+    The policy judges requests that match the resource `rule` and all the named CEL `conditions`.
+    """
+    policy = {"failurePolicy": "Fail", "matchConstraints": {"resourceRules": [rule]}}
+    spec = {"matchConditions": named_expressions(conditions), **spec}
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    version, kind = "admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy"
+    return [
+        {"apiVersion": version, "kind": kind + suffix, "metadata": {"name": name}, "spec": body}
+        for suffix, body in (("", policy | spec), ("Binding", binding))
+    ]
+
+
+def named_expressions(expressions: dict[str, str]) -> list[Object]:
+    return [{"name": name, "expression": text} for name, text in expressions.items()]
 
 
 class _Dumper(yaml.SafeDumper):

@@ -3,53 +3,62 @@
 from collections.abc import Sequence
 
 from tenure.kube.resources import Object
-from tenure.manifests.objects import LABELS, NAME, manifest
+from tenure.manifests.objects import labels, manifest
 
 PORT, PORT_NAME = 8080, "status"
 STATE_DIR = "/var/lib/tenure"
 # The difference leaves time to release the lock after the drain.
 GRACE, TERMINATION_GRACE = 20, 30
 MASTER_ROLES = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
-SELECTOR = {"matchLabels": LABELS}
 
 
-def on_every_master(namespace: str, image: str, flags: Sequence[str]) -> list[Object]:
+def selector(app: str) -> Object:
+    return {"matchLabels": labels(app)}
+
+
+def on_every_master(namespace: str, app: str, image: str, flags: Sequence[str]) -> list[Object]:
     # A node need only match one of the terms.
     terms = [{"matchExpressions": [{"key": key, "operator": "Exists"}]} for key in MASTER_ROLES]
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
     tolerations = [
         {"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in MASTER_ROLES
     ]
-    pod = _pod(image, flags, affinity={"nodeAffinity": required}, tolerations=tolerations)
-    spec = {"selector": SELECTOR, "template": pod}
-    return [manifest("apps/v1", "DaemonSet", namespace, spec=spec)]
+    pod = _pod(app, image, flags, affinity={"nodeAffinity": required}, tolerations=tolerations)
+    spec = {"selector": selector(app), "template": pod}
+    return [manifest(app, "apps/v1", "DaemonSet", namespace, spec=spec)]
 
 
-def spread(namespace: str, image: str, flags: Sequence[str], replicas: int) -> list[Object]:
+def spread(
+    namespace: str, app: str, image: str, flags: Sequence[str], replicas: int
+) -> list[Object]:
     # Only a preference, so that a cluster with few nodes or no zones can still roll out.
-    rule = {"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": SELECTOR}
+    rule = {"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": selector(app)}
     zones = {"topologyKey": "topology.kubernetes.io/zone", **rule}
     # The scheduler gives up spreading on nodes that lack a constraint's key, hence anti-affinity.
-    apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": SELECTOR}
+    apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": selector(app)}
     preferred = {
         "preferredDuringSchedulingIgnoredDuringExecution": [
             {"weight": 100, "podAffinityTerm": apart}
         ]
     }
     pod = _pod(
-        image, flags, affinity={"podAntiAffinity": preferred}, topologySpreadConstraints=[zones]
+        app,
+        image,
+        flags,
+        affinity={"podAntiAffinity": preferred},
+        topologySpreadConstraints=[zones],
     )
-    spec = {"replicas": replicas, "selector": SELECTOR, "template": pod}
-    budget = {"maxUnavailable": 1, "selector": SELECTOR}
+    spec = {"replicas": replicas, "selector": selector(app), "template": pod}
+    budget = {"maxUnavailable": 1, "selector": selector(app)}
     return [
-        manifest("apps/v1", "Deployment", namespace, spec=spec),
-        manifest("policy/v1", "PodDisruptionBudget", namespace, spec=budget),
+        manifest(app, "apps/v1", "Deployment", namespace, spec=spec),
+        manifest(app, "policy/v1", "PodDisruptionBudget", namespace, spec=budget),
     ]
 
 
-def _pod(image: str, flags: Sequence[str], **placement: object) -> Object:
+def _pod(app: str, image: str, flags: Sequence[str], **placement: object) -> Object:
     spec = {
-        "serviceAccountName": NAME,
+        "serviceAccountName": app,
         "terminationGracePeriodSeconds": TERMINATION_GRACE,
         "nodeSelector": {"kubernetes.io/os": "linux"},
         **placement,
@@ -58,7 +67,7 @@ def _pod(image: str, flags: Sequence[str], **placement: object) -> Object:
         "containers": [_container(image, flags)],
         "volumes": [{"name": "state", "emptyDir": {}}, {"name": "tmp", "emptyDir": {}}],
     }
-    return {"metadata": {"labels": LABELS}, "spec": spec}
+    return {"metadata": {"labels": labels(app)}, "spec": spec}
 
 
 def _container(image: str, flags: Sequence[str]) -> Object:

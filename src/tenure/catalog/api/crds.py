@@ -2,8 +2,8 @@
 
 from tenure.catalog.api import specs
 from tenure.catalog.api.kinds import BINDINGS, FAMILIES, INSTANCES
-from tenure.catalog.api.schema import ANYTHING, FREE_FORM, described, record
 from tenure.kube.resources import Object, Resource
+from tenure.manifests.crds import ANYTHING, FREE_FORM, columns, crd, described, record
 
 # A group under k8s.io is refused without it.
 _APPROVAL = {"api-approved.kubernetes.io": "unapproved, continues the retired Service Catalog API"}
@@ -62,36 +62,14 @@ def definitions() -> list[Object]:
 
 
 def _definition(
-    resource: Resource, spec: Object, status: dict[str, str], columns: dict[str, str]
+    resource: Resource, spec: Object, status: dict[str, str], shown: dict[str, str]
 ) -> Object:
     # The status is described but never checked or pruned: it records what a broker has done,
     # and a refused write would forget that.
     fields = {field: described(ANYTHING, meaning) for field, meaning in status.items()}
     schema = record({"spec": spec, "status": FREE_FORM | {"properties": fields}}, "spec")
-    version = {
-        "name": resource.version,
-        "served": True,
-        "storage": True,
-        "subresources": {"status": {}},
-        "additionalPrinterColumns": [
-            *({"name": name, "type": "string", "jsonPath": path} for name, path in columns.items()),
-            {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
-        ],
-        "schema": {"openAPIV3Schema": schema},
-    }
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": resource.name, "annotations": dict(_APPROVAL)},
-        "spec": {
-            "group": resource.group,
-            "scope": "Namespaced" if resource.namespaced else "Cluster",
-            "names": {
-                "kind": resource.kind,
-                "plural": resource.plural,
-                "singular": resource.kind.lower(),
-                "categories": ["all", "svcat"],
-            },
-            "versions": [version],
-        },
-    }
+    names = {"singular": resource.kind.lower(), "categories": ["all", "svcat"]}
+    table = columns("string", shown) + columns("date", {"Age": ".metadata.creationTimestamp"})
+    made = crd(resource, schema, names, subresources={"status": {}}, additionalPrinterColumns=table)
+    made["metadata"]["annotations"] = dict(_APPROVAL)
+    return made

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from tenure.catalog.api.kinds import BINDINGS, FAMILIES, GROUP, INSTANCES, KindFamily
 from tenure.catalog.api.specs import MOST_SECRETS
 from tenure.kube.resources import Object, Resource
-
-_ADMISSION = "admissionregistration.k8s.io/v1"
+from tenure.manifests.objects import admission_policy, named_expressions
 
 
 @dataclass(frozen=True)
@@ -130,28 +129,17 @@ def _readable(field: str, most: int) -> list[Object]:
 
 
 def _objects(policy: _Policy, manager: str) -> list[Object]:
-    name = f"{policy.name}.{GROUP}"
     rule = {
         "apiGroups": [GROUP],
         "apiVersions": ["*"],
         "operations": ["CREATE", "UPDATE"],
         "resources": [resource.plural for resource in policy.resources],
     }
-    spec = {
-        "failurePolicy": "Fail",
-        "matchConstraints": {"resourceRules": [rule]},
-        "matchConditions": [
-            {"name": "not-the-manager", "expression": f"request.userInfo.username != '{manager}'"},
-            {"name": "set-or-changed", "expression": policy.when},
-        ],
-        "variables": [{"name": k, "expression": v} for k, v in policy.variables.items()],
-        "validations": [each | {"reason": "Forbidden"} for each in policy.validations],
-    }
-    binding = {"policyName": name, "validationActions": ["Deny"]}
-    return [
-        {"apiVersion": _ADMISSION, "kind": kind, "metadata": {"name": name}, "spec": body}
-        for kind, body in (
-            ("ValidatingAdmissionPolicy", spec),
-            ("ValidatingAdmissionPolicyBinding", binding),
-        )
-    ]
+    others = f"request.userInfo.username != '{manager}'"
+    return admission_policy(
+        f"{policy.name}.{GROUP}",
+        rule,
+        {"not-the-manager": others, "set-or-changed": policy.when},
+        variables=named_expressions(policy.variables),
+        validations=[each | {"reason": "Forbidden"} for each in policy.validations],
+    )

@@ -1,7 +1,8 @@
 """The schema of each kind's `spec`."""
 
 from tenure.catalog.api.kinds import FAMILIES, FORMS, KindFamily
-from tenure.catalog.api.schema import (
+from tenure.kube.resources import Object
+from tenure.manifests.crds import (
     BASE64,
     BOOLEAN,
     FILLED,
@@ -17,10 +18,10 @@ from tenure.catalog.api.schema import (
     given,
     kept,
     never_falls,
+    one_of,
     record,
     unchanged,
 )
-from tenure.kube.resources import Object
 
 # In one list. The admission policies can afford 28 authorizer checks each.
 MOST_SECRETS = 16
@@ -54,7 +55,7 @@ def broker(family: KindFamily) -> Object:
         ),
         "caBundle": described(BASE64, "The PEM certificates to trust, in base64."),
         "insecureSkipTLSVerify": BOOLEAN,
-        "relistBehavior": TEXT | {"enum": ["Duration", "Manual", ""], "default": "Duration"},
+        "relistBehavior": one_of("Duration", "Manual", "") | {"default": "Duration"},
         "relistDuration": checked(
             described(duration, "How often to fetch the catalog, such as 15m."),
             ("duration(self) > duration('0s')", "must be a positive duration, such as 15m"),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tenure.catalog.api.kinds import BROKER_AUTH, FAMILIES, name_of
 from tenure.catalog.brokers.usage import RECHECK, if_deleted, is_needed
 from tenure.catalog.shared.catalog import Catalog, auth_secret_of
-from tenure.kube.objects import key_of
+from tenure.kube.objects import finalizers_of, join_key, key_of
 from tenure.kube.resources import Object
 from tenure.runtime.client.kube import Kube
 from tenure.runtime.context import Context
@@ -15,7 +15,7 @@ from tenure.runtime.manager import Manager
 
 def _secret_key(broker: Object) -> Iterator[str]:
     if reference := auth_secret_of(broker):
-        yield "/".join(reference[1:])
+        yield join_key(*reference[1:])
 
 
 def install(manager: Manager, catalog: Catalog) -> None:
@@ -31,9 +31,10 @@ def install(manager: Manager, catalog: Catalog) -> None:
         if cached_users(secret) or await _users(ctx.kube, secret):
             return
         metadata = secret["metadata"]
+        # The label and the finalizer must go together, and only if the Secret is unchanged.
         patch = {
             "labels": {BROKER_AUTH: None},
-            "finalizers": [each for each in metadata["finalizers"] if each != BROKER_AUTH],
+            "finalizers": [each for each in finalizers_of(secret) if each != BROKER_AUTH],
             "resourceVersion": metadata["resourceVersion"],
         }
         await ctx.kube.patch(secret, {"metadata": patch})

@@ -20,9 +20,9 @@ from tenure.catalog.shared.catalog import Catalog
 from tenure.catalog.shared.problems import Blocked
 from tenure.catalog.shared.references import is_removed
 from tenure.kube.errors import ApiError
+from tenure.kube.objects import join_key, owners_of
 from tenure.kube.resources import Object, Resource
 from tenure.runtime.client.kube import Kube
-from tenure.runtime.client.ownership import reference_to
 from tenure.runtime.manager import Manager
 
 # Refusals that the same entry would meet again.
@@ -93,8 +93,7 @@ class Entries:
 
     def broker_to_prune(self, entry: Object) -> Iterator[str]:
         if is_removed(entry):
-            home = self._family.home(entry)
-            yield (f"{home}/" if home else "") + broker_of(entry)
+            yield join_key(self._family.home(entry), broker_of(entry))
 
     async def _list(self, kube: Kube, broker: Object) -> list[Object]:
         name, home = broker["metadata"]["name"], self._family.home(broker)
@@ -116,8 +115,7 @@ class Entries:
 
     def _is_owned(self, entry: Object) -> bool:
         """Otherwise it was made by hand."""
-        owners = entry["metadata"].get("ownerReferences") or []
-        return any(owner["kind"] == self._family.brokers.kind for owner in owners)
+        return any(owner["kind"] == self._family.brokers.kind for owner in owners_of(entry))
 
     def _if_removed(self, resource: Resource, entry: Object) -> Iterator[str]:
         if is_removed(entry) and self._is_owned(entry):
@@ -191,8 +189,8 @@ class _Writer:
         owner = {key: broker[key] for key in ("apiVersion", "kind")} | {"controller": True}
         owner |= {key: broker["metadata"][key] for key in ("name", "uid")}
         # Keeping the stored reference keeps its blockOwnerDeletion, and saves a write.
-        owner = reference_to(broker["metadata"]["uid"], current) or owner
-        others = [o for o in metadata.get("ownerReferences") or [] if o["kind"] != broker["kind"]]
+        owner = next((o for o in owners_of(current) if o["uid"] == owner["uid"]), owner)
+        others = [o for o in owners_of(current) if o["kind"] != broker["kind"]]
         labels = (metadata.get("labels") or {}) | wanted["metadata"]["labels"]
         kept = {k: v for k, v in current["spec"].items() if k == "defaultProvisionParameters"}
         return current | {

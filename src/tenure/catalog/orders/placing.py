@@ -3,12 +3,13 @@
 from tenure.catalog.api.kinds import BINDINGS, INSTANCES, family_of
 from tenure.catalog.orders.arguments import Arguments
 from tenure.catalog.orders.lookup import CatalogLookup, Offer, choices, choose, name
-from tenure.catalog.orders.waiting import Goal, Order, condition
+from tenure.catalog.orders.waiting import Goal, Order
 from tenure.catalog.shared.catalog import family_in, placement_of
 from tenure.catalog.shared.references import is_removed
 from tenure.errors import TenureError
 from tenure.kube.client import MERGE_PATCH
 from tenure.kube.errors import ApiError
+from tenure.kube.objects import true_condition
 from tenure.kube.resources import Object, Resource
 from tenure.kube.throttle import REFUSALS, Throttle
 
@@ -44,8 +45,8 @@ async def bind(
     found = await lookup.find(INSTANCES, instance)
     if "deletionTimestamp" in found["metadata"]:
         raise TenureError(f"the instance {instance} is being deleted; provision another")
-    failure = condition(found, "Failed")
-    if failure.get("status") == "True" and found["status"].get("provisionStatus") != "Provisioned":
+    failure = true_condition(found.get("status"), "Failed")
+    if failure and found["status"].get("provisionStatus") != "Provisioned":
         raise TenureError(f"the instance {instance} was not provisioned: {failure.get('message')}")
     spec = {"instanceRef": {"name": instance}, "secretName": secret}
     spec |= given.spec(await _binding_schema(lookup, found))

@@ -10,6 +10,7 @@ from tenure.errors import TenureError
 from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.listwatch import Selection, changes
+from tenure.kube.objects import get_condition, true_condition
 from tenure.kube.resources import Object, Resource
 from tenure.kube.throttle import DOUBT
 
@@ -50,8 +51,7 @@ class Order:
 
 
 def condition(obj: Object, kind: str) -> Object:
-    conditions = (obj.get("status") or {}).get("conditions") or []
-    return next((each for each in conditions if each.get("type") == kind), {})
+    return get_condition(obj.get("status"), kind) or {}
 
 
 def words(said: Object) -> str:
@@ -150,11 +150,8 @@ class Wait:
         self._watch_error = error
 
     def _status(self) -> str:
-        cleaning = condition(self._seen, "OrphanMitigation")
-        parts = [
-            condition(self._seen, "Ready"),
-            cleaning if cleaning.get("status") == "True" else {},
-        ]
+        cleaning = true_condition(self._seen.get("status"), "OrphanMitigation") or {}
+        parts = [condition(self._seen, "Ready"), cleaning]
         return "; ".join(filter(None, map(words, parts)))
 
     def _ignored(self) -> bool:

@@ -14,7 +14,7 @@ from tenure.catalog.shared.catalog import Catalog, family_in
 from tenure.catalog.shared.limits import LONGEST_WAIT
 from tenure.catalog.shared.problems import Blocked, redact
 from tenure.catalog.shared.progress import MITIGATING, Step, needs_deletion, next_step
-from tenure.kube.objects import key_of, now
+from tenure.kube.objects import get_condition, key_of, now
 from tenure.kube.resources import Object
 from tenure.log import log
 from tenure.runtime.context import Context
@@ -213,21 +213,11 @@ class BrokeredController(ABC):
         if outcome.body.get("error") == "MaintenanceInfoConflict":
             await self._relist(brokered)
         if outcome.effect not in (Effect.ACCEPTED, Effect.RUNNING):
-            kind = "OrphanMitigation" if mitigating else "Ready"
-            said = next(each for each in brokered.status["conditions"] if each["type"] == kind)
-            log.info(
-                "%s %s: %s: %s",
-                brokered.obj["kind"],
-                key_of(brokered.obj),
-                said["reason"],
-                said["message"],
-            )
-            brokered.ctx.event(
-                brokered.obj,
-                said["reason"],
-                said["message"],
-                warning=outcome.effect is not Effect.DONE,
-            )
+            said = get_condition(brokered.status, "OrphanMitigation" if mitigating else "Ready")
+            assert said
+            obj, reason, message = brokered.obj, said["reason"], said["message"]
+            log.info("%s %s: %s: %s", obj["kind"], key_of(obj), reason, message)
+            brokered.ctx.event(obj, reason, message, warning=outcome.effect is not Effect.DONE)
         return wait
 
     async def _relist(self, brokered: BrokeredObject) -> None:

@@ -15,6 +15,7 @@ from tenure.catalog.shared.problems import Blocked, leaves
 from tenure.catalog.shared.progress import BIND, needs_deletion
 from tenure.errors import TenureError
 from tenure.kube.errors import ApiError
+from tenure.kube.objects import is_owned_by
 from tenure.kube.resources import Object
 from tenure.runtime.cache import Cache
 from tenure.runtime.context import Context
@@ -164,8 +165,7 @@ class Bindings(BrokeredController):
     async def _own_secret(self, brokered: BrokeredObject, *, strict: bool = False) -> Object | None:
         name = brokered.spec["secretName"]
         secret = await brokered.ctx.kube.get("secrets", name, brokered.namespace)
-        owners = secret["metadata"].get("ownerReferences") or [] if secret else []
-        if any(owner["uid"] == brokered.uid for owner in owners):
+        if secret and is_owned_by(secret, brokered.uid):
             return secret
         if secret and strict:
             raise Blocked(

@@ -21,6 +21,7 @@ from tenure.catalog.shared.limits import BrokerLimits, CallBackoff
 from tenure.catalog.shared.parameters import secret_data
 from tenure.catalog.shared.problems import Blocked
 from tenure.catalog.shared.progress import needs_deletion
+from tenure.kube.objects import finalizer_addition, finalizers_of, key_of
 from tenure.kube.resources import Object
 from tenure.runtime.client.kube import Kube
 from tenure.runtime.manager import Manager
@@ -172,14 +173,9 @@ class Catalog:
 async def _protect(kube: Kube, secret: Object) -> None:
     metadata = secret["metadata"]
     if "deletionTimestamp" in metadata:
-        name = f"{metadata['namespace']}/{metadata['name']}"
+        name = key_of(secret)
         raise Blocked(AUTH_REASON, f"the Secret {name} is being deleted; give the broker another")
-    held = metadata.get("finalizers") or []
-    if BROKER_AUTH not in held or BROKER_AUTH not in (metadata.get("labels") or {}):
-        patch = {
-            "labels": {BROKER_AUTH: "true"},
-            "finalizers": list(dict.fromkeys([*held, BROKER_AUTH])),
-        }
-        await kube.patch(
-            secret, {"metadata": patch | {"resourceVersion": metadata["resourceVersion"]}}
-        )
+    if BROKER_AUTH not in finalizers_of(secret) or BROKER_AUTH not in metadata.get("labels", {}):
+        patch = finalizer_addition(secret, BROKER_AUTH)
+        patch["metadata"]["labels"] = {BROKER_AUTH: "true"}
+        await kube.patch(secret, patch)

@@ -1,7 +1,6 @@
 """Keeping one broker, or one object, from taking the others' time."""
 
 import asyncio
-import random
 import signal
 import time
 from collections import Counter
@@ -9,6 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
+from tenure.backoff import Backoff
 from tenure.kube.resources import Object
 
 CALLS_AT_ONCE, WAITING = 8, 8
@@ -49,7 +49,7 @@ class CallBackoff:
     """Spaces an object's broker calls, however many events arrive. A new spec starts afresh."""
 
     def __init__(self, first: float) -> None:
-        self._first = first
+        self._backoff = Backoff(first, LONGEST_WAIT, jitter=0.2)
         self._by_uid: dict[str, _Attempts] = {}
 
     def remaining(self, obj: Object) -> float:
@@ -60,14 +60,13 @@ class CallBackoff:
     def next_wait(self, obj: Object, topic: str) -> float:
         counts = self._attempts_of(obj).counts
         counts[topic] += 1
-        wait = min(self._first * 2.0 ** min(counts[topic] - 1, 30), LONGEST_WAIT)
-        return wait * random.uniform(0.8, 1)
+        return self._backoff.after(counts[topic])
 
     def hold(self, obj: Object, topic: str, asked: float | None = None) -> float:
         """Allow no call for a while: as long as the broker `asked`, or else ever longer."""
         wait = self.next_wait(obj, topic)
         if asked is not None:
-            wait = max(asked, self._first if topic == "poll" else wait)
+            wait = max(asked, self._backoff.first if topic == "poll" else wait)
         self._attempts_of(obj).not_before = time.monotonic() + wait
         return wait
 

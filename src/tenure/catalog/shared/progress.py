@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from tenure.catalog.osb.outcomes import Effect, Outcome
-from tenure.kube.objects import set_condition
+from tenure.kube.objects import get_condition, remove_condition, set_condition
 from tenure.kube.resources import Object
 
 MITIGATING = "orphanMitigationInProgress"
@@ -117,7 +117,7 @@ class Progress:
         if repeat != (operation.name, generation):
             status |= {"currentOperation": operation.name, "observedGeneration": generation}
             status |= {"operationStartTime": now, MITIGATING: False}
-            self._forget("Failed")
+            remove_condition(self.status, "Failed")
             self.report(operation.in_flight, f"the {operation.name.lower()} request is being sent")
 
     def record(self, outcome: Outcome, now: str, *, repeated: bool) -> None:
@@ -159,13 +159,12 @@ class Progress:
 
     def report(self, reason: str, message: str, *, ready: bool = False) -> None:
         set_condition(self.status, "Ready", ready, reason, message)
-        failed = any(each["type"] == "Failed" for each in self.status["conditions"])
+        failed = get_condition(self.status, "Failed")
         self.status["lastConditionState"] = "Ready" if ready else "Failed" if failed else reason
 
     def block(self, reason: str, message: str) -> None:
-        self.status.setdefault("conditions", [])
         if not self.status[MITIGATING]:
-            self._forget("Failed")
+            remove_condition(self.status, "Failed")
         self._tell(reason, message)
 
     def _succeed(self, operation: Operation, *, repaired: bool = True) -> None:
@@ -176,7 +175,7 @@ class Progress:
         if repaired:
             status.pop("unusable", None)
         self._finish()
-        self._forget("Failed")
+        remove_condition(self.status, "Failed")
         self.report(operation.done, "the broker has it as specified", ready=True)
 
     def _fail(self, operation: Operation, outcome: Outcome, repeated: bool) -> None:
@@ -226,7 +225,3 @@ class Progress:
 
     def _condition(self, value: bool, reason: str, message: str) -> None:
         set_condition(self.status, "OrphanMitigation", value, reason, message)
-
-    def _forget(self, kind: str) -> None:
-        conditions = self.status.get("conditions") or []
-        self.status["conditions"] = [each for each in conditions if each["type"] != kind]

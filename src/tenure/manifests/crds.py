@@ -1,6 +1,6 @@
-"""Pieces of OpenAPI schemas, and of the CEL rules in them."""
+"""Builders for CustomResourceDefinitions, their OpenAPI schemas, and the CEL rules in those."""
 
-from tenure.kube.resources import Object
+from tenure.kube.resources import CRDS, Object, Resource
 
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = rf"{_LABEL}(\.{_LABEL})*"
@@ -10,11 +10,30 @@ FREE_FORM: Object = {"type": "object", **ANYTHING}
 BOOLEAN: Object = {"type": "boolean"}
 INTEGER: Object = {"type": "integer", "format": "int64"}
 TEXT: Object = {"type": "string"}
+STRINGS: Object = {"type": "object", "additionalProperties": TEXT}
 FILLED = TEXT | {"minLength": 1}
 BASE64 = TEXT | {"format": "byte"}
 NAME = TEXT | {"maxLength": 253, "pattern": f"^{_SUBDOMAIN}$"}
 # Go clients send "" for a field that was left out.
 NAME_OR_EMPTY = NAME | {"pattern": f"^({_SUBDOMAIN})?$"}
+
+
+def crd(resource: Resource, schema: Object, names: Object, **version: object) -> Object:
+    """Define `resource` with one version. `names` and `version` add fields to those sections."""
+    served = {"name": resource.version, "served": True, "storage": True, **version}
+    spec = {
+        "group": resource.group,
+        "scope": "Namespaced" if resource.namespaced else "Cluster",
+        "names": {"kind": resource.kind, "plural": resource.plural, **names},
+        "versions": [served | {"schema": {"openAPIV3Schema": schema}}],
+    }
+    kind = {"apiVersion": CRDS.api_version, "kind": CRDS.kind}
+    return kind | {"metadata": {"name": resource.name}, "spec": spec}
+
+
+def columns(kind: str, paths: dict[str, str]) -> list[Object]:
+    """Return columns for `kubectl get`, given their type and the JSONPath for each heading."""
+    return [{"name": name, "type": kind, "jsonPath": path} for name, path in paths.items()]
 
 
 def record(properties: Object, *required: str) -> Object:
@@ -25,6 +44,15 @@ def record(properties: Object, *required: str) -> Object:
 def full(properties: Object) -> Object:
     """A record that needs all its fields."""
     return record(properties, *properties)
+
+
+def open_record(*required: str, **properties: Object) -> Object:
+    """A record that keeps the fields that it does not name."""
+    return FREE_FORM | record(properties, *required)
+
+
+def one_of(*values: str) -> Object:
+    return TEXT | {"enum": list(values)}
 
 
 def array(items: Object, most: int | None = None) -> Object:
