@@ -10,8 +10,10 @@ if TYPE_CHECKING:
     from tenure.inprocess.library import lead
     from tenure.inprocess.term import AsyncTerm, Term
     from tenure.kube.errors import ApiError
-    from tenure.kube.objects import set_condition
+    from tenure.kube.objects import key_of, set_condition
     from tenure.runtime.cache import Cache
+    from tenure.runtime.client.kube import Kube
+    from tenure.runtime.conditions import get_condition
     from tenure.runtime.context import Context
     from tenure.runtime.manager import Manager
 
@@ -20,11 +22,14 @@ __all__ = [
     "AsyncTerm",
     "Cache",
     "Context",
+    "Kube",
     "LeadershipLost",
     "Manager",
     "TenureError",
     "Term",
     "follow",
+    "get_condition",
+    "key_of",
     "lead",
     "set_condition",
 ]
@@ -35,9 +40,12 @@ _HOMES = {
     "AsyncTerm": "inprocess.term",
     "Cache": "runtime.cache",
     "Context": "runtime.context",
+    "Kube": "runtime.client.kube",
     "Manager": "runtime.manager",
     "Term": "inprocess.term",
     "follow": "inprocess.following",
+    "get_condition": "runtime.conditions",
+    "key_of": "kube.objects",
     "lead": "inprocess.library",
     "set_condition": "kube.objects",
 }

@@ -1,7 +1,7 @@
 """Shapes of concurrency that asyncio lacks."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -12,10 +12,10 @@ PATIENCE = 2.0
 
 
 class Tasks:
-    """Spawns the tasks of a `background_tasks` block."""
+    """A task group whose tasks are cancelled, and waited for, when its `async with` ends."""
 
-    def __init__(self, group: asyncio.TaskGroup) -> None:
-        self._group = group
+    def __init__(self) -> None:
+        self._group = asyncio.TaskGroup()
         self.spawned: set[asyncio.Task[None]] = set()
 
     def spawn(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -23,14 +23,18 @@ class Tasks:
         task.add_done_callback(self.spawned.discard)
         return task
 
+    async def __aenter__(self) -> "Tasks":
+        await self._group.__aenter__()
+        return self
 
-@asynccontextmanager
-async def background_tasks() -> AsyncIterator[Tasks]:
-    """A task group whose tasks are cancelled, and waited for, when its block ends."""
-    async with asyncio.TaskGroup() as group:
-        yield (tasks := Tasks(group))
-        for task in tasks.spawned:
+    async def __aexit__(self, kind: type[BaseException] | None, *error: Any) -> None:
+        # After an error, the group cancels its tasks itself.
+        for task in () if kind else self.spawned:
             task.cancel()
+        await self._group.__aexit__(kind, *error)
+
+
+background_tasks = Tasks
 
 
 async def first_of(*waits: Awaitable[object]) -> None:
@@ -42,6 +46,29 @@ async def first_of(*waits: Awaitable[object]) -> None:
         errors = [each.exception() for each in futures if not (each.cancel() or each.cancelled())]
     for error in filter(None, errors):
         raise error
+
+
+async def run_to_end(
+    future: asyncio.Future[None], on_cancel: Callable[[], None] = lambda: None
+) -> None:
+    """Wait for `future` even if this task is cancelled, and only then pass the cancellation on.
+
+    `on_cancel` is called for each request to cancel. An error of `future` is raised in any case.
+    """
+    task, cancellation = asyncio.current_task(), None
+    assert task
+    while not future.done():
+        before = task.cancelling()
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError as error:
+            cancellation = error
+            # Requests that arrive in one turn of the event loop raise only one error.
+            for _ in range(max(task.cancelling() - before, 1)):
+                on_cancel()
+    future.result()
+    if cancellation:
+        raise cancellation
 
 
 class Slots:

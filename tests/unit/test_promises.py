@@ -22,14 +22,12 @@ from tenure.election.core.timings import PRESETS
 from tenure.election.lock.formats import KINDS
 from tenure.election.lock.locks import LockObject
 from tenure.election.settings import Settings
-from tenure.runtime.client.kube import Kube
 from tenure.sandbox import Sandbox
 
 PROMISED = Path(__file__).with_name("promised.txt")
 # These are set on each instance, where looking at the class cannot find them.
 ATTRIBUTES = [
     "Context.kube",
-    "Context.term",
     *(f"ApiError.{name}" for name in ("status", "reason", "message")),
     *(f"sandbox.Sandbox.{name}" for name in ("kubeconfig", "ca_file", "directory", "servers")),
 ]
@@ -58,7 +56,9 @@ def surface():
         flags = (flag for action in parser._actions for flag in action.option_strings)
         yield from (f"{prog} {flag}" for flag in flags if flag not in ("-h", "--help"))
     exported = {name: getattr(tenure, name) for name in tenure.__all__}
-    for name, thing in (exported | {"Context.kube": Kube, "sandbox.Sandbox": Sandbox}).items():
+    for name, thing in (
+        exported | {"Context.kube": tenure.Kube, "sandbox.Sandbox": Sandbox}
+    ).items():
         constructed = inspect.isfunction(thing) or thing in (tenure.Manager, Sandbox)
         yield signature(name, thing) if constructed else name
         for member, value in inspect.getmembers(thing) if inspect.isclass(thing) else ():

@@ -7,10 +7,18 @@ import socket
 from tenure.durations import seconds
 from tenure.election.core.timings import PRESETS, choose_timings
 from tenure.election.lock.formats import KINDS
-from tenure.election.settings import PodLabel, Settings, new_holder, split_label, split_lock
+from tenure.election.settings import (
+    PodLabel,
+    Settings,
+    check_kind,
+    new_holder,
+    split_label,
+    split_lock,
+)
 from tenure.errors import TenureError
 from tenure.kube.config import Config
 
+ON_LOSS = ("rejoin", "exit")
 TRUTH = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 
 
@@ -69,7 +77,7 @@ def add_election_flags(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--on-loss",
-        choices=("rejoin", "exit"),
+        choices=ON_LOSS,
         default="rejoin",
         help="after a lost term, stand by again (the default) or exit with status 1",
     )
@@ -97,11 +105,17 @@ def boolean(text: str) -> bool:
 
 
 class ElectionFlags:
-    """Checked in full before any credentials are read."""
+    """The election's flags, checked in full before any credentials are read.
+
+    `Manager.run` passes its keyword options here too, under the names that the parser gives them.
+    """
 
     def __init__(self, args: argparse.Namespace, default_lock: str | None = None) -> None:
         self._args = args
         self._namespace, self._name = _choose_lock(args, default_lock)
+        check_kind(args.lock_kind)
+        if args.on_loss not in ON_LOSS:
+            raise TenureError(f"on_loss cannot be {args.on_loss!r}; choose rejoin or exit")
         self._timings = choose_timings(
             args.preset, args.lease_duration, args.renew_deadline, args.retry_period
         )
@@ -128,7 +142,7 @@ class ElectionFlags:
             self._holder,
             kind=args.lock_kind,
             wait_after_create=args.wait_after_create,
-            state_dir=args.state_dir,
+            state_dir=args.state_dir and os.fspath(args.state_dir),
             pod_label=label,
         )
 
@@ -136,7 +150,7 @@ class ElectionFlags:
 def _choose_lock(args: argparse.Namespace, default: str | None) -> tuple[str | None, str]:
     lock = default if args.lock is None else args.lock
     halves = (None, None) if lock is None else split_lock(lock)
-    spelt = args.leader_elect_resource_namespace, args.leader_elect_resource_name
+    spelt = [vars(args).get(f"leader_elect_resource_{half}") for half in ("namespace", "name")]
     if args.lock and any(a and b and a != b for a, b in zip(halves, spelt, strict=True)):
         raise TenureError("--lock and --leader-elect-resource-* name different locks; keep one")
     namespace, name = spelt[0] or halves[0], spelt[1] or halves[1]

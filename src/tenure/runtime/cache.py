@@ -76,10 +76,15 @@ class Cache(Generic[T]):
         self._name = resource
         self._scope = namespace, labels, fields, metadata_only
         self._indexers = dict(indexes or {})
-        self._indexes: dict[str, dict[str, set[str]]] = {name: {} for name in self._indexers}
         self._shape = shape
         self._decoder: msgspec.json.Decoder[T] = msgspec.json.Decoder(shape or Any)
+        # Set once the resource has been discovered.
         self._informer: Informer
+        self._reset()
+
+    def _reset(self) -> None:
+        vars(self).pop("_informer", None)
+        self._indexes: dict[str, dict[str, set[str]]] = {name: {} for name in self._indexers}
         self._synced = asyncio.Event()
         # Why it cannot be used. Empty while it can, and while it fills for the first time.
         self._failure = ""

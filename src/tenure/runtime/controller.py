@@ -51,6 +51,9 @@ class Controller:
     # Whether every worker is in a reconcile that has run for longer than `stuck_after`.
     stuck: bool = field(default=False, init=False)
 
+    def reset(self) -> None:
+        self.connected, self.reads, self.stuck = asyncio.Event(), Reads(), False
+
     @property
     def caches(self) -> list[Cache[Any]]:
         return [self.primary, *self.owns, *(cache for cache, _ in self.watches)]

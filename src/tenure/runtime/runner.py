@@ -2,13 +2,10 @@
 
 import argparse
 import asyncio
-import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, field
-from typing import Any
 
-from tenure.concurrency import Tasks, background_tasks
+from tenure.concurrency import Tasks, run_to_end
 from tenure.election import clock
 from tenure.election.campaign.report import STATUS
 from tenure.election.flags import ElectionFlags
@@ -20,13 +17,18 @@ from tenure.inprocess.term import AsyncTerm
 from tenure.kube.client import Client
 from tenure.kube.config import load_config
 from tenure.kube.discovery import Discovery
-from tenure.log import log, log_to_stderr
+from tenure.log import log
 from tenure.runtime import metrics
 from tenure.runtime.ability import Assessor
-from tenure.runtime.cache import Cache
-from tenure.runtime.client.kube import ClusterAccess
+from tenure.runtime.cache import Reads
+from tenure.runtime.client.kube import Kube
+from tenure.runtime.client.ownership import Writer
+from tenure.runtime.client.requests import ClusterAccess, Requests
+from tenure.runtime.context import Context
 from tenure.runtime.controller import Controller
+from tenure.runtime.declarations import Declarations
 from tenure.runtime.giving_way import offer_handover
+from tenure.runtime.hooks import enter_lifespan, name_of
 from tenure.runtime.informer import Informers
 from tenure.runtime.phases import Action, Phase, Phases
 from tenure.runtime.recorder import Recorder
@@ -34,29 +36,15 @@ from tenure.runtime.work import TermWork
 from tenure.runtime.workers import Workers
 
 HANG_LIMIT = 60.0
-LOST = 1
 # How often the caches, the workers and the lock are looked at. A term's news comes at once.
 REVIEW_PERIOD = 0.5
 
 
-@dataclass
-class Declarations:
-    """All that was declared on a manager."""
-
-    lock: str
-    controllers: list[Controller] = field(default_factory=list)
-    # Those that any reconciler may read.
-    caches: list[Cache[Any]] = field(default_factory=list)
-    # Each may refuse to start, or set up what the reconcilers need until the exit.
-    preparations: list[Callable[[Client, AsyncExitStack], Awaitable[None]]] = field(
-        default_factory=list
-    )
-
-
-async def run_manager(plan: Declarations, args: argparse.Namespace) -> int:
-    flags = ElectionFlags(args, plan.lock)
-    config = load_config(args.kubeconfig, args.context, args.server)
-    settings = flags.settings(config)
+async def run_manager(declarations: Declarations, options: argparse.Namespace) -> None:
+    """Connect to the cluster and run until cancelled. `options` has the election's flags."""
+    flags = ElectionFlags(options, declarations.lock)
+    config = load_config(options.kubeconfig, options.context, options.server)
+    settings, election = flags.settings(config), options.leader_elect
     STATUS.labels(settings.name)
     async with Client(config) as client, AsyncExitStack() as stack:
 
@@ -67,22 +55,83 @@ async def run_manager(plan: Declarations, args: argparse.Namespace) -> int:
         client.on_answer = count
         if not config.in_cluster:
             await client.request("GET", "/version", timeout=15)
-        for prepare in plan.preparations:
+        for prepare in declarations.preparations:
             await prepare(client, stack)
-        log_to_stderr(args.log_format)
-        guard = TermGuard(
-            config if args.leader_elect else None, settings, exit_on_overrun=args.leader_elect
-        )
-        rejoin = args.on_loss == "rejoin"
-        phases = Phases(settings.timings, flags.grace, rejoin=rejoin, election=args.leader_elect)
-        replica = ManagerRunner(plan, client, guard, phases)
-        if args.listen:
+        guard = TermGuard(config if election else None, settings, exit_on_overrun=election)
+        rejoin = options.on_loss == "rejoin"
+        phases = Phases(settings.timings, flags.grace, rejoin=rejoin, election=election)
+        runner = ManagerRunner(declarations, client, guard, phases)
+        if options.listen:
             from tenure.election.status import application, parse_address, serve
 
-            app = application(replica, replica.problem)
-            await stack.enter_async_context(serve(app, parse_address(args.listen)))
+            app = application(runner, runner.problem)
+            await stack.enter_async_context(serve(app, parse_address(options.listen)))
+        await runner.run()
+
+
+class ManagerRunner:
+    """One run of a manager: its lifespans, its caches, and the main loop that drives `Phases`."""
+
+    def __init__(
+        self,
+        declarations: Declarations,
+        client: Client,
+        guard: TermGuard,
+        phases: Phases,
+        now: Callable[[], float] = clock.now,
+    ) -> None:
+        self.settings: Settings = guard.settings
+        self._declarations = declarations
+        self._client = client
+        self._guard = guard
+        self._phases = phases
+        self._now = now
+        self._assessor = Assessor(self.settings, declarations.controllers, declarations.caches)
+        self._recorder = Recorder(client, self.settings.name)
+        # These tasks follow the cluster and record events, whether or not this replica leads.
+        self._background = Tasks()
+        self._access = ClusterAccess(client, Discovery(client), Informers(client, self._background))
+        self._wake = asyncio.Event()
+        self._joined = False
+        # Set at the start of each term.
+        self._work: TermWork
+
+    def replica_status(self) -> ReplicaStatus:
+        return self._guard.replica_status()
+
+    def problem(self) -> str:
+        """Why this replica is not ready, apart from the lock. Empty if nothing else is wrong."""
+        stuck = (each.stuck_message for each in self._declarations.controllers if each.stuck)
+        return self._assessor.problem or "; ".join(stuck)
+
+    async def run(self) -> None:
+        """Run until cancelled, or raise `LeadershipLost` if a lost term ends the run."""
+        async with AsyncExitStack() as stack:
+            for lifespan in self._declarations.lifespans:
+                context = self._new_context(lifespan, None, Reads())
+                await stack.enter_async_context(enter_lifespan(lifespan, context))
+            # The main loop has a task of its own, so that a cancellation can become a drain.
+            await run_to_end(asyncio.create_task(self._serve()), self._asked_to_stop)
+            if self._phases.failed:
+                raise self._guard.term_state.loss()
+
+    def _asked_to_stop(self) -> None:
+        self._phases.signalled()
+        self._wake.set()
+
+    async def _serve(self) -> None:
+        self._guard.attach(asyncio.get_running_loop(), self._wake.set, HANG_LIMIT, drains=True)
         try:
-            return await replica.run()
+            async with self._background as tasks:
+                self._connect(tasks)
+                try:
+                    # Even after a failure, the work has stopped by the end of this block.
+                    async with Tasks() as work:
+                        await self._drive(work)
+                finally:
+                    if self._joined:
+                        await run_to_end(asyncio.wrap_future(self._guard.finish()))
+                await self._recorder.flush()
         except ExceptionGroup as errors:
             first: Exception = errors
             while isinstance(first, ExceptionGroup):
@@ -91,72 +140,18 @@ async def run_manager(plan: Declarations, args: argparse.Namespace) -> int:
                 raise first from None
             raise
 
-
-class ManagerRunner:
-    """A manager's main loop, which drives `Phases`."""
-
-    def __init__(
-        self, plan: Declarations, client: Client, guard: TermGuard, phases: Phases
-    ) -> None:
-        self.settings: Settings = guard.settings
-        self._plan = plan
-        self._client = client
-        self._guard = guard
-        self._phases = phases
-        self._caches = list(
-            dict.fromkeys([*plan.caches, *(c for k in plan.controllers for c in k.caches)])
-        )
-        self._assessor = Assessor(self.settings, plan.controllers, self._caches)
-        self._recorder = Recorder(client, self.settings.name)
-        self._wake = asyncio.Event()
-        self._joined = False
-        # These are set by `run`, and for each term.
-        self._connection: ClusterAccess
-        self._work: TermWork
-
-    def replica_status(self) -> ReplicaStatus:
-        return self._guard.replica_status()
-
-    def problem(self) -> str:
-        """Why this replica is not ready, apart from the lock. Empty if it is."""
-        if self._assessor.problem:
-            return self._assessor.problem
-        return "; ".join(each.stuck_message for each in self._plan.controllers if each.stuck)
-
-    async def run(self) -> int:
-        loop = asyncio.get_running_loop()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, self._signalled)
-        self._guard.attach(loop, self._wake.set, HANG_LIMIT, drains=True)
-        async with background_tasks() as tasks:
-            discovery, informers = Discovery(self._client), Informers(self._client, tasks)
-            self._connection = ClusterAccess(self._client, discovery, informers)
-            tasks.spawn(self._recorder.run())
-            for cache in self._caches:
-                connecting = tasks.spawn(cache._connect(discovery, informers))
-                connecting.add_done_callback(lambda _: self._wake.set())
-            for controller in self._plan.controllers:
-                tasks.spawn(controller.connect())
-            try:
-                # Even after a failure, the work has stopped by the end of this block.
-                async with background_tasks() as work:
-                    await self._drive(work)
-            finally:
-                if self._joined:
-                    await asyncio.wrap_future(self._guard.finish())
-            await self._recorder.flush()
-        if self._phases.failed:
-            log.warning("leader election lost; exiting")
-        return LOST if self._phases.failed else 0
-
-    def _signalled(self) -> None:
-        self._phases.signalled()
-        self._wake.set()
+    def _connect(self, tasks: Tasks) -> None:
+        tasks.spawn(self._recorder.run())
+        for cache in self._declarations.caches:
+            connecting = tasks.spawn(cache._connect(self._access.discovery, self._access.informers))
+            connecting.add_done_callback(lambda _: self._wake.set())
+        for controller in self._declarations.controllers:
+            tasks.spawn(controller.connect())
 
     async def _drive(self, tasks: Tasks) -> None:
         while True:
             self._wake.clear()
-            self._observe(now := clock.now())
+            self._observe(now := self._now())
             for action in self._phases.advance(now):
                 await self._carry_out(action, tasks)
             if self._phases.phase is Phase.DONE:
@@ -186,8 +181,9 @@ class ManagerRunner:
             case Action.CAMPAIGN | Action.STAND_ASIDE:
                 guard.set_eligible(action is Action.CAMPAIGN)
             case Action.START_WORK:
-                plan = self._plan
-                self._work = TermWork(guard, plan.controllers, plan.caches, self._new_workers)
+                self._work = TermWork(
+                    guard, self._declarations, self._new_workers, self._new_context
+                )
                 checks = tasks.spawn(self._client.check_backends())
                 working = tasks.spawn(self._run_work(self._work))
                 working.add_done_callback(lambda _: checks.cancel())
@@ -226,4 +222,13 @@ class ManagerRunner:
         self._wake.set()
 
     def _new_workers(self, controller: Controller, term: AsyncTerm) -> Workers:
-        return Workers(controller, self._connection, self._recorder, term, self.settings.name)
+        return Workers(controller, self._access, self._recorder, term, self.settings.name)
+
+    def _new_context(self, hook: object, term: AsyncTerm | None, reads: Reads) -> Context:
+        writer = Writer(self.settings.name, name_of(hook))
+        # Without a term, `context.term` raises, and so every write is refused.
+        requests = Requests(
+            self._access, lambda: context.term.check(), writer, lambda: reads.caches
+        )
+        context: Context = Context(Kube(requests), term, self._recorder)
+        return context

@@ -2,68 +2,99 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any
 
-from tenure.concurrency import first_of
+from tenure.concurrency import Tasks, first_of
 from tenure.inprocess.guard import TermGuard
 from tenure.inprocess.term import AsyncTerm
-from tenure.runtime.cache import Cache, reader
+from tenure.inprocess.threads import Threads
+from tenure.runtime.cache import Reads, reader
+from tenure.runtime.context import Context
 from tenure.runtime.controller import Controller
+from tenure.runtime.declarations import Declarations
+from tenure.runtime.hooks import LeaderTask, keep_running
 from tenure.runtime.workers import Workers
 
 
 class TermWork:
-    """The workers of every controller, and the threads that their reconciles start."""
+    """One term's `while_leading` tasks and workers, and the threads that they start.
+
+    The tasks start before the workers and are cancelled after them, so a task can own state that
+    the reconcilers use.
+    """
 
     def __init__(
         self,
         guard: TermGuard,
-        controllers: list[Controller],
-        shared: list[Cache[Any]],
+        declarations: Declarations,
         new_workers: Callable[[Controller, AsyncTerm], Workers],
+        new_context: Callable[[object, AsyncTerm, Reads], Context],
     ) -> None:
         self._term_state, self._threads = guard.term_state, guard.threads
-        self._controllers = controllers
-        self._shared = shared
+        self._declarations = declarations
         self._new_workers = new_workers
+        self._new_context = new_context
         self._draining, self._over = asyncio.Event(), asyncio.Event()
         self._term = AsyncTerm(
             guard.term_state, guard.won.result(), guard.settings.holder, self._over
         )
         self._workers: list[Workers] = []
-        self._tasks: list[asyncio.Task[None]] = []
+        # What `cancel` interrupts: the controllers, and once they have ended, the leader tasks.
+        self._cancellable: list[asyncio.Task[None]] = []
+        self._reconciles_ended = False
 
     async def run(self) -> None:
         """Return once the work has been drained or cancelled, and all of it has stopped."""
         self._threads.enter()
         try:
-            async with asyncio.TaskGroup() as group:
-                self._tasks = [group.create_task(self._work(each)) for each in self._controllers]
+            async with Tasks() as tasks:
+                # asyncio starts tasks in the order of their creation.
+                for task in self._declarations.leader_tasks:
+                    tasks.spawn(self._run_leader_task(task))
                 try:
-                    await self._draining.wait()
+                    await self._run_controllers()
                 finally:
-                    self.drain()
-            # Abandoned threads share the grace. After it, `term.check()` tells them to stop.
-            await first_of(asyncio.wrap_future(self._threads.ended()), self._over.wait())
+                    self._reconciles_ended, self._cancellable = True, list(tasks.spawned)
         finally:
+            # From here on, `term.check()` tells the remaining threads to stop.
             self._term_state.end("its work has been stopped")
             self._over.set()
         await asyncio.wrap_future(self._threads.ended())
 
     def drain(self) -> None:
+        """Start no more reconciles, and let the running ones finish."""
         self._draining.set()
         for workers in self._workers:
             workers.queue.close()
 
     def cancel(self) -> None:
         self.drain()
-        for task in self._tasks:
+        for task in self._cancellable:
             task.cancel()
         self._over.set()
 
+    async def _run_leader_task(self, task: LeaderTask) -> None:
+        def stopping() -> bool:
+            return self._reconciles_ended or self._over.is_set() or not self._term.remaining
+
+        reader.set(reads := Reads())
+        await keep_running(task, self._new_context(task, self._term, reads), stopping)
+
+    async def _run_controllers(self) -> None:
+        (threads := Threads()).enter()
+        async with asyncio.TaskGroup() as group:
+            controllers = self._declarations.controllers
+            self._cancellable = [group.create_task(self._work(each)) for each in controllers]
+            try:
+                await self._draining.wait()
+            finally:
+                self.drain()
+        # A thread that a reconcile has abandoned may use the rest of the grace period.
+        await first_of(asyncio.wrap_future(threads.ended()), self._over.wait())
+
     async def _work(self, controller: Controller) -> None:
         reader.set(controller.reads)
-        await first_of(controller.caught_up(self._shared), self._draining.wait())
+        shared = self._declarations.shared_caches
+        await first_of(controller.caught_up(shared), self._draining.wait())
         if not self._draining.is_set():
             self._workers.append(workers := self._new_workers(controller, self._term))
             await workers.run()

@@ -14,17 +14,27 @@ from tenure.runtime.client.requests import ClusterAccess as ClusterAccess
 from tenure.runtime.client.requests import Requests
 from tenure.runtime.client.statuses import StatusWrite, unkeepable
 
+# What a hook has in place of an object being reconciled.
+NO_SUBJECT = object()
+
 
 class Kube:
     """Objects go in as mappings or msgspec structs, and come back as plain mappings."""
 
-    def __init__(self, requests: Requests, subject: object, identity: Object, version: str) -> None:
+    def __init__(
+        self,
+        requests: Requests,
+        subject: object = NO_SUBJECT,
+        identity: Object | None = None,
+        version: str = "",
+    ) -> None:
         self._requests = requests
         self._connection = requests.connection
         self._copies = requests.copies
         # The object being reconciled, and its kind and metadata, which a user's type may omit.
         self._subject = subject
-        self._identity = identity
+        self._has_subject = subject is not NO_SUBJECT
+        self._identity = identity or {"metadata": {}}
         self._version = version
 
     async def get(self, resource: str, name: str, namespace: str | None = None) -> Object | None:

@@ -60,7 +60,7 @@ class Requests:
         check: Callable[[], None],
         writer: Writer,
         caches: Callable[[], Iterable[Cache[Any]]],
-        subject_uid: str,
+        subject_uid: str = "",
     ) -> None:
         self.connection = connection
         self.writer = writer

@@ -1,0 +1,78 @@
+"""Running the functions that `@manager.lifespan` and `@manager.while_leading` declare."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager
+
+from tenure.backoff import Backoff
+from tenure.election import clock
+from tenure.errors import LeadershipLost, TenureError
+from tenure.log import log
+from tenure.runtime.context import Context
+
+Lifespan = Callable[[Context], AsyncIterator[None]]
+LeaderTask = Callable[[Context], Awaitable[None]]
+
+RESTARTS = Backoff(0.1, 60.0, jitter=0.25)
+_RETURNED = object()
+
+
+def name_of(hook: object) -> str:
+    # A `functools.partial` has no name, but the function that it wraps does.
+    return getattr(getattr(hook, "func", hook), "__name__", type(hook).__name__)
+
+
+@asynccontextmanager
+async def enter_lifespan(lifespan: Lifespan, context: Context) -> AsyncIterator[None]:
+    """Run a lifespan up to its yield, and run the rest when the block ends.
+
+    A manager usually ends by cancellation. That is not thrown into the generator, so the code
+    after the yield needs no `finally`.
+    """
+    name, steps = name_of(lifespan), lifespan(context)
+    async with aclosing(steps):  # type: ignore[type-var]
+        if await anext(steps, _RETURNED) is _RETURNED:
+            raise TenureError(
+                f"the lifespan {name} returned without yielding; yield once, or raise "
+                "TenureError to refuse to start"
+            )
+        try:
+            yield
+        finally:
+            if await anext(steps, _RETURNED) is not _RETURNED:
+                raise TenureError(f"the lifespan {name} yielded twice; yield exactly once")
+
+
+async def keep_running(task: LeaderTask, context: Context, stopping: Callable[[], bool]) -> None:
+    """Run a `while_leading` task until it returns, and restart it after each failure.
+
+    `stopping` tells whether the term's work is being stopped, which rules out a restart.
+    """
+    name, failures = name_of(task), 0
+    while True:
+        started = clock.now()
+        try:
+            return await task(context)
+        except (Exception, asyncio.CancelledError) as error:
+            # A cancellation that the manager did not ask for is a failure like any other.
+            if stopping() and _only_stopped(error):
+                return None
+            # A task that ran well for a while starts again from the shortest wait.
+            failures = 1 if clock.now() - started > RESTARTS.longest else failures + 1
+            wait, expected = RESTARTS.after(failures), isinstance(error, TenureError)
+            log.error(
+                f"the task {name} failed"
+                + (": " if stopping() else f"; restarting it in {wait:.1f}s: ")
+                + (str(error) if expected else type(error).__name__),
+                exc_info=None if expected else error,
+            )
+        if not stopping():
+            await asyncio.sleep(wait)
+        if stopping():
+            return None
+
+
+def _only_stopped(error: BaseException) -> bool:
+    if isinstance(error, ExceptionGroup):
+        return not error.split(LeadershipLost)[1]
+    return isinstance(error, asyncio.CancelledError | LeadershipLost)
