@@ -9,27 +9,29 @@ from tenure.kube.resources import Object
 from tenure.runtime.manager import Manager
 
 LOCK = "tenure-controller-manager"
-# Each is a package of that name, whose `setup` module is a `BuiltIn`.
+# Each name is a package of Tenure, whose `setup` module is a `BuiltIn`.
 NAMES = ("catalog", "deployer")
 DEFAULT = "catalog"
 
 
 class BuiltIn(Protocol):
+    """What the `setup` module of a built-in controller provides."""
+
     def add_flags(self, parser: argparse.ArgumentParser) -> None:
-        """Add its flags to `tenure manager`, and to `tenure manifests`, which passes them on."""
+        """Add the controller's flags to `tenure manager`, and to `tenure manifests`."""
 
     def manager_flags(self, args: argparse.Namespace) -> list[str]:
-        """Spell out those flags again, for the manager's container."""
+        """Turn the parsed flags back into arguments, for the manager's container."""
 
     def install(self, manager: Manager, args: argparse.Namespace) -> None: ...
 
     def rules(self) -> list[Object]:
-        """The rules of the ClusterRole that it needs."""
+        """Return the ClusterRole rules that the controller needs."""
 
     def crds(self) -> list[Object]: ...
 
     def extras(self, namespace: str, account: str) -> list[Object]:
-        """Whatever else it needs installed, given the manager's namespace and ServiceAccount."""
+        """Return other objects to install, given the manager's namespace and ServiceAccount."""
 
 
 def load(name: str) -> BuiltIn:

@@ -33,6 +33,8 @@ SCHEMA = {
 
 @dataclass
 class Database:
+    """One imaginary database, which is what the sample broker provisions."""
+
     plan: str
     parameters: Object
     # When its current operation ends.
@@ -47,7 +49,7 @@ class Database:
 
 
 class SampleBroker(osb.ServiceBroker):
-    """A repeated request changes nothing, and is answered as OSB asks."""
+    """A broker that keeps databases in memory. As OSB asks, a repeated request changes nothing."""
 
     def __init__(self, delay: float) -> None:
         self._delay = delay

@@ -12,7 +12,7 @@ from tenure.kube.resources import Object
 from tenure.kube.rights import rule
 from tenure.runtime.manager import Manager
 
-# Most wait in a broker's key, so there must be enough for many slow brokers at once.
+# Most workers wait for their turn at a broker, so there must be enough for many slow brokers.
 WORKERS = 512
 DURATIONS = {
     "broker-timeout": ("60s", "how long a broker has to answer"),
@@ -106,14 +106,14 @@ def rules() -> list[Object]:
     return [
         rule(kinds.GROUP, brokers, "get list watch patch"),
         rule(kinds.GROUP, entries, "get list watch create update patch delete"),
-        # It deletes those whose namespace was forced away.
+        # The manager deletes instances and bindings whose namespace was forced away.
         rule(kinds.GROUP, brokered, "get list watch patch delete"),
         rule(
             kinds.GROUP,
             [f"{each}/status" for each in (*brokers, *entries, *brokered)],
             "update patch",
         ),
-        # For blockOwnerDeletion on what they own, where the cluster checks, as OpenShift does.
+        # Some clusters, such as OpenShift, ask for this right to set blockOwnerDeletion on a child.
         rule(
             kinds.GROUP,
             [f"{each}/finalizers" for each in (*brokers, kinds.BINDINGS.plural)],

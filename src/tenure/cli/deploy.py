@@ -20,7 +20,7 @@ from tenure.text import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = f"example:\n  {NAME_VARIABLE}=web-2 {NAMESPACE_VARIABLE}=shop tenure deploy"
+    parser.epilog = f"example:\n  {NAME_VARIABLE}=web-2 {NAMESPACE_VARIABLE}=prod tenure deploy"
     add_cluster_flags(parser)
 
 

@@ -67,7 +67,7 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _installation(args: argparse.Namespace) -> list[Object]:
-    """In the order to apply them: the pods come after all that they need."""
+    """Return the objects in the order to apply them: the pods follow all that they need."""
     namespace, built_ins = args.namespace, [load(name) for name in args.controllers]
     flags = [f"--controllers={','.join(args.controllers)}"]
     flags += [flag for each in built_ins for flag in each.manager_flags(args)]

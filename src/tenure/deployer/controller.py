@@ -1,4 +1,4 @@
-"""Carries out a config's steps. Caches say whether there is one, and the server says which."""
+"""The controller of DeploymentConfigs."""
 
 import time
 
@@ -25,6 +25,11 @@ def _config_of(obj: Object) -> list[str]:
 
 
 class Deployer:
+    """Carries out the steps that `next_step` chooses for each DeploymentConfig.
+
+    The caches only show whether a step is due. The step itself is chosen from a fresh read.
+    """
+
     def __init__(self, manager: Manager, options: Options) -> None:
         self._options = options
         indexes = {"config": _config_of}
@@ -57,7 +62,7 @@ class Deployer:
                 ctx.requeue(UNCONFIRMED / 3)
 
     async def _read_fresh(self, cached: Object, ctx: Context) -> Snapshot | None:
-        """A pod missing from a cache may exist, and acting on that would fail a good rollout."""
+        """Read past the caches: a pod that only a cache lacks would fail a good rollout."""
         config = await ctx.kube.fresh(cached)
         if not config or "deletionTimestamp" in config["metadata"]:
             return None
@@ -102,14 +107,14 @@ class Deployer:
         config, status = state.config, status_of(state, refusal)
         generation = config["metadata"]["generation"]
         if status | {"observedGeneration": generation} != config.get("status"):
-            # `oc rollout latest` needs the status to be no subresource, so this write counts too.
+            # The status is no subresource, so this write raises the generation too.
             await ctx.kube.replace(
                 config | {"status": status | {"observedGeneration": generation + 1}}
             )
 
 
 def _refusal(error: ApiError) -> str:
-    """Validation and admission webhooks can quote the template's environment."""
+    """Describe a refusal, without any message that could quote the template's environment."""
     if error.status not in (400, 422) and "denied" not in error.message:
         return error.message
     fields = [cause["field"] for cause in error.details.get("causes") or [] if "field" in cause]
@@ -118,7 +123,7 @@ def _refusal(error: ApiError) -> str:
 
 
 def _snapshot(config: Object, rollouts: list[Object], pods: list[Object]) -> Snapshot:
-    """Rollouts without an owner are adopted. Those of a deleted namesake are left to go."""
+    """Keep the config's own rollouts and ownerless ones, but not those of a deleted namesake."""
     own = [r for r in rollouts if is_owned_by(r, config["metadata"]["uid"]) or not owners_of(r)]
     by_name = {pod["metadata"]["name"]: pod for pod in pods}
     return Snapshot(config, sorted(own, key=version_of), by_name, time.time())

@@ -1,4 +1,7 @@
-"""OpenShift's names for a rollout's objects, labels and annotations, and reading them."""
+"""OpenShift's names for a rollout's objects, labels and annotations, and reading them.
+
+A rollout is the ReplicationController of one version of a DeploymentConfig.
+"""
 
 from enum import StrEnum
 
@@ -9,7 +12,7 @@ from tenure.kube.resources import Object, Resource
 CONFIGS = Resource("apps.openshift.io", "v1", "deploymentconfigs", "DeploymentConfig")
 CONTROLLERS = Resource("", "v1", "replicationcontrollers", "ReplicationController")
 
-# A label too.
+# This key is a label as well as an annotation.
 CONFIG_NAME = "openshift.io/deployment-config.name"
 VERSION = "openshift.io/deployment-config.latest-version"
 ENCODED_CONFIG = "openshift.io/encoded-deployment-config"
@@ -19,10 +22,10 @@ REASON = "openshift.io/deployment.status-reason"
 REPLICAS = "openshift.io/deployment.replicas"
 DESIRED_REPLICAS = "kubectl.kubernetes.io/desired-replicas"
 ROLLOUT_NAME = "openshift.io/deployment.name"
-# With `.name`, `.created-at`, `.started-at` and `.completed-at`.
+# The prefix of `.name`, `.created-at`, `.started-at` and `.completed-at`.
 DEPLOYER_POD = "openshift.io/deployer-pod"
 IGNORE = "deploy.openshift.io/deployer-pod.ignore"
-# For its deployer pod. `oc rollout retry` reuses a rollout, so its own age is no guide.
+# When a rollout began to wait for its pod. `oc rollout retry` reuses rollouts, so age won't do.
 WAITING_SINCE = "tenure.dev/waiting-since"
 # The label of deployer and hook pods.
 POD_FOR = "openshift.io/deployer-pod-for.name"
@@ -32,6 +35,8 @@ DEFAULT_TIMEOUT = 600
 
 
 class Phase(StrEnum):
+    """How far a rollout has come, as its phase annotation says."""
+
     NEW = "New"
     PENDING = "Pending"
     RUNNING = "Running"
@@ -40,6 +45,7 @@ class Phase(StrEnum):
 
 
 def notes(obj: Object) -> dict[str, str]:
+    """Return the annotations of `obj`."""
     return obj["metadata"].get("annotations") or {}
 
 
@@ -66,7 +72,7 @@ def last_good(rollouts: list[Object]) -> Object | None:
 
 
 def config_in(rollout: Object) -> Object | None:
-    """The config as it was when the rollout began. None if it was lost or edited beyond use."""
+    """Return the config as it was when the rollout began, or None if that record is unusable."""
     try:
         config = msgspec.json.decode(notes(rollout).get(ENCODED_CONFIG, ""), type=Object)
         return config if config["spec"]["template"]["spec"]["containers"] else None
@@ -79,7 +85,7 @@ def strategy_of(config: Object) -> Object:
 
 
 def parameters_of(config: Object) -> Object:
-    """`rollingParams` or `recreateParams`, by its strategy. Custom has no timeout or hooks."""
+    """Return the strategy's `rollingParams` or `recreateParams`. A Custom strategy has neither."""
     kind = strategy_of(config).get("type") or "Rolling"
     return {} if kind == "Custom" else strategy_of(config).get(f"{kind.lower()}Params") or {}
 

@@ -23,12 +23,14 @@ RESTRICTED = {
 
 @dataclass(frozen=True)
 class Options:
+    """The settings that the deployer's flags give."""
+
     image: str
     legacy_master_env: bool
 
 
 def rollout_for(config: Object, version: int) -> Object:
-    """The ReplicationController of one version. It starts empty, and the deployer scales it."""
+    """Return one version's ReplicationController, with no replicas: the deployer pod scales it."""
     metadata, spec = config["metadata"], config["spec"]
     name, template = f"{metadata['name']}-{version}", spec["template"]
     own = {"deploymentconfig": metadata["name"], "deployment": name}
@@ -77,7 +79,7 @@ def deployer_pod_name(rollout: Object) -> str:
 
 
 def deployer_pod(rollout: Object, config: Object, options: Options) -> Object:
-    """It finds the API as any pod does, through KUBERNETES_SERVICE_HOST and _PORT."""
+    """Return the pod that carries out a rollout. It finds the API as any pod does."""
     custom = strategy_of(config).get("customParams") or {}
     legacy = [{"name": name, "value": SERVICE_ADDRESS} for name in LEGACY_VARIABLES]
     container = {
@@ -95,7 +97,7 @@ def deployer_pod(rollout: Object, config: Object, options: Options) -> Object:
 
 
 def hook_pod(rollout: Object, config: Object, when: str, hook: Object) -> Object | None:
-    """None if the hook names a container that the template does not have."""
+    """Return a hook's pod, or None if the hook names a container that the template lacks."""
     action, template = hook["execNewPod"], rollout["spec"]["template"]["spec"]
     model = next((c for c in template["containers"] if c["name"] == action["containerName"]), None)
     if not model:
@@ -153,7 +155,7 @@ def _pod(rollout: Object, config: Object, suffix: str, spec: Object) -> Object:
 
 
 def _environment(rollout: Object, *layers: list[Object] | None) -> list[Object]:
-    """A later layer overrides an earlier one, and none overrides the rollout's own name."""
+    """Merge variables. Later layers win, but cannot override the rollout's name or namespace."""
     own = {names.NAME_VARIABLE: "name", names.NAMESPACE_VARIABLE: "namespace"}
     variables = {each["name"]: each for layer in layers for each in layer or []}
     variables |= {

@@ -1,4 +1,4 @@
-"""What a deployer pod runs. It needs no leader, and every request of its can be repeated."""
+"""What a deployer pod runs. The pod needs no leader, and each of its requests can be repeated."""
 
 import asyncio
 from collections.abc import Callable
@@ -18,10 +18,12 @@ POLL = 0.25
 
 
 class RolloutFailed(TenureError):
-    pass
+    """The rollout timed out, was cancelled, or had a hook fail."""
 
 
 class Rollout:
+    """Carries out one rollout: runs the hooks, and moves the replicas to the new version."""
+
     def __init__(
         self, api: Throttle, namespace: str, name: str, say: Callable[[str], None]
     ) -> None:
@@ -136,8 +138,8 @@ class Rollout:
         try:
             await self._api.request("POST", PODS.path(self._namespace), body=pod)
         except ApiError as error:
-            # Its name is fixed, so a hook that has been started is followed and not started again.
-            # A quota's 409 is no verdict on the hook, so its failure policy does not apply.
+            # The pod's name is fixed, so a conflict means that the hook has already been started.
+            # A quota's 409 says nothing about the hook, so the failure policy does not apply.
             if error.status >= 500 or (error.status == 409 and not error.is_conflict(PODS)):
                 raise
             if not error.is_conflict(PODS):
@@ -146,7 +148,7 @@ class Rollout:
             try:
                 pod = await self._api.request("GET", PODS.path(self._namespace, name))
             except ApiError as error:
-                # Any other error leaves it running, and then the rollout must not go on.
+                # After any other error the hook may still run, so the rollout must not go on.
                 if not error.is_missing(PODS):
                     raise
                 raise HookFailed(f"its pod {name} was deleted") from None
@@ -178,7 +180,7 @@ class Rollout:
             return Size(0, 0, 0)
 
     async def _size(self, name: str) -> Size:
-        """Wait until the replication controller has seen the last change, or its counts are old."""
+        """Return a version's counts, once its status reflects the latest change to its spec."""
         limit = self._loop.time() + self._timeout
         while True:
             found = await self._get(name)
@@ -199,4 +201,4 @@ class Rollout:
 
 
 class HookFailed(Exception):
-    pass
+    """A hook did not succeed. The hook's failure policy decides whether the rollout fails too."""

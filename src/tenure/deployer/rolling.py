@@ -8,6 +8,8 @@ from tenure.kube.resources import Object
 
 @dataclass(frozen=True)
 class Size:
+    """How many pods one version asks for, has, and has available."""
+
     asked: int
     existing: int
     available: int
@@ -15,6 +17,8 @@ class Size:
 
 @dataclass(frozen=True)
 class Bounds:
+    """The pods wanted in the end, the most that may exist, and the fewest to keep available."""
+
     desired: int
     most: int
     fewest: int
@@ -31,7 +35,7 @@ def bounds(desired: int, parameters: Object) -> Bounds:
 
 
 def next_sizes(limits: Bounds, old: Size, new: Size) -> tuple[int, int]:
-    """The replicas to ask of the old and the new version. Both can be asked in either order."""
+    """Return the replicas to ask of the old and the new version, which is safe in either order."""
     room = limits.most - max(old.asked, old.existing)
     # The replication controller removes unready pods first, so those that it keeps are available.
     needed = limits.fewest - min(new.available, new.asked)

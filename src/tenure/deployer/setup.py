@@ -51,7 +51,10 @@ def install(manager: Manager, args: argparse.Namespace) -> None:
 
 
 async def _refuse_openshift(client: Client) -> None:
-    """A CRD's APIService is local. OpenShift's points at a Service, even while that is down."""
+    """Refuse to start if OpenShift's own API serves DeploymentConfigs.
+
+    A CRD's APIService is local, while OpenShift's names a Service even when that Service is down.
+    """
     try:
         service = await Throttle(client, None, REFUSALS).request(
             "GET", APISERVICES.path(name=API_SERVICE)

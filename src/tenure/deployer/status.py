@@ -10,7 +10,7 @@ from tenure.kube.resources import Object
 
 
 def status_of(state: Snapshot, refusal: str = "") -> Object:
-    """`refusal` is why the server would not create a rollout's object, if it would not."""
+    """Return the config's status. `refusal` is why the server refused to create an object."""
     config, latest = state.config, state.latest
     status = copy.deepcopy(config.get("status") or {})
 
@@ -62,7 +62,7 @@ def _progress(rollout: Object) -> tuple[bool | None, str, str]:
 
 
 def _unsupported(config: Object) -> tuple[str, str] | None:
-    """The first reason, and the advice for all of them."""
+    """Return the reason for the first unsupported feature, and the advice for all of them."""
     found = {}
     if any(each.get("type") == "ImageChange" for each in config["spec"].get("triggers") or []):
         advice = "image triggers are not supported; set the images yourself"

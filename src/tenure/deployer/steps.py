@@ -28,12 +28,14 @@ ORDER: list[str] = list(Phase)
 
 @dataclass(frozen=True)
 class Create:
+    """A step that creates an object."""
+
     obj: Object
 
 
 @dataclass(frozen=True)
 class Patch:
-    """Applies only if the object is unchanged."""
+    """A step that patches an object, unless the object has changed since it was read."""
 
     obj: Object
     patch: Object
@@ -43,6 +45,8 @@ class Patch:
 
 @dataclass(frozen=True)
 class Delete:
+    """A step that deletes an object."""
+
     obj: Object
 
 
@@ -51,6 +55,8 @@ Step = Create | Patch | Delete
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A DeploymentConfig with its rollouts and their pods, as read at the time `now`."""
+
     config: Object
     # Oldest first.
     rollouts: list[Object]
@@ -69,13 +75,17 @@ class Snapshot:
         return next((r for r in self.rollouts if version_of(r) == self.latest_version), None)
 
     def time_to_start(self, rollout: Object) -> float:
-        """Seconds left for its deployer pod to start."""
+        """Return the seconds left for the rollout's deployer pod to start."""
         since = notes(rollout).get(names.WAITING_SINCE, "")
         timeout = names.timeout_of(config_in(rollout) or self.config)
         return timeout - (self.now - int(since) if since.isdecimal() else 0)
 
     def may_be_running(self, pod: Object) -> bool:
-        """On a dead node a pod is never confirmed gone. A live one stops on seeing the cancel."""
+        """Whether a pod could still be scaling the rollout.
+
+        A pod on a dead node is never confirmed gone, so the wait for a deleted pod is limited. That
+        is safe, because a live deployer stops when it sees that its rollout was cancelled.
+        """
         deadline = pod["metadata"].get("deletionTimestamp")
         return not deadline or self.now < datetime.fromisoformat(deadline).timestamp() + UNCONFIRMED
 
@@ -85,7 +95,7 @@ def next_step(state: Snapshot, options: Options) -> Step | None:
 
 
 def _steps(state: Snapshot, options: Options) -> Iterator[Step]:
-    """In order of urgency. Only the first is taken, and then everything is looked at again."""
+    """Yield the steps that are due, most urgent first. The caller takes one and reads again."""
     config = state.config
     for rollout in state.rollouts:
         if not is_owned_by(rollout, config["metadata"]["uid"]):
@@ -100,7 +110,7 @@ def _steps(state: Snapshot, options: Options) -> Iterator[Step]:
         )
     if all(map(is_over, state.rollouts)):
         due = state.latest_version and not state.latest and not config["spec"].get("paused")
-        # New replicas belong to a version that is due, unless the last one failed or it is refused.
+        # Leave new replicas to the version that is due, unless rollouts are failing or refused.
         if not due or _has_failed(state):
             yield from _scale(state)
         if due:
@@ -117,7 +127,7 @@ def _has_failed(state: Snapshot) -> bool:
 
 
 def without_image(config: Object) -> list[str]:
-    """The names of such containers. On OpenShift, an image trigger would fill theirs in."""
+    """Name the containers with a blank image, which an image trigger would fill in on OpenShift."""
     containers = config["spec"]["template"]["spec"]["containers"]
     return [each["name"] for each in containers if not (each.get("image") or "").strip()]
 
@@ -137,7 +147,7 @@ def _is_triggered(state: Snapshot) -> bool:
 
 
 def _without_empties(value: object) -> object:
-    """Typed clients add nulls and empty fields when they write a config back."""
+    """Drop nulls and empty fields, which typed clients add when they write a config back."""
     if isinstance(value, list):
         return list(map(_without_empties, value))
     if isinstance(value, dict):
@@ -147,7 +157,7 @@ def _without_empties(value: object) -> object:
 
 
 def _scale(state: Snapshot) -> Iterator[Step]:
-    """Between rollouts, the last good version has all the replicas. That also undoes a failure."""
+    """Between rollouts, give all replicas to the last good version, which also undoes a failure."""
     spec, active = state.config["spec"], last_good(state.rollouts)
     for rollout in sorted(state.rollouts, key=lambda each: each is not active):
         wanted = spec.get("replicas", 1) if rollout is active and not spec.get("test") else 0
@@ -179,7 +189,7 @@ def _follow_pod(state: Snapshot, rollout: Object, options: Options) -> Iterator[
     ]
     pod_phase = (pod or {}).get("status", {}).get("phase")
     if is_over(rollout):
-        # A hook that outlived its deployer, or a pod whose creation arrived late.
+        # Delete a hook that outlived its deployer, or a pod whose creation arrived late.
         unfinished = [
             p for p in own if p.get("status", {}).get("phase") not in ("Succeeded", "Failed")
         ]
@@ -190,7 +200,7 @@ def _follow_pod(state: Snapshot, rollout: Object, options: Options) -> Iterator[
         )
     elif is_cancelled(rollout) and pod_phase != "Succeeded":
         yield from _delete(own)
-        # Not before they are gone: a deployer that is still running would go on scaling.
+        # Fail the rollout only once its pods are gone: a running deployer would go on scaling.
         if not any(map(state.may_be_running, own)):
             yield _fail(rollout, notes(rollout).get(names.REASON) or "cancelled by the user")
     elif pod:
@@ -202,7 +212,7 @@ def _follow_pod(state: Snapshot, rollout: Object, options: Options) -> Iterator[
     elif names.IGNORE in notes(rollout):
         return
     elif phase != Phase.NEW:
-        # Never made again: its hooks may have run.
+        # A lost deployer pod is never made again, because its hooks may have run.
         yield _fail(rollout, "deployer pod no longer exists")
     elif names.WAITING_SINCE not in notes(rollout):
         yield Patch(

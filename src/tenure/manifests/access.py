@@ -1,4 +1,4 @@
-"""The manager's namespace, its ServiceAccount, and what that may do."""
+"""The manager's namespace, its ServiceAccount, and that account's rights and priority."""
 
 from collections.abc import Sequence
 
@@ -21,7 +21,11 @@ API_SERVERS = {
 
 
 def namespace_object(namespace: str) -> list[Object]:
-    """Only our own namespace gets a policy: in another, it could turn away other people's pods."""
+    """Return the Namespace to create, unless it is one of Kubernetes' own.
+
+    Only Tenure's own namespace enforces Pod Security. Any other may hold other people's pods, which
+    the policy could refuse.
+    """
     if namespace in SYSTEM_NAMESPACES:
         return []
     metadata: Object = {"name": namespace}
@@ -34,7 +38,10 @@ def namespace_object(namespace: str) -> list[Object]:
 
 
 def rights(namespace: str, rules: Sequence[Object], app: str = "manager") -> list[Object]:
-    """`rules` are the controllers'. They record events wherever their objects are."""
+    """Return the ServiceAccount `app`, which may hold the Lease `app` and has `rules` cluster-wide.
+
+    Controllers record events wherever their objects are, so any rules bring that right too.
+    """
     lease = LEASES | {"resourceNames": [app], "verbs": ["get", "watch", "create", "update"]}
     subjects = [{"kind": "ServiceAccount", "name": app, "namespace": namespace}]
 
@@ -50,7 +57,8 @@ def rights(namespace: str, rules: Sequence[Object], app: str = "manager") -> lis
         manifest(app, "v1", "ServiceAccount", namespace),
         *grant("Role", namespace, app, [lease, EVENTS]),
         *grant("Role", "default", f"{app}:{namespace}", [API_SERVERS]),
-        # Printed even when empty, so that applying it withdraws a dropped controller's rights.
+        # Printed even when empty, so that applying the role withdraws a dropped controller's
+        # rights.
         *grant("ClusterRole", None, f"{app}:{namespace}", [*rules, EVENTS] if rules else []),
     ]
 

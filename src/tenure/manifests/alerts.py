@@ -35,7 +35,7 @@ def _rules(namespace: str, app: str) -> list[Object]:
     able = f'max(tenure_replica_able{{namespace="{namespace}",name="{app}"}}) == 0'
     of_controllers = f'max by (controller) (tenure_controller_%s{{namespace="{namespace}"}})'
     controller = "has a controller, {{ $labels.controller }},"
-    # A change that is not a fall is the start of a term.
+    # The gauge rises when a term starts, so its changes less its falls count the terms.
     terms = f"sum(changes({status}[30m]) - resets({status}[30m]))"
     return [
         alert("TenureNoLeader", f"absent({status} == 1)", "2m", "critical", "has no leader"),

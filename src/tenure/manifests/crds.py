@@ -42,7 +42,7 @@ def record(properties: Object, *required: str) -> Object:
 
 
 def full(properties: Object) -> Object:
-    """A record that needs all its fields."""
+    """A record whose fields are all required."""
     return record(properties, *properties)
 
 
@@ -69,12 +69,15 @@ def checked(schema: Object, *rules: tuple[str, str]) -> Object:
 
 
 def given(field: str, of: str = "self") -> str:
-    """Whether a string field is there, and not empty."""
+    """Return a CEL test of whether a string field is present and not empty."""
     return f"(has({of}.{field}) && size({of}.{field}) > 0)"
 
 
 def kept(field: str) -> str:
-    """A string field may be set once. A rule on the field itself would miss its removal."""
+    """Return a rule that a string field is set only once.
+
+    The rule goes on the parent, because a rule on the field does not run when the field is removed.
+    """
     return f"!{given(field, 'oldSelf')} || (has(self.{field}) && self.{field} == oldSelf.{field})"
 
 
@@ -84,6 +87,6 @@ def unchanged(field: str) -> str:
 
 
 def never_falls(field: str) -> tuple[str, str]:
-    """Zero passes: it is how a manifest or a Go client leaves the counter out."""
+    """Return a rule that a counter never falls, except to the zero that means it was left out."""
     rule = f"!has(self.{field}) || !has(oldSelf.{field}) || self.{field} == 0"
     return f"{rule} || self.{field} >= oldSelf.{field}", f"{field} cannot fall; raise it"

@@ -1,6 +1,7 @@
-"""An admission policy that keeps a namespace from being forced.
+"""An admission policy that keeps a namespace's finalizer from being removed by force.
 
-It judges who asks. A namespace's conditions will not do: all are False while a stuck pod remains.
+The policy judges who asks. It cannot judge by the namespace's conditions, because all of them are
+False while a stuck pod remains.
 """
 
 import json
@@ -38,8 +39,8 @@ def guard(controllers: Sequence[str]) -> list[Object]:
         "tenure namespace explain {name} (to override, first annotate it with {key}={name})"
     )
     validation = {
-        # The stored object, so that the override is a step of its own. Its value is the name, so
-        # that a copied manifest does not carry it to another namespace.
+        # Read the stored object, so that the override takes a write of its own. The annotation must
+        # hold the namespace's name, so that a copied manifest overrides nothing elsewhere.
         "expression": f"oldObject.metadata.?annotations[?'{OVERRIDE}'].orValue('')"
         " == oldObject.metadata.name",
         "messageExpression": "'{}'".format(

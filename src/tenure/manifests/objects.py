@@ -41,6 +41,8 @@ def named_expressions(expressions: dict[str, str]) -> list[Object]:
 
 
 class _Dumper(yaml.SafeDumper):
+    """Writes YAML without anchors, and quotes every string that kubectl could misread."""
+
     def ignore_aliases(self, data: object) -> bool:
         return True
 

@@ -7,7 +7,7 @@ from tenure.manifests.objects import labels, manifest
 
 PORT, PORT_NAME = 8080, "status"
 STATE_DIR = "/var/lib/tenure"
-# The difference leaves time to release the lock after the drain.
+# The pod's grace period is the longer, which leaves time to release the lock after the drain.
 GRACE, TERMINATION_GRACE = 20, 30
 MASTER_ROLES = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 

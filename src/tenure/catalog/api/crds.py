@@ -5,7 +5,7 @@ from tenure.catalog.api.kinds import BINDINGS, FAMILIES, INSTANCES
 from tenure.kube.resources import Object, Resource
 from tenure.manifests.crds import ANYTHING, FREE_FORM, columns, crd, described, record
 
-# A group under k8s.io is refused without it.
+# The API server refuses a CRD in a group under k8s.io unless it has this annotation.
 _APPROVAL = {"api-approved.kubernetes.io": "unapproved, continues the retired Service Catalog API"}
 
 _STATUS = {

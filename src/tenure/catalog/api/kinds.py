@@ -11,7 +11,7 @@ FINALIZER = "kubernetes-incubator/service-catalog"
 BROKER_AUTH = f"{GROUP}/broker-auth"
 # Label of a binding's Secret.
 BINDING_SECRET = f"{GROUP}/binding"
-# How a spec may name a class or a plan, and the field of theirs that must match.
+# The ways that a spec may name a class or a plan, each with the field that must match.
 FORMS = {"ExternalName": "externalName", "ExternalID": "externalID", "Name": "name"}
 
 
@@ -21,7 +21,7 @@ def _resource(kind: str) -> Resource:
 
 
 def name_of(resource: Resource) -> str:
-    """As the runtime takes it."""
+    """Return `PLURAL.GROUP/VERSION`, which is how a manager and `ctx.kube` name a resource."""
     return f"{resource.name}/{resource.version}"
 
 
@@ -30,6 +30,8 @@ INSTANCES, BINDINGS = _resource("ServiceInstance"), _resource("ServiceBinding")
 
 @dataclass(frozen=True)
 class KindFamily:
+    """The broker, class and plan kinds that go together: the cluster-scoped or the namespaced."""
+
     prefix: str
 
     def field(self, suffix: str) -> str:
@@ -37,7 +39,7 @@ class KindFamily:
         return self.prefix[0].lower() + self.prefix[1:] + suffix
 
     def home(self, obj: Object) -> str | None:
-        """The namespace in which `obj` finds things of this family."""
+        """Return the namespace where `obj` finds this family's objects: None for the cluster's."""
         return obj["metadata"].get("namespace") if self.brokers.namespaced else None
 
     @property
@@ -57,7 +59,7 @@ CLUSTER, NAMESPACED = FAMILIES = SCOPES = KindFamily("ClusterService"), KindFami
 
 
 def family_of(obj: Object) -> KindFamily:
-    """Of a broker, class or plan by its kind; of an instance by the fields that name its class."""
+    """Tell the family of a broker, class or plan by its kind, and of an instance by its spec."""
     if obj["kind"] != INSTANCES.kind:
         return CLUSTER if obj["kind"].startswith("Cluster") else NAMESPACED
     local = any(obj["spec"].get(NAMESPACED.field(f"Class{form}")) for form in FORMS)
@@ -75,5 +77,5 @@ def hashed_labels(fields: dict[str, str]) -> dict[str, str]:
 
 
 def use_key(resource: Resource, namespace: str | None, name: str) -> str:
-    """Names a broker, class or plan in an index."""
+    """Return the key under which indexes file a broker, class or plan."""
     return f"{resource.kind}/{namespace if resource.namespaced else ''}/{name}"

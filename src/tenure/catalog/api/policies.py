@@ -1,7 +1,7 @@
 """Admission policies, for what a CRD's rules cannot see: who is asking, and what they may read.
 
-Each looks only at what a request sets or changes, so that anyone who may edit an object can still
-label it or remove its finalizer.
+Each policy looks only at what a request sets or changes, so that anyone who may edit an object can
+still label the object or remove its finalizer.
 """
 
 from dataclasses import dataclass
@@ -14,9 +14,11 @@ from tenure.manifests.objects import admission_policy, named_expressions
 
 @dataclass(frozen=True)
 class _Policy:
+    """The parts in which the catalog's ValidatingAdmissionPolicies differ."""
+
     name: str
     resources: list[Resource]
-    # A CEL condition: which requests it judges.
+    # A CEL condition that selects the requests to judge.
     when: str
     variables: dict[str, str]
     validations: list[Object]
@@ -35,7 +37,7 @@ def _changed(*fields: str) -> str:
 
 
 def _user_info() -> _Policy:
-    """It may leave things out, but all that it says must be true."""
+    """`spec.userInfo` may leave fields out, but each field given must match the requester."""
     claims = {
         "username": "variables.said.?username.orValue('') == request.userInfo.username",
         "uid": "variables.said.?uid.orValue('') in ['', request.userInfo.?uid.orValue('')]",
@@ -59,7 +61,7 @@ def _user_info() -> _Policy:
 
 
 def _broker_auth(family: KindFamily) -> _Policy:
-    """Whoever decides where the credentials are sent can learn them."""
+    """Whoever sets a broker's URL receives its credentials, so must be allowed to read them."""
     home = "dyn(request.namespace)" if family.brokers.namespaced else "secret.namespace"
     sources = "dyn(object.spec.authInfo)"
     return _Policy(
@@ -105,9 +107,9 @@ def _add_keys_from() -> _Policy:
 
 
 def _readable(field: str, most: int) -> list[Object]:
-    """The requester may get each [namespace, name] in `variables.secrets`.
+    """Require that the requester may get each [namespace, name] in `variables.secrets`.
 
-    One expression can afford two authorizer checks, so a loop will not do: each has its own.
+    CEL's cost limit allows two authorizer checks in an expression, so each Secret gets its own.
     """
     validations = [
         {

@@ -23,7 +23,7 @@ from tenure.manifests.crds import (
     unchanged,
 )
 
-# In one list. The admission policies can afford 28 authorizer checks each.
+# The most Secrets that one list may name. An admission policy can afford 28 authorizer checks.
 MOST_SECRETS = 16
 MOST_TRANSFORMS = 128
 
@@ -124,7 +124,7 @@ def _brokered_fields() -> Object:
             array(full({"secretKeyRef": full({"name": NAME, "key": FILLED})}), MOST_SECRETS),
             "Keys of Secrets in this namespace, each holding a JSON object of parameters.",
         ),
-        # It is a segment of a URL's path, where dots would lead to another resource.
+        # The id becomes a segment of a URL's path, where dots would lead to another resource.
         "externalID": checked(
             described(TEXT | {"maxLength": 255}, "Its id at the broker. The default is its uid."),
             ("self != '.' && self != '..'", "cannot be . or ..; choose another id"),

@@ -1,4 +1,4 @@
-"""Keeping a broker's authentication Secret for as long as something must be deleted with it."""
+"""Keeps a broker's authentication Secret until nothing is left to delete at that broker."""
 
 import asyncio
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ def install(manager: Manager, catalog: Catalog) -> None:
             "resourceVersion": metadata["resourceVersion"],
         }
         await ctx.kube.patch(secret, {"metadata": patch})
-        # Until the watch drops it from the cache, another reconcile would put the finalizer back.
+        # While the Secret is still cached, another reconcile would put the finalizer back.
         while (left := secrets.get(metadata["name"], metadata["namespace"])) and (
             BROKER_AUTH not in (left["metadata"].get("labels") or {})
         ):
@@ -67,7 +67,7 @@ def install(manager: Manager, catalog: Catalog) -> None:
 
 
 async def _users(kube: Kube, secret: Object) -> list[Object]:
-    """The brokers that refer to it, past the caches."""
+    """Ask the API server, not a cache, which brokers refer to `secret`."""
     return [
         broker
         for family in FAMILIES

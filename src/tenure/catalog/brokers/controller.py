@@ -1,4 +1,4 @@
-"""The brokers' controllers: list a catalog when it is due, and outlive what a broker is owed."""
+"""The brokers' controllers, which fetch catalogs and keep a deleted broker while it is in use."""
 
 import copy
 import random
@@ -27,7 +27,7 @@ from tenure.runtime.manager import Manager
 
 FETCHED, FETCH_FAILED, IN_USE = "FetchedCatalog", "ErrorFetchingCatalog", "DeletionBlocked"
 DAY = 24 * 3600.0
-# A broker that hangs holds one, and a tenant's brokers at most a key's worth.
+# A broker that hangs holds a worker. `BrokerLimits` caps how many one namespace's brokers hold.
 WORKERS = 256
 
 
@@ -48,7 +48,7 @@ def _interval(broker: Object) -> float:
 
 
 def _due_in(broker: Object) -> float:
-    """Decided by the stored status alone, so that a new leader repeats nothing."""
+    """Return the seconds until the next fetch. Only the status counts, so a new leader agrees."""
     status = broker.get("status") or {}
     listed = status.get("lastCatalogRetrievalTime")
     current = status.get("reconciledGeneration") == broker["metadata"]["generation"]
@@ -58,6 +58,8 @@ def _due_in(broker: Object) -> float:
 
 
 class _Brokers:
+    """The controller of one kind of broker: ClusterServiceBroker or ServiceBroker."""
+
     def __init__(self, manager: Manager, catalog: Catalog, family: KindFamily) -> None:
         self._catalog, self._family = catalog, family
         self._entries = Entries(manager, catalog, family)
@@ -86,7 +88,7 @@ class _Brokers:
 
     async def _relist_within_limit(self, cached: Object, ctx: Context) -> float:
         """Return how long to wait before looking again."""
-        # Apart from the key of its instances, which may be full for a long time.
+        # Catalogs have their own limit, because instances can fill the broker's for a long time.
         key = f"catalog of {self._family.home(cached) or '/' + cached['metadata']['name']}"
         if self._catalog.limits.is_full(key):
             return random.uniform(0.2, 2)
@@ -99,7 +101,7 @@ class _Brokers:
     async def _relist(self, broker: Object, ctx: Context) -> float:
         backoff, endpoint, asked = self._catalog.backoff, Endpoint(""), None
         try:
-            # A spec that is not valid costs no call.
+            # These raise if the spec is not valid, before the broker is called.
             _interval(broker)
             restrictions_of(broker)
             endpoint = await self._endpoint(broker, ctx)
@@ -113,12 +115,12 @@ class _Brokers:
             problems = await self._entries.sync(ctx.kube, broker, reply.body)
             await self._succeed(broker, ctx, problems, endpoint)
         except (Blocked, KubeError) as error:
-            # Set first, so that a failure to store the result cannot turn into a flood of calls.
+            # Back off first, so that a failure to store the result cannot cause a flood of calls.
             wait = backoff.hold(broker, "retry", asked)
             reason = error.reason if isinstance(error, Blocked) else SYNC_FAILED
             await _report(broker, ctx, reason, redact(str(error), endpoint.secrets))
             return wait
-        # The backoff starts afresh, and no relistDuration is shorter than its first wait.
+        # Reset the backoff. Its first wait is also the shortest time between two fetches.
         backoff.forget(broker)
         return max(backoff.hold(broker, "poll", 0), _interval(broker) - 1)
 
@@ -131,7 +133,7 @@ class _Brokers:
     async def _succeed(
         self, broker: Object, ctx: Context, problems: list[str], endpoint: Endpoint
     ) -> None:
-        """Bad entries leave it Ready: fetching them again would change nothing."""
+        """Report the broker Ready even with bad entries, since another fetch would not help."""
         message = "the catalog is listed"
         if problems:
             message += f", except for {len(problems)} of its entries: {'; '.join(problems)}"
@@ -150,7 +152,7 @@ class _Brokers:
 
 
 async def _report(broker: Object, ctx: Context, reason: str, message: str) -> None:
-    """Store the Ready condition. Only news is written, logged and recorded."""
+    """Store the Ready condition. Nothing is written, logged or recorded unless it has changed."""
     old, ready = broker.get("status") or {}, reason == FETCHED
     status, generation = copy.deepcopy(old), broker["metadata"]["generation"]
     set_condition(status, "Ready", ready, reason, message, generation=generation)

@@ -1,4 +1,4 @@
-"""The stored classes and plans of one family: writing them, marking them, and deleting them."""
+"""A broker's entries, which are its classes and plans: writing, marking and deleting them."""
 
 import asyncio
 from collections.abc import Iterator
@@ -25,14 +25,16 @@ from tenure.kube.resources import Object, Resource
 from tenure.runtime.client.kube import Kube
 from tenure.runtime.manager import Manager
 
-# Refusals that the same entry would meet again.
+# Writing the same entry again would meet these statuses again, so they are not retried.
 REFUSALS = (400, 413, 422)
 
 
 class Entries:
+    """Keeps the stored classes and plans of one family in step with their brokers' catalogs."""
+
     def __init__(self, manager: Manager, catalog: Catalog, family: KindFamily) -> None:
         self._catalog, self._family = catalog, family
-        # Plans come first, so that no class is ever without them.
+        # Plans come first, so that a class never exists without its plans.
         self._caches = {
             resource: manager.cache(
                 name_of(resource), indexes={"removed": partial(self._if_removed, resource)}
@@ -48,7 +50,7 @@ class Entries:
         stored = {(e["kind"], e["metadata"]["name"]): e for e in await self._list(kube, broker)}
         writer = _Writer(kube, self._catalog, self._family, broker, stored)
         for offering in listing.offerings:
-            # Or two brokers with one catalog could each get a part of a service.
+            # Without the lock, two brokers with one catalog could each get part of a service.
             key = use_key(self._family.classes, home, offering.service["metadata"]["name"])
             async with self._locks.setdefault(key, asyncio.Lock()):
                 await writer.offer(offering)
@@ -73,7 +75,7 @@ class Entries:
         }
         if not unused:
             return
-        # The caches may trail a new use, and a predecessor's restoring of the entry.
+        # Ask the server: the caches may lack a new instance, or the last leader's restored entry.
         instances = await kube.list(name_of(INSTANCES), home)
         used = {key for instance in instances for key in catalog.uses(instance)}
         for key, entry in unused.items():
@@ -85,7 +87,7 @@ class Entries:
             await kube.delete(entry)
 
     def brokers_waiting_on(self, instance: Object) -> Iterator[str]:
-        """Those with an entry that is kept only because it is used, and is used by `instance`."""
+        """Yield the brokers with an entry that has left the catalog, but that `instance` uses."""
         for key in self._catalog.uses(instance):
             for cache in self._caches.values():
                 for entry in cache.list("removed", key):
@@ -108,13 +110,13 @@ class Entries:
         ]
 
     def _name_for(self, home: str | None, resource: Resource, external_id: str) -> str:
-        """Early versions of the original catalog used the id as it is."""
+        """Return an entry's name. Early versions of the original catalog used the bare id."""
         entry = self._caches[resource].get(external_id, home)
         kept = entry and entry["spec"].get("externalID") == external_id
         return external_id if kept else object_name(external_id)
 
     def _is_owned(self, entry: Object) -> bool:
-        """Otherwise it was made by hand."""
+        """Whether a broker owns `entry`. An entry without such an owner was made by hand."""
         return any(owner["kind"] == self._family.brokers.kind for owner in owners_of(entry))
 
     def _if_removed(self, resource: Resource, entry: Object) -> Iterator[str]:
@@ -125,7 +127,7 @@ class Entries:
 
 
 class _Writer:
-    """The writes of one sync. One that is refused stops no other."""
+    """Writes the entries of one fetched catalog. A refused entry does not stop the others."""
 
     def __init__(
         self,
@@ -142,7 +144,10 @@ class _Writer:
         self.retry = False
 
     async def offer(self, offering: Offering) -> None:
-        """Plans go first: an instance that names none must not find just one of several."""
+        """Write a service's plans, then its class.
+
+        An instance may omit its plan if the class has only one, so the class must not appear early.
+        """
         current = await self._current(self._family.classes, offering.service)
         if self._is_taken(offering.service, current):
             return
@@ -184,7 +189,7 @@ class _Writer:
         return True
 
     def _refreshed(self, wanted: Object, current: Object) -> Object:
-        """Keeps what admins add: default parameters, labels and annotations."""
+        """Return `current` updated to `wanted`, keeping the defaults and metadata of admins."""
         broker, metadata = self._broker, current["metadata"]
         owner = {key: broker[key] for key in ("apiVersion", "kind")} | {"controller": True}
         owner |= {key: broker["metadata"][key] for key in ("name", "uid")}

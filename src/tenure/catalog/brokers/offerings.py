@@ -13,13 +13,15 @@ from tenure.catalog.shared.problems import Blocked
 from tenure.kube.resources import Object, Resource
 
 MOST_ENTRIES = 10_000
-# Well under what etcd stores.
+# In bytes, and well under the size of the largest object that etcd stores.
 LARGEST_ENTRY = 2**20
 
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
 
 
 class _Entry(msgspec.Struct):
+    """The fields that services and plans share in an OSB catalog."""
+
     id: _Text
     name: _Text
     description: str | None = None
@@ -29,6 +31,8 @@ class _Entry(msgspec.Struct):
 
 
 class _Service(_Entry, kw_only=True):
+    """A service in an OSB catalog. Plans are decoded one by one, so a bad plan spoils no other."""
+
     plans: list[Any]
     bindings_retrievable: bool | None = None
     tags: list[str] | None = None
@@ -36,20 +40,28 @@ class _Service(_Entry, kw_only=True):
 
 
 class _Input(msgspec.Struct):
+    """The JSON Schema for the parameters of one kind of request."""
+
     parameters: Object | None = None
 
 
 class _Inputs(msgspec.Struct):
+    """The schemas for creating and for updating."""
+
     create: _Input | None = None
     update: _Input | None = None
 
 
 class _Schemas(msgspec.Struct):
+    """A plan's schemas, for instances and for bindings."""
+
     service_instance: _Inputs | None = None
     service_binding: _Inputs | None = None
 
 
 class _Plan(_Entry):
+    """A plan in an OSB catalog."""
+
     free: bool | None = None
     schemas: _Schemas | None = None
     maximum_polling_duration: Annotated[int, msgspec.Meta(ge=0)] | None = None
@@ -60,19 +72,23 @@ E = TypeVar("E", bound=_Entry)
 
 @dataclass
 class Offering:
+    """A class and its plans, as the objects to store."""
+
     service: Object
     plans: list[Object]
 
 
 @dataclass
 class Listing:
+    """What a broker's catalog offers, and what is wrong with the entries that were left out."""
+
     offerings: list[Offering] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     # A kind, a way to recognise a stored object of it, and the value that it must have.
     _present: set[tuple[str, str, str]] = field(default_factory=set)
 
     def has(self, entry: Object) -> bool:
-        """Whether a stored class or plan is listed, or may be behind a bad entry."""
+        """Whether the catalog lists a stored class or plan, or has a bad entry that may mean it."""
         spec = entry["spec"]
         parent = (spec.get(family_of(entry).field("ClassRef")) or {}).get("name", "")
         marks = {
@@ -105,6 +121,8 @@ def restrictions_of(broker: Object) -> Restrictions:
 
 
 class _Reader:
+    """Builds the `Listing` of one catalog, a service at a time."""
+
     def __init__(self, broker: Object, name_for: Callable[[Resource, str], str]) -> None:
         self.listing = Listing()
         self._present = self.listing._present
@@ -151,7 +169,7 @@ class _Reader:
         return None
 
     def _reject(self, raw: Object, resource: Resource, parent: str, problem: str) -> None:
-        """Report it, and spare what it most likely stands for: by its id, or else by its name."""
+        """Report a bad entry, and keep the stored object with its id or name from being removed."""
         external_id, name = (v if isinstance(v := raw.get(k), str) else "" for k in ("id", "name"))
         what = "plan" if parent else "service"
         self.listing.problems.append(f"{what} {name or external_id or 'without a name'}: {problem}")
@@ -166,7 +184,7 @@ class _Reader:
                     self._present.add((plans, "id", plan["id"]))
 
     def _object(self, resource: Resource, entry: _Entry, own: Object) -> Object | None:
-        """None if the restrictions leave it out."""
+        """Return the class or plan to store, or None if the broker's restrictions exclude it."""
         labelled = {
             self._family.field("BrokerName"): self._broker,
             "externalName": entry.name,

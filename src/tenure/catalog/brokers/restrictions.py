@@ -8,7 +8,7 @@ from tenure.catalog.shared.problems import Blocked
 from tenure.kube.resources import Object
 
 SYNC_FAILED = "ErrorSyncingCatalog"
-# Possessive, so that no text of a tenant's can make it backtrack.
+# The quantifiers are possessive, so that no tenant's text can make the pattern backtrack.
 _TERM = re.compile(
     r"\s*+(?P<key>[\w.]++)\s*+"
     r"(?:(?P<sign>==|!=|=)(?P<value>[^,()=!]*+)|(?P<word>in|notin)\s*+\((?P<values>[^()]*+)\)\s*+)"
@@ -18,12 +18,16 @@ _TERM = re.compile(
 
 @dataclass(frozen=True)
 class _Rule:
+    """One term of a selector: the property `key` must be among `values`, or must not be."""
+
     key: str
     values: frozenset[str]
     among: bool
 
 
 class Restrictions:
+    """A broker's parsed `catalogRestrictions`, which decide the classes and plans to list."""
+
     def __init__(self, family: KindFamily, given: Object) -> None:
         self._class_key, self._family = f"spec.{family.field('Class')}.name", family
         keys = ["name", "spec.externalName", "spec.externalID"]
@@ -41,7 +45,7 @@ class Restrictions:
 
 
 def _rules(expressions: list[str], keys: list[str]) -> list[_Rule]:
-    """A misspelt property is refused: it would match nothing, and so remove the whole catalog."""
+    """Parse selectors. Refuse a misspelt property, which would match nothing and empty the list."""
     rules = []
     for text in expressions:
         position = 0

@@ -6,7 +6,8 @@ from tenure.catalog.shared.progress import needs_deletion
 from tenure.kube.resources import Object
 from tenure.runtime.client.kube import Kube
 
-# A debt in a namespace that is gone is settled without any event.
+# An object whose namespace is gone cannot store its status, so its deletion at the broker causes no
+# watch event. Finalizers that wait for such a deletion look again this often.
 RECHECK = 5.0
 
 
@@ -16,7 +17,10 @@ def if_deleted(obj: Object) -> list[str]:
 
 
 async def is_needed(catalog: Catalog, kube: Kube, broker: Object) -> bool:
-    """Whether any owes it a call. A no comes from the server: a new leader's cache may trail."""
+    """Whether any instance or binding must still be deleted at `broker`.
+
+    A new leader's cache may be behind, so only the API server is trusted to say no.
+    """
     family, name = family_of(broker), broker["metadata"]["name"]
     home = family.home(broker)
     # An instance written by the original catalog records no broker, only its class.

@@ -1,1 +1,1 @@
-"""The catalog from a user's side: find an offer, place an order, and wait for the manager."""
+"""The work of `tenure catalog`: find a class, write an object, and wait for the manager."""

@@ -14,6 +14,8 @@ UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
 
 
 class Arguments:
+    """The parameters given with `-p`, `--params-json` and `--secret`."""
+
     def __init__(self, pairs: Sequence[str], document: str | None, secrets: Sequence[str]) -> None:
         try:
             self._typed = {} if document is None else msgspec.json.decode(document, type=Object)
@@ -32,7 +34,7 @@ class Arguments:
         self._sources = list(map(_source, secrets))
 
     def spec(self, schema: Object | None, *defaults: Object | None) -> Object:
-        """Refuse what the manager would refuse, unless a Secret holds a part of the whole."""
+        """Return the spec's parameter fields, checked by `schema` unless some are in Secrets."""
         values = self._typed | {k: _typed(v, k, schema or {}) for k, v in self._texts.items()}
         if not self._sources:
             Parameters(merged(*defaults, values), set()).check(schema)
@@ -46,7 +48,7 @@ def _source(text: str) -> Object:
 
 
 def _typed(text: str, key: str, schema: Object) -> object:
-    """A string, unless the schema wants another type."""
+    """Return `text` unchanged, or read as JSON if the schema says that `key` is no string."""
     # A broker's schema can have any shape.
     with suppress(KeyError, TypeError, *UNREADABLE):
         if "string" not in schema["properties"][key]["type"]:

@@ -1,4 +1,4 @@
-"""Looking things up as one namespace sees them. A name that is not there gets the choices."""
+"""Finding the catalog's objects by name. The error for an unknown name lists the known names."""
 
 import difflib
 import re
@@ -30,12 +30,12 @@ def check_name(text: str) -> str:
 
 
 def name(obj: Object) -> str:
-    """What people call it: the external name of a class or a plan, and otherwise its own."""
+    """Return the external name of a class or a plan, and the object name of anything else."""
     return str(obj["spec"].get("externalName") or obj["metadata"]["name"])
 
 
 def choices(names: Iterable[str], wanted: str = "") -> str:
-    """All of them, or those most like `wanted` if there are too many."""
+    """List `names` for an error message. If there are too many, list those most like `wanted`."""
     shown = everything = sorted(set(names))
     if len(everything) > MOST_CHOICES:
         shown = difflib.get_close_matches(wanted[:253], everything, MOST_CHOICES, cutoff=0)
@@ -44,7 +44,7 @@ def choices(names: Iterable[str], wanted: str = "") -> str:
 
 
 def _named(found: list[Object], wanted: str, what: str, otherwise: str) -> list[Object]:
-    """An entry that is still offered hides a removed namesake."""
+    """Return the objects with the name or id `wanted`, preferring those still on offer."""
     named = [each for each in found if name(each) == wanted]
     named = named or [each for each in found if each["spec"].get("externalID") == wanted]
     if named:
@@ -56,6 +56,8 @@ def _named(found: list[Object], wanted: str, what: str, otherwise: str) -> list[
 
 @dataclass(frozen=True)
 class Offer:
+    """A stored class and its plans, including any that have left the broker's catalog."""
+
     service: Object
     plans: list[Object]
 
@@ -64,7 +66,7 @@ class Offer:
         return [] if is_removed(self.service) else [p for p in self.plans if not is_removed(p)]
 
     def plan(self, wanted: str | None) -> Object:
-        """Without a name, the only one."""
+        """Return the plan named `wanted`, or with None, the class's only plan."""
         of = name(self.service)
         if wanted is not None:
             return _named(self.plans, wanted, f"plan {{}} of {of}", "it offers none")[0]
@@ -78,6 +80,8 @@ class Offer:
 
 @dataclass(frozen=True)
 class CatalogLookup:
+    """Reads the catalog's objects from the API server, as one namespace sees them."""
+
     client: Client
     namespace: str
     families: Sequence[KindFamily]
@@ -99,7 +103,7 @@ class CatalogLookup:
             raise TenureError(NOT_INSTALLED) if error.status == 404 else error from None
 
     async def find(self, resource: Resource, wanted: str) -> Object:
-        """An instance or a binding."""
+        """Return the instance or binding `wanted`, or raise an error that lists the others."""
         if obj := await self.get(resource, wanted):
             return obj
         known = choices(map(name, await self.all(resource)), wanted)
@@ -136,7 +140,7 @@ class CatalogLookup:
         ]
 
     async def _across_families(self, kinds: Callable[[KindFamily], list[Resource]]) -> list[Object]:
-        """A tenant is often allowed to list only one of the two families."""
+        """List each family, and only warn of one that is forbidden, as it often is to a tenant."""
         found, refusals = [], []
         for family in self.families:
             try:

@@ -1,4 +1,4 @@
-"""The write behind each command. Whatever can be refused is refused before it."""
+"""The write behind each command. Every check that can refuse a command runs before its write."""
 
 from tenure.catalog.api.kinds import BINDINGS, INSTANCES, family_of
 from tenure.catalog.orders.arguments import Arguments
@@ -54,7 +54,7 @@ async def bind(
 
 
 async def unbind(lookup: CatalogLookup, instance: str | None, binding: str | None) -> list[Order]:
-    """One binding, or all those of an instance."""
+    """Delete one binding, or all the bindings of an instance."""
     if binding:
         bindings = [await lookup.find(BINDINGS, binding)]
         if instance not in (None, actual := bindings[0]["spec"]["instanceRef"]["name"]):
@@ -68,7 +68,8 @@ async def unbind(lookup: CatalogLookup, instance: str | None, binding: str | Non
 
 async def deprovision(lookup: CatalogLookup, instance: str) -> Order:
     found = await lookup.find(INSTANCES, instance)
-    # A deletion cannot be taken back, and this one would lie in wait for the last unbind.
+    # A deletion cannot be undone. With bindings left, it would wait and then strike at the last
+    # unbind, so refuse now.
     bindings = await bindings_of(lookup, instance)
     if bound := [name(each) for each in bindings if "deletionTimestamp" not in each["metadata"]]:
         raise TenureError(
@@ -106,7 +107,7 @@ async def _binding_schema(lookup: CatalogLookup, instance: Object) -> Object | N
     try:
         plan = await lookup.get(family_in(placement).plans, placement["planName"])
     except ApiError as error:
-        # Binding takes no right to read plans. The manager checks the parameters anyway.
+        # A user who binds need not be allowed to read plans. The manager checks parameters too.
         if error.status != 403:
             raise
         return None
@@ -114,7 +115,7 @@ async def _binding_schema(lookup: CatalogLookup, instance: Object) -> Object | N
 
 
 async def _create(lookup: CatalogLookup, resource: Resource, wanted: str, spec: Object) -> Order:
-    """The same order again waits for the first."""
+    """Create the object. If an equal object exists, return that, so a command can be repeated."""
     body = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": wanted}}
     body["spec"] = {key: value for key, value in spec.items() if value}
     try:

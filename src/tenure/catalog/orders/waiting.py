@@ -14,7 +14,7 @@ from tenure.kube.objects import get_condition, true_condition
 from tenure.kube.resources import Object, Resource
 from tenure.kube.throttle import DOUBT
 
-# The manager keeps trying after these, but only a person can remove their cause.
+# The manager retries after these reasons, but only a person can remove their cause.
 NEEDS_A_PERSON = {
     "ErrorWithParameters",
     "ErrorNonbindableServiceClass",
@@ -27,10 +27,12 @@ NO_MANAGER = "no manager seems to act on it; check with 'tenure leaders' that on
 
 
 class Unfulfilled(TenureError):
-    """The order was placed, and it failed or is not done yet."""
+    """The command made its write, but the manager's work failed or is not done yet."""
 
 
 class Goal(Enum):
+    """The state of an object that a command waits for."""
+
     READY = auto()
     GONE = auto()
     SYNCED = auto()
@@ -38,11 +40,13 @@ class Goal(Enum):
 
 @dataclass(frozen=True)
 class Order:
+    """A write that a command has made, and the state that the manager should now bring about."""
+
     resource: Resource
-    # As the order left it.
+    # The object as the write left it.
     obj: Object
     goal: Goal
-    # False if it had been placed before.
+    # False if an earlier command had already made the same write.
     new: bool
 
     def __str__(self) -> str:
@@ -59,7 +63,7 @@ def words(said: Object) -> str:
 
 
 def is_done(order: Order, obj: Object | None) -> bool:
-    """Raises `Unfulfilled` if there is no point in waiting on."""
+    """Whether `obj` has reached the order's goal. Raise `Unfulfilled` if waiting is pointless."""
     if order.goal is Goal.GONE:
         return obj is None
     if obj is None or (order.goal is Goal.READY and "deletionTimestamp" in obj["metadata"]):
@@ -78,21 +82,21 @@ def is_done(order: Order, obj: Object | None) -> bool:
     current = reconciled == obj["metadata"]["generation"]
     if current and failed.get("status") == "True":
         raise Unfulfilled(f"the {order} failed: {words(failed)}")
-    # On an older order the reason may be out of date, and the manager about to notice.
+    # On an older order the cause may be mended already, and the manager about to notice.
     if order.new and ready.get("reason") in NEEDS_A_PERSON:
         raise Unfulfilled(f"the {order} was created, but cannot go on: {words(ready)}")
     return current and ready.get("status") == "True"
 
 
 class Wait:
-    """`tell` is given each new thing that the status says."""
+    """Watches an order's object until the goal is reached, passing each new status to `tell`."""
 
     def __init__(self, client: Client, order: Order, tell: Callable[[str], None]) -> None:
         self._client, self._order, self._tell = client, order, tell
         self._seen = order.obj
         self._watch_error: KubeError | None = None
         self._forbidden_at: float | None = None
-        # What the status said before a deletion or a sync is no news of it.
+        # The status from before a deletion or a sync says nothing about that request, so skip it.
         self._said = self._status() if order.new else ""
 
     async def finish(self, timeout: float) -> Object:

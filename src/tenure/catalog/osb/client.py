@@ -31,21 +31,25 @@ LOCAL_REFUSAL = "a namespaced broker may not use a local address without --allow
 
 @dataclass(frozen=True)
 class Endpoint:
+    """How to reach one broker: its URL, its credentials and its TLS settings."""
+
     url: str
     authorization: str = field(default="", repr=False)
-    # What to blot out of the broker's messages.
+    # The values to redact from the broker's messages.
     secrets: tuple[str, ...] = field(default=(), repr=False)
     ca_bundle: str = ""
     insecure: bool = False
-    # Whether it may be on a loopback or link-local address.
+    # Whether the broker may be on a loopback or link-local address.
     trusted: bool = False
 
 
 @dataclass(frozen=True)
 class Reply:
+    """A broker's answer to one request, or the reason why none came."""
+
     # 0 when there was no answer, and `failure` says why.
     status: int = 0
-    # None unless it is a JSON object within the size limit.
+    # None unless the body is a JSON object within the size limit.
     body: Object | None = field(default=None, repr=False)
     retry_after: float | None = None
     failure: str = ""
@@ -54,6 +58,8 @@ class Reply:
 
 
 class _Failed(Exception):
+    """Carries a failure out through aiohttp, which would retry on one of its own exceptions."""
+
     def __init__(self, reply: Reply) -> None:
         self.reply = reply
 
@@ -65,7 +71,7 @@ def is_local(address: str) -> bool:
 
 
 def _guarded_socket(info: aiohttp.AddrInfoType) -> socket.socket:
-    """Judges the address about to be dialled, so that no name or spelling can get round it."""
+    """Refuse a local address as it is dialled, so that no DNS name or spelling gets past."""
     family, kind, protocol, _, address = info
     if is_local(address[0]):
         raise PermissionError(errno.EACCES, LOCAL_REFUSAL)
@@ -84,9 +90,12 @@ def _trust(ca_bundle: str) -> ssl.SSLContext:
 
 
 class OsbClient:
+    """The HTTP client for all brokers. It sends each request at most once."""
+
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
-        # No connection is reused: one that the broker had just closed would put a call in doubt.
+        # Never reuse a connection: if the broker had just closed it, a call's fate would be
+        # unknown.
         self._sessions = {
             trusted: aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(

@@ -8,15 +8,17 @@ from tenure.kube.resources import Object
 
 
 class Effect(Enum):
+    """What a request did at the broker, as far as the answer shows."""
+
     DONE = auto()
-    # The broker works on it, and is to be polled.
+    # The broker has begun (ACCEPTED) or goes on with (RUNNING) the operation, and must be polled.
     ACCEPTED = auto()
     RUNNING = auto()
     # A poll got no usable answer. The operation may be running still.
     UNHEARD = auto()
     # This request changed nothing.
     REFUSED = auto()
-    # It may have applied. Repeating it will tell.
+    # The request may have applied. Repeating the request will tell.
     UNCERTAIN = auto()
     # Something may be left at the broker, and must be deleted: orphan mitigation.
     BROKEN = auto()
@@ -24,6 +26,8 @@ class Effect(Enum):
 
 @dataclass(frozen=True)
 class Outcome:
+    """A broker's reply, and what the reply means for the operation."""
+
     effect: Effect
     reply: Reply
     message: str = ""
@@ -38,7 +42,7 @@ class Outcome:
 
 
 def describe(reply: Reply) -> str:
-    """The broker's own words. They may quote secrets, and are redacted before they are stored."""
+    """Put a reply into words. The broker may quote secrets, so redact them before storing this."""
     if not reply.status:
         return reply.failure
     body = reply.body or {}
@@ -61,7 +65,7 @@ def _is_final(reply: Reply) -> bool:
 
 
 def of_creation(reply: Reply) -> Outcome:
-    """Provision and bind."""
+    """Interpret the reply to a provision or a bind."""
     if reply.status in (200, 201, 202) and _well_formed(reply):
         return Outcome(Effect.ACCEPTED if reply.status == 202 else Effect.DONE, reply)
     if not reply.sent or 400 <= reply.status < 500:
@@ -80,8 +84,8 @@ def of_update(reply: Reply) -> Outcome:
 
 
 def of_removal(reply: Reply) -> Outcome:
-    """Deprovision and unbind. No failure is final."""
-    # A 200 that is not JSON may be a proxy's page, and taking it would abandon the thing.
+    """Interpret the reply to a deprovision or an unbind. No failure of those is final."""
+    # A 200 that is not JSON may be a proxy's page, and trusting that would leave an orphan.
     if reply.status == 410 or (reply.status == 200 and reply.body is not None):
         return Outcome(Effect.DONE, reply)
     if reply.status == 202 and _well_formed(reply):
@@ -102,6 +106,6 @@ def of_poll(reply: Reply, *, creating: bool, removing: bool) -> Outcome:
         effect = Effect.BROKEN if creating else Effect.UNCERTAIN
         return Outcome(effect, reply, message, final=not removing)
     if removing and reply.status == 404:
-        # Many brokers forget a deleted instance. Only its DELETE can say so for certain.
+        # Many brokers forget a deleted instance, but only repeating the DELETE proves it gone.
         return Outcome(Effect.UNCERTAIN, reply, describe(reply))
     return Outcome(Effect.UNHEARD, reply, describe(reply))

@@ -23,12 +23,18 @@ TIMED_OUT = "ErrorReconciliationRetryTimeout"
 
 
 class BrokeredController(ABC):
+    """The base of the instances' and the bindings' controllers.
+
+    Each reconcile makes at most one step: it stores the intent, calls the broker, and stores the
+    result. This class polls and deletes, and a subclass creates and updates.
+    """
+
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
 
     @abstractmethod
     def placement_for(self, obj: Object) -> Object:
-        """Where it is or would be at its broker, by the caches. Raises `Blocked` if unknown."""
+        """Return the broker and ids that `obj` has or would get. Raise `Blocked` if unknown."""
 
     @abstractmethod
     async def advance(self, brokered: BrokeredObject) -> float:
@@ -38,7 +44,7 @@ class BrokeredController(ABC):
     async def completing(
         self, brokered: BrokeredObject, outcome: Outcome, endpoint: Endpoint
     ) -> Outcome:
-        """Take in a success before it is stored, or turn it into a failure."""
+        """Act on the broker's success before it is stored, or turn the success into a failure."""
 
     @abstractmethod
     async def prepare_removal(self, brokered: BrokeredObject) -> None: ...
@@ -48,7 +54,8 @@ class BrokeredController(ABC):
         if not self.catalog.namespaces.get(namespace) and not await ctx.kube.get(
             "namespaces", namespace
         ):
-            # Deletion is the one write left. It also stops a new namespace from reviving it.
+            # Without its namespace, an object accepts no write but deletion. Deleting the object
+            # also keeps a new namespace of the same name from reviving it.
             log.warning("the namespace of %s %s is gone; deleting it", obj["kind"], key_of(obj))
             await ctx.kube.delete(obj)
             return
@@ -58,12 +65,15 @@ class BrokeredController(ABC):
             await self._step(obj, ctx)
 
     async def finalize(self, obj: Object, ctx: Context) -> None:
-        """Returns without a requeue only once a fresh read shows that nothing is owed."""
+        """Requeue until a fresh read shows that nothing is left to delete at the broker."""
         await self._step(obj, ctx)
 
     @asynccontextmanager
     async def turn(self, cached: Object, ctx: Context) -> AsyncIterator[BrokeredObject | None]:
-        """Give the object as it is now, when it may call its broker. None if gone, or requeued."""
+        """Wait until the object may call its broker, and yield a fresh copy of the object.
+
+        Yield None if the object is gone, or has been requeued to wait.
+        """
         limits, key = self.catalog.limits, self._limit_key(cached)
         if (wait := self.catalog.backoff.remaining(cached)) or limits.is_full(key):
             ctx.requeue(wait or random.uniform(0.2, 2))
@@ -72,7 +82,7 @@ class BrokeredController(ABC):
         async with limits.enter(key):
             obj = await ctx.kube.fresh(cached)
             if obj and self._limit_key(obj) != key:
-                # Its broker became known while it waited.
+                # The object's broker became known during the wait, so another limit applies.
                 ctx.requeue()
                 obj = None
             yield BrokeredObject(self.catalog, ctx, obj) if obj else None
@@ -88,7 +98,7 @@ class BrokeredController(ABC):
         if self._next(brokered) is not Step.REST:
             ctx.requeue(wait)
         elif brokered.uid in self.catalog.unwritten:
-            # Its finalizer cannot be removed until the namespace is there again.
+            # The object's finalizer cannot be removed until its namespace exists again.
             await brokered.save()
             if brokered.uid in self.catalog.unwritten:
                 ctx.requeue(10 * LONGEST_WAIT)
@@ -101,7 +111,7 @@ class BrokeredController(ABC):
         return next_step(brokered.status, brokered.generation, deleting=brokered.deleting)
 
     def _limit_key(self, obj: Object) -> str:
-        """A tenant's brokers share one key, so that adding more of them gains nothing."""
+        """Return the key in `BrokerLimits`. A namespace has one, however many brokers it adds."""
         try:
             placement = self.placement_for(obj)
         except Blocked:
@@ -111,7 +121,7 @@ class BrokeredController(ABC):
     async def _act(self, brokered: BrokeredObject) -> float:
         step = self._next(brokered)
         if needs_deletion(brokered.status) and not brokered.placement:
-            # Written by the original catalog, which kept no such record.
+            # The original catalog wrote this status, and recorded no placement.
             brokered.status["placement"] = self.placement_for(brokered.obj)
             await brokered.save()
         match step:
@@ -132,7 +142,7 @@ class BrokeredController(ABC):
         brokered.ctx.event(
             brokered.obj, reason, redact(str(blocked), brokered.secrets), warning=True
         )
-        # Not held back: a change in what it waits for is acted on at once.
+        # The broker was not called, so no hold is set, and a relevant change is acted on at once.
         return self.catalog.backoff.next_wait(brokered.obj, "blocked")
 
     async def _remove(self, brokered: BrokeredObject) -> float:
@@ -177,7 +187,7 @@ class BrokeredController(ABC):
         return await brokered.call(endpoint, method, body=body), endpoint
 
     async def confirm(self, brokered: BrokeredObject) -> None:  # noqa: B027
-        """A last check, after the intent is stored and before the call."""
+        """Raise `Blocked` to stop a call whose intent has just been stored."""
 
     async def conclude(
         self,
@@ -187,11 +197,11 @@ class BrokeredController(ABC):
         *,
         repeated: bool = True,
     ) -> float:
-        """Store what a call came to. Return how long to wait before the next."""
+        """Store the outcome of a call. Return how long to wait before the next call."""
         progress, backoff = brokered.progress, self.catalog.backoff
         operation, mitigating = progress.operation, brokered.status[MITIGATING]
         polled = brokered.status["asyncOpInProgress"]
-        # Set first, so that a failure to store the result cannot turn into a flood of calls.
+        # Back off first, so that a failure to store the result cannot cause a flood of calls.
         wait = backoff.hold(
             brokered.obj,
             "poll" if polled or outcome.effect is Effect.ACCEPTED else "retry",

@@ -28,6 +28,8 @@ class NotStored(TenureError):
 
 
 class Bindings(BrokeredController):
+    """The controller of ServiceBindings, which keeps each binding's credentials in a Secret."""
+
     def __init__(self, catalog: Catalog, secrets: Cache[Object]) -> None:
         super().__init__(catalog)
         self._secrets = secrets
@@ -69,7 +71,8 @@ class Bindings(BrokeredController):
         brokered.remember("parameters", given.secrets)
         earlier = (brokered.status.get("inProgressProperties") or {}).get("parameterChecksum")
         if repeated and earlier != given.properties().get("parameterChecksum"):
-            # An earlier request may have applied, and only an identical one may be repeated.
+            # An earlier request may have applied, and only an identical request may follow it. This
+            # request differs, so first delete whatever the earlier request made.
             brokered.progress.mitigate()
             await brokered.save(intent=True)
             return 0
@@ -98,7 +101,7 @@ class Bindings(BrokeredController):
         return await self.conclude(brokered, outcome, endpoint, repeated=repeated)
 
     async def confirm(self, brokered: BrokeredObject) -> None:
-        """An instance's deletion waits only for intents that were stored before it began."""
+        """Check the instance again, since its deletion waits only for bindings already recorded."""
         name = brokered.spec["instanceRef"]["name"]
         instance = await brokered.ctx.kube.get(name_of(INSTANCES), name, brokered.namespace)
         _check_bindable_now(name, instance)
@@ -111,7 +114,7 @@ class Bindings(BrokeredController):
             return outcome
         status, reply = brokered.status, outcome.reply
         polled, credentials = status["asyncOpInProgress"], outcome.body.get("credentials")
-        # Whether a leader before us may have been given the credentials, and died with them.
+        # An earlier leader may have received the credentials, and died before storing them.
         lost = status.get("fetchingCredentials") if polled else brokered.repeated
         if lost and not credentials and await self._own_secret(brokered):
             return outcome
@@ -142,7 +145,7 @@ class Bindings(BrokeredController):
         return outcome
 
     async def prepare_removal(self, brokered: BrokeredObject) -> None:
-        """The Secret goes first, so that it never holds credentials that were revoked."""
+        """Delete the Secret before unbinding, so that no Secret holds revoked credentials."""
         if secret := await self._own_secret(brokered):
             brokered.remember_credentials(secret)
             await brokered.ctx.kube.delete(secret)
@@ -154,7 +157,7 @@ class Bindings(BrokeredController):
             brokered.status["placement"] = brokered.placement | current
 
     def _offer(self, brokered: BrokeredObject, placement: Object) -> tuple[Object, Object]:
-        """The specs of its class and its plan. Either is empty if it was deleted by hand."""
+        """Return the specs of the binding's class and plan, or {} for one deleted by hand."""
         family = family_in(placement)
         service = self.catalog.classes[family].get(
             placement["className"], family.home(brokered.obj)
@@ -199,7 +202,7 @@ class Bindings(BrokeredController):
                 body = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
                 await kube.create(body, owner=brokered.obj)
         except ApiError as error:
-            # Its message could quote the data.
+            # The API server's message could quote the credentials, so only its status is shown.
             refusal = (
                 f"the cluster refused the Secret {metadata['name']} ({error.status} {error.reason})"
             )

@@ -23,6 +23,12 @@ NO_BROKER = "ReferencesNonexistentBroker"
 
 
 class BrokeredObject:
+    """An instance or a binding during one reconcile.
+
+    It holds a working copy of the status, stores that copy, calls the object's broker, and collects
+    the secrets to redact from the broker's answers.
+    """
+
     def __init__(self, catalog: Catalog, ctx: Context, obj: Object) -> None:
         self.catalog = catalog
         self.ctx = ctx
@@ -33,9 +39,9 @@ class BrokeredObject:
             catalog.unwritten.get(self.uid) or obj.get("status") or {}
         )
         self.progress = Progress(self.status, binding=obj["kind"] == BINDINGS.kind)
-        # Whether the call being made repeats one that may have applied.
+        # Whether the call being made repeats an earlier call that may have applied.
         self.repeated = False
-        # What the broker's messages must not repeat.
+        # The values to redact from the broker's messages.
         self.secrets: list[str] = []
 
     @property
@@ -80,10 +86,11 @@ class BrokeredObject:
                     and error.status == 404
                     and error.details.get("kind") == "namespaces"
                 ):
-                    # It still costs money. The next leader starts over, which a DELETE allows.
+                    # The namespace is gone, but the service must still be deleted, so keep the
+                    # status in memory. The next leader starts over, and a DELETE may be repeated.
                     self.catalog.unwritten[self.uid] = copy.deepcopy(self.status)
                     return
-                # An edit of the spec must not cost us the broker's answer.
+                # If only the spec was edited, write again, or the broker's answer would be lost.
                 stale = error.is_conflict() and not intent
                 latest = stale and await self.ctx.kube.fresh(self.obj)
                 if not latest or latest.get("status") != stored:
@@ -91,13 +98,13 @@ class BrokeredObject:
                 self.obj = latest
 
     async def begin(self, operation: Operation, placement: Object, properties: Object) -> None:
-        """Store the intent to create or change something, and only then return."""
+        """Claim the object's id at the broker, and store the intent to create or update."""
         cache = (
             self.catalog.bindings if self.obj["kind"] == BINDINGS.kind else self.catalog.instances
         )
         claim = claim_of(self.obj, placement)
         if claim in self.catalog.claiming or set(cache.keys("claims", claim)) - {key_of(self.obj)}:
-            # Or one tenant could bind to, and delete, another's instance by copying its id.
+            # Otherwise a tenant could bind to, and delete, another's instance by copying its id.
             raise Blocked(operation.failed, "another object has this externalID; leave it out")
         self.catalog.claiming.add(claim)
         try:
@@ -108,7 +115,10 @@ class BrokeredObject:
             self.catalog.claiming.discard(claim)
 
     async def broker(self, placement: Object) -> Object:
-        """Read past the cache: a broker's deletion waits only for debts stored before it began."""
+        """Read the broker from the API server, since a cache may not show that it is being deleted.
+
+        A broker's deletion waits only for the intents that were stored before the deletion began.
+        """
         family, name = family_in(placement), placement["brokerName"]
         broker = await self.ctx.kube.get(name_of(family.brokers), name, family.home(self.obj))
         if not broker:
@@ -148,7 +158,7 @@ class BrokeredObject:
         return str(namespace["metadata"]["uid"]) if namespace else name
 
     def remember(self, topic: str, secrets: Iterable[str]) -> None:
-        """Keep what a later answer may quote, for when its Secret has been deleted."""
+        """Keep `secrets` for this term: a broker may quote them after their Secret is deleted."""
         if found := set(secrets):
             self.catalog.remembered.setdefault(self.uid, {}).setdefault(topic, set()).update(found)
             self.secrets += found
@@ -160,7 +170,7 @@ class BrokeredObject:
     async def redacted(self, outcome: Outcome) -> Outcome:
         message = outcome.message
         if message and outcome.body:
-            # A poll or a deletion did not send them, but its answer may quote them all the same.
+            # A poll or a deletion sends no secrets, but the broker's answer may still quote some.
             unknown = set()
             try:
                 self.remember(

@@ -25,6 +25,8 @@ from tenure.kube.resources import Object
 
 
 class Instances(BrokeredController):
+    """The controller of ServiceInstances."""
+
     def placement_for(self, obj: Object) -> Object:
         if (placement := placement_of(obj)) and needs_deletion(obj["status"]):
             return placement
@@ -91,7 +93,8 @@ class Instances(BrokeredController):
         if repeated and _request_in(brokered.status.get("inProgressProperties")) != _request_in(
             wanted
         ):
-            # An earlier request may have applied, and only an identical one may be repeated.
+            # An earlier request may have applied, and only an identical request may follow it. This
+            # request differs, so first delete whatever the earlier request made.
             brokered.progress.mitigate()
             await brokered.save(intent=True)
             return 0
@@ -125,7 +128,7 @@ class Instances(BrokeredController):
         wanted: Object,
     ) -> float:
         status, old, family = brokered.status, brokered.placement, family_of(brokered.obj)
-        # The broker has the one or the other, if an earlier update went unanswered.
+        # After an unanswered update, the broker may have either the old or the new properties.
         possible = [status.get("externalProperties") or {}]
         possible += [status["inProgressProperties"]] if "inProgressProperties" in status else []
 

@@ -62,7 +62,7 @@ def render(template: str, values: Object) -> bytes:
 
 
 def check_templates(transforms: list[Object]) -> None:
-    """Find mistakes before the broker is asked for anything."""
+    """Raise `Blocked` for a bad JSONPath, before the broker has issued any credentials."""
     for transform in transforms:
         for path in EXPRESSION.findall(transform.get("addKey", {}).get("jsonPathExpression", "")):
             _compile(path)

@@ -31,6 +31,8 @@ AUTH_REASON = "ErrorGettingAuthCredentials"
 
 @dataclass(frozen=True)
 class Options:
+    """The settings that the catalog's flags give. Durations are in seconds."""
+
     first_retry: float
     operation_timeout: float
     allow_local_brokers: bool
@@ -38,7 +40,7 @@ class Options:
 
 
 def placement_of(obj: Object) -> Object:
-    """Where an instance or a binding is at its broker: all that is needed to delete it there."""
+    """Return the broker and the ids of an instance or a binding, which suffice to delete it."""
     return (obj.get("status") or {}).get("placement") or {}
 
 
@@ -47,7 +49,10 @@ def family_in(placement: Object) -> KindFamily:
 
 
 def auth_secret_of(broker: Object) -> tuple[str, str, str] | None:
-    """The scheme, and the Secret's namespace and name. A namespaced broker has only its own."""
+    """Return the scheme, and the namespace and name of the broker's authentication Secret.
+
+    A namespaced broker can name a Secret only in its own namespace.
+    """
     for scheme, source in (broker["spec"].get("authInfo") or {}).items():
         reference = source["secretRef"]
         return (
@@ -59,7 +64,7 @@ def auth_secret_of(broker: Object) -> tuple[str, str, str] | None:
 
 
 def _uses(obj: Object) -> Iterator[str]:
-    """The broker that it owes a call, and the class and plans that it has or asks for."""
+    """Yield the keys of the broker, classes and plans that `obj` is provisioned on or asks for."""
     placement, home = placement_of(obj), obj["metadata"]["namespace"]
     if placement and needs_deletion(obj["status"]):
         family = family_in(placement)
@@ -83,7 +88,7 @@ def _claims(obj: Object) -> list[str]:
 
 
 def claim_of(obj: Object, placement: Object) -> str:
-    """Equal for two objects that would be one and the same thing at a broker."""
+    """Return a key that two objects share only if a broker would take them for the same thing."""
     broker = use_key(
         family_in(placement).brokers, obj["metadata"]["namespace"], placement["brokerName"]
     )
@@ -103,7 +108,10 @@ def _by_spec(*path: str) -> Callable[[Object], list[str]]:
 
 
 class Catalog:
-    """Indexes named after a spec field file objects under `NAMESPACE/VALUE`, or `/VALUE`."""
+    """The caches, options and broker client that all the catalog's controllers share.
+
+    An index named after a spec field files objects under `NAMESPACE/VALUE`, or `/VALUE`.
+    """
 
     osb: OsbClient
 

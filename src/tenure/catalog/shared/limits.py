@@ -17,7 +17,11 @@ CPU_BUDGET = 0.5
 
 
 class BrokerLimits:
-    """One for each broker. Work that finds its key full leaves, so that it holds no worker."""
+    """Limits the calls in flight, and the calls that wait, for each broker.
+
+    A key stands for one broker, or for all the brokers of a namespace. A reconcile that finds its
+    key full is requeued, so a slow broker cannot hold every worker.
+    """
 
     def __init__(self) -> None:
         self._slots: dict[str, asyncio.Semaphore] = {}
@@ -40,6 +44,8 @@ class BrokerLimits:
 
 @dataclass
 class _Attempts:
+    """How often one generation of an object has tried each topic, and when it may call again."""
+
     generation: int
     not_before: float = 0
     counts: Counter[str] = field(default_factory=Counter)
@@ -63,7 +69,7 @@ class CallBackoff:
         return self._backoff.after(counts[topic])
 
     def hold(self, obj: Object, topic: str, asked: float | None = None) -> float:
-        """Allow no call for a while: as long as the broker `asked`, or else ever longer."""
+        """Allow `obj` no call for its next backoff, or as long as the broker `asked`."""
         wait = self.next_wait(obj, topic)
         if asked is not None:
             wait = max(asked, self._backoff.first if topic == "poll" else wait)

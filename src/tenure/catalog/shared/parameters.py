@@ -14,12 +14,14 @@ from tenure.log import log
 from tenure.runtime.client.kube import Kube
 
 REASON = "ErrorWithParameters"
-# Their messages name keys. Those of other keywords quote values, which may be secret.
+# These JSON Schema keywords' errors name only keys. Others quote values, which may be secret.
 SAFE_TO_QUOTE = ("required", "additionalProperties")
 
 
 @dataclass
 class Parameters:
+    """The parameters of one request to a broker, and which of their keys came from Secrets."""
+
     values: Object = field(repr=False)
     secret_keys: set[str]
 
@@ -28,7 +30,7 @@ class Parameters:
         return list(leaves([self.values[key] for key in self.secret_keys]))
 
     def properties(self) -> Object:
-        """What the status may show of them."""
+        """Return what a status may show: the values with secrets redacted, and a checksum."""
         if not self.values:
             return {}
         shown = self.values | dict.fromkeys(self.secret_keys, REDACTED)
@@ -54,7 +56,7 @@ def secret_data(secret: Object) -> dict[str, bytes]:
 
 
 async def gather(kube: Kube, obj: Object, defaults: Object | None = None) -> Parameters:
-    """Secrets are read only in the object's own namespace."""
+    """Merge the defaults, the spec's parameters, and those in Secrets of the object's namespace."""
     values, secret_keys = dict(obj["spec"].get("parameters") or {}), set[str]()
     for source in obj["spec"].get("parametersFrom") or []:
         name, key = source["secretKeyRef"]["name"], source["secretKeyRef"]["key"]
@@ -62,7 +64,7 @@ async def gather(kube: Kube, obj: Object, defaults: Object | None = None) -> Par
         if not secret or key not in (data := secret_data(secret)):
             raise Blocked(REASON, f"there is no key {key} in a Secret {name}; create it")
         try:
-            # json reads any Unicode encoding, and msgspec refuses what it could not send: NaN.
+            # json reads any Unicode encoding. msgspec then refuses NaN, which it could not send.
             more = msgspec.json.decode(json.dumps(json.loads(data[key])), type=Object)
         except (ValueError, msgspec.DecodeError, RecursionError):
             message = f"the key {key} of the Secret {name} must hold a JSON object"

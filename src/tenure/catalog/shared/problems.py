@@ -12,7 +12,7 @@ LONGEST_MESSAGE = 1000
 
 
 class Blocked(TenureError):
-    """Something must change first. It becomes the Ready condition, and is tried again."""
+    """An object cannot go on until something changes. Its Ready condition shows this error."""
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
@@ -29,11 +29,11 @@ def leaves(value: object) -> Iterator[str]:
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:
-    """A broker may quote what it was sent. Text that is cut short is cut after this."""
+    """Hide `secrets`, which a broker may quote. Shorten afterwards, so no secret is cut in two."""
     forms = {
         form for s in secrets for form in (s, json.dumps(s)[1:-1], repr(s)[1:-1], quote(s, safe=""))
     }
-    # One or two characters would blot out the message, and give away nothing.
+    # Hiding a value of one or two characters would ruin the message and protect nothing.
     for form in sorted((form for form in forms if len(form) > 2), key=len, reverse=True):
         text = text.replace(form, REDACTED)
     return printable(text[:LONGEST_MESSAGE])

@@ -1,7 +1,8 @@
 """The status of an instance or a binding, as a state machine with no I/O.
 
 The status is the only memory that survives a leader. Its `deprovisionStatus` or `unbindStatus` is
-a debt: `Required` from before the first call until the broker says that nothing is left.
+`Required` from before the first call until the broker says that nothing is left. "Orphan
+mitigation" is OSB's term for deleting whatever a failed request may have created.
 """
 
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ MITIGATING = "orphanMitigationInProgress"
 
 @dataclass(frozen=True)
 class Operation:
-    """Its name in `currentOperation`, and its conditions' reasons."""
+    """A kind of request to a broker: its name in the status, and its conditions' reasons."""
 
     name: str
     in_flight: str
@@ -70,6 +71,8 @@ OPERATIONS = {each.name: each for each in (PROVISION, UPDATE, DEPROVISION, BIND,
 
 
 class Step(Enum):
+    """What a controller does next for an instance or a binding."""
+
     POLL = auto()
     REMOVE = auto()
     # Provision, update or bind, whichever the spec needs.
@@ -78,7 +81,7 @@ class Step(Enum):
 
 
 def needs_deletion(status: Object) -> bool:
-    """Whether the broker may hold something. The original catalog gave up with `Failed`."""
+    """Whether the broker may hold something. `Failed` is how the original catalog gave up."""
     return (status.get("deprovisionStatus") or status.get("unbindStatus")) in ("Required", "Failed")
 
 
@@ -91,7 +94,7 @@ def next_step(status: Object, generation: int, *, deleting: bool) -> Step:
 
 
 class Progress:
-    """Edits `status` in place."""
+    """Records each request and each answer of a broker in `status`, which is edited in place."""
 
     def __init__(self, status: Object, *, binding: bool) -> None:
         self.status = status
@@ -110,7 +113,7 @@ class Progress:
         return OPERATIONS[self.status.get("currentOperation") or self.creation.name]
 
     def begin(self, operation: Operation, generation: int, now: str) -> None:
-        """Record the intent. It must be stored before the call is made."""
+        """Record the intent to make a request. Store the status before calling the broker."""
         status = self.status
         status[self._deletion_field] = "Required"
         repeat = (status.get("currentOperation"), status.get("observedGeneration"))
@@ -152,7 +155,7 @@ class Progress:
         self._condition(True, "StartingInstanceOrphanMitigation", "deleting what may be left")
 
     def unchanged(self, generation: int) -> None:
-        """The spec asks for what the broker already has."""
+        """Mark `generation` as done, because its spec asks for what the broker already has."""
         self.status["observedGeneration"] = generation
         self.status["inProgressProperties"] = self.status.get("externalProperties") or {}
         self._succeed(self.creation, repaired=False)

@@ -1,4 +1,4 @@
-"""From what an instance's spec says to its class and its plan."""
+"""Finding the class and the plan that an instance's spec names."""
 
 from tenure.catalog.api.kinds import FORMS, KindFamily, family_of
 from tenure.catalog.shared.catalog import Catalog, placement_of
@@ -17,10 +17,10 @@ def form_of(instance: Object) -> str:
 
 
 def find_class(catalog: Catalog, instance: Object) -> Object:
-    """The `…Ref` fields are for others to read. Anyone may edit them, so they are not used."""
+    """Find an instance's class. Anyone may edit the spec's `…Ref` fields, so they are ignored."""
     family, form, placement = family_of(instance), form_of(instance), placement_of(instance)
     wanted, home = instance["spec"].get(family.field(f"Class{form}"), ""), family.home(instance)
-    # Once provisioned it stays with its class, even if that is renamed or gains a namesake.
+    # A provisioned instance keeps its class, even if the class is renamed or gains a namesake.
     if placement and needs_deletion(instance["status"]):
         form, wanted = "Name", placement["className"]
     classes = catalog.classes[family]

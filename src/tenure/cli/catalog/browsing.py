@@ -21,7 +21,7 @@ SCHEMAS = {
     "Bind schema": "serviceBindingCreateParameterSchema",
 }
 
-# A label, and its text, its lines, a flag or a document. Empty ones are left out.
+# What `describe` shows: each label's text, lines, flag or document. Empty values are left out.
 Fields = dict[str, str | list[str] | bool | Object | None]
 
 

@@ -1,4 +1,4 @@
-"""The actions that change something: place the order, then wait for it."""
+"""The actions that change something. Each makes its write, then waits for the manager."""
 
 import asyncio
 import sys
@@ -53,7 +53,7 @@ async def _wait_for(lookup: CatalogLookup, args: Namespace, order: Order, outcom
     except Unfulfilled as failure:
         warn(str(failure))
         return 1
-    # A broker is Ready even if some of its entries were left out, and says so here.
+    # A broker is Ready even if entries were left out, so show the message that names them.
     note = condition(obj, "Ready").get("message") if args.action is sync else None
     print(printable(f"{order} {outcome}" + (f": {note}" if note else "")))
     return 0
