@@ -1,4 +1,4 @@
-"""What the `tenure` command and a user's `manager.main()` share: usage errors and exit statuses."""
+"""What the `tenure` command and `manager.main()` share: usage errors, exit statuses and state."""
 
 import argparse
 import os
@@ -14,7 +14,7 @@ from tenure.text import printable
 
 
 class Parser(argparse.ArgumentParser):
-    """Reports a usage error in one line, and keeps the line breaks of examples."""
+    """An argument parser that reports a usage error in one line, and keeps examples' lines."""
 
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a later release adds a flag.
@@ -22,7 +22,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(**options)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        # A subcommand would leave these to its parent, whose help does not list its flags.
+        # A subcommand would pass unknown flags to its parent, whose help lists the wrong flags.
         known, unknown = super().parse_known_args(args, namespace)
         if unknown:
             self.error(f"unrecognized arguments: {' '.join(unknown)}")
@@ -38,7 +38,7 @@ def state_folder() -> Path:
 
 
 def exit_status(command: Callable[[], int]) -> int:
-    """Run `command`, and turn what people cause into a status instead of a traceback."""
+    """Run `command`, and turn bad input, Ctrl-C or a closed pipe into an exit status."""
     if os.getpid() == 1:
         # A container's first process would ignore SIGTERM until its command sets a handler.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
@@ -60,7 +60,7 @@ def _status_of(command: Callable[[], int]) -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        # Python flushes standard output again on exit.
+        # Python flushes standard output again on exit, which would fail on the closed pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return status

@@ -1,4 +1,4 @@
-"""Listing what namespaces hold. A resource that could not be listed is a gap, never empty."""
+"""Listing what namespaces hold. A resource that cannot be listed is a gap, and never empty."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -15,13 +15,14 @@ AT_ONCE = 8
 
 @dataclass(frozen=True)
 class Item:
+    """The metadata of one namespaced object. `deleted` is its deletionTimestamp, if any."""
+
     resource: Resource
     namespace: str
     name: str
     uid: str
     finalizers: tuple[str, ...]
     created: str
-    # When its deletion began, if it has.
     deleted: str | None
 
     @property
@@ -43,6 +44,8 @@ class Item:
 
 @dataclass
 class Content:
+    """The objects that were listed, and a message for each resource that could not be listed."""
+
     items: list[Item] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
 
@@ -54,7 +57,10 @@ async def list_content(
     keep: Callable[[str], bool] = lambda namespace: True,
     retries: Throttle | None = None,
 ) -> Content:
-    """List one namespace, or those of all that `keep` accepts. `retries` repeats failed lists."""
+    """List the objects in `namespace`, or with None in every namespace that `keep` accepts.
+
+    A failed list is repeated only if `retries` is given.
+    """
     content, slots = Content(), asyncio.Semaphore(AT_ONCE)
 
     async def listed(resource: Resource) -> list[Item]:

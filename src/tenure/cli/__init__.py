@@ -33,6 +33,8 @@ COMMANDS = {
 
 
 class ShowVersion(argparse.Action):
+    """The `--version` flag. It looks the version up only when used, since that import is slow."""
+
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
         from importlib.metadata import version
 
@@ -61,9 +63,10 @@ def build_parser(load: Sequence[str]) -> Parser:
 
 @contextmanager
 def _no_system_authorities() -> Iterator[None]:
-    """Importing aiohttp parses them twice, which is a quarter of a command's start.
+    """Hide the system's CA certificates while aiohttp is imported.
 
-    Its default context is then unfit for use, so every request of ours brings its own.
+    The import parses them twice, which takes a quarter of a command's start. aiohttp's default TLS
+    context then trusts nothing, so every request that Tenure makes brings its own context.
     """
     chosen = os.environ.get("SSL_CERT_FILE")
     os.environ["SSL_CERT_FILE"] = os.devnull

@@ -63,7 +63,7 @@ def gather(
 
 
 def report_gaps(evidence: Evidence, *, found: bool) -> None:
-    """Name what could not be read. Finding nothing then is an error, and not an empty answer."""
+    """Warn of each gap. If nothing was found and a gap may hide elections, raise an error."""
     for message in dict.fromkeys(gap.message for gap in evidence.gaps):
         warn(message)
     if not found and any(gap.hides_elections for gap in evidence.gaps):

@@ -52,7 +52,7 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _time(history: History, time: float | None) -> str | None:
-    """Without a known year, ISO 8601's form for that: `--03-01T10:00:00Z`."""
+    """Format a time. An unknown year gives ISO 8601's yearless form, `--03-01T10:00:00Z`."""
     text = format_time(time)
     return text if history.year_known or not text else f"-{text[4:]}"
 

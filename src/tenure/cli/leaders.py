@@ -53,6 +53,8 @@ async def _watch(args: argparse.Namespace, view: "View") -> None:
 
 
 class View:
+    """Prints the elections that the flags select, and remembers them so as to print changes."""
+
     def __init__(self, args: argparse.Namespace) -> None:
         self._args = args
         self._table = Table(HEADER + WIDE if args.output == "wide" else HEADER, 2, COLOURS)

@@ -99,7 +99,7 @@ def _say(line: str) -> None:
 
 
 def _wipe() -> str:
-    """Clears the progress line, if it shares the terminal."""
+    """Return the escape that clears the progress line, if both outputs are a terminal."""
     return "\r\x1b[K" if sys.stdout.isatty() and sys.stderr.isatty() else ""
 
 

@@ -56,7 +56,7 @@ def execute(args: argparse.Namespace) -> int:
 
 async def _orphans(args: argparse.Namespace, timeout: float) -> int:
     def say(line: str) -> None:
-        """Standard output holds the document alone, when there is one."""
+        """Print progress, to standard error if standard output holds JSON or YAML."""
         print(printable(line), file=sys.stdout if args.output == "text" else sys.stderr, flush=True)
 
     async with connect(args) as client:

@@ -38,14 +38,14 @@ def paint(text: str, colour: str | None) -> str:
 
 
 def width() -> int | None:
-    """The terminal's width. A pipe has none, unless COLUMNS says so."""
+    """Return the terminal's width, or None for a pipe, unless COLUMNS is set."""
     if sys.stdout.isatty() or "COLUMNS" in os.environ:
         return shutil.get_terminal_size().columns
     return None
 
 
 def wrap(text: str, limit: int, first: str, rest: str) -> list[str]:
-    """`first` and `rest` begin the lines. Names stay whole, so that they can be copied."""
+    """Wrap text, indented by `first` and then `rest`. Names stay whole, for copying."""
     return textwrap.wrap(
         printable(text),
         limit,

@@ -6,7 +6,7 @@ from math import inf
 
 from tenure.admin.content import Item
 
-# A capture's files are collected one after another, so its time is only roughly theirs.
+# A capture's files are collected in turn, so each may be this much older than the capture.
 SLACK_FROM_START = 300
 SLACK_FROM_NEWEST = 1800
 # Why a term ended, or a request failed.
@@ -15,12 +15,12 @@ REFUSED, FORBIDDEN, TIMEOUT, CLEAN_STOP = "connection refused", "forbidden", "ti
 
 @dataclass(eq=False)
 class Capture:
-    """What was collected in one go: a path given to `--from`."""
+    """Evidence that was collected in one go, such as one path given to `--from`."""
 
-    # When it says that it began, as must-gather does.
+    # When the collection began, if the capture records that, as must-gather does.
     started_at: float | None = None
     newest: float = -inf
-    # Each distinct time in its objects, with what it is the time of.
+    # Each distinct time in the capture's objects, paired with the lock that the time belongs to.
     dates: set[tuple[object, float]] = field(default_factory=set)
     logged_until: float | None = None
 
@@ -31,18 +31,18 @@ class Source:
 
     name: str
     capture: Capture = field(default_factory=Capture)
-    # The API server's clock, when there is one.
+    # The API server's clock at the read, for a live cluster only.
     read_at: float | None = None
     newest: float = -inf
 
     def dated(self, time: float | None, subject: object = None) -> None:
-        """Note a time that had already passed when this was read. A copy adds nothing."""
+        """Note a time that had passed when this source was read. A repeat adds nothing."""
         if time is not None:
             self._passed(time)
             self.capture.dates.add((subject, time // 1))
 
     def logged(self, time: float) -> None:
-        """Note where a log ends."""
+        """Note the time of a log's last line."""
         self._passed(time)
         self.capture.logged_until = max(time, self.capture.logged_until or time)
 
@@ -52,7 +52,7 @@ class Source:
 
     @property
     def time(self) -> float:
-        """The earliest moment at which this can have been read."""
+        """The earliest moment at which this source can have been read."""
         if self.read_at is not None:
             return self.read_at
         if self.capture.started_at is not None:
@@ -62,7 +62,7 @@ class Source:
 
 @dataclass(slots=True)
 class Lock:
-    """What one object says of one election."""
+    """One reading of a lock object: the leader record that a source found there."""
 
     source: Source
     # None for a cluster-scoped lock, or when the source does not say.
@@ -70,26 +70,29 @@ class Lock:
     name: str
     # leases, configmaps, endpoints, operator-lib, patroni, spring or kopf.
     kind: str
-    # Empty when released, None when it cannot be read.
+    # Empty when the lock is released, and None when the record cannot be read.
     holder: str | None
     duration: float | None = None
     acquire_time: float | None = None
     renew_time: float | None = None
     transitions: int | None = None
-    # Set on a lock that is held for life: the uid of the pod that owns it.
+    # Set on a lock that is held for life: the uid of the pod that owns the lock.
     owner_uid: str | None = None
     note: str = ""
 
 
 @dataclass(slots=True)
 class Container:
+    """One container of a pod. `argv` is its command, followed by its arguments."""
+
     name: str
-    # Its command and its arguments.
     argv: tuple[str, ...]
 
 
 @dataclass(slots=True)
 class Pod:
+    """The parts of a pod that tie it to a lock's holder, and to its fellow replicas."""
+
     source: Source
     namespace: str
     name: str
@@ -112,19 +115,22 @@ class Pod:
 
 @dataclass(slots=True)
 class Node:
+    """A node. `aliases` holds its other host names and its addresses."""
+
     source: Source
     name: str
-    # Its other host names, and its addresses.
     aliases: tuple[str, ...] = ()
 
 
 class What(StrEnum):
+    """The kinds of thing that an event or a log line can report about an election."""
+
     CAMPAIGNING = "campaigning"
     ACQUIRED = "acquired"
     RENEWED = "renewed"
-    # A standby's word that `holder` leads.
+    # A standby reported that `holder` leads.
     SEEN_LEADING = "seen leading"
-    # The term ended, cleanly or not: `cause` says which, where known.
+    # The term ended. `cause` tells a clean stop from a loss, where that is known.
     STOPPED = "stopped"
     # A read or a write of the lock failed.
     ERROR = "error"
@@ -132,7 +138,11 @@ class What(StrEnum):
 
 @dataclass(slots=True)
 class ElectionEvent:
-    """An event or a log line. A run of like ones is folded into one, from `time` to `until`."""
+    """A Kubernetes event or a log line about an election.
+
+    A run of like lines is folded into one event, which counts them and lasts from `time` to
+    `until`.
+    """
 
     source: Source
     namespace: str | None
@@ -140,9 +150,9 @@ class ElectionEvent:
     what: What
     time: float | None
     holder: str | None = None
-    # The pod whose log this is. For SEEN_LEADING and ERROR, that is not the holder's.
+    # The pod that logged the line. For SEEN_LEADING and ERROR, that pod need not be the leader.
     pod: str | None = None
-    # leases, configmaps or endpoints, where it names the object.
+    # leases, configmaps or endpoints, if the line names the lock's kind.
     kind: str | None = None
     # REFUSED, FORBIDDEN, TIMEOUT or CLEAN_STOP.
     cause: str | None = None
@@ -153,12 +163,12 @@ class ElectionEvent:
     year_known: bool = True
     # A time without a zone is read as UTC, and may be hours off.
     zone_known: bool = True
-    # The first line of a campaign: whatever term its writer had is over.
+    # True for the first line of a campaign, which shows that its writer's last term is over.
     afresh: bool = False
 
     @property
     def start(self) -> float:
-        """For ordering, as is `end`: an undated one is before all others."""
+        """The time to sort by, as is `end`. An undated event sorts before all others."""
         return self.time or -inf
 
     @property
@@ -168,12 +178,12 @@ class ElectionEvent:
 
 @dataclass(slots=True)
 class Gauge:
-    """One replica's `leader_election_master_status`. Its name need not be the lock's."""
+    """One replica's `leader_election_master_status`. `name` need not be the lock's name."""
 
     source: Source
     name: str
     leading: bool
-    # Of the replica, from the scrape's labels.
+    # These three identify the replica, and come from the scrape's labels.
     namespace: str | None = None
     pod: str | None = None
     instance: str | None = None
@@ -181,7 +191,7 @@ class Gauge:
 
 @dataclass(frozen=True)
 class Access:
-    """One thing that a user may or may not do to one object."""
+    """The question of an access review: may `user` apply `verb` to this lock object?"""
 
     user: str
     verb: str
@@ -193,17 +203,19 @@ class Access:
 
 @dataclass
 class Terminating:
-    """A namespace that is being deleted."""
+    """A namespace that has been Terminating from the time `since`."""
 
     source: Source
     name: str
     since: float
-    # The messages of the conditions that say it is held up.
+    # The messages of the conditions that report a failure or remaining finalizers.
     complaints: list[str]
 
 
 @dataclass
 class UnavailableApi:
+    """An unavailable APIService, with its Service and its Available condition's message."""
+
     source: Source
     name: str
     service: str
@@ -233,16 +245,18 @@ class MasterAddress:
 
 @dataclass(frozen=True)
 class Gap:
-    """Something that could not be read, and what to do about it."""
+    """Something that could not be read, with advice on how to collect it."""
 
     message: str
-    # Whether elections or findings may be missing because of it, and not only details.
+    # True if whole elections or findings may be missing, and False if only details are.
     hides_elections: bool = True
 
 
 # Python 3.11's asyncio.run takes the repr of its result, which can double a command's memory.
 @dataclass(repr=False)
 class Evidence:
+    """All the facts that one command has gathered, from every source."""
+
     locks: list[Lock] = field(default_factory=list)
     pods: list[Pod] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
@@ -256,7 +270,7 @@ class Evidence:
     orphans: list[Item] = field(default_factory=list)
     master_addresses: list[MasterAddress] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
-    # Namespaces whose pods were all listed, so that a pod missing there is gone. None is all.
+    # Namespaces whose pods were all listed, so a missing pod is gone. None stands for all.
     pods_listed: set[str | None] = field(default_factory=set)
 
     def all_pods_known(self, namespace: str | None) -> bool:

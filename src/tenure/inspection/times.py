@@ -8,7 +8,7 @@ LATEST = datetime(9999, 1, 1, tzinfo=UTC)
 
 
 def parse_time(value: object, *, assume_utc: bool = False) -> float | None:
-    """Read any ISO 8601 form. A time without a zone is unknown, unless UTC is the convention."""
+    """Read any ISO 8601 form. A time without a zone gives None, unless `assume_utc` is set."""
     try:
         moment = value if isinstance(value, datetime) else datetime.fromisoformat(str(value))
     except ValueError:

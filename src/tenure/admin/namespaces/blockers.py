@@ -1,4 +1,4 @@
-"""From evidence to what holds a namespace, each with a safe next step. No I/O and no clock."""
+"""Working out from `NamespaceFacts` what blocks a deletion. There is no I/O and no clock."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,6 +24,11 @@ ADVICE = {
 
 @dataclass(frozen=True)
 class Blocker:
+    """One thing that holds up a namespace's deletion, with its causes and a safe next step.
+
+    docs/namespaces.md lists the values of `type`. `item` is set when an object is the blocker.
+    """
+
     type: str
     subject: str
     causes: list[str]
@@ -36,7 +41,7 @@ def seconds_since(found: NamespaceFacts, stamp: str | None) -> float | None:
 
 
 def judge(found: NamespaceFacts) -> list[Blocker]:
-    """Objects come first. Of an Active namespace, it says what a deletion would wait for."""
+    """List the blockers, objects first. For an Active namespace, list what would block."""
     if not (namespace := found.namespace):
         return []
     blockers = [
@@ -177,7 +182,7 @@ def _admission(found: NamespaceFacts, namespace: Object) -> Iterator[Blocker]:
 
 
 def _refused(found: NamespaceFacts, namespace: Object, hook: Object) -> list[str]:
-    """The requests still needed for the deletion that would be sent to `hook`."""
+    """Return the requests that the deletion still needs and that `hook` would receive."""
     if not _selects(hook.get("namespaceSelector"), namespace):
         return []
     needed = [("UPDATE", NAMESPACES, part, namespace) for part in ("status", "finalize")]
@@ -238,7 +243,10 @@ def _conversions(found: NamespaceFacts) -> Iterator[Blocker]:
 def _controller(
     found: NamespaceFacts, namespace: Object, *, unexplained: bool
 ) -> Iterator[Blocker]:
-    """The conditions can miss a blocker, but a failure that they do report is news."""
+    """Report the namespace controller's own failures, or that it has stalled.
+
+    Its conditions can miss a blocker, but may also name a failure that no other check finds.
+    """
     subject = "the namespace controller"
     failures = [
         f"It last reported: {each.get('message')}"

@@ -1,4 +1,4 @@
-"""Gathering what bears on a namespace's deletion. It only reads, and judges nothing."""
+"""Reading the facts that bear on a namespace's deletion. `blockers` judges them."""
 
 import asyncio
 import time
@@ -32,7 +32,7 @@ WEBHOOKS = [
 
 @dataclass(frozen=True)
 class Catalog:
-    """The service catalog's names, which this layer may not import."""
+    """The service catalog's names. `admin` may not import the catalog, so `cli` passes them in."""
 
     group: str
     finalizers: frozenset[str]
@@ -54,10 +54,12 @@ class Conversion:
 # Python 3.11's asyncio.run takes the repr of its result, which can double a command's memory.
 @dataclass(repr=False)
 class NamespaceFacts:
+    """Everything read about one namespace. `namespace` is None if it does not exist."""
+
     name: str
     catalog: Catalog
     namespace: Object | None = None
-    # By the server's clock.
+    # The time of the reading, by the API server's clock.
     now: float = 0
     items: list[Item] = field(default_factory=list)
     # By uid: pods, the catalog's objects, and the metadata of whatever a webhook may select.
@@ -68,9 +70,9 @@ class NamespaceFacts:
     conversions: list[Conversion] = field(default_factory=list)
     # By `namespace/name`, why a Service cannot answer.
     dead_services: dict[str, str] = field(default_factory=dict)
-    # None when they were not read.
+    # The manager's Leases in every namespace, or None when they were not read.
     leases: list[Object] | None = None
-    # Everything that could not be read, and those of them that a finding accounts for.
+    # Everything that could not be read, and the gaps among those that a blocker accounts for.
     gaps: list[str] = field(default_factory=list)
     explained_gaps: set[str] = field(default_factory=set)
 
@@ -83,13 +85,13 @@ class NamespaceFacts:
 
 
 def service_name(config: Object) -> str:
-    """Of an APIService's spec or a webhook's client configuration. Empty when it names none."""
+    """Return the Service of an APIService's spec or a webhook's clientConfig, or nothing."""
     service = config.get("service")
     return f"{service['namespace']}/{service['name']}" if service else ""
 
 
 def unavailable(api_service: Object) -> Object | None:
-    """Its Available condition, if that is False."""
+    """Return the APIService's Available condition, but only while that is False."""
     available = get_condition(api_service.get("status"), "Available")
     return available if available and available["status"] == "False" else None
 
@@ -111,11 +113,13 @@ async def gather(client: Client, name: str, catalog: Catalog) -> NamespaceFacts:
 
 @dataclass
 class _Reader:
+    """Fills in `found` step by step, and records each failed list as a gap."""
+
     client: Client
     found: NamespaceFacts
 
     async def read(self, selection: Selection) -> list[Object] | None:
-        """None, and a gap, when it cannot be listed."""
+        """List a collection. On failure, record a gap and return None."""
         try:
             return [obj async for page, _ in pages(self.client, selection) for obj in page]
         except KubeError as error:
@@ -149,7 +153,11 @@ class _Reader:
             found.leases = await self.read(locks)
 
     async def conversions(self, resources: list[Resource]) -> None:
-        """Only objects are converted, so a CRD with none in this namespace cannot hold it."""
+        """Check the conversion webhooks.
+
+        Only stored objects are converted, so a CRD with no objects in this namespace cannot block
+        it.
+        """
         found = self.found
         present = {item.resource for item in found.items}
         for resource in resources:
@@ -163,7 +171,7 @@ class _Reader:
                     found.explained_gaps |= gaps
 
     async def _conversion_error(self, resource: Resource, crd: Object) -> str:
-        """Have the API server call the webhook: that also shows a bad certificate or URL."""
+        """List each served version, so that the API server itself calls the webhook."""
         if crd["spec"].get("conversion", {}).get("strategy") != "Webhook":
             return ""
         for version in (each["name"] for each in crd["spec"]["versions"] if each["served"]):

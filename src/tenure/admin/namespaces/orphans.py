@@ -8,12 +8,14 @@ from tenure.kube.listwatch import Selection, pages
 from tenure.kube.resources import NAMESPACES, Object, Resource
 from tenure.kube.survey import Survey
 
-# On a namespace that exists only so that its orphans can be deleted properly.
+# Marks a namespace that a repair re-created, only to delete its orphans properly.
 REPAIR_LABEL = "tenure.dev/orphan-repair"
 
 
 @dataclass
 class Scan:
+    """The result of a search for orphans. `resources` were searched, and `gaps` name failures."""
+
     orphans: list[Item]
     # Namespaces that an earlier repair re-created, and that are not gone yet.
     unfinished: list[str]
@@ -46,7 +48,7 @@ async def scan(client: Client, served: Survey) -> Scan:
     suspects = await list_content(client, served.content, None, lambda name: name not in known)
     found = Scan([], unfinished, served.content, served.gaps + suspects.gaps)
     for namespace in dict.fromkeys(item.namespace for item in suspects.items):
-        # A namespace made during the scan is here now. One properly deleted was emptied first.
+        # Check again: the namespace may be new, or may have been emptied and deleted since.
         if await get_or_none(client, NAMESPACES, None, namespace):
             continue
         seen = {item.uid: item.resource for item in suspects.items if item.namespace == namespace}

@@ -21,7 +21,7 @@ from tenure.kube.throttle import REFUSALS, Throttle
 
 POLL = 0.5
 ROLE_BINDINGS = "rolebindings.rbac.authorization.k8s.io"
-# Access goes first. Everything else follows, since any kind may have a controller that revives it.
+# Access is revoked first. All other kinds follow, since a controller might revive any of them.
 FIRST = ("rolebindings", "roles", "serviceaccounts", "secrets")
 # What Kubernetes puts into every new namespace.
 AUTOMATIC = re.compile(
@@ -59,6 +59,8 @@ def plan(scan: Scan, drop: Collection[str], catalog_finalizer: str) -> Iterator[
 
 
 class Repair:
+    """Carries out `plan` for a scan. It removes the finalizers in `drop`, and reports to `say`."""
+
     def __init__(
         self, client: Client, scan: Scan, drop: Collection[str], say: Callable[[str], None]
     ) -> None:
@@ -87,7 +89,7 @@ class Repair:
         self._say(f"saved {len(items)} objects to {path}; it may hold Secrets")
 
     async def run(self, timeout: float) -> bool:
-        """Whether every namespace is now gone, with nothing left behind."""
+        """Repair every namespace, and return whether all are gone with nothing left behind."""
         names = self._scan.namespaces
         begun = [name for name in names if await self._begin(name)]
         limit = asyncio.get_running_loop().time() + timeout
@@ -124,7 +126,11 @@ class Repair:
             await self._delete(item.path, item.uid, item.finalizers)
 
     async def _revoke_access(self, name: str) -> None:
-        """A RoleBinding that a finalizer holds back could not be edited until now."""
+        """Empty the RoleBindings that finalizers hold back.
+
+        Such a binding grants access again once its namespace exists, and could not be edited
+        before.
+        """
         for item in self._scan.affected:
             if (item.namespace, item.resource.name) == (name, ROLE_BINDINGS) and item.finalizers:
                 patch = {"metadata": {"uid": item.uid}, "subjects": None}
@@ -146,7 +152,7 @@ class Repair:
             return None
 
     async def _is_ours(self, namespace: Object) -> bool:
-        """A namespace that an interrupted repair left active may have been put to use since."""
+        """Whether an earlier repair made this namespace, and nobody has put it to use since."""
         metadata = namespace["metadata"]
         if not is_under_repair(metadata):
             return False
@@ -189,7 +195,7 @@ class Repair:
                     await self._api.request("PATCH", item.path, body=patch, content_type=JSON_PATCH)
                     self._say(f"{name}: dropped {', '.join(sorted(dropped))} from {item}")
                 except ApiError as error:
-                    # It has changed or gone meanwhile, and the next round will see that.
+                    # The object has changed or gone meanwhile, and the next round lists it again.
                     if error.status not in (404, 422) and not error.is_conflict(item.resource):
                         raise
 
@@ -201,7 +207,7 @@ class Repair:
 
     async def _delete(self, path: str, uid: str, finalizers: Collection[str] = ()) -> None:
         options: Object = {"preconditions": {"uid": uid}}
-        # Naming a policy would remove these two finalizers.
+        # Naming a propagation policy would remove either of these two finalizers.
         if not {"orphan", "foregroundDeletion"} & set(finalizers):
             options["propagationPolicy"] = "Background"
         try:

@@ -1,4 +1,4 @@
-"""Where a storage migration has got to, so that it can go on after a kill."""
+"""Saving a storage migration's progress, so that the migration can go on after a kill."""
 
 import hashlib
 import os
@@ -12,14 +12,14 @@ import msgspec
 from tenure.commandline import state_folder
 from tenure.errors import TenureError
 
-# Nothing shows that an encryption key was rotated meanwhile, so an old checkpoint is not trusted.
+# The API does not show a key rotation, so a checkpoint this many seconds old is not trusted.
 LONGEST_PAUSE = 3600
 
 
 class Position(msgspec.Struct):
-    """One resource's pass, as far as it has been free of errors."""
+    """How far one resource's pass has got without an error. `token` continues its list."""
 
-    # Changes with the resource's storage version, and then the pass starts again.
+    # Identifies the resource's storage version. When that changes, the pass starts again.
     storage: str
     token: str = ""
     done: bool = False
@@ -27,13 +27,18 @@ class Position(msgspec.Struct):
 
 
 class Stored(msgspec.Struct, rename="camel"):
+    """The content of a checkpoint file."""
+
     version: int
     saved_at: float
     resources: dict[str, Position]
 
 
 class Checkpoint:
-    """One file for each cluster and set of flags. Without an `identity`, nothing is stored."""
+    """A migration's positions, saved in a file that is named by a hash of `identity`.
+
+    The identity holds the server's URL and the flags. Without an identity, nothing is saved.
+    """
 
     def __init__(self, identity: object, *, resume: bool) -> None:
         self._positions: dict[str, Position] = {}
@@ -42,7 +47,7 @@ class Checkpoint:
             digest = hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:16]
             self._path = state_folder() / "migrations" / f"{digest}.json"
         if self._path and resume:
-            # Starting again is always safe.
+            # An unreadable checkpoint is ignored, because starting again is always safe.
             with suppress(OSError, msgspec.DecodeError):
                 stored = msgspec.json.decode(self._path.read_bytes(), type=Stored)
                 if stored.version == 1 and 0 <= time.time() - stored.saved_at < LONGEST_PAUSE:

@@ -27,6 +27,11 @@ Reporter = Callable[[str, Resource, Object, str], None]
 
 @dataclass(frozen=True)
 class MigrationRange:
+    """Which objects a migration covers, and whether it writes.
+
+    A checkpoint's file name hashes these fields, so their names and order must not change.
+    """
+
     namespace: str | None
     from_key: str
     to_key: str
@@ -38,11 +43,13 @@ class MigrationRange:
 
 
 class Migration:
+    """Rewrites one resource after another, counts the results and saves its progress."""
+
     def __init__(
         self, api: Throttle, scope: MigrationRange, checkpoint: Checkpoint, report: Reporter
     ) -> None:
         self.counts: Counter[str] = Counter()
-        # Of `counts`, those that this run did itself.
+        # How many objects this run visited. `counts` also includes those of an interrupted run.
         self.visited = 0
         self.failed: list[Resource] = []
         self._api = api
@@ -51,7 +58,7 @@ class Migration:
         self._report = report
 
     async def size(self, resource: Resource) -> int:
-        """Roughly how many objects there are. A failure is reported by the pass itself."""
+        """Estimate the number of objects. A failure gives 0, since `migrate` reports it."""
         try:
             page = await self._list(resource, {"limit": 1})
         except ApiError:
@@ -59,7 +66,7 @@ class Migration:
         return len(page.get("items") or []) + int(page["metadata"].get("remainingItemCount") or 0)
 
     async def migrate(self, served: Served, versions: Versions | None) -> None:
-        """One resource's pass. With `versions`, managed fields are mended on the way."""
+        """Rewrite one resource's objects. With `versions`, also relabel their managed fields."""
         resource = served.resource
         storage = f"{served.storage_hash} {versions.revision if versions else ''}"
         position = self._checkpoint.position(resource.name, storage)
@@ -76,7 +83,7 @@ class Migration:
                 token = page["metadata"].get("continue", "")
                 fetching = asyncio.create_task(self._page(resource, token)) if token else None
                 await self._rewrite_all(resource, page.pop("items", None) or [], versions, counts)
-                # A later run must come back to whatever failed.
+                # A later run must come back to a failed object, so no position past it is saved.
                 if not counts[ERROR]:
                     self._checkpoint.save(resource.name, storage, token, counts)
         except ApiError as error:
@@ -84,7 +91,7 @@ class Migration:
                 raise
             self._count(counts, ERROR, resource, {}, f"cannot be listed: {error}")
         finally:
-            # A page that failed unawaited would have asyncio log its exception.
+            # Collect a failed prefetch's exception, or asyncio would log it.
             if fetching and not fetching.cancel() and not fetching.cancelled():
                 fetching.exception()
         if counts[ERROR]:
@@ -97,7 +104,7 @@ class Migration:
             except ApiError as error:
                 if error.status != 410 or not token:
                     raise
-                # It goes on at the same key in a newer snapshot. Newer objects need no rewriting.
+                # The 410's token resumes at the same key. Objects written since need no rewrite.
                 token = (error.body.get("metadata") or {}).get("continue", "")
 
     async def _list(self, resource: Resource, params: dict[str, str | int]) -> Object:

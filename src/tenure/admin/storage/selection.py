@@ -3,7 +3,7 @@
 from tenure.errors import TenureError
 from tenure.kube.survey import Served, Survey
 
-# `*` leaves these out. Events expire by themselves, and the others are views of objects elsewhere.
+# `*` leaves these out. Events expire by themselves, and the rest are views of other objects.
 NOT_STORED = {
     "events",
     "events.events.k8s.io",
@@ -28,14 +28,14 @@ def _named(pattern: str, candidates: list[Served]) -> list[Served]:
     found = [each for each in candidates if _matches(pattern, each)]
     if pattern == "*" or "." in pattern:
         return found
-    # As in kubectl, a bare name means the core group if that has it.
+    # As in kubectl, a bare name means the core group's resource if there is such a resource.
     return [each for each in found if not each.resource.group] or found
 
 
 def select(
     survey: Survey, include: list[str], exclude: list[str]
 ) -> tuple[list[Served], list[str]]:
-    """Return the resources, and the unlisted groups that might have held more of them."""
+    """Return the chosen resources, and the unlisted API groups that might hold more."""
     writable = [each for each in survey.served if {"list", "patch"} <= each.verbs]
     chosen: dict[Served, None] = {}
     unknown: dict[str, None] = {}

@@ -1,4 +1,4 @@
-"""A CRD's stored versions: when one may be trimmed, and the managed fields that still name it."""
+"""Trimming a CRD's stored versions, and relabelling the managed fields that name them."""
 
 import asyncio
 from dataclasses import dataclass
@@ -11,14 +11,16 @@ from tenure.kube.resources import CRDS, Object
 from tenure.kube.survey import Served, storage_hash
 from tenure.kube.throttle import REFUSALS, Throttle
 
-# Discovery speaks for one API server. The others get this long to notice a new storage version.
+# Discovery shows only one API server, so the others get this long to notice a new version.
 SETTLING = 5.0
 
 
 @dataclass(frozen=True)
 class Versions:
+    """A CRD's versions at one moment: the storage version, the stored and the defined ones."""
+
     name: str
-    # The CRD's uid and generation: any change of its versions changes this.
+    # The CRD's uid and generation, so any change to the CRD's spec gives a new revision.
     revision: str
     storage: str
     stored: tuple[str, ...]
@@ -34,7 +36,10 @@ class Versions:
         return served.storage_hash == storage_hash(resource.group, self.storage, resource.kind)
 
     def mended(self, entries: list[Object]) -> list[Object]:
-        """Server-side apply fails on an entry whose version the CRD no longer has."""
+        """Relabel the managed fields of trimmed and undefined versions with the storage version.
+
+        Server-side apply fails on an entry whose version the CRD no longer has.
+        """
         merged: dict[tuple[object, ...], Object] = {}
         for entry in entries:
             group, _, version = entry["apiVersion"].rpartition("/")
@@ -50,7 +55,7 @@ class Versions:
 
 
 def _union(left: Object, right: Object) -> Object:
-    """A field is itself owned if it is empty or, beside children, has the key `.`."""
+    """Merge two fieldsV1 trees. A field is itself owned if it is empty or has the key `.`."""
     merged = left | right
     for key in left.keys() & right.keys():
         if left[key] != right[key]:
@@ -72,7 +77,7 @@ def versions_in(crd: Object) -> Versions:
 
 
 async def settled_versions(client: Client, served: Served) -> Versions | None:
-    """Of the resource's CRD, if it has one, once every API server should be using them."""
+    """Return the versions of the resource's CRD, if any, once every API server should use them."""
     resource = served.resource
     # A CRD's group must have a dot.
     if "." not in resource.group:
@@ -87,7 +92,7 @@ async def settled_versions(client: Client, served: Served) -> Versions | None:
 
 
 async def trim(client: Client, before: Versions) -> bool:
-    """Leave only the storage version. False if the CRD has changed since its pass began."""
+    """Trim to the storage version. Return False if the CRD has changed since the pass began."""
     api = Throttle(client, None, REFUSALS)
     crd = await get_or_none(api, CRDS, None, before.name)
     if not crd or versions_in(crd).revision != before.revision:

@@ -7,13 +7,16 @@ from tenure.inspection.analysis.places import names_pod
 from tenure.inspection.analysis.summary import ROUNDING, USUAL_LEASE, Election, State
 from tenure.inspection.evidence import ElectionEvent, What
 
-# Logs are collected one after another, so a rival's may end this much sooner.
+# Logs are collected in turn, so a rival's log may end this many seconds sooner.
 STILL_RENEWING = 150
 LEADING = (What.ACQUIRED, What.RENEWED)
 
 
 def split_by_logs(election: Election) -> None:
-    """Replicas that renewed side by side, for longer than clocks differ, to the evidence's end."""
+    """Mark the election as split if two replicas logged renewals side by side.
+
+    The overlap must be longer than clocks can differ, and must last until the evidence ends.
+    """
     reports = _own_reports(election)
     if not reports or election.state is State.SPLIT:
         return
@@ -41,14 +44,17 @@ def _side_by_side(run: ElectionEvent, last: ElectionEvent) -> bool:
 
 
 def doubt_a_stopped_holder(election: Election) -> None:
-    """A record stays as it was when its holder gives up, until a successor overwrites it."""
+    """Mark the state unknown if the holder logged a stop after its last renewal.
+
+    A holder that gives up leaves the record as it was, so the record alone still looks active.
+    """
     record, holder = election.record, election.holder
     if election.state not in (State.ACTIVE, State.UNKNOWN):
         return
     if not record or not record.renew_time or not holder:
         return
     reports, begun = _own_reports(election), record.acquire_time or -inf
-    # A log that has the record's acquisition is its holder's, and keeps the record's time.
+    # A log that shows the record's acquisition is the holder's, and its clock matches the record.
     in_step = {
         (event.source, event.pod)
         for event in reports
@@ -75,6 +81,6 @@ def doubt_a_stopped_holder(election: Election) -> None:
 
 
 def _own_reports(election: Election) -> list[ElectionEvent]:
-    """The replicas' own dated word on whether they lead, oldest first."""
+    """Return the replicas' dated reports of leading or stopping, oldest first."""
     reports = (e for e in election.events if e.time and (e.what in LEADING or ends_a_term(e)))
     return sorted(reports, key=lambda event: event.end)

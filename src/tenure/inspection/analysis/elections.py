@@ -1,4 +1,4 @@
-"""Combining the evidence into one picture of each election."""
+"""Combining the evidence into one summary of each election."""
 
 from math import inf
 
@@ -48,7 +48,7 @@ def _group(evidence: Evidence) -> list[Election]:
         home(lock.namespace, lock.name, loosely=loosely).locks.append(lock)
     for event in sorted(evidence.events, key=lambda event: event.namespace is None):
         home(event.namespace, event.name, loosely=event.namespace is None).events.append(event)
-    # A gauge has its pod's namespace. That may not be the lock's, as with the control plane.
+    # A gauge has its pod's namespace, which for the control plane may not be the lock's.
     for gauge in sorted(evidence.gauges, key=lambda gauge: gauge.namespace is None):
         shared = "kube-system" in by_name.get(gauge.name, ())
         loosely = shared or not gauge.namespace
@@ -76,7 +76,7 @@ def _state_of(lock: Lock) -> State:
 
 
 def _undated(lock: Lock) -> str:
-    """Why the lock's age cannot be told, if it cannot."""
+    """Return why the lock's age cannot be told, or nothing if the age is known."""
     capture = lock.source.capture
     if lock.source.read_at or capture.started_at or len(capture.dates) > 1:
         return ""
@@ -89,7 +89,10 @@ def _undated(lock: Lock) -> str:
 
 
 def _in_step(lock: Lock, record: Lock) -> bool:
-    """Whether one holder writes both. Read apart, a dual lock's objects differ in renewTime."""
+    """Whether `lock` and `record` are the two objects of one dual lock.
+
+    Objects that were read at different moments differ in renewTime, but not in acquireTime.
+    """
     if lock.holder != record.holder:
         return False
     one_term = abs((lock.acquire_time or inf) - (record.acquire_time or 0)) <= ROUNDING
@@ -127,13 +130,13 @@ def _from_records(election: Election) -> None:
 
 
 def _informativeness(lock: Lock) -> tuple[bool, float, bool]:
-    """Orders the readings of one object: the last one counts."""
+    """A sort key for the readings of one object, which puts the most useful reading last."""
     renewed = _renewed(lock)
     return lock.holder is not None, renewed // 1 if renewed > 0 else 0, lock.duration is not None
 
 
 def _locate(election: Election, places: Places) -> None:
-    """The holder's own name outranks what logs and metrics suggest."""
+    """Find the leader's pod and node. The holder's name outranks logs and metrics."""
     for name in filter(None, (election.holder, election.pod_name)):
         place = places.find(name, election.namespace, election.name)
         election.node = election.node or place.node
@@ -146,7 +149,7 @@ def _locate(election: Election, places: Places) -> None:
 
 
 def _judge_by_pod(election: Election, evidence: Evidence) -> None:
-    """A lock without times lasts as long as its pod."""
+    """Set the state of a lock that is held for life, which lasts as long as its pod."""
     record, pod = election.record, election.pod
     if not record or not record.holder or record.kind not in HELD_FOR_LIFE:
         return

@@ -1,4 +1,4 @@
-"""What logs and events add to an election's record, or say in place of one."""
+"""What logs and events add to an election's record, or show where there is no record."""
 
 from dataclasses import dataclass
 from math import inf
@@ -7,7 +7,7 @@ from tenure.inspection.analysis.places import names_pod
 from tenure.inspection.analysis.summary import ROUNDING, Election, State, kind_of
 from tenure.inspection.evidence import ElectionEvent, What
 
-# How far apart the tellings of one acquisition may be: a log line, an event and the record.
+# A log line, an event and the record may date one acquisition this many seconds apart.
 SAME_MOMENT = 5
 # No time zone is further from UTC.
 WIDEST_ZONE = 14 * 3600
@@ -16,9 +16,9 @@ NO_ZONE = "but its times have no zone; collect it with --timestamps"
 
 @dataclass
 class LastLoggedTerm:
-    """The last term that the events tell of."""
+    """The last term that logs and events show, with its holder and start where known."""
 
-    # Its signs of life, oldest first. There is at least one.
+    # The events that show the term, oldest first. The list is never empty.
     signs: list[ElectionEvent]
     holder: str | None
     begun: float | None = None
@@ -29,7 +29,7 @@ class LastLoggedTerm:
 
 
 def from_events(election: Election) -> None:
-    """Logs and events name the leader where there is no record, or where they are later."""
+    """Name the leader from logs and events, if there is no record or the record is older."""
     events = sorted(election.events, key=lambda event: event.end)
     if not election.kind and (kinds := {event.kind for event in events if event.kind}):
         election.kind = kind_of(kinds)
@@ -71,7 +71,11 @@ def from_events(election: Election) -> None:
 
 
 def ends_a_term(event: ElectionEvent) -> bool:
-    """A new campaign counts only with its pod: joined logs have the standbys' first lines too."""
+    """Whether the event shows that its writer's term is over.
+
+    Joined logs hold the standbys' first lines too, so a new campaign counts only if its pod is
+    known.
+    """
     return event.what is What.STOPPED or (event.afresh and bool(event.pod))
 
 
@@ -84,7 +88,7 @@ def _last_term(events: list[ElectionEvent]) -> LastLoggedTerm | None:
     term = _last_own_term(events)
     if not term:
         return LastLoggedTerm(seen[-1:], seen[-1].holder) if seen else None
-    # A standby goes on naming the old leader for a moment, so only a later word counts.
+    # A standby names the old leader for a moment longer, so only later sightings count.
     since = term.begun or term.signs[0].start
     seen = [
         sighting
@@ -94,7 +98,7 @@ def _last_term(events: list[ElectionEvent]) -> LastLoggedTerm | None:
     if not seen:
         return term
     if not term.holder:
-        # A sighting names this leader only if another replica made it, while this one led.
+        # A sighting names this term's holder only if another replica made it during the term.
         first = min(seen, key=lambda sighting: sighting.start)
         stop = _stop_of(term, events)
         during = not stop or first.start <= stop.start
@@ -107,7 +111,11 @@ def _last_term(events: list[ElectionEvent]) -> LastLoggedTerm | None:
 
 
 def _last_own_term(events: list[ElectionEvent]) -> LastLoggedTerm | None:
-    """One acquisition is told by several lines: one has the holder, and another the pod."""
+    """Build the last term from the leader's own reports.
+
+    Several lines report one acquisition, and the holder and the pod may each be in a different
+    line.
+    """
     signs = [event for event in events if event.what in (What.ACQUIRED, What.RENEWED)]
     if not signs:
         return None
@@ -116,7 +124,7 @@ def _last_own_term(events: list[ElectionEvent]) -> LastLoggedTerm | None:
     begun = max((sign.start for sign in signs if sign.what is What.ACQUIRED), default=-inf)
     earlier = [e for e in events if e.what is What.STOPPED and e.start < begun]
     signs = [sign for sign in signs if sign.end >= begun - SAME_MOMENT]
-    # A term can be shorter than SAME_MOMENT, and its holder is then not this one's.
+    # The previous term can be shorter than SAME_MOMENT, so drop signs that a stop has ended.
     signs = [
         sign
         for sign in signs
@@ -133,9 +141,12 @@ def _ends(stop: ElectionEvent, sign: ElectionEvent) -> bool:
 
 
 def _stop_of(term: LastLoggedTerm, events: list[ElectionEvent]) -> ElectionEvent | None:
-    """Standbys name a leader until its lease runs out, so their later word does not undo a stop."""
+    """Find the event that ended `term`.
+
+    Standbys name a leader until its lease runs out, so their later sightings do not undo a stop.
+    """
     signs = term.own or term.signs
-    # By position, since pasted lines may have no time.
+    # Pasted lines may have no time, so later events are found by position.
     position = next(i for i, event in enumerate(events) if event is signs[-1])
     after = events[position + 1 :]
     if not term.own:

@@ -1,4 +1,4 @@
-"""What the replicas' own metrics add to an election's record, or say in place of one."""
+"""What the replicas' metrics add to an election's record, or show where there is no record."""
 
 import re
 
@@ -10,7 +10,7 @@ OPAQUE = re.compile(r"[0-9a-f-]{32,36}")
 
 
 def leading_gauges(election: Election) -> dict[str, Gauge]:
-    """By replica, since one that is scraped twice is still one."""
+    """Return the gauges that report leading, by replica, since a pod may be scraped twice."""
     leading = [gauge for gauge in election.gauges if gauge.leading]
     pods = {gauge.instance: gauge.pod for gauge in leading if gauge.instance and gauge.pod}
     named = {
@@ -18,7 +18,7 @@ def leading_gauges(election: Election) -> dict[str, Gauge]:
         for gauge in sorted(leading, key=lambda gauge: bool(gauge.pod))
         if (replica := gauge.pod or pods.get(gauge.instance or "") or gauge.instance)
     }
-    # A saved /metrics page does not say whose it is, and may be that of a named replica.
+    # A saved /metrics page names no replica and may repeat a named gauge, so it is a last resort.
     return named or {gauge.source.name: gauge for gauge in leading}
 
 
@@ -65,5 +65,5 @@ def _is_holder(gauge: Gauge, election: Election, places: Places) -> bool | None:
         return True
     if place.node and (pod := places.find(gauge.pod, gauge.namespace, election.name).pod):
         return pod.node == place.node
-    # Replicas of one workload begin alike.
+    # Replicas share a name prefix, so a holder with this pod's prefix is another replica.
     return False if host.partition("-")[0] == gauge.pod.partition("-")[0] else None

@@ -17,15 +17,17 @@ RESTART = "restart"
 
 @dataclass
 class PastTerm:
+    """One replica's time as leader, rebuilt from records, events and logs."""
+
     first_seen: float
     last_seen: float
     holder: str | None = None
     pod: str | None = None
-    # None where the evidence does not show it.
+    # The acquisition, the stop and its cause. Each is None where the evidence does not show it.
     start: float | None = None
     end: float | None = None
     cause: str | None = None
-    # Since the previous term's end. Negative when the two overlap.
+    # Seconds since the previous term's end, which are negative when the two terms overlap.
     gap: float | None = None
     ongoing: bool = False
     sources: list[Source] = field(default_factory=list)
@@ -37,6 +39,8 @@ class PastTerm:
 
 @dataclass
 class History:
+    """One election's terms and failed lock requests, oldest first."""
+
     election: Election
     terms: list[PastTerm]
     errors: list[ElectionEvent]
@@ -54,7 +58,7 @@ def history_of(election: Election, places: Places) -> History:
         return None if sign.what is What.SEEN_LEADING else sign.pod
 
     terms: list[PastTerm] = []
-    # Beginnings first: every other sign then has a term to belong to.
+    # Acquisitions go first, so that every other sign finds the term that it belongs to.
     for what in (What.ACQUIRED, What.RENEWED, What.STOPPED, What.SEEN_LEADING):
         for sign in signs:
             if sign.what is what:
@@ -99,12 +103,12 @@ def _add(terms: list[PastTerm], sign: ElectionEvent, pod: str | None) -> None:
 
 
 def _finer(known: float | None, time: float) -> float:
-    """Of two reports of one moment, the first, unless only the second has a fraction."""
+    """Choose between two reports of one moment: `known`, unless only `time` has a fraction."""
     return time if known is None or (not known % 1 and 0 < time - known < 1) else known
 
 
 def _is_same_replica(term: PastTerm, sign: ElectionEvent, pod: str | None) -> bool | None:
-    """None when the two have no name in common to compare."""
+    """Whether `sign` is from the term's replica. None if they have no name to compare."""
     if term.holder and sign.holder:
         return term.holder == sign.holder
     if term.pod and pod:
@@ -138,7 +142,7 @@ def _during(terms: list[PastTerm], sign: ElectionEvent, pod: str | None) -> Past
 
 
 def _end_at_restarts(terms: list[PastTerm], campaigns: list[ElectionEvent]) -> None:
-    """A new campaign is the latest that its pod's term can have ended, bar an earlier successor."""
+    """End each open term when its pod began a new campaign, unless a successor came first."""
     for term, successor in zip(terms, [*terms[1:], None], strict=False):
         if term.end is not None:
             continue
@@ -152,7 +156,7 @@ def _end_at_restarts(terms: list[PastTerm], campaigns: list[ElectionEvent]) -> N
 
 
 def _close(terms: list[PastTerm], election: Election) -> None:
-    """The present record says how the last term stands."""
+    """Use the election's present state to mark the last term as ongoing or cleanly stopped."""
     if not terms:
         return
     last, record = terms[-1], election.record

@@ -1,4 +1,4 @@
-"""From a holder's identity to its pod and node. Where several fit, none is chosen."""
+"""Matching a holder's identity to its pod and node. Where several fit, none is chosen."""
 
 import re
 from collections import defaultdict
@@ -13,12 +13,16 @@ NAMED_IN_A_NOTE = 4
 
 @dataclass(frozen=True)
 class Place:
+    """Where a holder runs, as far as that is known. `note` says why no pod was chosen."""
+
     pod: Pod | None = None
     node: str | None = None
     note: str = ""
 
 
 class Places:
+    """An index of pods and nodes by every name that a holder's identity may contain."""
+
     def __init__(self, evidence: Evidence) -> None:
         self._all_pods_known = evidence.all_pods_known
         self.pods = {(pod.namespace, pod.name): pod for pod in evidence.pods}
@@ -69,7 +73,11 @@ class Places:
         return Place()
 
     def _named(self, pods: list[Pod], holder: str, namespace: str | None) -> Place:
-        """A pod elsewhere may be a mere namesake of one that was not collected."""
+        """Choose among matching pods.
+
+        A pod outside the lock's namespace may only share its name with a pod that was not
+        collected.
+        """
         place = _among(pods, namespace)
         if not place.pod or namespace in (None, "kube-system", place.pod.namespace):
             return place
@@ -81,14 +89,14 @@ class Places:
         )
 
     def _on_node(self, node: str, namespace: str | None, lock: str) -> Place:
-        """A pod on the host's network has the node's host name, so the lock must tell which."""
+        """Choose among a node's host-network pods by the lock, since they share a host name."""
         pods = self._on_host.get(node, [])
         local = [pod for pod in pods if pod.namespace == namespace]
         for fitting in (
             [pod for pod in pods if _names_lock(pod, namespace, lock)],
             [pod for pod in pods if lock in (pod.workload, *(c.name for c in pod.containers))],
             [pod for pod in local if lock.startswith(f"{pod.workload}-")],
-            # Too much runs in kube-system for its being there to mean anything.
+            # So much runs in kube-system that a lone pod there need not be the holder.
             local if namespace != "kube-system" or len(local) > 1 else [],
         ):
             if fitting:
@@ -98,7 +106,7 @@ class Places:
 
 
 def names_pod(holder: str, pod: str) -> bool:
-    """Whether the names alone tie the two. A static pod's name ends in its node's."""
+    """Whether `holder` names `pod`. A static pod's name ends in its node's name."""
     hostname = pod[:HOSTNAME_LIMIT].rstrip("-.")
     return any(name in (pod, hostname) or pod.endswith(f"-{name}") for name in _names_in(holder))
 

@@ -1,4 +1,4 @@
-"""What all the evidence, taken together, says of one election."""
+"""The summary of one election."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -15,6 +15,8 @@ ROUNDING = 1
 
 
 class State(StrEnum):
+    """Whether an election has a leader. docs/leaders.md defines each state."""
+
     ACTIVE = "active"
     EXPIRED = "expired"
     RELEASED = "released"
@@ -24,9 +26,11 @@ class State(StrEnum):
 
 @dataclass
 class Election:
+    """All the evidence on one lock name, and what `elections()` concludes from that evidence."""
+
     namespace: str | None
     name: str
-    # All that the evidence has on it.
+    # The facts, from every source. The fields after these three are conclusions.
     locks: list[Lock] = field(default_factory=list)
     events: list[ElectionEvent] = field(default_factory=list)
     gauges: list[Gauge] = field(default_factory=list)
@@ -37,18 +41,18 @@ class Election:
     # The record in force, and objects of the same name that the election has moved away from.
     record: Lock | None = None
     leftovers: list[Lock] = field(default_factory=list)
-    # When split: each claimant, and where it claims to lead.
+    # In a split, each claimant and the place of its claim: a lock kind, logs or metrics.
     rivals: list[tuple[str, str]] = field(default_factory=list)
-    # When split by logs: each claimant's last run of renewals.
+    # In a split that logs show, each claimant's last run of renewals.
     renewing: list[ElectionEvent] = field(default_factory=list)
-    # The gauge of a replica that says it leads, and is not the holder.
+    # The gauge of a replica that reports leading, but is not the holder.
     wrong_leader: Gauge | None = None
     acquire_time: float | None = None
     pod_name: str | None = None
     pod: Pod | None = None
     node: str | None = None
     notes: list[str] = field(default_factory=list)
-    # For `holder` and `pod`, the source that gave it.
+    # The sources that gave the holder and the pod, under the keys `holder` and `pod`.
     sources: dict[str, str] = field(default_factory=dict)
 
     @property

@@ -1,4 +1,4 @@
-"""What is wrong, and how to fix it. A rule is a pure function from a `Case` to its findings."""
+"""Finding faults and their fixes. A rule is a pure function from a `Case` to findings."""
 
 from collections.abc import Callable, Iterable
 

@@ -1,4 +1,4 @@
-"""Candidates that RBAC keeps from their lock, by their logs and by access reviews."""
+"""The rule for candidates that RBAC keeps from their lock, judged by logs and access reviews."""
 
 import re
 from collections import defaultdict
@@ -12,7 +12,7 @@ from tenure.inspection.doctor.finding import Finding, cite, fix, kubectl
 from tenure.inspection.doctor.reviews import is_renewing, needs
 from tenure.inspection.evidence import FORBIDDEN, ElectionEvent, What
 
-# A candidate that is still refused logs so on every try, and a crash loop restarts within this.
+# A refused candidate logs every try, and a crash loop restarts within this many seconds.
 STILL_FAILING = 600
 ACCOUNT = "system:serviceaccount:"
 USER = re.compile(r'User \\*"([^"\\]+)\\*" cannot')
@@ -21,6 +21,8 @@ RESOURCE = re.compile(rf'cannot \w+ (?:resource \\*")?({"|".join(CLIENT_GO)})')
 
 @dataclass(frozen=True)
 class Refusal:
+    """One piece of evidence that RBAC denies a user the lock's resource."""
+
     user: str | None
     resource: str
     evidence: str
@@ -53,14 +55,14 @@ def _reviewed(case: Case, contest: Contest) -> Iterator[Refusal]:
 
 
 def _logged(case: Case, contest: Contest) -> Iterator[Refusal]:
-    """Only a log's last word counts: a success after the error means that it was cured."""
+    """Only a log's last report counts, since a success after the error shows a cure."""
     last = {
         each.pod or each.source.name: each
         for each in recent(contest.election, STILL_FAILING)
         if each.cause == FORBIDDEN or each.what in (What.ACQUIRED, What.RENEWED, What.SEEN_LEADING)
     }
     for error in last.values():
-        # A namespace that is being deleted refuses with the same status.
+        # A Terminating namespace also answers 403, but that is no fault of RBAC.
         if error.cause != FORBIDDEN or "being terminated" in error.detail:
             continue
         own = next((each.user for each in contest.candidates if each.pod.name == error.pod), None)

@@ -16,6 +16,8 @@ LockName = tuple[str | None, str]
 
 @dataclass(frozen=True)
 class Candidate:
+    """A pod that campaigns in an election, with the flags of its campaigning container."""
+
     pod: Pod
     # None when it is not known which of the pod's containers campaigns.
     container: str | None = None
@@ -27,20 +29,22 @@ class Candidate:
 
     @property
     def user(self) -> str | None:
-        """Who it is to the API server, unless it brings credentials of its own."""
+        """The pod's username at the API server, or None if the pod brings its own credentials."""
         if self.static or self.flags.own_kubeconfig:
             return None
         return f"system:serviceaccount:{self.pod.namespace}:{self.pod.service_account}"
 
     @property
     def template(self) -> str:
-        """Tells a Deployment's old pods from its new ones."""
+        """The pod template's hash, which tells a Deployment's old pods from its new pods."""
         name = DEPLOYED.fullmatch(self.pod.name)
         return name["template"] if name and name["workload"] == self.pod.workload else ""
 
 
 @dataclass(frozen=True)
 class Contest:
+    """An election, together with the pods that campaign in it."""
+
     election: Election
     candidates: list[Candidate]
 
@@ -50,7 +54,10 @@ class Contest:
 
 
 def contests(elections: list[Election], pods: list[Pod]) -> Iterator[Contest]:
-    """Includes locks that only flags name, since a candidate may be unable to create its own."""
+    """Find each election's candidates.
+
+    A candidate may be unable to create its lock, so a lock that only flags name counts too.
+    """
     workloads: dict[tuple[str | None, str], list[Pod]] = defaultdict(list)
     for pod in {(pod.namespace, pod.name): pod for pod in pods}.values():
         if not (pod.finished or pod.deleting):
@@ -96,7 +103,7 @@ def _containers(pod: Pod) -> list[Candidate]:
 
 
 def _campaigner(pod: Pod, lock: str) -> Candidate:
-    """The one container that can be holding `lock`. Sidecars often hold locks of their own."""
+    """Pick the container that holds `lock`, since sidecars often hold other locks."""
     possible = [each for each in _containers(pod) if each.flags.get("name") in (None, lock)]
     for fitting in (
         [each for each in possible if each.flags.get("name")],
@@ -111,7 +118,7 @@ def _campaigner(pod: Pod, lock: str) -> Candidate:
 def _named_lock(candidate: Candidate) -> LockName | None:
     flags = candidate.flags
     if flags.own_kubeconfig and not candidate.static:
-        # As in a hosted control plane, its lock may be in another cluster.
+        # A pod with its own kubeconfig may lock in another cluster, as hosted control planes do.
         return None
     if flags.elects is False and not flags.program:
         # Webhooks often run a controller's command line with the election turned off.

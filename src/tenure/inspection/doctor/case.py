@@ -1,4 +1,4 @@
-"""What the rules look at: the evidence, and the views of it that several of them share."""
+"""The input of the doctor's rules."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,8 +13,10 @@ from tenure.inspection.times import format_time
 
 @dataclass
 class Case:
+    """The evidence, with the elections and candidates that are worked out once for all rules."""
+
     evidence: Evidence
-    # Findings are limited to this namespace. None is all.
+    # Findings are limited to this namespace. None means every namespace.
     namespace: str | None = None
 
     @cached_property
@@ -28,7 +30,7 @@ class Case:
 
 
 def recent(election: Election, span: float) -> list[ElectionEvent]:
-    """What happened in the last `span` seconds that the evidence covers, oldest first."""
+    """Return the events of the last `span` seconds that the evidence covers, oldest first."""
     # Times without a year can be compared only with one another.
     now = {True: max((lock.source.time for lock in election.locks), default=-inf), False: -inf}
     for each in election.events:

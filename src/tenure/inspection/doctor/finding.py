@@ -8,12 +8,14 @@ from tenure.text import printable
 
 @dataclass(frozen=True)
 class Finding:
+    """One fault: the rule that found it, the faulty object, the evidence and the fix."""
+
     rule: str
     object: str
     summary: str
     # Each line ends with its source, in brackets.
     evidence: list[str]
-    # One line of advice, then a shell command on each further line. `fix()` builds it.
+    # One line of advice, then a shell command on each further line, as `fix()` builds.
     fix: str
 
 

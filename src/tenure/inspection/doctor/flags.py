@@ -1,4 +1,4 @@
-"""What a container's command line says of its election."""
+"""Reading an election's settings from a container's command line."""
 
 import re
 from dataclasses import dataclass, field
@@ -26,17 +26,19 @@ TENURE_FLAGS = ("lock-kind", "preset", *DURATIONS)
 
 @dataclass(frozen=True)
 class Flags:
+    """The election settings on one container's command line."""
+
     # tenure, kube-scheduler, kube-controller-manager, or empty for any other.
     program: str = ""
-    # By meaning: elect, namespace, name, kind, preset and the durations.
+    # Keyed by meaning, not by spelling: elect, namespace, name, kind, preset and the durations.
     values: dict[str, str] = field(default_factory=dict)
-    # The flags as written, to quote.
+    # The flags as they were written, for quoting in a finding.
     written: tuple[str, ...] = ()
     own_kubeconfig: bool = False
     config_file: bool = False
 
     def get(self, key: str) -> str | None:
-        """A value that refers to a variable is not known."""
+        """Return a setting, or None if it is absent or refers to a variable."""
         value = self.values.get(key)
         return value if value and "$" not in value else None
 
@@ -52,7 +54,7 @@ class Flags:
         return "leases" if default else self.get("kind")
 
     def durations(self, defaults: dict[str, float]) -> dict[str, float]:
-        """Those that are known, with `defaults` for the flags that are left out."""
+        """Return the known durations, with `defaults` for the flags that are left out."""
         if self.program == "tenure":
             preset = PRESETS.get(self.values.get("preset", "kubernetes"))
             defaults = by_flag(preset) if preset else {}

@@ -1,4 +1,4 @@
-"""Leadership that keeps changing hands, as against the handovers of a rollout."""
+"""The rule for leadership that keeps changing hands. A rollout's handovers do not count."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ from tenure.inspection.times import format_span
 
 WINDOW = 3600
 TIMES = 3
-# A counter does not tell clean changes from others, so it must outrun any rollout.
+# A lock's counter includes clean handovers, so the threshold is above any rollout's count.
 COUNTED_CHANGES = 10
-# One change is told by a log line and by an event on each object of the lock.
+# A log line and an event can report the same change, up to this many seconds apart.
 SAME_MOMENT = 2
 SHOWN = 6
 ADVICE = {
@@ -34,12 +34,14 @@ GENERAL = "Check the replicas for restarts. Their previous logs say why each ter
 
 @dataclass
 class Takeover:
+    """A change of leader: the new leader's acquisition, and whether the old one stopped cleanly."""
+
     start: ElectionEvent
     after_clean_stop: bool
 
     @property
     def replica(self) -> str:
-        """Without the suffix that a restart changes."""
+        """The new leader's name, without the suffix that a restart changes."""
         holder = self.start.holder or ""
         return holder.rpartition("_")[0] or holder or self.start.pod or self.start.source.name
 
@@ -83,7 +85,10 @@ def _losses(events: list[ElectionEvent]) -> list[ElectionEvent]:
 
 
 def _returns(events: list[ElectionEvent]) -> list[Takeover]:
-    """A rollout moves on to new pods, but a crash or a stall brings the same ones back."""
+    """Find the takeovers by an earlier leader.
+
+    A rollout moves on to new pods, but a crash or a stall brings the same pods back.
+    """
     terms: list[Takeover] = []
     clean = interrupted = False
     for each in events:
@@ -107,7 +112,7 @@ def _replica_of(event: ElectionEvent) -> str:
 
 
 def _counted(election: Election) -> list[str]:
-    """Compares readings of one object from different moments."""
+    """Cite each steep rise of the transition counter between two readings of one object."""
     readings = [k for k in election.locks if k.renew_time and k.transitions is not None]
     readings.sort(key=lambda lock: (lock.kind, lock.renew_time))
     now = max((lock.source.time for lock in readings), default=0)

@@ -88,7 +88,7 @@ def legacy_lock(case: Case) -> Iterator[Finding]:
         if not record or record.kind != "leases":
             continue
         for old in election.leftovers:
-            # In mid-migration, a standby on the dual lock still reads it.
+            # During a migration, a standby on the dual lock still reads the old object.
             needed = any(old.kind in (each.flags.kind or "") for each in contest.candidates)
             if old.kind in LEGACY and old.holder is not None and not needed:
                 yield Finding(
@@ -132,7 +132,10 @@ def _describe(lock: Lock) -> str:
 
 
 def _removal(lock: Lock) -> str:
-    """A ConfigMap or an Endpoints may have other uses, so only the record is taken off it."""
+    """Build the command that frees a lock.
+
+    A ConfigMap or an Endpoints may have other uses, so only its record is removed.
+    """
     if lock.kind in LEGACY:
         return kubectl(lock.namespace, "annotate", lock.kind, lock.name, f"{LEADER}-", f"{MARK}-")
     if lock.kind == "spring":

@@ -1,4 +1,4 @@
-"""Rules on what the replicas themselves say, in `leader_election_master_status`."""
+"""Rules on the replicas' own `leader_election_master_status` metric."""
 
 from collections.abc import Iterator
 
@@ -72,7 +72,7 @@ def no_leader(case: Case) -> Iterator[Finding]:
 
 
 def _conclusive(contest: Contest, scraped: set[str]) -> bool:
-    """Whether the leader, if there were one, would be among the scraped."""
+    """Whether a leader, if there were any, would be among the scraped replicas."""
     election, record = contest.election, contest.election.record
     if record and election.state is State.ACTIVE:
         holder = election.pod_name or (election.holder or "").partition("_")[0]

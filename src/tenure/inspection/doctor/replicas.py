@@ -59,7 +59,7 @@ def one_node(case: Case) -> Iterator[Finding]:
     nodes = {node.name for node in evidence.nodes} | {pod.node for pod in evidence.pods if pod.node}
     for contest in _distinct(case):
         pods = [each.pod for each in contest.candidates]
-        # A single replica has two pods in mid-rollout, but not two of one template.
+        # A single replica has two pods in mid-rollout, but never two pods of one template.
         templates = Counter(each.template for each in contest.candidates)
         used = {pod.node for pod in pods}
         if len(nodes) > 1 and len(used) == 1 and all(used) and max(templates.values()) > 1:
@@ -76,7 +76,10 @@ def one_node(case: Case) -> Iterator[Finding]:
 
 
 def _distinct(case: Case) -> Iterator[Contest]:
-    """One controller can hold dozens of locks. Its faults are reported under the first."""
+    """Yield one contest for each set of candidates.
+
+    A controller can hold dozens of locks, and its faults are reported under the first lock only.
+    """
     seen = set()
     for contest in case.contests:
         members = tuple((c.pod.namespace, c.pod.name, c.container) for c in contest.candidates)
@@ -86,7 +89,10 @@ def _distinct(case: Case) -> Iterator[Contest]:
 
 
 def _defaults(contest: Contest) -> dict[str, float]:
-    """Kubernetes' own, unless a leader that leaves its lease duration out wrote another."""
+    """Return the durations that apply where a flag is left out.
+
+    They are Kubernetes' defaults, unless a leader without the flag wrote another lease duration.
+    """
     leader, record = contest.leader, contest.election.record
     if not (leader and record and record.duration) or "lease-duration" in leader.flags.values:
         return by_flag(PRESETS["kubernetes"])

@@ -14,7 +14,7 @@ def questions(case: Case) -> set[Access]:
 
 
 def needs(case: Case, contest: Contest) -> Iterator[tuple[Candidate, Access]]:
-    """What each candidate must be allowed, leaving out what the leader's renewals prove."""
+    """Yield the rights that each candidate needs, except those that renewals already prove."""
     election = contest.election
     existing = {lock.kind for lock in election.locks}
     complete = not any(gap.hides_elections for gap in case.evidence.gaps)
@@ -41,7 +41,10 @@ def _resources(contest: Contest, candidate: Candidate) -> list[str]:
 
 
 def is_renewing(contest: Contest, user: str | None, resource: str) -> bool:
-    """If so, its pods have the right, or else credentials that their flags do not show."""
+    """Whether `user` is renewing the lock now.
+
+    If so, the user's pods either have the right, or use credentials that their flags do not show.
+    """
     election, leader = contest.election, contest.leader
     working = election.state is State.ACTIVE and resource in (election.kind or "")
     return bool(working and user and leader and leader.user == user)

@@ -1,4 +1,4 @@
-"""What would stop an upgrade, or its storage migration."""
+"""Rules on what would stop an upgrade or its storage migration."""
 
 import shlex
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from tenure.inspection.doctor.finding import Finding, cite, fix, kubectl
 from tenure.inspection.evidence import MasterAddress
 from tenure.inspection.times import format_span
 
-# Longer than pods take to stop. A stuck pod can leave every condition False.
+# A stuck pod can leave every condition False, so a deletion this old counts as stuck too.
 USUAL_DELETION = 120
 NAMED = 5
 

@@ -29,7 +29,7 @@ EVENT = re.compile(r"(?P<holder>.+) (?P<what>became leader|stopped leading)")
 
 
 def absorb(evidence: Evidence, obj: Object, source: Source) -> bool:
-    """Add what `obj` says. False if it has no bearing on elections."""
+    """Add the facts in `obj` to the evidence. Return False if none bears on elections."""
     try:
         match obj.get("kind"):
             case "Pod":
@@ -48,7 +48,7 @@ def absorb(evidence: Evidence, obj: Object, source: Source) -> bool:
             case "Event":
                 return _absorb_event(evidence, obj, source)
             case "Lease" if obj["metadata"].get("namespace") == "kube-node-lease":
-                # No election, but a good clock.
+                # A node's heartbeat is no election, but its renewal dates the capture.
                 source.dated(parse_time((obj.get("spec") or {}).get("renewTime")))
                 return False
             case str():
@@ -95,11 +95,11 @@ def _pod(obj: Object, source: Source) -> Pod:
 def _workload(pod: Object, spec: Object) -> str:
     name, labels = str(pod["metadata"]["name"]), pod["metadata"].get("labels") or {}
     if POD_FOR in labels:
-        # A rollout owns its deployer and hook pods, but they are not its replicas.
+        # A rollout owns its deployer and hook pods, but those pods are not replicas.
         return name
     for owner in owners_of(pod):
         if owner["kind"] != "Node":
-            # The ReplicaSets of one Deployment are one workload, in mid-rollout above all.
+            # Without the hash, a Deployment's old and new ReplicaSets count as one workload.
             return str(owner["name"]).removesuffix(f"-{labels.get('pod-template-hash')}")
     # A static pod is named after its node.
     if name.endswith(suffix := f"-{spec.get('nodeName')}"):
@@ -133,7 +133,7 @@ def _absorb_obstacle(evidence: Evidence, obj: Object, source: Source) -> None:
 
 
 def _absorb_event(evidence: Evidence, obj: Object, source: Source) -> bool:
-    """Read both the core form and that of events.k8s.io."""
+    """Read an Event of the core group or of events.k8s.io. Return whether it is an election's."""
 
     def time_of(*keys: str) -> float | None:
         return next(filter(None, (parse_time(obj.get(key)) for key in keys)), None)

@@ -15,7 +15,7 @@ from tenure.kube.objects import owners_of
 from tenure.kube.resources import Object
 
 SPRING_PREFIX = "leader.id."
-# An API server's identity Lease, for tables and metrics, which lack the labels that mark it.
+# Matches an API server's identity Lease by name, since tables and metrics lack its labels.
 API_SERVER = re.compile(r"(?:kube-)?apiserver-[a-z0-9]{26}")
 NOT_LEADING = {
     State.RESERVED: "reserved after a deletion, until the last leader must have stopped",
@@ -39,7 +39,7 @@ def locks_in(obj: Object, source: Source) -> Iterator[Lock]:
 
 
 def needs_data(configmap: Object) -> bool:
-    """Whether only its data can tell if it is a lock."""
+    """Whether a ConfigMap may be a lock of a kind that its metadata alone does not show."""
     metadata = configmap["metadata"]
     labels = metadata.get("labels") or {}
     spring = "leaders" in (metadata["name"], labels.get("kind"))
@@ -110,14 +110,14 @@ def _qualified(lock: Lock, obj: Object, field: str) -> Lock:
 
 
 def _written_at(obj: Object, field: str) -> float | None:
-    """When the server last saw the owner of `field` write."""
+    """Return the server's time of the last write by a manager of `field`."""
     entries = obj["metadata"].get("managedFields") or []
     times = (parse_time(e.get("time")) for e in entries if field in str(e.get("fieldsV1")))
     return max(filter(None, times), default=None)
 
 
 def _is_patroni(obj: Object) -> bool:
-    # Its sync and failover objects name a leader too, but have no time to live.
+    # Patroni's sync and failover objects name a leader too, but only its lock has a ttl.
     return {"ttl", "renewTime"} <= annotations_of(obj).keys()
 
 
@@ -152,7 +152,7 @@ def _spring(obj: Object, source: Source) -> Iterator[Lock]:
 
 
 def _kopf(obj: Object, source: Source) -> Lock:
-    """The live peer of the highest priority works. Several at that priority all pause."""
+    """In kopf, the live peer with the highest priority works, and tied peers all pause."""
     peers = []
     for name, peer in (obj.get("status") or {}).items():
         seen = parse_time((peer or {}).get("lastseen"), assume_utc=True)

@@ -21,7 +21,7 @@ NESTING = (
     *("jobTemplate", "template", "spec", "initContainers", "containers", "strategy"),
     *("customParams", "rollingParams", "recreateParams", "pre", "mid", "post", "execNewPod"),
 )
-# The Service's names, and the variables that hold its address, reach every master.
+# The kubernetes Service reaches every master, so its names and variables are not fixed.
 SERVICE = re.compile(
     r"(\w+://)?(\[?\$\(.*|(kubernetes|openshift)(\.default(\.svc[\w.]*)?)?(:\d+)?/?)"
 )
@@ -37,7 +37,7 @@ def master_addresses(obj: Object, name: str, source: Source) -> Iterator[MasterA
 
 
 def _variables(spec: object) -> Iterator[Object]:
-    """Those of containers, hooks and custom strategies, wherever a kind keeps them."""
+    """Yield the environment variables of containers, hooks and custom strategies."""
     if isinstance(spec, list):
         for each in spec:
             yield from _variables(each)

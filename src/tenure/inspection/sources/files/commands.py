@@ -25,18 +25,20 @@ LOOPBACK = re.compile(r"(?<![\w.-])(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])
 
 @dataclass(frozen=True)
 class Command:
+    """What a pasted `kubectl` or `oc` command asked for. An unknown command leaves it empty."""
+
     verb: str = ""
     kind: str | None = None
     name: str | None = None
     namespace: str | None = None
     output: str | None = None
     all_namespaces: bool = False
-    # It ran in a pod, and asked that same pod.
+    # True if the command ran in a pod and addressed localhost, so the output is that pod's.
     scrapes_itself: bool = False
 
 
 def parse_command(line: str) -> Command:
-    """Read a `kubectl` or `oc` command. Any other says nothing."""
+    """Read a `kubectl` or `oc` command. Any other program gives an empty `Command`."""
     program = re.search(rf"(?<![\w@.-]){PROGRAM} (?=[a-z-])", line)
     words = iter(WORD.findall(line, program.end()) if program else ())
     flags: dict[str, str] = {}
@@ -51,7 +53,7 @@ def parse_command(line: str) -> Command:
         else:
             plain.append(word)
             if plain[0] == "rsh" and len(plain) == 2:
-                # It needs no `--`: the rest is the remote command.
+                # rsh needs no `--`, so the remaining words are the remote command.
                 break
     verb, *targets = plain or [""]
     if targets and "/" in targets[0]:
@@ -70,5 +72,5 @@ def parse_command(line: str) -> Command:
 
 
 def _name(word: str) -> str | None:
-    """A shell variable names nothing that we can know."""
+    """Return a literal name, or None for anything else, such as a shell variable."""
     return word if re.fullmatch(NAME, word := word.strip("'\"")) else None

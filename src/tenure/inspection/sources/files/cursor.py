@@ -11,7 +11,11 @@ COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 class Cursor:
-    """Patterns begin with a newline, which is quick to search for; so does the text."""
+    """A position in a text that is read one chunk at a time.
+
+    Patterns begin with a newline, because that is quick to search for. The cursor therefore puts a
+    newline before the first line too.
+    """
 
     def __init__(self, file: TextIO) -> None:
         self._file, self._text, self._at, self._ended = file, "\n", 0, False
@@ -20,7 +24,7 @@ class Cursor:
         self.match: re.Match[str] | None = None
 
     def until(self, pattern: re.Pattern[str], *, skip: int = 0) -> Iterator[str]:
-        """Yield the text before the next match, and leave that in `match`; None at the end."""
+        """Yield the text before the next match, and set `match`, to None if the text ends."""
         while True:
             safe = len(self._text) if self._ended else len(self._text) - LOOKAHEAD
             match = pattern.search(self._text, self._at + skip)

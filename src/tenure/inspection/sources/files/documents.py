@@ -1,4 +1,4 @@
-"""Parsing one YAML or JSON document, within limits, and keeping what is whole of a broken one."""
+"""Parsing one YAML or JSON document within limits, and keeping a broken list's whole items."""
 
 import json
 from dataclasses import dataclass
@@ -15,16 +15,18 @@ NO_KEY = object()
 
 @dataclass
 class Document:
+    """A parsed YAML or JSON document, or as much of a broken document as can be trusted."""
+
     value: Any = None
-    # Why it could not be read to its end, and on which of its lines, counting from 0.
+    # Why parsing stopped early, and on which line of the document, counting from 0.
     problem: str = ""
     line: int = 0
-    # The text that follows it.
+    # The text that follows the document.
     rest: str = ""
 
 
 class _OverLimit(Exception):
-    pass
+    """A YAML document is too large, too deep or too odd to build."""
 
 
 def parse_json(text: str) -> Document:
@@ -32,7 +34,7 @@ def parse_json(text: str) -> Document:
     try:
         value, end = json.JSONDecoder(strict=False).raw_decode(text)
     except json.JSONDecodeError as error:
-        # JSON is YAML, whose parser gives up only when it comes to the fault.
+        # JSON is also YAML, and the YAML parser keeps the items that precede the fault.
         return Document(parse_yaml(text[: error.pos]).value, error.msg, error.lineno - 1)
     except RecursionError:
         return Document(problem="it is nested too deeply")
@@ -56,7 +58,7 @@ def parse_yaml(text: str) -> Document:
 
 
 def _whole_items(top: list[Any]) -> Any:
-    """The item that was being read may lack its holder, and would pass for released."""
+    """Drop a broken list's last item, which may lack its holder and so look released."""
     root = {"items": top[0]} if top and isinstance(top[0], list) else next(iter(top), None)
     if isinstance(root, dict) and isinstance(items := root.get("items"), list):
         return {"kind": root.get("kind"), "items": items[:-1]}

@@ -1,4 +1,4 @@
-"""What a file's place says about it, in must-gather, a dump or a node's log folder."""
+"""What a file's path shows about the file, in must-gather, a dump or a node's log folder."""
 
 import re
 
@@ -33,8 +33,8 @@ def may_matter(path: str) -> bool:
 
 
 def pod_of_log(path: str, dumped: set[str]) -> str | None:
-    """The pod whose log this is. `dumped` has the namespaces of a dump."""
-    # Anyone may call a file logs.txt.
+    """Return the pod whose log is at `path`. `dumped` holds the namespaces of a dump."""
+    # logs.txt is a common name, so it counts only in a namespace that a dump has listed.
     if (found := DUMPED_LOG.search(path)) and found["ns"] in dumped:
         return found["pod"]
     found = next(filter(None, (pattern.search(path) for pattern in POD_LOGS)), None)

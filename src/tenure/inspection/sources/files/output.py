@@ -18,12 +18,12 @@ MAX_GAPS = 50
 
 @dataclass
 class PathResult:
-    """What one path has yielded."""
+    """What one path given to `--from` has yielded so far."""
 
     evidence: Evidence
     name: str
     capture: Capture = field(default_factory=Capture)
-    # Whether it gave a fact, a list of locks (even an empty one), or a reason for giving neither.
+    # Whether the path gave a fact, a list of locks (even empty), or a gap that says why not.
     usable: bool = False
     listed_locks: bool = False
     explained: bool = False
@@ -39,10 +39,12 @@ class PathResult:
 
 
 class Output:
+    """Turns the text and documents of one file, or of one pasted command, into evidence."""
+
     def __init__(self, result: PathResult, name: str, command: Command) -> None:
         self.command = command
         self.source = Source(name, result.capture)
-        # The namespaces in each whole PodList. `kubectl get` prints a plain List instead.
+        # The namespaces in each complete PodList. `kubectl get` prints a plain List instead.
         self.pod_lists: list[set[str]] = []
         self._result = result
         self._readers: list[LogReader | MetricsReader] = []
@@ -114,8 +116,11 @@ class Output:
             self._result.explained |= len(self._result.evidence.gaps) > gaps
 
     def partial_object(self, obj: Object) -> None:
-        """Take an object from a table or a description. A pod's last reading counts, and a whole
-        one from elsewhere must outrank this."""
+        """Take an object that was rebuilt from a table or a description.
+
+        The last reading of a pod counts, so a partial pod goes first, where a whole pod outranks
+        it.
+        """
         pods = self._result.evidence.pods
         count = len(pods)
         self.object(obj)

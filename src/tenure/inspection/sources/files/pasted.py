@@ -1,4 +1,4 @@
-"""Splitting a text into commands, documents, tables and the rest. A clean file is a short paste."""
+"""Splitting pasted text into commands, documents and tables. A plain file is read the same way."""
 
 import re
 from functools import lru_cache
@@ -14,7 +14,7 @@ from tenure.inspection.sources.files.printed import described, lease_rows, pod_r
 MAX_DOCUMENT = 256 << 20
 
 TOOL = rf"(?:sudo |\w+=\S+ )?(?:[\w./]*/)?(?:{PROGRAM} [a-z-]|(?:curl|cat) )"
-# These prompts begin any command. Others, `#` above all, count only before a tool that we know.
+# Any command may follow these prompts. Vaguer prompts, such as `#`, need a known tool next.
 SHELL = r"\$ |(?:\([\w.-]+\) )?(?:\[[\w.-]+@[^\]\n]+\]|[\w.-]+@[\w.-]+:[^\s$#]*)[$#]|PS \S+>"
 SIGNS = "$#%>\u276f"
 PROMPT = (
@@ -49,7 +49,7 @@ RELEVANT = re.compile(
 
 @lru_cache(maxsize=64)
 def _end_of(block: str, margin: str) -> re.Pattern[str]:
-    """The first line that cannot belong to a block of this kind."""
+    """Return a pattern for the first line that cannot belong to a block of this kind."""
     blank, key = r"[ \t>]*\n", r"(?!error:)(?:- )?[a-z]\w*:\s"
     ends = {
         "yaml": rf"\n(?!{blank}|{margin}(?:[ \t]|{key}|#(?! *{TOOL}| HELP| TYPE)))",
@@ -62,6 +62,8 @@ def _end_of(block: str, margin: str) -> re.Pattern[str]:
 
 
 class Paste:
+    """Reads one text block by block, and gives each block to the `Output` of its command."""
+
     def __init__(self, result: PathResult, name: str, file: TextIO) -> None:
         self._result, self._name, self._cursor = result, name, Cursor(file)
         self.output = Output(result, name, Command())
@@ -84,7 +86,7 @@ class Paste:
         self.output.close()
 
     def _take(self, end: re.Pattern[str], skip: int = 1) -> str:
-        """The text from here to `end`. Nothing, if that is over the limit."""
+        """Return the text from the cursor to `end`, or nothing if that text is over the limit."""
         pieces, size, line = [], 0, self._cursor.line
         for piece in self._cursor.until(end, skip=skip):
             size += len(piece)
@@ -105,7 +107,7 @@ class Paste:
         command = parse_command(re.sub(r"[\\`]\n>?", " ", self._take(LINE_END)[:4096]))
         self.output = Output(self._result, name, command)
         if command.verb == "get" and command.kind and command.output in (None, "wide"):
-            # grep drops the header.
+            # grep drops a table's header, so rows are read straight after the command.
             self._table(_dedent(self._take(_end_of("table", margin), 0), margin), command.kind)
 
     def _refusal(self) -> None:
@@ -116,7 +118,7 @@ class Paste:
             self.output.text(line)
 
     def _dumped_log(self) -> None:
-        """A pod may log anything, objects included, so nothing is looked for in here."""
+        """Read a dump's log as plain text, since a pod may log things that look like objects."""
         self._result.is_dump = True
         self._result.evidence.pods_listed.update(*self.output.pod_lists)
         self.output.pod_lists.clear()
@@ -134,7 +136,7 @@ class Paste:
         elif block == "description":
             self._description(text)
         elif not RELEVANT.search(text):
-            # An object of another kind is dropped unparsed. Anything else only looked like one.
+            # An object of an irrelevant kind is dropped unparsed. Other text may still be a log.
             self.output.text("" if "apiVersion" in text else f"\n{text}")
         elif block == "json":
             document = parse_json(text)
@@ -142,7 +144,7 @@ class Paste:
             if document.rest.strip():
                 self._cursor.put_back(document.rest.removeprefix("\n"))
         elif block == "yaml":
-            # `cat a.yaml b.yaml` puts nothing between them.
+            # `cat a.yaml b.yaml` adds no separator, so a repeated first key starts a document.
             first_key = text.partition(":")[0]
             for part in [text] if "-" in first_key else re.split(rf"\n(?={first_key}:)", text):
                 self._document(parse_yaml(part), line)

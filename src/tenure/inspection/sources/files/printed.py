@@ -56,7 +56,7 @@ def _pod(namespace: str, name: str, node: str, ip: str, phase: str | None) -> Ob
 
 
 def described(text: str, command: Command) -> tuple[Object | None, bool]:
-    """The object in one description, and whether its record was cut short."""
+    """Return the object in one description, and whether kubectl cut its record short."""
 
     def field(label: str, indent: str = "") -> str:
         found = re.search(rf"^{indent}{label}:[ \t]*(.*)", text, re.MULTILINE)

@@ -34,7 +34,7 @@ def read_paths(evidence: Evidence, paths: list[str]) -> None:
 
 
 def _names(paths: list[str]) -> dict[str, str]:
-    """Each path once, with as much of it as tells it from the others."""
+    """Map each distinct path to a short name that tells it from the other paths."""
     for path in paths:
         if path == "-" and sys.stdin is None:
             raise TenureError("standard input is closed; pipe the evidence in, or give its path")
@@ -50,6 +50,8 @@ def _names(paths: list[str]) -> dict[str, str]:
 
 
 class _PathReader:
+    """Reads every file under one path, choosing how by the file's place and content."""
+
     def __init__(self, result: PathResult) -> None:
         self.result = result
         self.is_plain_file = False
@@ -63,7 +65,7 @@ class _PathReader:
         self.result.is_dump |= bool(self._dumped)
 
     def _wanted(self, path: str) -> bool:
-        # must-gather saves each pod twice.
+        # must-gather saves each pod in a list and in a file of its own, so the second is skipped.
         pod = layouts.GATHERED_POD.search(path)
         return pod["ns"] not in self._gathered if pod else layouts.may_matter(path)
 
@@ -86,9 +88,9 @@ class _PathReader:
                     self._listed(path, paste.output.pod_lists[0])
 
     def _timestamp(self, line: str) -> None:
-        """It is a Go time: 2024-03-01 10:00:00.5 +0100 CET m=+0.2."""
+        """Read must-gather's start, a Go time like `2024-03-01 10:00:00.5 +0100 CET m=+0.2`."""
         capture = self.result.capture
-        # Joined without a space, which ISO 8601 does not have before the offset.
+        # ISO 8601 has no space before the offset.
         words = line.split()
         if time := parse_time(" ".join(words[:2]) + "".join(words[2:3])):
             capture.started_at = min(time, capture.started_at or inf)

@@ -22,7 +22,7 @@ MAX_LAYERS = 8
 MAX_UNPACKED = 64 << 30
 MAX_EXPANSION = 500
 FREE_EXPANSION = 64 * MIB
-# A zip's index is at its end, so one that is not a file of its own is held in memory.
+# A zip's index is at its end, so a zip that is nested or piped must be held in memory.
 MAX_HELD_ZIP = 256 * MIB
 MAX_TAR_HEADER = MIB
 
@@ -41,9 +41,11 @@ DAMAGE = (
 
 @dataclass(frozen=True)
 class Entry:
-    # As shown to the user.
+    """A file on disk or inside an archive. `layers` counts the packing around the file."""
+
+    # The name that the user is shown.
     name: str
-    # In full, with archives as folders.
+    # The full path, with archives written as folders.
     path: str
     layers: int = 0
 
@@ -56,7 +58,7 @@ class Entry:
 
 
 class Stream(io.RawIOBase):
-    """Bytes that end early at damage or a limit, so that what came before is still read."""
+    """An entry's bytes. They end early at damage or a limit, so what came before is kept."""
 
     def __init__(
         self, walk: "Walk", entry: Entry, raw: Any, parent: "Stream | None", *, expands: bool
@@ -82,7 +84,7 @@ class Stream(io.RawIOBase):
         return self._damaged or bool(self._parent and self._parent.damaged())
 
     def fail(self, cause: object) -> None:
-        # Damage to an archive cuts everything in it short, and is told once.
+        # Damage to an archive cuts all its members short, so only the archive is reported.
         if not self.damaged() and not self._walk.stopped:
             self._walk.report(f"{self.entry.name} is damaged ({cause}); collect it again")
         self._damaged = True
@@ -192,11 +194,11 @@ class Walk:
                 stream.fail(error)
 
     def _tar(self, stream: Stream) -> None:
-        # tarfile reads a header whole, whatever size it claims.
+        # tarfile reads a header whole, whatever size the header claims, so the stream limits it.
         stream.stop_at = MAX_TAR_HEADER
         with tarfile.open(fileobj=stream, mode="r|") as archive:
             while not self.stopped and (member := archive.next()):
-                # It would otherwise remember every member.
+                # tarfile would otherwise keep every member in memory.
                 vars(archive)["members"].clear()
                 stream.stop_at = archive.offset + MAX_TAR_HEADER
                 entry = stream.entry.member(member.name)

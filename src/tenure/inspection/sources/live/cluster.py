@@ -1,4 +1,4 @@
-"""Evidence from a cluster, as far as the user may read it."""
+"""Reading evidence from a cluster, as far as the user's rights allow."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -36,6 +36,8 @@ T = TypeVar("T")
 
 
 class Cluster:
+    """Lists a cluster's locks, pods, nodes and events into `evidence`. A failed list is a gap."""
+
     def __init__(self, client: Client, namespace: str | None) -> None:
         self.client = client
         self.evidence = Evidence()
@@ -66,7 +68,7 @@ class Cluster:
         return self.evidence
 
     async def collect(self, selection: Selection, *, hides_elections: bool) -> None:
-        """Absorb a collection, one namespace at a time if it may not be listed as a whole."""
+        """Add a collection's facts, by namespace if the user may not list it cluster-wide."""
         error, where = await self._try(selection), selection.namespace or "any namespace"
         if _forbidden(error) and not selection.namespace and selection.resource.namespaced:
             self._visible = self._visible or asyncio.create_task(self._visible_namespaces())
@@ -119,7 +121,11 @@ class Cluster:
             return None
 
     async def _kopf_kinds(self) -> Iterable[Resource]:
-        """Also the first contact: without a cluster, there is one error, not one a kind."""
+        """Return the kopf peering kinds that the cluster serves.
+
+        This is the first request, so an unreachable cluster gives one error, and not an error for
+        each kind.
+        """
         try:
             served = await self.client.request("GET", "/apis/kopf.dev/v1", timeout=15)
         except ApiError as error:
@@ -143,7 +149,11 @@ class Cluster:
         return [own]
 
     async def _confirm_disagreements(self) -> None:
-        """The lists are from different moments, so a takeover between them looks like a split."""
+        """Read again the objects of one name whose holders differ.
+
+        The lists are from different moments, so a takeover between two lists would look like a
+        split.
+        """
         resources = {resource.plural: resource for resource in (LEASES, CONFIGMAPS, ENDPOINTS)}
         holders: dict[tuple[str | None, str], set[str | None]] = {}
         locks = [lock for lock in self.evidence.locks if lock.kind in resources]

@@ -1,4 +1,4 @@
-"""What else a cluster is asked before an upgrade."""
+"""Reading the facts that the doctor's upgrade rules need."""
 
 from tenure.admin.namespaces.orphans import scan
 from tenure.inspection.evidence import Gap, Source
@@ -12,7 +12,7 @@ from tenure.kube.survey import survey
 
 
 async def read_upgrade_facts(cluster: Cluster, namespace: str | None) -> None:
-    """With a namespace, only that one is looked at: the rest is the cluster's affair."""
+    """Add upgrade obstacles to the evidence. With a namespace, skip the cluster-wide checks."""
     client, evidence = cluster.client, cluster.evidence
     try:
         served = await survey(client)
@@ -24,7 +24,7 @@ async def read_upgrade_facts(cluster: Cluster, namespace: str | None) -> None:
             found = await client.request("GET", NAMESPACES.path(name=namespace))
             absorb(evidence, found, Source("cluster namespaces", read_at=client.server_time()))
             return
-        # A CRD's schema can be a megabyte.
+        # A CRD's schema can be a megabyte, so pages of CRDs are small.
         for selection in (
             Selection(NAMESPACES),
             Selection(APISERVICES),

@@ -9,12 +9,12 @@ from tenure.kube.listwatch import Selection, changes
 from tenure.kube.resources import NODES, PODS
 from tenure.log import RepeatFilter
 
-# Expiry is no event, so the picture is redrawn on a timer.
+# A lock's expiry causes no watch event, so the evidence is yielded on a timer.
 TICK = 0.5
 
 
 async def follow(cluster: Cluster, warn: Callable[[str], None]) -> AsyncIterator[Evidence]:
-    """Give the evidence anew at each tick, but never while a watch of locks is behind."""
+    """Yield fresh evidence at each tick, except while a watch of locks is behind."""
     first = await cluster.read(events=False)
     yield first
     mirrors = [_Mirror(cluster, selection, warn) for selection in cluster.readable]
@@ -35,6 +35,8 @@ async def follow(cluster: Cluster, warn: Callable[[str], None]) -> AsyncIterator
 
 
 class _Mirror:
+    """The facts from one watched collection, by uid. `usable` says that they are fit to show."""
+
     def __init__(self, cluster: Cluster, selection: Selection, warn: Callable[[str], None]) -> None:
         self.usable = False
         self._cluster = cluster
@@ -61,7 +63,8 @@ class _Mirror:
                     else:
                         filling.pop(uid, None)
                 case "failed", error:
-                    # Stale pods only blur a detail. Stale locks would all seem to expire.
+                    # Stale pods or nodes only blur a detail, but stale locks would all seem
+                    # expired.
                     self.usable = self._selection.resource in (PODS, NODES)
                     self._failures.warn(f"cannot watch {self._selection.resource.name}: {error}")
 

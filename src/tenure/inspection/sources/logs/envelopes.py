@@ -28,6 +28,8 @@ TIME_KEYS = ("ts", "time", "timestamp", "@timestamp")
 
 @dataclass(slots=True)
 class Line:
+    """A log line without its prefixes: the message, structured fields, time and writer."""
+
     message: str
     fields: dict[str, Any] = field(default_factory=dict)
     time: float | None = None
@@ -38,7 +40,7 @@ class Line:
     container: str | None = None
 
     def text(self, *keys: str) -> str:
-        """The first of these fields that holds text."""
+        """Return the first of these fields that holds text."""
         for key in keys:
             if (value := self.fields.get(key)) and isinstance(value, str):
                 return value
@@ -46,7 +48,7 @@ class Line:
 
 
 def unwrap(raw: str) -> Line:
-    """Where several layers give a time, the outermost counts: it has a year and a zone."""
+    """Parse a raw line. The outermost time counts, because it has a year and a zone."""
     line = Line(raw)
     _strip_prefix(line)
     fields = _json(line.message)
@@ -108,6 +110,6 @@ def _set_time(line: Line, value: object) -> None:
         zoned = parse_time(text)
         line.time, line.zone_known = zoned or parse_time(text, assume_utc=True), bool(zoned)
         return
-    # Seconds, milliseconds, microseconds or nanoseconds: only one gives a plausible date.
+    # The unit may be anything from seconds to nanoseconds, but only one gives a plausible date.
     times = (number / scale for scale in (1, 1e3, 1e6, 1e9))
     line.time = next((t for t in times if EARLIEST.timestamp() < t < LATEST.timestamp()), None)

@@ -11,9 +11,9 @@ from tenure.inspection.sources.logs.replica_log import ReplicaLog
 from tenure.inspection.sources.logs.wordings import NEEDLES, ParsedLine, parse_line
 from tenure.inspection.sources.scanning import LINE_LIMIT, lines_with
 
-# Of each log, this many of the last changes of leader are kept, and as many other events.
+# Each log keeps this many of its last changes of leader, and as many other events.
 KEPT = 10_000
-# The containers of one log that are followed at once, and the locks of each.
+# How many containers of one log are followed at once, and how many locks of each container.
 CONTAINERS, LOCKS = 1000, 100
 # How many lines wait for their log to name a lock, and how far from its end a time is sought.
 WAITING, TAIL = 8, 20
@@ -32,7 +32,10 @@ V = TypeVar("V")
 
 @dataclass
 class ContainerLog:
-    """One container's part of a log."""
+    """One container's part of a log, split by lock.
+
+    A line that names no lock belongs to `last_lock`, or is held in `waiting` until a lock is named.
+    """
 
     logs: dict[str, ReplicaLog] = field(default_factory=dict)
     last_lock: str = ""
@@ -40,7 +43,7 @@ class ContainerLog:
 
 
 class LogReader:
-    """`pod` says whose log it is, unless its own markers or prefixes do."""
+    """Turns one log into events. `pod` is the writer, unless a marker or prefix names another."""
 
     def __init__(self, evidence: Evidence, source: Source, pod: str | None = None) -> None:
         self._evidence, self._source = evidence, source
@@ -48,7 +51,7 @@ class LogReader:
         self._origin: Origin = self._given
         self._containers: dict[Origin, ContainerLog] = {}
         self._partial: dict[str, str] = {}
-        # Apart, so that a flood of errors cannot push out who led.
+        # Changes of leader are kept apart, so that a flood of errors cannot push them out.
         self._changes: deque[tuple[int, ElectionEvent]] = deque(maxlen=KEPT)
         self._others: deque[tuple[int, ElectionEvent]] = deque(maxlen=KEPT)
         self._count = 0
@@ -69,7 +72,7 @@ class LogReader:
                 break
 
     def close(self) -> bool:
-        """Hand over what was found. False if that is nothing."""
+        """Add the events to the evidence, and return whether there were any."""
         while self._partial:
             self._read(self._partial.popitem()[1])
         if self._newest:
@@ -126,7 +129,7 @@ class LogReader:
         container.last_lock = lock
         log = container.logs.get(lock) or _admit(container.logs, lock, ReplicaLog(), LOCKS)
         if ".go:" in raw:
-            # Logs were joined, and this part is not from the Tenure replica that named itself.
+            # A Go program wrote this line, so the identity of an earlier Tenure replica is stale.
             log.identity = None
         while container.waiting:
             early_line, early = container.waiting.popleft()

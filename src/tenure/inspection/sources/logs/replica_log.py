@@ -4,9 +4,9 @@ from tenure.inspection.evidence import CLEAN_STOP, FORBIDDEN, REFUSED, TIMEOUT, 
 from tenure.inspection.sources.logs.wordings import ParsedLine, detail_of
 from tenure.inspection.sources.logs.years import YEAR
 
-# A longer silence ends a run. The slowest usual retry, single-node OpenShift's, is 60 s and jitter.
+# A longer silence ends a run. The slowest usual retry is single-node OpenShift's 60 s.
 RUN_BREAK = 150
-# Errors explain a stop only if they went on until this close to it.
+# Errors explain a stop only if they went on until this many seconds before the stop.
 JUST_BEFORE = 70
 OPEN_RUNS = 32
 OWN = (What.ACQUIRED, What.RENEWED, What.STOPPED)
@@ -15,6 +15,11 @@ Key = tuple[What, str | None, str | None, str | None, bool]
 
 
 class ReplicaLog:
+    """One replica's lines about one lock.
+
+    It folds repeated lines into runs, and takes a stop's cause from the errors before the stop.
+    """
+
     def __init__(self) -> None:
         self.identity: str | None = None
         self._runs: dict[Key, ElectionEvent] = {}
@@ -24,7 +29,7 @@ class ReplicaLog:
         self._seen: str | None = None
 
     def add(self, new: ElectionEvent, parsed: ParsedLine) -> bool:
-        """True if `new` is to be kept, and False if an earlier event stands for it."""
+        """Return True if `new` must be kept, and False if it was folded or means nothing."""
         self.identity = parsed.identity or self.identity
         if new.what in OWN:
             new.holder = new.holder or self.identity
@@ -63,7 +68,7 @@ class ReplicaLog:
         return new
 
     def _stop(self, new: ElectionEvent, parsed: ParsedLine) -> bool:
-        """One stop is told by several lines, in any order. They all get the same cause."""
+        """Several lines report one stop, in any order, so give them all the same cause."""
         if parsed.echo and self._standing_by and not parsed.holder and not self._stops:
             # controller-runtime says "leader election lost" when a standby shuts down too.
             return False
@@ -80,12 +85,12 @@ class ReplicaLog:
         return True
 
     def _explain(self, stop: ElectionEvent) -> None:
-        """The elector reports nearly every loss as a timeout. The errors before it say more."""
+        """client-go calls nearly every loss a timeout, so take the cause from earlier errors."""
         if stop.cause not in (None, TIMEOUT):
             return
         for causes in [(REFUSED, FORBIDDEN), () if stop.cause else (TIMEOUT, CLEAN_STOP)]:
             errors = [error for cause, error in self._errors.items() if cause in causes]
-            # The remainder carries a time without a year over New Year.
+            # The modulo keeps the age right when times without a year span New Year.
             ages = [((_since(error, stop) + 1) % YEAR, error) for error in errors]
             if recent := [pair for pair in ages if pair[0] <= JUST_BEFORE]:
                 error = min(recent, key=lambda pair: pair[0])[1]

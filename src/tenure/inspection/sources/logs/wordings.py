@@ -1,4 +1,4 @@
-"""What electors say in their logs, and what it means."""
+"""The messages that electors log, and what each message means."""
 
 import re
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ LOCK = rf"(?P<lock>[\w-]{{0,63}}/{NAME})"
 HOLDER = r"(?P<holder>\S{1,300})"
 ERROR = r"(?:: (?P<error>.*))?"
 
-# client-go's text, then Tenure's, then the neighbours'. Without a lock, it is the log's last.
+# client-go's messages, then Tenure's, then other libraries'. Some of them name no lock.
 TEXT = [
     (What.SEEN_LEADING, rf"lock is held by {HOLDER} and has not yet expired(?:: {LOCK})?"),
     (What.RENEWED, rf"successfully renewed lease {LOCK}"),
@@ -41,7 +41,7 @@ TEXT = [
     (What.ACQUIRED, r"Became the leader\."),
     (What.RENEWED, rf"leader {HOLDER} has successfully acquired lease"),
 ]
-# These count only with a `lock` field: the kubelet says much the same of its heartbeat.
+# The kubelet logs much the same about its heartbeat, so these count only with a `lock` field.
 STRUCTURED = [
     (What.SEEN_LEADING, r"Lease is held (?:by )?and has not yet expired"),
     (What.RENEWED, r"Successfully renewed lease"),
@@ -68,7 +68,7 @@ KINDS = {"lease": "leases", "configmap": "configmaps", "endpoints": "endpoints"}
 CAUSES = [
     (FORBIDDEN, re.compile(r"[Ff]orbidden")),
     (REFUSED, re.compile(r"connection refused")),
-    # Every URL of client-go's has ?timeout=, which is no sign of one.
+    # Every client-go URL has ?timeout=, which does not mean that the request timed out.
     (TIMEOUT, re.compile(r"timed out|[Tt]imeout(?!=)|deadline")),
     (CLEAN_STOP, re.compile(r"context canceled|stop sequence was engaged")),
 ]
@@ -80,16 +80,18 @@ SECRET = re.compile(
 
 @dataclass(slots=True)
 class ParsedLine:
+    """What one log line reports about an election."""
+
     what: What
     # `namespace/name`, a bare name, or nothing.
     lock: str = ""
     holder: str | None = None
     kind: str | None = None
-    # Who is speaking, where the line says.
+    # The identity of the replica that wrote the line, if the line gives it.
     identity: str | None = None
     cause: str | None = None
     error: str = ""
-    # A stop that only repeats the elector's own "failed to renew", if there was one.
+    # True for a stop that may only repeat the elector's earlier "failed to renew".
     echo: bool = False
     afresh: bool = False
 
@@ -141,7 +143,7 @@ def _object_of(line: Line) -> tuple[str, str]:
     elif row := EVENT_ROW.search(line.message):
         return row[2], row[1]
     else:
-        # The first of each: owner references further on have names too.
+        # The first value of each field counts, since later owner references have names too.
         go = dict(reversed(GO_FIELD.findall(line.message)))
         typed = GO_TYPE.search(line.message)
         lock = f"{go.get('Namespace', '')}/{go.get('Name', '')}"

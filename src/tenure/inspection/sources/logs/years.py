@@ -1,4 +1,4 @@
-"""Finding the year of klog's times. This machine's clock says nothing of a capture's age."""
+"""Finding the year of klog's times from other evidence, since a capture may be of any age."""
 
 from datetime import UTC, datetime
 from functools import cache
@@ -10,7 +10,7 @@ DAY = 86400
 # Stand-ins for an unknown year.
 LEAP_YEAR, COMMON_YEAR = 2000, 2002
 YEAR = 366 * DAY
-# How much later than the other evidence a line may be. Past that, it is from the year before.
+# A line may be this much later than the other evidence. A later line is from the year before.
 AFTER_A_CAPTURE, AFTER_A_FACT = 2 * DAY, 90 * DAY
 
 
@@ -28,7 +28,7 @@ def _midnight(month: int, day: int) -> float | None:
 
 
 def settle_years(evidence: Evidence) -> None:
-    """Call it once every source has been read."""
+    """Give each yearless event its year. Call this after every source has been read."""
     unsure = [event for event in evidence.events if not event.year_known]
     if not unsure:
         return
@@ -51,7 +51,10 @@ def _latest(source: Source) -> float:
 
 
 def _put_in_order(events: list[ElectionEvent]) -> None:
-    """The calendar is a circle, and the story ends where its longest silence begins."""
+    """Order events when nothing gives the year.
+
+    The calendar is taken as a circle, and the last event is the one before the longest silence.
+    """
     times = sorted({event.time for event in events if event.time is not None})
     if not times:
         return

@@ -20,23 +20,29 @@ CHECK_ADDRESS = "give --prometheus the server's base address, without /graph or 
 
 
 class Series(msgspec.Struct):
+    """One series in the answer to an instant query: its labels and its sample."""
+
     metric: dict[str, str]
     # The time of the query, and the sample.
     value: tuple[float, float]
 
 
 class Vector(msgspec.Struct):
+    """The series that an instant query matched."""
+
     result: list[Series]
 
 
 class Answer(msgspec.Struct):
+    """The body of a successful answer from `/api/v1/query`."""
+
     data: Vector
     warnings: list[str] = []
 
 
 async def ask_prometheus(evidence: Evidence, url: str) -> None:
     address = _parse(url)
-    # What is printed has neither the user nor the query: either can be a credential.
+    # The URL's user and query can each be a credential, so messages leave both out.
     name = printable(str(address.with_user(None).with_query(None).with_fragment(None)))
     try:
         answer = msgspec.json.decode(await _query(address), type=Answer, strict=False)
@@ -57,7 +63,7 @@ async def ask_prometheus(evidence: Evidence, url: str) -> None:
 def _parse(url: str) -> URL:
     try:
         address = URL(url)
-        # An @ further on is what remains of a password with an unescaped / or #.
+        # An @ after the host is the rest of a password that has an unescaped / or #.
         stray = "@" in address.raw_path_qs + address.raw_fragment
         if address.scheme in ("http", "https") and address.host and not stray:
             return address

@@ -16,13 +16,16 @@ OWNER, RENEW_TIME = "kube_lease_owner", "kube_lease_renew_time"
 SAMPLE = re.compile(rf"\s*(?:{STATUS}|{NGINX_STATUS}|{OWNER}|{RENEW_TIME})\{{")
 SERIES_LIMIT = 100_000
 
-# A scrape renames a label to exported_* when it has one of that name itself.
+# Prometheus renames a target's label to exported_* when the scrape sets the same label.
 NAMESPACE = ("exported_namespace", "namespace", "kubernetes_namespace")
 POD = ("exported_pod", "pod", "kubernetes_pod_name", "pod_name")
 
 
 class MetricsReader:
-    """`namespace` and `pod` say whose page it is, unless its own labels do."""
+    """Turns samples into gauges and locks.
+
+    `namespace` and `pod` name the scraped replica, unless a sample's own labels do.
+    """
 
     def __init__(
         self,
@@ -53,7 +56,7 @@ class MetricsReader:
                 self.add(sample.name, sample.labels, value)
 
     def add(self, metric: str, labels: Mapping[str, str], value: float) -> None:
-        """Take one sample. A later one of the same series replaces it."""
+        """Take one sample, which replaces any earlier sample of the same series."""
         if len(self._gauges) + len(self._locks) + len(self._nodes) >= SERIES_LIMIT:
             self._dropped += 1
         elif metric in (OWNER, RENEW_TIME) and labels.get("lease"):
@@ -64,12 +67,12 @@ class MetricsReader:
             self._malformed += 1
 
     def close(self) -> bool:
-        """Hand over what was found. False if that is nothing."""
+        """Add the gauges and locks to the evidence, and return whether there were any."""
         locks = {key: lock for key, lock in self._locks.items() if key not in self._nodes}
         facts: list[tuple[object, Gauge | Lock]] = [(k[0], g) for k, g in self._gauges.items()]
         facts += [(key[0], lock) for key, lock in locks.items()]
         if len({cluster for cluster, _ in facts if cluster}) > 1:
-            # Each cluster has a leader of its own, and that is no split.
+            # Each cluster has its own leader, so the names are kept apart to avoid a false split.
             for cluster, fact in facts:
                 fact.name += f"@{cluster}" if cluster else ""
         self._source.dated(self._heartbeat or None)
@@ -97,8 +100,7 @@ class MetricsReader:
         if not pod and not instance:
             namespace, pod = namespace or self._namespace, self._pod
         gauge = Gauge(self._source, labels["name"], value > 0, namespace, pod, instance)
-        # Pages of several replicas, joined, repeat one series: a standby's must not replace
-        # the leader's.
+        # Joined pages repeat one series, and a standby's sample must not replace the leader's.
         replica = pod or instance or gauge.leading
         self._gauges[labels.get("cluster"), gauge.name, namespace, replica] = gauge
 
@@ -107,7 +109,7 @@ class MetricsReader:
         key = (labels.get("cluster"), namespace, name)
         renewed = metric == RENEW_TIME and EARLIEST.timestamp() < value < LATEST.timestamp()
         if namespace == "kube-node-lease" or API_SERVER.fullmatch(name):
-            # No election, but a good clock.
+            # A heartbeat is no election, but its renewal dates the capture.
             self._heartbeat = max(self._heartbeat, value if renewed else 0)
         elif labels.get("owner_kind") == "Node":
             self._nodes.add(key)
