@@ -8,7 +8,7 @@ from tenure.sandbox.masters import Master, Member
 
 @dataclass(frozen=True)
 class Commands:
-    """Builds the command lines of one sandbox from the programs in `bin`."""
+    """The command lines of one sandbox's programs, which are in the folder `bin`."""
 
     bin: Path
     directory: Path

@@ -27,7 +27,7 @@ _MANAGER = "controller-manager"
 
 
 class AlreadyRunning(TenureError):
-    """The folder holds a live sandbox, whose state is `found`."""
+    """The error for a folder that already holds a live sandbox, whose state is `found`."""
 
     def __init__(self, directory: Path, found: state.State) -> None:
         super().__init__(f"a sandbox is running in {directory}; stop it or choose another folder")
@@ -35,8 +35,9 @@ class AlreadyRunning(TenureError):
 
 
 class Sandbox:
-    """etcd, `masters` API servers and a controller manager, for the length of a `with` block.
+    """A real Kubernetes control plane on loopback, which runs for the length of a `with` block.
 
+    It consists of etcd, `masters` API servers and a controller manager.
     `directory` must be new, empty or a stopped sandbox's; the default is a temporary one.
     """
 

@@ -11,7 +11,7 @@ ETCD_CLUSTER_SIZE = 3
 
 @dataclass(frozen=True)
 class Member:
-    """One etcd process."""
+    """One member of the sandbox's etcd cluster, with its client and peer addresses."""
 
     name: str
     url: str

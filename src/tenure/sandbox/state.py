@@ -20,7 +20,7 @@ _FOLDERS = ("bin", "etcd", "home", "logs", "pki")
 
 
 class Process(msgspec.Struct):
-    """A pid with its start time, because pids are used again."""
+    """A process, identified by its pid and its start time because pids are used again."""
 
     pid: int
     started: float
@@ -53,11 +53,13 @@ class Process(msgspec.Struct):
 
 
 class _Header(msgspec.Struct):
+    """The field that every format of the state file has, which is read before the others."""
+
     format: int
 
 
 class State(_Header):
-    """The content of the state file."""
+    """The content of the state file: a sandbox's identity, addresses and processes."""
 
     id: str
     version: str
