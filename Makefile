@@ -1,14 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
-# Tests mostly wait on servers, so more workers than cores still pays. A file stays on one
-# worker, because some files start a sandbox of their own.
+# Many tests wait for a lease to run out, so more workers than cores still pays.
+# A file stays on one worker, because some files start a sandbox of their own.
 WORKERS ?= 4
 
-.PHONY: run test lint soak bench compiled clean
+# Without cached bytecode, each worker would compile every test anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: run quick test lint soak bench compiled clean
 
 run: compiled
 	PATH="$(CURDIR)/$(BIN):$$PATH" python examples/demo.py
+
+# What needs no cluster and no long search.
+quick: compiled
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pytest -q -n 2 --dist worksteal tests/unit tests/simulation \
+		-m "not slow" -k "not test_histories.py or test_a_quick_batch"
 
 test: lint compiled
 	$(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
@@ -27,7 +37,7 @@ bench: compiled
 	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements-bench.txt
 	$(BIN)/python -m benchmarks
 
-# As an install would. Under PYTHONDONTWRITEBYTECODE, each process would compile the source anew.
+# As an install would, so that no process has to compile the source.
 compiled: $(READY)
 	$(BIN)/python -m compileall -q src
 

@@ -54,6 +54,7 @@ def test_a_second_outage_is_reported_again():
     assert said == ["a", "b", "b"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setup", ["", "logging.basicConfig()"], ids=["ours", "its own"])
 def test_a_command_ends_with_its_status_although_nothing_reads_it(full_pipe, setup):
     code = f"""
@@ -68,6 +69,7 @@ sys.exit(exit_status(command))
     assert run(code, stdout=full_pipe, stderr=full_pipe).returncode == 2
 
 
+@pytest.mark.slow
 def test_run_stops_on_sigterm_although_nothing_reads_it(full_pipe, tmp_path):
     started = tmp_path / "started"
     command = ["sh", "-c", f"trap 'exit 7' TERM; touch {started}; sleep 600 & wait"]
