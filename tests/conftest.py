@@ -1,10 +1,20 @@
 import os
 import signal
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
 import xdist
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--sandbox",
+        type=Path,
+        metavar="DIR",
+        help="reuse the sandbox that `tenure sandbox up --dir DIR` started; write --sandbox=DIR",
+    )
 
 
 def pytest_configure(config):

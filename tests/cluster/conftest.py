@@ -1,14 +1,24 @@
 import secrets
 
 import pytest
+from support import api
 from support.fleet import Fleet
 from support.relay import Relay, write_kubeconfig
+from support.running import RunningSandbox
+
+
+@pytest.fixture(scope="session")
+def tenure_sandbox(request):
+    """The plugin's fixture of this name, unless `--sandbox` names a running sandbox."""
+    if directory := request.config.getoption("--sandbox"):
+        return RunningSandbox(directory)
+    return request.getfixturevalue("tenure_sandbox")
 
 
 @pytest.fixture
 def namespace(tenure_sandbox):
     name = f"test-{secrets.token_hex(4)}"
-    tenure_sandbox.kubectl("create", "namespace", name)
+    api.create_namespace(tenure_sandbox, name)
     return name
 
 
@@ -37,12 +47,13 @@ def account(tenure_sandbox, namespace, tmp_path):
         def kubectl(*args):
             return tenure_sandbox.kubectl("-n", namespace, *args)
 
-        kubectl("create", "serviceaccount", "limited")
+        accounts = api.collection(namespace, "serviceaccount")
+        api.request(tenure_sandbox, "POST", accounts, {"metadata": {"name": "limited"}})
         if verbs:
             kubectl("create", "role", "limited", "--resource=leases", f"--verb={','.join(verbs)}")
             subject = f"--serviceaccount={namespace}:limited"
             kubectl("create", "rolebinding", "limited", "--role=limited", subject)
-        token = kubectl("create", "token", "limited").strip()
+        token = api.token(tenure_sandbox, namespace, "limited")
         return write_kubeconfig(tmp_path / "limited", tenure_sandbox, token=token)
 
     return make

@@ -2,11 +2,11 @@
 
 import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from support import processes
 from support.installing import install
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -18,8 +18,8 @@ EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 @pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
 def test_a_library_example_runs(tenure_sandbox, example):
     env = os.environ | {"KUBECONFIG": str(tenure_sandbox.kubeconfig)}
-    result = subprocess.run([sys.executable, "-c", example], env=env, capture_output=True)
-    assert (result.returncode, result.stderr) == (0, b"")
+    result = processes.run([sys.executable, "-c", example], env=env)
+    assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout
 
 

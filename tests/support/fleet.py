@@ -1,6 +1,7 @@
 """Replicas of `tenure run` on one lock, and the journal of when each of them worked."""
 
 import contextlib
+import copy
 import http.client
 import itertools
 import json
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from support import processes
+from support import api, processes
 from support.ports import free_port
 from support.waiting import until
 
@@ -105,6 +106,7 @@ class Fleet:
         self.journal = folder / "journal"
         self.journal.touch()
         self.replicas = []
+        self._stints, self._parsed = {}, 0
 
     def launch(self, argv, **options):
         replica = Replica(argv, self.folder / f"replica-{len(self.replicas)}.log", **options)
@@ -136,13 +138,18 @@ class Fleet:
         return replica
 
     def stints(self):
-        found = {}
-        for line in self.journal.read_text().split("\n")[:-1]:
+        """The terms so far, as they are now. Each line of the journal is parsed only once."""
+        with self.journal.open() as journal:
+            journal.seek(self._parsed)
+            lines = journal.read().split("\n")[:-1]
+        found = self._stints
+        for line in lines:
+            self._parsed += len(line.encode()) + 1
             time, holder, token, pid, what = line.split()
             stint = found.setdefault((holder, token), Stint(holder, int(token), float(time), 0))
             stint.last = max(stint.last, float(time))
             stint.pids[what] = int(pid)
-        return sorted(found.values(), key=lambda stint: stint.first)
+        return sorted(copy.deepcopy(list(found.values())), key=lambda stint: stint.first)
 
     def stint(self, number):
         """Wait for the `number`th term to be at work."""
@@ -152,7 +159,8 @@ class Fleet:
         return self.sandbox.kubectl("-n", self.namespace, *args, **options)
 
     def get(self, kind="lease", name="job"):
-        return json.loads(self.kubectl("get", kind, name, "-o", "json"))
+        path = f"{api.collection(self.namespace, kind)}/{name}"
+        return api.request(self.sandbox, "GET", path)
 
     def renewals(self, count):
         """Wait until the Lease has been seen to change `count` times."""

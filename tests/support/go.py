@@ -5,15 +5,13 @@ import itertools
 import json
 import math
 import re
-import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import datetime
 from typing import NamedTuple
 
-import yaml
-
+from support import api
 from support.fleet import LONG, Fleet, Replica
 from support.waiting import until
 from tenure.sandbox.binaries import kubernetes, parse_version
@@ -175,14 +173,12 @@ class MixedFleet(Fleet):
 
     def _watch(self, resource):
         # Polling with kubectl would take the processor from the leaders under test.
-        token = yaml.safe_load(self.sandbox.kubeconfig.read_text())["users"][0]["user"]["token"]
-        tls = ssl.create_default_context(cafile=self.sandbox.ca_file)
+        tls, headers = api.credentials(self.sandbox)
         address = self.sandbox.servers[0].removeprefix("https://")
-        root = "/apis/coordination.k8s.io/v1" if resource == "leases" else "/api/v1"
-        path = f"{root}/namespaces/{self.namespace}/{resource}"
+        path = api.collection(self.namespace, resource)
         query = "watch=true&fieldSelector=metadata.name%3Djob"
         with closing(http.client.HTTPSConnection(address, timeout=60, context=tls)) as server:
-            server.request("GET", f"{path}?{query}", headers={"Authorization": f"Bearer {token}"})
+            server.request("GET", f"{path}?{query}", headers=headers)
             for line in server.getresponse():
                 yield Entry.of(json.loads(line)["object"])
 
@@ -194,7 +190,7 @@ def side_by_side(sandbox, namespace, folder, scenario, cases):
     """
 
     def run(name):
-        sandbox.kubectl("create", "namespace", f"{namespace}-{name}")
+        api.create_namespace(sandbox, f"{namespace}-{name}")
         with MixedFleet(sandbox, f"{namespace}-{name}", folder / name) as fleet:
             scenario(fleet, *cases[name])
 

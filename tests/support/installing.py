@@ -1,9 +1,12 @@
 """Installing `tenure manifests` in a sandbox, and running its container as a local process."""
 
+import copy
+import functools
 import subprocess
 
 import yaml
 
+from support import api
 from support.fleet import TENURE, tenure
 from support.relay import write_kubeconfig
 from support.waiting import succeeds, until
@@ -18,8 +21,13 @@ def printed(*flags):
     return result.stdout
 
 
+@functools.cache
+def _documents(text):
+    return list(yaml.load_all(text, yaml.CSafeLoader))
+
+
 def of_kind(text, *kinds):
-    return [each for each in yaml.load_all(text, yaml.CSafeLoader) if each["kind"] in kinds]
+    return copy.deepcopy([each for each in _documents(text) if each["kind"] in kinds])
 
 
 def install(sandbox, tmp_path, *flags):
@@ -32,12 +40,11 @@ def install(sandbox, tmp_path, *flags):
     apply = [*kubectl, f"--cache-dir={tmp_path / 'kubectl'}", "apply", "--validate=strict", "-f-"]
     result = subprocess.run(apply, input=text, capture_output=True, text=True)
     assert result.returncode == 0 and "PodSecurity" not in result.stderr, result.stderr
-    for crd in of_kind(text, "CustomResourceDefinition"):
-        name = crd["metadata"]["name"]
-        until(lambda name=name: succeeds(sandbox.kubectl, "get", name, "-A"))
+    if crds := [crd["metadata"]["name"] for crd in of_kind(text, "CustomResourceDefinition")]:
+        until(lambda: succeeds(sandbox.kubectl, "get", ",".join(crds), "-A"))
     (workload,) = of_kind(text, "DaemonSet", "Deployment")
     namespace = workload["metadata"]["namespace"]
-    token = sandbox.kubectl("-n", namespace, "create", "token", ACCOUNT).strip()
+    token = api.token(sandbox, namespace, ACCOUNT)
     path = tmp_path / f"{namespace}.kubeconfig"
     write_kubeconfig(path, sandbox, token=token, namespace=namespace)
     path.with_suffix(".yaml").write_text(text)

@@ -8,14 +8,16 @@ from tenure import TenureError
 
 def until(condition, timeout=60):
     """Return the first true value of `condition()`."""
-    limit = time.monotonic() + timeout
+    started = time.monotonic()
     while True:
         asked_at = time.monotonic()
         if value := condition():
             return value
-        assert asked_at < limit, f"still false after {timeout} s"
+        assert asked_at < started + timeout, f"still false after {timeout} s"
+        # What has taken long is unlikely to come in the next moment.
+        pause = min(0.02 + (asked_at - started) / 20, 0.1)
         # A costly condition, such as a command, must leave the cores to what it waits for.
-        time.sleep(min(0.02 + 2 * (time.monotonic() - asked_at), 1))
+        time.sleep(min(pause + 2 * (time.monotonic() - asked_at), 1))
 
 
 def succeeds(call, *args, **options):

@@ -1,7 +1,6 @@
 """A custom resource for the runtime's tests. Each test has a group of its own."""
 
-import json
-
+from support import api
 from support.waiting import succeeds, until
 
 
@@ -19,8 +18,12 @@ def install_crd(sandbox, group):
             "versions": [version | {"schema": {"openAPIV3Schema": schema}}],
         },
     }
-    sandbox.kubectl("apply", "-f", "-", input=json.dumps(crd))
-    until(lambda: succeeds(sandbox.kubectl, "get", "--raw", f"/apis/{group}/v1/widgets"))
+    crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+    if not succeeds(api.request, sandbox, "GET", f"{crds}/widgets.{group}"):
+        api.request(sandbox, "POST", crds, crd)
+    until(lambda: succeeds(api.request, sandbox, "GET", f"/apis/{group}/v1/widgets"))
+    # Clients find a kind through discovery, which learns of it separately.
+    until(lambda: succeeds(api.request, sandbox, "GET", f"/apis/{group}/v1"))
 
 
 def widget(group, name, **spec):

@@ -171,7 +171,7 @@ def test_a_leader_killed_in_each_phase_leaves_one_finished_rollout(fleet, shop, 
     shop.kubelet.holds = lambda pod: True
     # A quota that admits no pod holds the rollout at New.
     fleet.kubectl("create", "quota", "none", "--hard=pods=0")
-    until(lambda: fleet.get("quota", "none").get("status"))
+    until(lambda: fleet.get("resourcequota", "none").get("status"))
     leader = start()
     shop.deploy(strategy={"type": "Recreate", "recreateParams": hooks})
     until(lambda: "exceeded quota" in shop.condition("Progressing").get("message", ""))

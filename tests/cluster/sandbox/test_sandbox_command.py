@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from support.fleet import tenure
 from support.waiting import until
 
 from tenure.sandbox import binaries, state
@@ -23,7 +24,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def sandbox(*args):
-    return subprocess.run([*COMMAND, *args], capture_output=True, text=True)
+    return tenure("sandbox", *args)
 
 
 def refusal(*args):
