@@ -4,9 +4,8 @@ import argparse
 import importlib
 from typing import Protocol, cast
 
-from tenure.errors import TenureError
+from tenure import Manager, TenureError
 from tenure.kube.resources import Object
-from tenure.runtime.manager import Manager
 
 LOCK = "tenure-controller-manager"
 # Each name is a package of Tenure, whose `setup` module is a `BuiltIn`.

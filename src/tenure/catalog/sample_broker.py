@@ -18,7 +18,7 @@ from openbrokerapi import service_broker as osb
 from openbrokerapi.catalog import Schemas, ServicePlan
 from werkzeug.serving import make_server
 
-from tenure.errors import TenureError
+from tenure import TenureError
 from tenure.kube.resources import Object
 from tenure.text import printable
 

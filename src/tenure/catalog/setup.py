@@ -1,16 +1,15 @@
 """The catalog as a built-in controller: its flags, its wiring, and what it needs installed."""
 
 import argparse
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import aclosing
 
+from tenure import Context, Manager, TenureError, key_of
 from tenure.catalog.api import kinds
 from tenure.durations import seconds
-from tenure.errors import TenureError
-from tenure.kube.client import Client
-from tenure.kube.objects import join_key, key_of
+from tenure.kube.objects import join_key
 from tenure.kube.resources import Object
 from tenure.kube.rights import rule
-from tenure.runtime.manager import Manager
 
 # Most workers wait for their turn at a broker, so there must be enough for many slow brokers.
 WORKERS = 512
@@ -63,11 +62,11 @@ def install(manager: Manager, args: argparse.Namespace) -> None:
     timeout, retry, patience = (_duration(args, flag) for flag in DURATIONS)
     catalog = Catalog(manager, Options(retry, patience, args.allow_local_brokers, args.cluster_id))
 
-    async def connect(_: Client, stack: AsyncExitStack) -> None:
-        catalog.osb = OsbClient(timeout)
-        stack.push_async_callback(catalog.osb.close)
+    @manager.lifespan
+    async def connect_to_brokers(_: Context) -> AsyncIterator[None]:
+        async with aclosing(OsbClient(timeout)) as catalog.osb:
+            yield
 
-    manager._plan.preparations.append(connect)
     brokers.install(manager, catalog)
 
     offers = [*catalog.brokers.values(), *catalog.classes.values(), *catalog.plans.values()]

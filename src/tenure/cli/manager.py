@@ -4,7 +4,7 @@ import argparse
 
 from tenure.controllers import LOCK, add_controller_flags, load
 from tenure.election.flags import add_election_flags
-from tenure.runtime.manager import Manager
+from tenure.runtime.manager import Manager, run_from_flags
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,4 +17,4 @@ def execute(args: argparse.Namespace) -> int:
     manager = Manager(LOCK)
     for name in args.controllers:
         load(name).install(manager, args)
-    return manager._execute(args)
+    return run_from_flags(manager, args)

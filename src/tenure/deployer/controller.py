@@ -2,18 +2,15 @@
 
 import time
 
+from tenure import ApiError, Context, Manager, TenureError, key_of
 from tenure.deployer import names
 from tenure.deployer.names import Phase, is_over, phase_of, version_of
 from tenure.deployer.objects import Options, deployer_pod_name
 from tenure.deployer.status import status_of
 from tenure.deployer.steps import UNCONFIRMED, Create, Delete, Patch, Snapshot, Step, next_step
-from tenure.errors import TenureError
-from tenure.kube.errors import ApiError
-from tenure.kube.objects import is_owned_by, join_key, key_of, owners_of
+from tenure.kube.objects import is_owned_by, join_key, owners_of
 from tenure.kube.resources import Object
 from tenure.log import log
-from tenure.runtime.context import Context
-from tenure.runtime.manager import Manager
 
 LONGEST_WAIT = 600
 

@@ -3,13 +3,12 @@
 import asyncio
 from collections.abc import Callable
 
+from tenure import ApiError, TenureError
 from tenure.deployer import names
 from tenure.deployer.names import CONTROLLERS, version_of
 from tenure.deployer.objects import hook_pod
 from tenure.deployer.rolling import Size, bounds, next_sizes
-from tenure.errors import TenureError
 from tenure.kube.client import MERGE_PATCH
-from tenure.kube.errors import ApiError
 from tenure.kube.objects import is_owned_by
 from tenure.kube.resources import PODS, Object
 from tenure.kube.throttle import Throttle

@@ -1,20 +1,17 @@
 """The deployer as a built-in controller: its flags, its wiring, and what it needs installed."""
 
 import argparse
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
 
+from tenure import Context, Kube, Manager, TenureError
 from tenure.deployer.controller import Deployer
 from tenure.deployer.crd import definition
 from tenure.deployer.names import CONFIGS, CONTROLLERS
 from tenure.deployer.objects import Options
-from tenure.errors import TenureError
-from tenure.kube.client import Client
-from tenure.kube.errors import ApiError
 from tenure.kube.resources import APISERVICES, Object
 from tenure.kube.rights import rule
 from tenure.kube.throttle import REFUSALS, Throttle
 from tenure.log import log
-from tenure.runtime.manager import Manager
 
 API_SERVICE = f"{CONFIGS.version}.{CONFIGS.group}"
 
@@ -38,36 +35,32 @@ def install(manager: Manager, args: argparse.Namespace) -> None:
     if not (args.deployer_image or "").strip():
         raise TenureError("the deployer needs an image for its pods; give --deployer-image")
 
-    async def prepare(client: Client, _: AsyncExitStack) -> None:
-        await _refuse_openshift(client)
+    @manager.lifespan
+    async def check_cluster(ctx: Context) -> AsyncIterator[None]:
+        await _refuse_openshift(ctx.kube)
         if args.legacy_master_env:
             log.warning(
                 "--legacy-master-env is deprecated: custom deployers should read "
                 "KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT"
             )
+        yield
 
-    manager._plan.preparations.append(prepare)
     Deployer(manager, Options(args.deployer_image, args.legacy_master_env))
 
 
-async def _refuse_openshift(client: Client) -> None:
+async def _refuse_openshift(kube: Kube) -> None:
     """Refuse to start if OpenShift's own API serves DeploymentConfigs.
 
     A CRD's APIService is local, while OpenShift's names a Service even when that Service is down.
     """
-    try:
-        service = await Throttle(client, None, REFUSALS).request(
-            "GET", APISERVICES.path(name=API_SERVICE)
+    # `repeat` outlasts a passing 403 or 429, and does not use the throttle's own client.
+    throttle = Throttle(None, None, REFUSALS)  # type: ignore[arg-type]
+    service = await throttle.repeat(lambda: kube.get(f"{APISERVICES.name}/v1", API_SERVICE))
+    if service and service["spec"].get("service"):
+        raise TenureError(
+            "OpenShift's own API serves DeploymentConfigs here, and two controllers would "
+            "fight over them; remove deployer from --controllers"
         )
-    except ApiError as error:
-        if error.status != 404:
-            raise
-    else:
-        if service["spec"].get("service"):
-            raise TenureError(
-                "OpenShift's own API serves DeploymentConfigs here, and two controllers would "
-                "fight over them; remove deployer from --controllers"
-            )
 
 
 def rules() -> list[Object]:

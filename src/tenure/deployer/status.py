@@ -2,10 +2,11 @@
 
 import copy
 
+from tenure import set_condition
 from tenure.deployer import names
 from tenure.deployer.names import Phase, phase_of
 from tenure.deployer.steps import CREATE_ERROR, Snapshot, without_image
-from tenure.kube.objects import remove_condition, set_condition
+from tenure.kube.objects import remove_condition
 from tenure.kube.resources import Object
 
 

@@ -3,14 +3,12 @@
 import asyncio
 from collections.abc import Iterator
 
+from tenure import Context, Kube, Manager, key_of
 from tenure.catalog.api.kinds import BROKER_AUTH, FAMILIES, name_of
 from tenure.catalog.brokers.usage import RECHECK, if_deleted, is_needed
 from tenure.catalog.shared.catalog import Catalog, auth_secret_of
-from tenure.kube.objects import finalizers_of, join_key, key_of
+from tenure.kube.objects import finalizers_of, join_key
 from tenure.kube.resources import Object
-from tenure.runtime.client.kube import Kube
-from tenure.runtime.context import Context
-from tenure.runtime.manager import Manager
 
 
 def _secret_key(broker: Object) -> Iterator[str]:

@@ -6,6 +6,7 @@ import time
 from datetime import datetime
 from math import inf
 
+from tenure import Context, Manager, TenureError, key_of, set_condition
 from tenure.catalog.api.kinds import FAMILIES, FINALIZER, KindFamily, name_of
 from tenure.catalog.brokers import auth_secrets
 from tenure.catalog.brokers.entries import Entries
@@ -17,13 +18,10 @@ from tenure.catalog.osb.outcomes import describe
 from tenure.catalog.shared.catalog import Catalog
 from tenure.catalog.shared.problems import Blocked, redact
 from tenure.durations import seconds
-from tenure.errors import TenureError
 from tenure.kube.errors import KubeError
-from tenure.kube.objects import key_of, now, set_condition
+from tenure.kube.objects import now
 from tenure.kube.resources import Object
 from tenure.log import log
-from tenure.runtime.context import Context
-from tenure.runtime.manager import Manager
 
 FETCHED, FETCH_FAILED, IN_USE = "FetchedCatalog", "ErrorFetchingCatalog", "DeletionBlocked"
 DAY = 24 * 3600.0
@@ -80,7 +78,7 @@ class _Brokers:
         )(self._reconcile)
 
     async def _reconcile(self, broker: Object, ctx: Context) -> None:
-        wait = _due_in(broker) or self._catalog.backoff.remaining(broker)
+        wait = _due_in(broker) or self._catalog.memory.backoff.remaining(broker)
         wait = wait or await self._relist_within_limit(broker, ctx)
         await self._entries.prune(ctx.kube, broker)
         if wait < inf:
@@ -99,7 +97,7 @@ class _Brokers:
             return _due_in(broker) or await self._relist(broker, ctx)
 
     async def _relist(self, broker: Object, ctx: Context) -> float:
-        backoff, endpoint, asked = self._catalog.backoff, Endpoint(""), None
+        backoff, endpoint, asked = self._catalog.memory.backoff, Endpoint(""), None
         try:
             # These raise if the spec is not valid, before the broker is called.
             _interval(broker)
@@ -148,7 +146,7 @@ class _Brokers:
             ctx.requeue(RECHECK)
         else:
             await self._entries.delete_all(ctx.kube, broker)
-            self._catalog.backoff.forget(broker)
+            self._catalog.memory.backoff.forget(broker)
 
 
 async def _report(broker: Object, ctx: Context, reason: str, message: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from weakref import WeakValueDictionary
 
+from tenure import ApiError, Kube, Manager
 from tenure.catalog.api.kinds import (
     INSTANCES,
     KindFamily,
@@ -19,11 +20,8 @@ from tenure.catalog.brokers.restrictions import SYNC_FAILED
 from tenure.catalog.shared.catalog import Catalog
 from tenure.catalog.shared.problems import Blocked
 from tenure.catalog.shared.references import is_removed
-from tenure.kube.errors import ApiError
 from tenure.kube.objects import join_key, owners_of
 from tenure.kube.resources import Object, Resource
-from tenure.runtime.client.kube import Kube
-from tenure.runtime.manager import Manager
 
 # Writing the same entry again would meet these statuses again, so they are not retried.
 REFUSALS = (400, 413, 422)

@@ -84,8 +84,8 @@ class Listing:
 
     offerings: list[Offering] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
-    # A kind, a way to recognise a stored object of it, and the value that it must have.
-    _present: set[tuple[str, str, str]] = field(default_factory=set)
+    # The stored objects to keep, each as a kind, what to compare, and the value to match.
+    present: set[tuple[str, str, str]] = field(default_factory=set)
 
     def has(self, entry: Object) -> bool:
         """Whether the catalog lists a stored class or plan, or has a bad entry that may mean it."""
@@ -96,7 +96,7 @@ class Listing:
             (entry["kind"], f"name in {parent}", spec.get("externalName", "")),
             (entry["kind"], "class", parent),
         }
-        return bool(marks & self._present)
+        return bool(marks & self.present)
 
 
 def read_catalog(
@@ -125,7 +125,6 @@ class _Reader:
 
     def __init__(self, broker: Object, name_for: Callable[[Resource, str], str]) -> None:
         self.listing = Listing()
-        self._present = self.listing._present
         self._family, self._broker = family_of(broker), broker["metadata"]["name"]
         self._name_for = name_for
         self._restrictions = restrictions_of(broker)
@@ -144,11 +143,11 @@ class _Reader:
                 plan = self._object(plans, found, _plan_spec(found, self._family, name))
                 if plan:
                     offered.append(plan)
-                    self._present.add((plans.kind, "id", found.id))
+                    self.listing.present.add((plans.kind, "id", found.id))
         if offered:
             self.listing.offerings.append(Offering(service, offered))
         if offered or len(self.listing.problems) > problems:
-            self._present.add((classes.kind, "id", entry.id))
+            self.listing.present.add((classes.kind, "id", entry.id))
 
     def _decode(
         self, raw: object, shape: type[E], resource: Resource, parent: str = ""
@@ -174,14 +173,14 @@ class _Reader:
         what = "plan" if parent else "service"
         self.listing.problems.append(f"{what} {name or external_id or 'without a name'}: {problem}")
         mark = ("id", external_id) if external_id else (f"name in {parent}", name)
-        self._present.add((resource.kind, *mark))
+        self.listing.present.add((resource.kind, *mark))
         if not parent:
             plans = self._family.plans.kind
             if external_id and (resource.kind, external_id) not in self._seen:
-                self._present.add((plans, "class", self._name_for(resource, external_id)))
+                self.listing.present.add((plans, "class", self._name_for(resource, external_id)))
             for plan in raw["plans"] if isinstance(raw.get("plans"), list) else ():
                 if isinstance(plan, dict) and isinstance(plan.get("id"), str):
-                    self._present.add((plans, "id", plan["id"]))
+                    self.listing.present.add((plans, "id", plan["id"]))
 
     def _object(self, resource: Resource, entry: _Entry, own: Object) -> Object | None:
         """Return the class or plan to store, or None if the broker's restrictions exclude it."""

@@ -1,10 +1,10 @@
 """Whether instances and bindings still need a broker."""
 
+from tenure import Kube
 from tenure.catalog.api.kinds import BINDINGS, INSTANCES, family_of, name_of, use_key
 from tenure.catalog.shared.catalog import Catalog
 from tenure.catalog.shared.progress import needs_deletion
 from tenure.kube.resources import Object
-from tenure.runtime.client.kube import Kube
 
 # An object whose namespace is gone cannot store its status, so its deletion at the broker causes no
 # watch event. Finalizers that wait for such a deletion look again this often.
@@ -29,7 +29,7 @@ async def is_needed(catalog: Catalog, kube: Kube, broker: Object) -> bool:
     needs |= {use_key(family.classes, home, key.rpartition("/")[2]) for key in classes}
 
     def needs_broker(obj: Object) -> bool:
-        status = catalog.unwritten.get(obj["metadata"]["uid"]) or obj.get("status") or {}
+        status = catalog.memory.unwritten.get(obj["metadata"]["uid"]) or obj.get("status") or {}
         return needs_deletion(status) and bool(needs & catalog.uses(obj | {"status": status}))
 
     for cache in (catalog.instances, catalog.bindings):

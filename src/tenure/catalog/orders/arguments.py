@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import msgspec
 
+from tenure import TenureError
 from tenure.catalog.shared.parameters import Parameters, merged
-from tenure.errors import TenureError
 from tenure.kube.resources import Object
 
 UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)

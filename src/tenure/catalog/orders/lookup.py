@@ -5,12 +5,11 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from tenure import ApiError, TenureError
 from tenure.catalog.api.kinds import KindFamily, broker_of, family_of
 from tenure.catalog.shared.references import is_removed
 from tenure.election.settings import LABEL
-from tenure.errors import TenureError
 from tenure.kube.client import Client
-from tenure.kube.errors import ApiError
 from tenure.kube.listwatch import Selection, pages
 from tenure.kube.resources import Object, Resource
 

@@ -1,14 +1,13 @@
 """The write behind each command. Every check that can refuse a command runs before its write."""
 
+from tenure import ApiError, TenureError
 from tenure.catalog.api.kinds import BINDINGS, INSTANCES, family_of
 from tenure.catalog.orders.arguments import Arguments
 from tenure.catalog.orders.lookup import CatalogLookup, Offer, choices, choose, name
 from tenure.catalog.orders.waiting import Goal, Order
 from tenure.catalog.shared.catalog import family_in, placement_of
 from tenure.catalog.shared.references import is_removed
-from tenure.errors import TenureError
 from tenure.kube.client import MERGE_PATCH
-from tenure.kube.errors import ApiError
 from tenure.kube.objects import true_condition
 from tenure.kube.resources import Object, Resource
 from tenure.kube.throttle import REFUSALS, Throttle
@@ -68,8 +67,7 @@ async def unbind(lookup: CatalogLookup, instance: str | None, binding: str | Non
 
 async def deprovision(lookup: CatalogLookup, instance: str) -> Order:
     found = await lookup.find(INSTANCES, instance)
-    # A deletion cannot be undone. With bindings left, it would wait and then strike at the last
-    # unbind, so refuse now.
+    # A deletion cannot be undone, and would deprovision by surprise after the last unbind.
     bindings = await bindings_of(lookup, instance)
     if bound := [name(each) for each in bindings if "deletionTimestamp" not in each["metadata"]]:
         raise TenureError(

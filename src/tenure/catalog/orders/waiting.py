@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from tenure.errors import TenureError
+from tenure import ApiError, TenureError
 from tenure.kube.client import Client
-from tenure.kube.errors import ApiError, KubeError
+from tenure.kube.errors import KubeError
 from tenure.kube.listwatch import Selection, changes
 from tenure.kube.objects import get_condition, true_condition
 from tenure.kube.resources import Object, Resource

@@ -108,7 +108,7 @@ class OsbClient:
             for trusted in (True, False)
         }
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         for session in self._sessions.values():
             await session.close()
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
+from tenure import Context, key_of
 from tenure.catalog.osb import outcomes
 from tenure.catalog.osb.client import Endpoint, Reply
 from tenure.catalog.osb.outcomes import Effect, Outcome
@@ -14,10 +15,9 @@ from tenure.catalog.shared.catalog import Catalog, family_in
 from tenure.catalog.shared.limits import LONGEST_WAIT
 from tenure.catalog.shared.problems import Blocked, redact
 from tenure.catalog.shared.progress import MITIGATING, Step, needs_deletion, next_step
-from tenure.kube.objects import get_condition, key_of, now
+from tenure.kube.objects import get_condition, now
 from tenure.kube.resources import Object
 from tenure.log import log
-from tenure.runtime.context import Context
 
 TIMED_OUT = "ErrorReconciliationRetryTimeout"
 
@@ -75,7 +75,7 @@ class BrokeredController(ABC):
         Yield None if the object is gone, or has been requeued to wait.
         """
         limits, key = self.catalog.limits, self._limit_key(cached)
-        if (wait := self.catalog.backoff.remaining(cached)) or limits.is_full(key):
+        if (wait := self.catalog.memory.backoff.remaining(cached)) or limits.is_full(key):
             ctx.requeue(wait or random.uniform(0.2, 2))
             yield None
             return
@@ -97,15 +97,15 @@ class BrokeredController(ABC):
                 wait = await self._block(brokered, blocked)
         if self._next(brokered) is not Step.REST:
             ctx.requeue(wait)
-        elif brokered.uid in self.catalog.unwritten:
+        elif brokered.uid in self.catalog.memory.unwritten:
             # The object's finalizer cannot be removed until its namespace exists again.
             await brokered.save()
-            if brokered.uid in self.catalog.unwritten:
+            if brokered.uid in self.catalog.memory.unwritten:
                 ctx.requeue(10 * LONGEST_WAIT)
         else:
-            self.catalog.backoff.forget(brokered.obj)
+            self.catalog.memory.backoff.forget(brokered.obj)
             if brokered.deleting:
-                self.catalog.remembered.pop(brokered.uid, None)
+                self.catalog.memory.secrets.pop(brokered.uid, None)
 
     def _next(self, brokered: BrokeredObject) -> Step:
         return next_step(brokered.status, brokered.generation, deleting=brokered.deleting)
@@ -143,7 +143,7 @@ class BrokeredController(ABC):
             brokered.obj, reason, redact(str(blocked), brokered.secrets), warning=True
         )
         # The broker was not called, so no hold is set, and a relevant change is acted on at once.
-        return self.catalog.backoff.next_wait(brokered.obj, "blocked")
+        return self.catalog.memory.backoff.next_wait(brokered.obj, "blocked")
 
     async def _remove(self, brokered: BrokeredObject) -> float:
         await self.prepare_removal(brokered)
@@ -198,7 +198,7 @@ class BrokeredController(ABC):
         repeated: bool = True,
     ) -> float:
         """Store the outcome of a call. Return how long to wait before the next call."""
-        progress, backoff = brokered.progress, self.catalog.backoff
+        progress, backoff = brokered.progress, self.catalog.memory.backoff
         operation, mitigating = progress.operation, brokered.status[MITIGATING]
         polled = brokered.status["asyncOpInProgress"]
         # Back off first, so that a failure to store the result cannot cause a flood of calls.

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tenure import ApiError, Cache, Context, TenureError
 from tenure.catalog.api.kinds import BINDING_SECRET, INSTANCES, hashed_labels, name_of
 from tenure.catalog.osb import outcomes
 from tenure.catalog.osb.client import Endpoint
@@ -13,12 +14,8 @@ from tenure.catalog.shared import parameters
 from tenure.catalog.shared.catalog import Catalog, family_in, placement_of
 from tenure.catalog.shared.problems import Blocked, leaves
 from tenure.catalog.shared.progress import BIND, needs_deletion
-from tenure.errors import TenureError
-from tenure.kube.errors import ApiError
 from tenure.kube.objects import is_owned_by
 from tenure.kube.resources import Object
-from tenure.runtime.cache import Cache
-from tenure.runtime.context import Context
 
 INJECTING = transforms.REASON
 
@@ -224,7 +221,7 @@ class Bindings(BrokeredController):
                 brokered.progress.unchanged(brokered.generation)
             except (Blocked, NotStored) as failure:
                 brokered.progress.block(INJECTING, str(failure))
-                ctx.requeue(self.catalog.backoff.hold(brokered.obj, "restore"))
+                ctx.requeue(self.catalog.memory.backoff.hold(brokered.obj, "restore"))
             await brokered.save()
 
     async def _fetch_again(self, brokered: BrokeredObject) -> Object:

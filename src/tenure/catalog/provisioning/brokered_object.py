@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 from itertools import chain
 
+from tenure import ApiError, Context, key_of
 from tenure.catalog.api.kinds import BINDINGS, name_of
 from tenure.catalog.osb.client import Endpoint, Reply
 from tenure.catalog.osb.outcomes import Outcome
@@ -14,10 +15,8 @@ from tenure.catalog.shared import parameters
 from tenure.catalog.shared.catalog import Catalog, claim_of, family_in
 from tenure.catalog.shared.problems import Blocked, leaves, redact
 from tenure.catalog.shared.progress import Operation, Progress
-from tenure.kube.errors import ApiError
-from tenure.kube.objects import key_of, now
+from tenure.kube.objects import now
 from tenure.kube.resources import Object
-from tenure.runtime.context import Context
 
 NO_BROKER = "ReferencesNonexistentBroker"
 
@@ -36,7 +35,7 @@ class BrokeredObject:
         self.uid, self.namespace = obj["metadata"]["uid"], obj["metadata"]["namespace"]
         self.deleting = "deletionTimestamp" in obj["metadata"]
         self.status: Object = copy.deepcopy(
-            catalog.unwritten.get(self.uid) or obj.get("status") or {}
+            catalog.memory.unwritten.get(self.uid) or obj.get("status") or {}
         )
         self.progress = Progress(self.status, binding=obj["kind"] == BINDINGS.kind)
         # Whether the call being made repeats an earlier call that may have applied.
@@ -78,7 +77,7 @@ class BrokeredObject:
             try:
                 body = self.obj | {"status": self.status}
                 self.obj = await self.ctx.kube.replace(body, subresource="status")
-                self.catalog.unwritten.pop(self.uid, None)
+                self.catalog.memory.unwritten.pop(self.uid, None)
                 return
             except ApiError as error:
                 if (
@@ -88,7 +87,7 @@ class BrokeredObject:
                 ):
                     # The namespace is gone, but the service must still be deleted, so keep the
                     # status in memory. The next leader starts over, and a DELETE may be repeated.
-                    self.catalog.unwritten[self.uid] = copy.deepcopy(self.status)
+                    self.catalog.memory.unwritten[self.uid] = copy.deepcopy(self.status)
                     return
                 # If only the spec was edited, write again, or the broker's answer would be lost.
                 stale = error.is_conflict() and not intent
@@ -160,7 +159,8 @@ class BrokeredObject:
     def remember(self, topic: str, secrets: Iterable[str]) -> None:
         """Keep `secrets` for this term: a broker may quote them after their Secret is deleted."""
         if found := set(secrets):
-            self.catalog.remembered.setdefault(self.uid, {}).setdefault(topic, set()).update(found)
+            known = self.catalog.memory.secrets.setdefault(self.uid, {})
+            known.setdefault(topic, set()).update(found)
             self.secrets += found
 
     def remember_credentials(self, secret: Object | None) -> None:
@@ -183,7 +183,7 @@ class BrokeredObject:
                 self.remember_credentials(secret)
                 if not secret and "externalProperties" in self.status:
                     unknown.add("credentials")
-            known = self.catalog.remembered.get(self.uid, {})
+            known = self.catalog.memory.secrets.get(self.uid, {})
             self.secrets += [*leaves(outcome.body.get("credentials")), *chain(*known.values())]
             if unknown - known.keys() and (said := outcome.body.get("description")):
                 message = message.replace(str(said), "(withheld: it may quote a deleted Secret)")

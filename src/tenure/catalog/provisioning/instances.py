@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tenure import key_of
 from tenure.catalog.api.kinds import BINDINGS, family_of, hashed_labels, name_of
 from tenure.catalog.osb import outcomes
 from tenure.catalog.osb.client import Endpoint
@@ -20,7 +21,6 @@ from tenure.catalog.shared.references import (
     place,
     plan_name,
 )
-from tenure.kube.objects import key_of
 from tenure.kube.resources import Object
 
 
@@ -197,7 +197,7 @@ class Instances(BrokeredController):
             binding["metadata"]["name"]
             for binding in bindings
             if needs_deletion(
-                self.catalog.unwritten.get(binding["metadata"]["uid"])
+                self.catalog.memory.unwritten.get(binding["metadata"]["uid"])
                 or binding.get("status")
                 or {}
             )

@@ -1,9 +1,11 @@
 """What the catalog's controllers share: their caches, their options, and the way to a broker."""
 
+import asyncio
 import base64
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from tenure import Context, Kube, Manager, key_of
 from tenure.catalog.api.kinds import (
     BINDINGS,
     BROKER_AUTH,
@@ -21,10 +23,8 @@ from tenure.catalog.shared.limits import BrokerLimits, CallBackoff
 from tenure.catalog.shared.parameters import secret_data
 from tenure.catalog.shared.problems import Blocked
 from tenure.catalog.shared.progress import needs_deletion
-from tenure.kube.objects import finalizer_addition, finalizers_of, key_of
+from tenure.kube.objects import finalizer_addition, finalizers_of
 from tenure.kube.resources import Object
-from tenure.runtime.client.kube import Kube
-from tenure.runtime.manager import Manager
 
 AUTH_REASON = "ErrorGettingAuthCredentials"
 
@@ -37,6 +37,21 @@ class Options:
     operation_timeout: float
     allow_local_brokers: bool
     cluster_id: str | None
+
+
+@dataclass
+class TermMemory:
+    """What a leader knows of objects beyond their stored status.
+
+    Another replica may change those objects between two terms of this replica, so the memory is
+    dropped when a term ends. That also keeps secrets from lingering on a standby.
+    """
+
+    backoff: CallBackoff
+    # By uid, the statuses that cannot be stored because the object's namespace is gone.
+    unwritten: dict[str, Object] = field(default_factory=dict)
+    # By uid and topic, the secret values that a broker may quote.
+    secrets: dict[str, dict[str, set[str]]] = field(default_factory=dict, repr=False)
 
 
 def placement_of(obj: Object) -> Object:
@@ -72,8 +87,8 @@ def _uses(obj: Object) -> Iterator[str]:
         yield use_key(family.classes, home, placement["className"])
         yield use_key(family.plans, home, placement["planName"])
     for family in FAMILIES:
-        for resource, field in ((family.classes, "ClassRef"), (family.plans, "PlanRef")):
-            if reference := obj["spec"].get(family.field(field)):
+        for resource, suffix in ((family.classes, "ClassRef"), (family.plans, "PlanRef")):
+            if reference := obj["spec"].get(family.field(suffix)):
                 yield use_key(resource, home, reference.get("name", ""))
 
 
@@ -117,12 +132,9 @@ class Catalog:
 
     def __init__(self, manager: Manager, options: Options) -> None:
         self.options = options
-        self.backoff = CallBackoff(options.first_retry)
+        self.memory = TermMemory(CallBackoff(options.first_retry))
+        manager.while_leading(self._forget_after_term)
         self.limits = BrokerLimits()
-        # The status of objects that cannot be written because their namespace is gone, by uid.
-        self.unwritten: dict[str, Object] = {}
-        # By uid and topic, the secrets that this process has seen.
-        self.remembered: dict[str, dict[str, set[str]]] = {}
         # Claims whose intent is being written, and is not in the cache yet.
         self.claiming: set[str] = set()
         common = {
@@ -145,6 +157,12 @@ class Catalog:
             self.classes[family] = manager.cache(name_of(family.classes), indexes=indexes)
             indexes = {"class": _by_spec(family.field("ClassRef"), "name")}
             self.plans[family] = manager.cache(name_of(family.plans), indexes=indexes)
+
+    async def _forget_after_term(self, _: Context) -> None:
+        try:
+            await asyncio.Event().wait()
+        finally:
+            self.memory = TermMemory(CallBackoff(self.options.first_retry))
 
     def uses(self, obj: Object) -> set[str]:
         return set(_uses(obj))

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from tenure import Kube
 from tenure.catalog.shared.limits import cpu_budget
 from tenure.catalog.shared.problems import REDACTED, Blocked, leaves, redact
 from tenure.kube.resources import Object
 from tenure.log import log
-from tenure.runtime.client.kube import Kube
 
 REASON = "ErrorWithParameters"
 # These JSON Schema keywords' errors name only keys. Others quote values, which may be secret.

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
-from tenure.errors import TenureError
+from tenure import TenureError
 from tenure.text import printable
 
 REDACTED = "<redacted>"

@@ -8,8 +8,9 @@ mitigation" is OSB's term for deleting whatever a failed request may have create
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from tenure import set_condition
 from tenure.catalog.osb.outcomes import Effect, Outcome
-from tenure.kube.objects import get_condition, remove_condition, set_condition
+from tenure.kube.objects import get_condition, remove_condition
 from tenure.kube.resources import Object
 
 MITIGATING = "orphanMitigationInProgress"
