@@ -24,6 +24,11 @@ class Cluster:
             self.replicas[name] = process
         return process
 
+    def close(self):
+        for replica in self.replicas.values():
+            replica.alive = False
+            replica.loop.close()
+
     def living(self):
         return [process for process in self.processes if process.alive]
 

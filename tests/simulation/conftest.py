@@ -7,4 +7,5 @@ from simulation.scene import Scene
 def scene():
     scene = Scene()
     yield scene
+    scene.close()
     print(*scene.world.transcript, sep="\n")

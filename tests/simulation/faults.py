@@ -37,7 +37,7 @@ class Mischief:
                 # The assumption about newcomers: whoever may meet a destroyed lock waits.
                 "wait_after_create": plan.wait_after_create or self._destroyed,
                 "may_watch": chance(0.85),
-                "witness": chance(0.3),
+                "state_directory": chance(0.3),
                 "stubborn": chance(0.6),
             }
         else:

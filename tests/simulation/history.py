@@ -1,5 +1,6 @@
 """One history: faults for a few leases, then calm until a leader has emerged."""
 
+import logging
 from dataclasses import dataclass
 
 from simulation.cluster import Cluster
@@ -17,6 +18,12 @@ class Outcome:
     transcript: list[str]
 
 
+def _settled_at(cluster):
+    """When the faults were over. A replica's lost first request outlasts them by its timeout."""
+    contacts = [each.contact_ends_at for each in cluster.replicas.values() if each.alive]
+    return max([cluster.world.calm_at, *contacts])
+
+
 def run_history(seed, *, recording=False, **fixed):
     """`fixed` sets fields of the plan, in place of the seed."""
     world = World(seed, recording=recording)
@@ -26,9 +33,11 @@ def run_history(seed, *, recording=False, **fixed):
     world.at(world.calm_at, world.note, "calm", "no more faults")
     cluster = Cluster(world, go_is_tame=plan.go == "tame", stale_watches=world.chance(0.5))
     violation = None
+    logging.disable()
     try:
         Mischief(cluster, plan).begin()
-        world.run(until=world.calm_at + plan.recovery_bound)
+        while not world.finished and world.now < _settled_at(cluster) + plan.recovery_bound:
+            world.run(until=_settled_at(cluster) + plan.recovery_bound)
         if not world.finished:
             raise Violation("no leader", f"none {plan.recovery_bound:.1f}s after the last fault")
     except Violation as error:
@@ -36,7 +45,10 @@ def run_history(seed, *, recording=False, **fixed):
     except Exception as error:
         error.add_note(f"in the history with seed {seed}")
         raise
-    recovery = (world.now - world.calm_at) / plan.recovery_bound
+    finally:
+        cluster.close()
+        logging.disable(logging.NOTSET)
+    recovery = (world.now - _settled_at(cluster)) / plan.recovery_bound
     return Outcome(violation, len(cluster.referee.terms), recovery, world.transcript)
 
 

@@ -1,7 +1,5 @@
 """Who is at work, in true time, and the promises that must hold between them."""
 
-from simulation.world import Violation
-
 
 class Referee:
     def __init__(self, world, *, go_is_tame):
@@ -17,15 +15,15 @@ class Referee:
         for other in self.at_work:
             detail = f"{process.name} began while {other.name} was at work"
             if not process.is_go and not other.is_go:
-                raise Violation("overlap", detail)
+                self._world.fail("overlap", detail)
             if self._go_is_tame:
-                raise Violation("overlap with Go", detail)
+                self._world.fail("overlap with Go", detail)
         self.at_work.append(process)
         if token is not None:
             # After a restore, a replica answers only for the tokens that it has seen.
             last = self.terms[-1][2] if self.terms else 0
             if token <= (last := process.seen_token if process.store.restores else last):
-                raise Violation("token", f"{process.name} got {token} after {last}")
+                self._world.fail("token", f"{process.name} got {token} after {last}")
             self.terms.append((self._world.now, process.name, token))
 
     def stopped(self, process):

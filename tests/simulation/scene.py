@@ -1,7 +1,10 @@
 """A cluster whose history a test scripts."""
 
 from simulation.cluster import Cluster
+from simulation.loop import Loop
+from simulation.process import Process
 from simulation.world import World
+from tenure.election.clock import Clock
 from tenure.election.core.timings import PRESETS
 
 TIMINGS = PRESETS["kubernetes"]
@@ -15,6 +18,11 @@ class Scene(Cluster):
         process = self.start(identity, kind, TIMINGS, **options)
         self.wait(0.5)
         return process
+
+    def bare_loop(self):
+        """Return an event loop on this scene's time, and its clock, for any other code."""
+        process = Process(self, "test", "leases", TIMINGS, 1.0)
+        return Loop(process), Clock(process.clock, process.wall)
 
     def wait(self, seconds):
         self.world.run(until=self.world.now + seconds)

@@ -5,6 +5,7 @@ from msgspec import structs
 from tenure.election.core.record import ABSENT, Record, Snapshot
 
 BLANK = Record()
+BODY = {"metadata": {"namespace": "simulated", "name": "simulated"}}
 CONFLICT = "conflict"
 # Revisions rise by this much, and each restore shifts them by one, so that none comes round again.
 STEP = 64
@@ -53,7 +54,7 @@ class Store:
         if mark == current.mark:
             copied_by = current.copied_by
         fingerprint = "" if record == BLANK else repr(record)
-        stored = Snapshot(uid, self._revision, record, fingerprint, mark, handover=handover)
+        stored = Snapshot(uid, self._revision, record, fingerprint, mark, "", BODY, handover)
         return self._publish(
             who, name, structs.replace(stored, copied_by=copied_by if mark else "")
         )

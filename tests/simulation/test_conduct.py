@@ -29,7 +29,7 @@ def test_a_holder_proved_dead_is_reported_silent_before_the_takeover(scene):
     leader.crash()
     leader.work._stop()
     standby.elector.proved_dead(leader.name)
-    standby._advance()
+    standby.set_eligible(True)
     assert standby.silences == [scene.world.now]
     scene.wait(0.1)
     assert scene.leaders() == [standby]

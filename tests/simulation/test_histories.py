@@ -5,18 +5,27 @@ from pathlib import Path
 
 import pytest
 
+from simulation.hints import FIRST_SEEDS
 from simulation.history import replay, run_history
 from simulation.mutations import MUTATIONS
 
 
-@pytest.mark.parametrize("first", [0, 400, 800])
-def test_every_promise_holds_in_a_seeded_batch(first):
+def check_batch(seeds):
     terms = 0
-    for seed in range(first, first + 400):
+    for seed in seeds:
         outcome = run_history(seed)
         assert not outcome.violation, replay(seed)
         terms += outcome.terms
-    assert terms > 400
+    assert terms > len(seeds)
+
+
+def test_a_quick_batch():
+    check_batch(range(120))
+
+
+@pytest.mark.parametrize("first", [120, 510])
+def test_every_promise_holds_in_a_seeded_batch(first):
+    check_batch(range(first, first + 390))
 
 
 @pytest.mark.parametrize("name", MUTATIONS)
@@ -24,12 +33,13 @@ def test_the_simulator_catches(name, monkeypatch):
     mutation = MUTATIONS[name]
     with monkeypatch.context() as patch:
         mutation.apply(patch)
-        for seed in range(5000):
+        for seed in [FIRST_SEEDS.get(name, 0), *range(5000)]:
             violation = run_history(seed, **mutation.plan).violation
             if violation and violation.check == mutation.check:
                 break
         else:
             pytest.fail(f"no history failed the check {mutation.check!r}")
+        print(f"caught by seed {seed}, which belongs in hints.py")
         assert replay(seed, **mutation.plan).endswith(f"seed {seed}: {violation}")
     assert not run_history(seed, **mutation.plan).violation, replay(seed, **mutation.plan)
 

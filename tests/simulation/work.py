@@ -1,7 +1,5 @@
 """One term's work, under a watchdog that outlives a paused or killed replica."""
 
-from simulation.world import Violation
-
 
 class Work:
     def __init__(self, replica, token, deadline):
@@ -16,7 +14,7 @@ class Work:
     def extend(self, deadline):
         replica = self._replica
         if replica.clock() >= self._deadline:
-            raise Violation("revival", f"{replica.name} extended a term that was over")
+            self._world.fail("revival", f"{replica.name} extended a term that was over")
         self._deadline = deadline
         if not self.stopping:
             replica.cluster.referee.renewed(replica.when(deadline - replica.timings.renew))

@@ -4,8 +4,9 @@ from heapq import heappop, heappush
 from itertools import count
 from math import inf
 from random import Random
+from random import seed as seed_global_random
 
-# A history takes a few hundred steps. One that takes this many is going round in circles.
+# A history takes a few thousand steps at most. A history that takes this many is spinning.
 MOST_STEPS = 50_000
 
 
@@ -18,10 +19,13 @@ class Violation(Exception):
 class World:
     def __init__(self, seed, *, recording=False):
         self.random = Random(seed)
+        # The shipped code draws its jitter from the global generator.
+        seed_global_random(seed)
         self.now = 0.0
         # From then on no fault begins, and no message is late.
         self.calm_at = inf
         self.finished = False
+        self._violation = None
         self.recording = recording
         self.transcript = []
         self._events = []
@@ -37,6 +41,8 @@ class World:
     def run(self, until):
         events = self._events
         for _ in range(MOST_STEPS):
+            if self._violation:
+                raise self._violation
             if self.finished:
                 return
             if not events or events[0][0] > until:
@@ -45,6 +51,10 @@ class World:
             self.now, _, action, args = heappop(events)
             action(*args)
         raise Violation("spin", f"{MOST_STEPS} steps by {self.now:.3f}")
+
+    def fail(self, check, detail):
+        """End the history after this step. An exception would be caught by the shipped driver."""
+        self._violation = self._violation or Violation(check, detail)
 
     def chance(self, probability):
         return self.random.random() < probability

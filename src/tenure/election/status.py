@@ -25,17 +25,15 @@ def parse_address(text: str) -> Address:
 
 
 def describe(candidate: Reporting) -> dict[str, Any]:
-    replica_status = candidate.replica_status()
+    status = candidate.replica_status()
     return {
         "lock": candidate.settings.lock,
-        "holder": replica_status.leader,
-        "name": replica_status.leader and identity_of(replica_status.leader),
+        "holder": status.leader,
+        "name": status.leader and identity_of(status.leader),
         "identity": candidate.settings.holder,
-        "isLeader": replica_status.token is not None,
-        "token": replica_status.token,
-        "remainingSeconds": round(replica_status.remaining, 3)
-        if 0 < replica_status.remaining < inf
-        else None,
+        "isLeader": status.token is not None,
+        "token": status.token,
+        "remainingSeconds": round(status.remaining, 3) if 0 < status.remaining < inf else None,
     }
 
 

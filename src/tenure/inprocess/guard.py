@@ -8,10 +8,10 @@ from concurrent.futures import Future
 from contextlib import AsyncExitStack, suppress
 from typing import NoReturn
 
-from tenure.election import clock
 from tenure.election.campaign.driver import Campaign
 from tenure.election.campaign.solo import Solo
 from tenure.election.campaign.state_directory import StateDirectory
+from tenure.election.clock import SYSTEM, Clock
 from tenure.election.roles import Candidate, ReplicaStatus
 from tenure.election.settings import Settings
 from tenure.inprocess.background import background
@@ -39,8 +39,15 @@ class TermGuard:
     `end`. With no `config`, leader election is off and one term lasts for ever.
     """
 
-    def __init__(self, config: Config | None, settings: Settings, *, exit_on_overrun: bool) -> None:
-        self.settings = settings
+    def __init__(
+        self,
+        config: Config | None,
+        settings: Settings,
+        *,
+        exit_on_overrun: bool,
+        clock: Clock = SYSTEM,
+    ) -> None:
+        self.settings, self._clock = settings, clock
         self._await_a_term()
         self._candidate: Candidate | None = None
         self._failure: Exception | None = None
@@ -63,7 +70,7 @@ class TermGuard:
         # Gives the token. Marked as running, so that a caller who stops waiting cannot cancel it.
         self.won: Future[int] = Future()
         self.won.set_running_or_notify_cancel()
-        self.term_state = TermState(self.settings.lock, self._expired)
+        self.term_state = TermState(self.settings.lock, self._expired, self._clock)
         # The lock is not released until these have ended.
         self.threads = Threads()
         self.draining = self.lost = False
@@ -96,11 +103,9 @@ class TermGuard:
                 self._backstop.set(self.term_state.deadline + self.settings.timings.stop_allowance)
 
     def replica_status(self) -> ReplicaStatus:
-        return (
-            self._candidate.replica_status()
-            if self._candidate
-            else ReplicaStatus(None, None, 0, ready=False)
-        )
+        if self._candidate:
+            return self._candidate.replica_status()
+        return ReplicaStatus(None, None, 0, ready=False)
 
     def set_eligible(self, eligible: bool) -> None:
         """An ineligible replica follows the lock, and does not campaign."""
@@ -148,9 +153,7 @@ class TermGuard:
                 self._candidate = candidate = await self._new_candidate(stack)
                 candidate.set_eligible(self._eligible)
                 await candidate.run()
-                if isinstance(candidate, Campaign) and any(
-                    view.names_us for view in candidate.elector.views
-                ):
+                if isinstance(candidate, Campaign) and candidate.unreleased:
                     log.warning(
                         "%s was not released, so it passes on only when its lease runs out",
                         self.settings.lock,
@@ -197,9 +200,9 @@ class TermGuard:
         self._work_stopped(stop=False)
 
     def _work_stopped(self, *, stop: bool) -> None:
-        for guard in (self._pulse, self._overrun):
-            if guard:
-                guard.cancel()
+        for pending in (self._pulse, self._overrun):
+            if pending:
+                pending.cancel()
         if self._backstop:
             self._backstop.close()
             self._backstop = None
@@ -238,8 +241,9 @@ class TermGuard:
             self.term_state.deadline = deadline
         if self._overrun:
             self._overrun.cancel()
-        # A little ahead of the kernel's timer, which cannot say why.
-        self._overrun = self._loop.call_later(deadline + 0.9 * allowance - clock.now(), self._exit)
+        # This timer fires a little before the kernel's, because the kernel's cannot log a reason.
+        delay = deadline + 0.9 * allowance - self._clock.now()
+        self._overrun = self._loop.call_later(delay, self._exit)
 
     def drain(self, successor: str) -> None:
         self.draining = True

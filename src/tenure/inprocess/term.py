@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from math import inf
 
-from tenure.election import clock
+from tenure.election.clock import SYSTEM, Clock
 from tenure.errors import LeadershipLost
 
 EXPIRED = "it was not renewed in time"
@@ -21,8 +21,12 @@ class TermState:
     """
 
     def __init__(
-        self, lock: str, on_expiry: Callable[["TermState"], None] = lambda _: None
+        self,
+        lock: str,
+        on_expiry: Callable[["TermState"], None] = lambda _: None,
+        clock: Clock = SYSTEM,
     ) -> None:
+        self.now = clock.now
         self.deadline = -inf
         self.over = threading.Event()
         # Whether the body has been given a `LeadershipLost`.
@@ -43,7 +47,7 @@ class TermState:
     def remaining(self) -> float:
         if self.forked or self._reason:
             return 0.0
-        remaining = self.deadline - clock.now()
+        remaining = self.deadline - self.now()
         if remaining <= 0:
             # Recorded, so that a renewal confirmed a moment later cannot take it back.
             self.end(EXPIRED)
@@ -90,8 +94,8 @@ class Term(BaseTerm):
 
     def sleep(self, seconds: float) -> None:
         """Sleep, but raise `LeadershipLost` as soon as the term is over."""
-        until = clock.now() + seconds
-        while (remaining := self.remaining) and (wanted := until - clock.now()) > 0:
+        until = self._term_state.now() + seconds
+        while (remaining := self.remaining) and (wanted := until - self._term_state.now()) > 0:
             self._term_state.over.wait(min(wanted, remaining))
         self.check()
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from math import inf
 
-from tenure.election import clock
+from tenure.election.clock import SYSTEM, Clock
 from tenure.election.roles import Candidate, Work
 from tenure.errors import TenureError
 from tenure.log import log
@@ -20,6 +20,7 @@ FORWARDED = signal.valid_signals() - {
     *(signal.Signals[f"SIG{n}"] for n in OUR_OWN.split()),
 }
 LOST = 1
+CANNOT_SUPERVISE = "cannot supervise the command any longer"
 
 
 class CommandRunner:
@@ -31,12 +32,12 @@ class CommandRunner:
         argv: Sequence[str],
         grace: float,
         rejoin: bool,
+        clock: Clock = SYSTEM,
     ) -> None:
         self.campaign = candidacy(self)
         settings = self.campaign.settings
         self._allowance = settings.timings.stop_allowance
-        self._grace = grace
-        self._rejoin = rejoin
+        self._grace, self._rejoin, self._now = grace, rejoin, clock.now
         self._loop = asyncio.get_running_loop()
         env = {"TENURE_IDENTITY": settings.holder}
         self._command = Command(argv, env, self._exited) if argv else None
@@ -63,9 +64,7 @@ class CommandRunner:
             except asyncio.CancelledError:
                 if self._command and self._command.broken.done():
                     error = self._command.broken.exception()
-                    raise TenureError(
-                        f"cannot supervise the command any longer: {error!r}"
-                    ) from error
+                    raise TenureError(f"{CANNOT_SUPERVISE}: {error!r}") from error
                 raise
         return self._status
 
@@ -88,7 +87,7 @@ class CommandRunner:
             self._loop.call_soon(self._exited, 0, False)
 
     def end(self, reason: str) -> None:
-        self._lost, self._deadline = True, min(self._deadline, clock.now())
+        self._lost, self._deadline = True, min(self._deadline, self._now())
         self._start_grace()
         if not self._command:
             self._loop.call_soon(self._exited, 0, True)
@@ -101,7 +100,7 @@ class CommandRunner:
             self._command.set_times(0 if self._lost else self._deadline, self._kill_at())
 
     def _start_grace(self) -> None:
-        self._grace_ends = min(self._grace_ends, clock.now() + self._grace)
+        self._grace_ends = min(self._grace_ends, self._now() + self._grace)
         self._set_times()
 
     def _forward(self, number: int) -> None:

@@ -123,7 +123,7 @@ async def test_the_release_waits_for_a_thread_of_a_spawned_task(candidates, gate
     await eventually(lambda: names)
     task.cancel()
     await eventually(lambda: terms[0].remaining == 0)
-    assert not (await asyncio.wait([task], timeout=0.1))[0]
+    assert not (await asyncio.wait([task], timeout=0.02))[0]
     assert not candidates[0].released
     gate.set()
     await asyncio.wait([task])

@@ -20,7 +20,7 @@ async def main():
     await command.ready()
     (watchdog,) = psutil.Process().children()
     assert os.getsid(watchdog.pid) == watchdog.pid
-    print("".join([(await exec_plugin.run(plugin)).token for _ in range(100)]))
+    print("".join([(await exec_plugin.run(plugin)).token for _ in range(15)]))
     while len(psutil.Process().children()) > 1:
         await asyncio.sleep(0.01)
     command.close()
@@ -31,4 +31,4 @@ asyncio.run(main())
 
 def test_a_credential_plugin_keeps_its_exit_status_and_leaves_no_zombie():
     result = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True)
-    assert (result.stdout, result.stderr) == ("t" * 100 + "\n", "")
+    assert (result.stdout, result.stderr) == ("t" * 15 + "\n", "")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from tenure.election import clock
 from tenure.election.campaign.patience import DOUBT_PAUSE, Doubt, patiently
 from tenure.election.campaign.report import Report, explain
 from tenure.election.campaign.shared_client import SharedClient
@@ -30,22 +29,22 @@ class Channel:
         crash: Callable[[BaseException], None],
     ) -> None:
         self.part = part
-        self._shared_client = shared_client
+        self._shared_client, self._now = shared_client, shared_client.clock.now
         self._index = index
         self._elector = elector
         self._report = report
         self._advance = advance
-        self._crash = crash
+        self.watch_crashed = crash
         self._scope = WatchTarget(part.resource, part.namespace, part.name)
         self._timeout = elector.timings.request_timeout
         self._read_queued = False
-        self._write_doubt = Doubt()
+        self._write_doubt = Doubt(shared_client.clock)
         self._watch_refusals = RepeatFilter(report.log.warning)
 
     async def fetch(self, timeout: float) -> None:
         """Read it, and raise if that fails."""
         async with self._shared_client.requests:
-            self._read_queued, asked_at = False, clock.now()
+            self._read_queued, asked_at = False, self._now()
             self._replied(await self.part.read(timeout), asked_at)
 
     async def read(self) -> None:
@@ -60,9 +59,9 @@ class Channel:
 
     async def write(self, write: Write | Accept) -> None:
         """Raise if it fails, so that the caller can choose between `failed` and giving up."""
-        queued_at = clock.now()
+        queued_at = self._now()
         async with self._shared_client.requests:
-            asked_at = clock.now()
+            asked_at = self._now()
             # One that was overtaken in the queue would only add to the load that delayed it.
             overtaken = write.base is not self._elector.views[self._index].snapshot
             if not overtaken and asked_at - queued_at < self._elector.timings.renew:
@@ -73,7 +72,7 @@ class Channel:
         """Whether `error` is a 403 that may soon pass. If so, the elector tries again shortly."""
         if doubted := self._write_doubt.doubts(error):
             self._elector.write_failed(write, refused=True)
-            self._elector.retry_after(clock.now(), self._index, DOUBT_PAUSE, write=True)
+            self._elector.retry_after(self._now(), self._index, DOUBT_PAUSE, write=True)
         return doubted
 
     def failed(self, write: Write | Accept, error: KubeError) -> None:
@@ -84,12 +83,12 @@ class Channel:
 
     def _heed(self, error: KubeError, *, write: bool) -> None:
         if isinstance(error, ApiError) and error.retry_after:
-            self._elector.retry_after(clock.now(), self._index, error.retry_after, write=write)
+            self._elector.retry_after(self._now(), self._index, error.retry_after, write=write)
 
     async def check_rights(self) -> None:
         """Tell a standby now, and not on the day it is needed, that it could not take over."""
         try:
-            await patiently(self._rehearse)
+            await patiently(self._rehearse, self._shared_client.clock)
         except KubeError as error:
             if isinstance(error, ApiError) and error.status == 403:
                 cause = explain(error, self.part)
@@ -100,8 +99,8 @@ class Channel:
             await self.part.rehearse(self._elector.views[self._index].snapshot, self._timeout)
 
     def _replied(self, snapshot: Snapshot, asked_at: float) -> None:
-        self._elector.replied(clock.now(), self._index, snapshot, asked_at)
-        self._report.seen([view.snapshot for view in self._elector.views])
+        self._elector.replied(self._now(), self._index, snapshot, asked_at)
+        self._report.seen(self._elector.snapshots)
 
     def watch(self) -> None:
         self._shared_client.watches.join(self, self._scope, self._elector.timings)
@@ -121,14 +120,11 @@ class Channel:
     def watch_event(self, kind: str, body: Object) -> None:
         snapshot = self.part.decode(body)
         if kind == "DELETED":
-            self._elector.watched_deletion(clock.now(), self._index, snapshot.uid)
+            self._elector.watched_deletion(self._now(), self._index, snapshot.uid)
         else:
-            self._elector.watched(clock.now(), self._index, snapshot)
-            self._report.seen([view.snapshot for view in self._elector.views])
+            self._elector.watched(self._now(), self._index, snapshot)
+            self._report.seen(self._elector.snapshots)
         self._advance()
 
     def watch_forbidden(self, error: KubeError) -> None:
         self._watch_refusals.warn(f"polling, which is slower: {explain(error, self.part)}")
-
-    def watch_crashed(self, error: BaseException) -> None:
-        self._crash(error)

@@ -1,34 +1,18 @@
 """Carries out the state machine's actions against Kubernetes, and feeds it the results."""
 
 import asyncio
-import time
 from collections.abc import Callable, Coroutine
 from functools import partial
 from math import inf
 from typing import Any
 
-from tenure.election import clock
 from tenure.election.campaign.channel import Channel
 from tenure.election.campaign.patience import patiently
 from tenure.election.campaign.pod_label import Labeller
 from tenure.election.campaign.report import Report, explain
 from tenure.election.campaign.shared_client import SharedClient
 from tenure.election.campaign.state_directory import StateDirectory
-from tenure.election.core.actions import (
-    Accept,
-    Announce,
-    Begin,
-    Copied,
-    Done,
-    Drain,
-    End,
-    Extend,
-    Read,
-    Restored,
-    Rewatch,
-    Silent,
-    Write,
-)
+from tenure.election.core import actions
 from tenure.election.core.machine import Elector, Phase
 from tenure.election.lock.formats import KINDS
 from tenure.election.lock.locks import LockObject
@@ -39,7 +23,6 @@ from tenure.kube.errors import ApiError, KubeError
 
 # A cold credential plugin can take far longer than any later request may.
 FIRST_CONTACT_TIMEOUT = 15.0
-DEATH_POLL = 0.05
 
 
 class Campaign:
@@ -66,10 +49,11 @@ class Campaign:
         self._state_directory = state_directory
         label = settings.pod_label
         self._labeller = label and Labeller(client, label, min(settings.timings.retry, 2))
-        self._client = client
+        self._client, self._clock = client, shared_client.clock
         self._work = work
         self._on_leader = on_leader
-        parts = [LockObject(client, form, settings.namespace, settings.name) for form in forms]
+        where = settings.namespace, settings.name
+        parts = [shared_client.lock_object(client, form, *where) for form in forms]
         self._report = Report(settings, parts, shared_client.events)
         self._channels = [
             Channel(
@@ -103,10 +87,15 @@ class Campaign:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
             if self._state_directory:
-                self._state_directory.needed = any(view.names_us for view in self.elector.views)
+                self._state_directory.needed = self.unreleased
             if self._labeller:
                 await self._labeller.close()
             await self._report.flush()
+
+    @property
+    def unreleased(self) -> bool:
+        """Whether some object of the lock still names this replica."""
+        return any(view.names_us for view in self.elector.views)
 
     def stop(self) -> None:
         self.elector.stop()
@@ -135,11 +124,11 @@ class Campaign:
         self._advance()
 
     def warn(self, reason: str, message: str) -> None:
-        self._report.warn([view.snapshot for view in self.elector.views], reason, message)
+        self._report.record(self.elector.snapshots, "Warning", reason, message)
 
     def replica_status(self) -> ReplicaStatus:
         elector, timings = self.elector, self.settings.timings
-        remaining = elector.deadline - clock.now()
+        remaining = elector.deadline - self._clock.now()
         leading = elector.phase is Phase.LEADING and remaining > 0
         return ReplicaStatus(
             leader=elector.leader if leading or elector.leader != elector.holder else None,
@@ -153,7 +142,7 @@ class Campaign:
     async def _start(self) -> None:
         for channel in self._channels:
             try:
-                await patiently(partial(channel.fetch, FIRST_CONTACT_TIMEOUT))
+                await patiently(partial(channel.fetch, FIRST_CONTACT_TIMEOUT), self._clock)
             except KubeError as error:
                 # A pod has a cluster for certain, so it waits for the API to come back.
                 if not self._client.config.in_cluster or is_setup_error(error):
@@ -183,46 +172,54 @@ class Campaign:
     def _advance(self) -> None:
         if not self._started or self._done.done():
             return
-        for action in self.elector.advance(clock.now(), time.time()):
-            match action:
-                case Read(part):
-                    self._spawn(self._channels[part].read())
-                case Write() | Accept():
-                    self._spawn(self._write(action))
-                case Rewatch(part):
-                    self._channels[part].rewatch()
-                case Begin(token, deadline) if self._work:
-                    self._token = token
-                    self._work.begin(token, deadline)
-                    self._began()
-                case Extend(deadline) if self._work:
-                    self._work.extend(deadline)
-                    self._report.renewed()
-                case Drain(successor) if self._work:
-                    self._work.drain(successor)
-                    self._report.log.info("handing %s over to %s", self.settings.lock, successor)
-                case End(reason) if self._work:
-                    self._work.end(reason)
-                    self._report.lost(reason)
-                    self._label()
-                case Announce(leader):
-                    self._announce(leader)
-                case Silent():
-                    self._client.servers.reopen_watches()
-                case Copied(part, manager):
-                    self._report.copied(part, self.elector.views[part].snapshot, manager)
-                case Restored(part, token):
-                    self._report.restored(part, self.elector.views[part].snapshot, token)
-                    self._client.servers.went_back()
-                case Done():
-                    self._done.set_result(None)
+        try:
+            for action in self.elector.advance(self._clock.now(), self._clock.wall()):
+                self._carry_out(action)
+        except Exception as error:
+            # Timers and signal handlers call this method. The event loop would only log their
+            # exception, and the campaign would stay alive with no timer to wake it.
+            self._crash(error)
         if self._timer:
             self._timer.cancel()
-        if self.elector.wake_at < inf:
-            self._timer = self._loop.call_later(self.elector.wake_at - clock.now(), self._advance)
+        if (delay := self.elector.wake_at - self._clock.now()) < inf:
+            self._timer = self._loop.call_later(delay, self._advance)
+
+    def _carry_out(self, action: actions.Action) -> None:
+        match action:
+            case actions.Read(part):
+                self._spawn(self._channels[part].read())
+            case actions.Write() | actions.Accept():
+                self._spawn(self._write(action))
+            case actions.Rewatch(part):
+                self._channels[part].rewatch()
+            case actions.Begin(token, deadline) if self._work:
+                self._token = token
+                self._work.begin(token, deadline)
+                self._began()
+            case actions.Extend(deadline) if self._work:
+                self._work.extend(deadline)
+                self._report.renewed()
+            case actions.Drain(successor) if self._work:
+                self._work.drain(successor)
+                self._report.log.info("handing %s over to %s", self.settings.lock, successor)
+            case actions.End(reason) if self._work:
+                self._work.end(reason)
+                self._report.lost(reason)
+                self._label()
+            case actions.Announce(leader):
+                self._announce(leader)
+            case actions.Silent():
+                self._client.servers.reopen_watches()
+            case actions.Copied(part, manager):
+                self._report.copied(part, self.elector.views[part].snapshot, manager)
+            case actions.Restored(part, token):
+                self._report.restored(part, self.elector.views[part].snapshot, token)
+                self._client.servers.went_back()
+            case actions.Done():
+                self._done.set_result(None)
 
     def _began(self) -> None:
-        self._report.began([view.snapshot for view in self.elector.views])
+        self._report.began(self.elector.snapshots)
         self._label()
         if self._state_directory:
             self._state_directory.forget_the_dead()
@@ -245,9 +242,9 @@ class Campaign:
                 self.elector.proved_dead(holder)
                 self._advance()
                 return
-            await asyncio.sleep(DEATH_POLL)
+            await asyncio.sleep(state_directory.poll_interval)
 
-    async def _write(self, write: Write | Accept) -> None:
+    async def _write(self, write: actions.Write | actions.Accept) -> None:
         channel = self._channels[write.part]
         try:
             await channel.write(write)
@@ -258,11 +255,10 @@ class Campaign:
                 raise self._unusable(channel.part, error) from None
         self._advance()
 
-    def _spawn(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def _spawn(self, job: Coroutine[Any, Any, None]) -> None:
         task = self._loop.create_task(job)
         self._tasks.add(task)
         task.add_done_callback(self._reap)
-        return task
 
     def _reap(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)

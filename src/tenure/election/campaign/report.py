@@ -63,9 +63,8 @@ class Report:
             self.log.warning("these timings are too short to share a lock with client-go safely")
 
     def campaigning(self) -> None:
-        STATUS.labels(self._settings.name)
-        SLOW_PATH.labels(self._settings.name)
-        RESTORES.labels(self._settings.name)
+        for metric in (STATUS, SLOW_PATH, RESTORES):
+            metric.labels(self._settings.name)
         self.log.info("attempting to acquire leader lease %s...", self._settings.lock)
 
     def began(self, snapshots: Sequence[Snapshot]) -> None:
@@ -149,13 +148,10 @@ class Report:
         else:
             self.log.error("error initially creating leader election record: %s", self._last_error)
 
-    def warn(self, snapshots: Sequence[Snapshot], reason: str, message: str) -> None:
-        self._record(snapshots, "Warning", reason, message)
-
     def _record_term(self, what: str) -> None:
-        self._record(self._held, "Normal", "LeaderElection", f"{self._settings.holder} {what}")
+        self.record(self._held, "Normal", "LeaderElection", f"{self._settings.holder} {what}")
 
-    def _record(self, snapshots: Sequence[Snapshot], kind: str, reason: str, message: str) -> None:
+    def record(self, snapshots: Sequence[Snapshot], kind: str, reason: str, message: str) -> None:
         for part, snapshot in zip(self._parts, snapshots, strict=True):
             self._send(part, snapshot, kind, reason, message)
 

@@ -3,6 +3,8 @@
 import asyncio
 
 from tenure.election.campaign.watching import Watches
+from tenure.election.clock import SYSTEM, Clock
+from tenure.election.lock.locks import LockObject
 from tenure.kube.client import Client
 
 # One election has a dozen requests in flight at worst, so only a crowd of them ever queues.
@@ -10,9 +12,14 @@ REQUESTS_AT_ONCE, EVENTS_AT_ONCE = 32, 4
 
 
 class SharedClient:
-    def __init__(self, client: Client) -> None:
-        self.client = client
-        self.watches = Watches(client)
+    """The API client, watches, limits on requests and clock that a process's elections share."""
+
+    # Makes the object through which an election reads and writes its lock.
+    lock_object = LockObject
+
+    def __init__(self, client: Client, clock: Clock = SYSTEM) -> None:
+        self.client, self.clock = client, clock
+        self.watches = Watches(client, clock)
         self.requests = asyncio.Semaphore(REQUESTS_AT_ONCE)
         # Apart, so that events that hang hold up no renewal.
         self.events = asyncio.Semaphore(EVENTS_AT_ONCE)

@@ -18,6 +18,10 @@ BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 class StateDirectory:
+    """This replica's locked file under `--state-dir`, and its checks of other replicas' files."""
+
+    poll_interval = 0.05
+
     @classmethod
     def of(cls, settings: Settings) -> "StateDirectory | None":
         return cls(settings.state_dir, settings) if settings.state_dir else None

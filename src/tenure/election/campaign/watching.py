@@ -1,12 +1,13 @@
 """Watches on lock objects. A process with many elections shares a few wide ones among them."""
 
 import asyncio
-import random
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from tenure.election import clock
+from tenure.backoff import Backoff
+from tenure.election.clock import Clock
 from tenure.election.core.timings import Timings
 from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError
@@ -17,14 +18,16 @@ WATCHES_OF_A_WIDTH = 8
 
 
 class Watcher(Protocol):
+    """What receives the events of one lock object."""
+
+    watch_crashed: Callable[[BaseException], None]
+
     def watch_changed(self, *, watching: bool, late: bool = False) -> None:
         """One that joins `late` has missed what the watch delivered before."""
 
     def watch_event(self, kind: str, body: Object) -> None: ...
 
     def watch_forbidden(self, error: KubeError) -> None: ...
-
-    def watch_crashed(self, error: BaseException) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,8 @@ class WatchTarget:
 
 
 class Watches:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, clock: Clock) -> None:
+        self.client, self.clock = client, clock
         self._open: dict[WatchTarget, _Watch] = {}
         self._joined: dict[Watcher, _Watch] = {}
         # RBAC may allow only named objects, or only some namespaces.
@@ -51,7 +54,7 @@ class Watches:
     def join(self, watcher: Watcher, lock: WatchTarget, timings: Timings) -> None:
         scope = self._choose(lock)
         if scope not in self._open:
-            self._open[scope] = _Watch(self._client, self, scope, timings)
+            self._open[scope] = _Watch(self, scope, timings)
         watch = self._joined[watcher] = self._open[scope]
         watch.watchers[lock].append(watcher)
         if watch.live:
@@ -90,15 +93,12 @@ class Watches:
 
 
 class _Watch:
-    def __init__(
-        self, client: Client, owner: Watches, scope: WatchTarget, timings: Timings
-    ) -> None:
+    def __init__(self, owner: Watches, scope: WatchTarget, timings: Timings) -> None:
         self.scope = scope
         self.timings = timings
         self.watchers: defaultdict[WatchTarget, list[Watcher]] = defaultdict(list)
         self.live = False
-        self._client = client
-        self._owner = owner
+        self._owner, self._client, self._clock = owner, owner.client, owner.clock
         self.task = asyncio.create_task(self._run())
 
     def restart(self) -> None:
@@ -119,17 +119,17 @@ class _Watch:
             if restarted:
                 self._set_live(False)
             while True:
-                opened_at = clock.now()
+                opened_at = self._clock.now()
                 pause = await self._attempt()
                 self._set_live(False)
-                await asyncio.sleep(opened_at + pause - clock.now())
+                await asyncio.sleep(opened_at + pause - self._clock.now())
         except Exception as error:
             for watcher in self._everyone():
                 watcher.watch_crashed(error)
 
     async def _attempt(self) -> float:
         """Watch until it ends. Return how soon after its start the next may begin."""
-        pause = min(self.timings.retry, 5) * random.uniform(0.5, 1)
+        pause = Backoff(self.timings.retry, longest=5, jitter=0.5).after(1)
         try:
             await self._follow()
         except ApiError as error:
@@ -141,22 +141,19 @@ class _Watch:
                 watcher.watch_forbidden(error)
             return 4 * self.timings.lease
         except KubeError:
-            # The polls that take its place report what is wrong.
-            return pause
+            pass  # Without a watch the election polls, and a failed poll reports the cause.
         return pause
 
     async def _follow(self) -> None:
         resource, name = self.scope.resource, self.scope.name
         # Version 0 starts from the server's cache, with each object's state as its first event.
-        params = {"resourceVersion": "0"} | (
-            {"fieldSelector": f"metadata.name={name}"} if name else {}
-        )
+        params = {"resourceVersion": "0"}
+        if name:
+            params["fieldSelector"] = f"metadata.name={name}"
         async with self._client.watch(resource.path(self.scope.namespace), params=params) as events:
             self._set_live(True)
             async for kind, body in events:
-                metadata = body.get("metadata") or {}
-                lock = WatchTarget(
-                    resource, metadata.get("namespace", ""), metadata.get("name", "")
-                )
+                meta = body.get("metadata") or {}
+                lock = WatchTarget(resource, meta.get("namespace", ""), meta.get("name", ""))
                 for watcher in self.watchers.get(lock, ()):
                     watcher.watch_event(kind, body)

@@ -18,22 +18,8 @@ from math import ceil, inf
 
 from msgspec import structs
 
-from tenure.election.core.actions import (
-    Accept,
-    Action,
-    Announce,
-    Begin,
-    Copied,
-    Done,
-    Drain,
-    End,
-    Extend,
-    Read,
-    Restored,
-    Rewatch,
-    Silent,
-    Write,
-)
+from tenure.election.core import actions
+from tenure.election.core.actions import Accept, Action, Write
 from tenure.election.core.lock_view import LockView, Rewind, SentWrite
 from tenure.election.core.record import (
     ABSENT,
@@ -90,6 +76,10 @@ class Elector:
         self._abandoned = ""
         # Who gets the lock once the work has stopped.
         self._successor = ""
+
+    @property
+    def snapshots(self) -> list[Snapshot]:
+        return [view.snapshot for view in self.views]
 
     # Inputs
 
@@ -167,19 +157,19 @@ class Elector:
     def advance(self, now: float, wall: float) -> list[Action]:
         """Return what to do at `now`. The time of day, `wall`, is only written, never compared."""
         self.wake_at = inf
-        actions = list(self._rewinds())
+        todo = list(self._rewinds())
         if self.phase is Phase.STANDBY and self._candidate:
-            actions += self._leave(now, wall) if self._stopping else self._campaign(now, wall)
+            todo += self._leave(now, wall) if self._stopping else self._campaign(now, wall)
         elif self.phase is Phase.STANDBY and self._stopping:
-            actions += self._finish()
+            todo += self._finish()
         if self.phase is Phase.LEADING:
-            actions += self._lead(now, wall)
+            todo += self._lead(now, wall)
         if self.phase is Phase.LOST:
-            actions += self._reserve(now, wall)
+            todo += self._reserve(now, wall)
         if self.phase is not Phase.DONE:
-            actions += self._look(now)
-            actions += self._announce(now)
-        return actions
+            todo += self._look(now)
+            todo += self._announce(now)
+        return todo
 
     def _due(self, now: float, at: float) -> bool:
         """Whether `at` has come. If not, wake up for it."""
@@ -190,15 +180,15 @@ class Elector:
     def _rewinds(self) -> Iterator[Action]:
         for part, view in enumerate(self.views):
             if view.rewind is Rewind.RESTORE:
-                yield Restored(part, view.version + view.token_offset)
+                yield actions.Restored(part, view.version + view.token_offset)
             elif view.rewind:
-                yield Copied(part, view.snapshot.copied_by)
+                yield actions.Copied(part, view.snapshot.copied_by)
             view.rewind = None
 
     def _campaign(self, now: float, wall: float) -> Iterator[Action]:
         if self._due(now, self._silence.due_at()):
             self._silence.reported()
-            yield Silent()
+            yield actions.Silent()
         yield from self._reserve(now, wall)
         if not any(self._releasable(now, view) for view in self.views):
             self._successor = ""
@@ -214,7 +204,7 @@ class Elector:
                 schedule.throttled_until = -inf
             # Versions come from etcd's revision, so they keep rising when the lock is deleted.
             version = max(view.version for view in self.views)
-            yield Begin(version + self._token_offset(), self.deadline)
+            yield actions.Begin(version + self._token_offset(), self.deadline)
         else:
             yield from self._hold(now, wall, self._stalest(), self.timings.retry)
 
@@ -222,17 +212,17 @@ class Elector:
         # Checked before any extension, so that a late confirmation revives nothing.
         if reason := self._loss(now):
             self.phase = Phase.LOST
-            yield End(reason)
+            yield actions.End(reason)
             return
         if (deadline := self._confirmed_until()) > self.deadline:
             self.deadline = deadline
             self._due(now, deadline)
-            yield Extend(deadline)
+            yield actions.Extend(deadline)
         for view in self.views:
             request = view.request(now)
             if request and request.accepted_by and not self._successor:
                 self._successor = request.accepted_by
-                yield Drain(self._successor)
+                yield actions.Drain(self._successor)
         part = self._stalest()
         if self._due(now, self._renewed_at(part) + self.timings.renewal_interval):
             # Attempts do not wait for one another, and come faster as the deadline nears.
@@ -260,7 +250,7 @@ class Elector:
 
     def _finish(self) -> Iterator[Action]:
         self.phase, self.wake_at = Phase.DONE, inf
-        yield Done()
+        yield actions.Done()
 
     def _look(self, now: float) -> Iterator[Action]:
         for part, schedule in enumerate(self._schedules):
@@ -268,11 +258,11 @@ class Elector:
             if self._due(now, schedule.next_read_at(renewing)):
                 schedule.asked_at, schedule.must_read = now, False
                 self._due(now, schedule.next_read_at(renewing))
-                yield Read(part)
+                yield actions.Read(part)
             if self._due(now, schedule.stalled_at):
                 schedule.watch_changed(False)
                 self._due(now, schedule.next_read_at(renewing))
-                yield Rewatch(part)
+                yield actions.Rewatch(part)
 
     def _announce(self, now: float) -> Iterator[Action]:
         if not all(view.seen for view in self.views):
@@ -285,7 +275,7 @@ class Elector:
                 leader = holder
         if leader != self.leader or not self._announced:
             self.leader, self._announced = leader, True
-            yield Announce(leader)
+            yield actions.Announce(leader)
 
     # Our own writes
 

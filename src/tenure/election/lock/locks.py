@@ -78,11 +78,8 @@ class LockObject:
         """Whether a write lost a race. A PUT meant to create a Lease that exists gets a 422."""
         if not isinstance(error, ApiError):
             return False
-        if error.status == 409:
-            # Admission answers 409 too, about the ResourceQuota that it could not update.
-            return error.details.get("kind") != "resourcequotas"
-        causes = error.details.get("causes") or []
-        return any(cause.get("field") == "metadata.resourceVersion" for cause in causes)
+        fields = [cause.get("field") for cause in error.details.get("causes") or []]
+        return error.is_conflict(self.resource) or "metadata.resourceVersion" in fields
 
     def decode(self, body: Object) -> Snapshot:
         try:
