@@ -98,6 +98,11 @@ def _item(resource: Resource, metadata: Object) -> Item:
     )
 
 
+def some_of(names: list[str], limit: int) -> str:
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
+
+
 async def get_or_none(
     client: Client | Throttle, resource: Resource, namespace: str | None, name: str
 ) -> Object | None:

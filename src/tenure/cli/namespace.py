@@ -8,6 +8,7 @@ import argparse
 import asyncio
 from itertools import groupby
 
+from tenure.admin.content import some_of
 from tenure.admin.namespaces.blockers import Blocker, judge, seconds_since
 from tenure.admin.namespaces.explain import Catalog, NamespaceFacts, gather
 from tenure.catalog.api.kinds import BROKER_AUTH, FINALIZER, GROUP
@@ -116,8 +117,7 @@ def _show(found: NamespaceFacts, blockers: list[Blocker]) -> None:
     if rest := _rest(found, blockers):
         print("\nOther content:" if blockers else "\nContent:")
     for resource, names in rest.items():
-        more = f" and {len(names) - NAMED} more" if len(names) > NAMED else ""
-        _say(f"{resource} ({len(names)}): {', '.join(names[:NAMED])}{more}", 2)
+        _say(f"{resource} ({len(names)}): {some_of(names, NAMED)}", 2)
     if blockers and _deleted(found):
         print("\nDo not force the namespace: whatever is in it would stay, as orphans.")
 

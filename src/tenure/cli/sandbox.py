@@ -54,9 +54,7 @@ def execute(args: argparse.Namespace) -> int:
     directory = Path(os.path.realpath(args.dir or state_folder() / "sandbox"))
     if args.action == "up":
         return _up(directory, args.version, args.masters)
-    if args.action == "status":
-        return _status(directory, args.output)
-    return _down(directory)
+    return _status(directory, args.output) if args.action == "status" else _down(directory)
 
 
 def _up(directory: Path, version: str | None, masters: int | None) -> int:

@@ -273,5 +273,8 @@ class Evidence:
     # Namespaces whose pods were all listed, so a missing pod is gone. None stands for all.
     pods_listed: set[str | None] = field(default_factory=set)
 
+    def gap(self, message: str, *, hides_elections: bool = True) -> None:
+        self.gaps.append(Gap(message, hides_elections))
+
     def all_pods_known(self, namespace: str | None) -> bool:
         return bool(self.pods_listed & {None, namespace})

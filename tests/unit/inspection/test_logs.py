@@ -241,6 +241,7 @@ def test_interleaved_runs_fold_until_something_changes():
     ]
 
 
+@pytest.mark.slow
 def test_past_the_limit_the_newest_are_kept_and_memory_stays_level(monkeypatch):
     monkeypatch.setattr(logs, "KEPT", 50)
     evidence, sizes = Evidence(), []

@@ -119,10 +119,9 @@ class Repair:
         return True
 
     async def _delete_orphans(self, name: str) -> None:
-        def rank(item: Item) -> int:
-            return (*FIRST, item.resource.plural).index(item.resource.plural)
-
-        for item in sorted((i for i in self._scan.orphans if i.namespace == name), key=rank):
+        orphans = [item for item in self._scan.orphans if item.namespace == name]
+        orphans.sort(key=lambda item: (*FIRST, item.resource.plural).index(item.resource.plural))
+        for item in orphans:
             await self._delete(item.path, item.uid, item.finalizers)
 
     async def _revoke_access(self, name: str) -> None:
@@ -185,12 +184,11 @@ class Repair:
     async def _drop_finalizers(self, name: str) -> None:
         for item in await self._content(name):
             if dropped := set(item.finalizers) & set(self._drop):
+                obj = {"metadata": {"finalizers": item.finalizers}}
                 patch = [{"op": "test", "path": "/metadata/uid", "value": item.uid}]
                 # Removing the last finalizer first leaves the indexes of the others as they were.
                 for finalizer in sorted(dropped, key=item.finalizers.index, reverse=True):
-                    patch += finalizer_removal(
-                        {"metadata": {"finalizers": item.finalizers}}, finalizer
-                    )
+                    patch += finalizer_removal(obj, finalizer)
                 try:
                     await self._api.request("PATCH", item.path, body=patch, content_type=JSON_PATCH)
                     self._say(f"{name}: dropped {', '.join(sorted(dropped))} from {item}")

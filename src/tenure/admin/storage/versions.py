@@ -47,9 +47,8 @@ class Versions:
                 entry = entry | {"apiVersion": f"{group}/{self.storage}"}
             key = tuple(entry.get(k) for k in ("manager", "operation", "subresource", "apiVersion"))
             if twin := merged.get(key):
-                entry = entry | {
-                    "fieldsV1": _union(twin.get("fieldsV1", {}), entry.get("fieldsV1", {}))
-                }
+                fields = _union(twin.get("fieldsV1", {}), entry.get("fieldsV1", {}))
+                entry = entry | {"fieldsV1": fields}
             merged[key] = entry
         return list(merged.values())
 

@@ -118,10 +118,8 @@ def _counted(election: Election) -> list[str]:
     now = max((lock.source.time for lock in readings), default=0)
     lines = []
     for old, new in pairwise(k for k in readings if now - (k.renew_time or 0) <= WINDOW):
-        if (
-            old.kind == new.kind
-            and (new.transitions or 0) - (old.transitions or 0) >= COUNTED_CHANGES
-        ):
+        changes = (new.transitions or 0) - (old.transitions or 0)
+        if old.kind == new.kind and changes >= COUNTED_CHANGES:
             span = format_span((new.renew_time or 0) - (old.renew_time or 0))
             fact = f"transitions rose from {old.transitions} to {new.transitions} in {span}"
             lines.append(cite(fact, f"{old.source.name}, {new.source.name}"))

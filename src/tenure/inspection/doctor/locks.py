@@ -7,7 +7,7 @@ from tenure.election.lock.locks import MARK
 from tenure.inspection.analysis.summary import CLIENT_GO, HELD_FOR_LIFE, State
 from tenure.inspection.doctor.case import Case, when
 from tenure.inspection.doctor.finding import Finding, cite, fix, kubectl
-from tenure.inspection.evidence import Lock
+from tenure.inspection.evidence import ElectionEvent, Lock
 from tenure.inspection.times import format_span, format_time
 
 LEGACY = ("configmaps", "endpoints")
@@ -68,13 +68,7 @@ def two_renewing(case: Case) -> Iterator[Finding]:
                 "split-election",
                 election.lock,
                 f"By their logs, {len(runs)} replicas lead at once.",
-                [
-                    cite(
-                        f"{run.pod or run.holder} renewed it {run.count} times, until {when(run)}",
-                        run.source.name,
-                    )
-                    for run in runs
-                ],
+                list(map(_renewals, runs)),
                 fix(
                     "Stop all but one. Then check that they use the same cluster and lock kind, "
                     "and that each has an identity of its own."
@@ -120,6 +114,11 @@ def dead_holder(case: Case) -> Iterator[Finding]:
             [cite(held, record.source.name), fate],
             fix("Make sure that its process has stopped, then free the lock:", command),
         )
+
+
+def _renewals(run: ElectionEvent) -> str:
+    fact = f"{run.pod or run.holder} renewed it {run.count} times, until {when(run)}"
+    return cite(fact, run.source.name)
 
 
 def _describe(lock: Lock) -> str:

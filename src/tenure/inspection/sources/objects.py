@@ -8,7 +8,6 @@ from tenure.inspection.evidence import (
     Container,
     ElectionEvent,
     Evidence,
-    Gap,
     MixedStorage,
     Node,
     Pod,
@@ -61,7 +60,7 @@ def absorb(evidence: Evidence, obj: Object, source: Source) -> bool:
                 return False
     except (AttributeError, KeyError, TypeError, ValueError):
         advice = "collect it again with kubectl get -o yaml"
-        evidence.gaps.append(Gap(f"{source.name}: a {obj['kind']} is malformed; {advice}"))
+        evidence.gap(f"{source.name}: a {obj['kind']} is malformed; {advice}")
         return False
     return True
 

@@ -29,7 +29,8 @@ def locks_in(obj: Object, source: Source) -> Iterator[Lock]:
             yield _lease(obj, source)
         case "ConfigMap" | "Endpoints" if LEADER in annotations_of(obj):
             yield _annotated(obj, source)
-        case "ConfigMap" | "Endpoints" if _is_patroni(obj):
+        case "ConfigMap" | "Endpoints" if {"ttl", "renewTime"} <= annotations_of(obj).keys():
+            # Patroni's sync and failover objects name a leader too, but only its lock has a ttl.
             yield _patroni(obj, source)
         case "ConfigMap":
             yield from _for_life(obj, source)
@@ -116,11 +117,6 @@ def _written_at(obj: Object, field: str) -> float | None:
     return max(filter(None, times), default=None)
 
 
-def _is_patroni(obj: Object) -> bool:
-    # Patroni's sync and failover objects name a leader too, but only its lock has a ttl.
-    return {"ttl", "renewTime"} <= annotations_of(obj).keys()
-
-
 def _patroni(obj: Object, source: Source) -> Lock:
     notes = annotations_of(obj)
     lock = _new(obj, source, "patroni", str(notes.get("leader") or ""))
@@ -157,9 +153,8 @@ def _kopf(obj: Object, source: Source) -> Lock:
     for name, peer in (obj.get("status") or {}).items():
         seen = parse_time((peer or {}).get("lastseen"), assume_utc=True)
         if seen:
-            peers.append(
-                (int(peer.get("priority") or 0), seen, _number(peer.get("lifetime", 60)), name)
-            )
+            lifetime = _number(peer.get("lifetime", 60))
+            peers.append((int(peer.get("priority") or 0), seen, lifetime, name))
     now = max([source.time, *(seen for _, seen, _, _ in peers)])
     live = [peer for peer in peers if peer[1] + (peer[2] or 0) >= now]
     lock = _new(obj, source, "kopf", "")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tenure.election.lock.annotation import LEADER
-from tenure.inspection.evidence import Capture, Evidence, Gap, Source
+from tenure.inspection.evidence import Capture, Evidence, Source
 from tenure.inspection.sources.files.commands import Command
 from tenure.inspection.sources.files.printed import named_by
 from tenure.inspection.sources.logs.reader import LogReader
@@ -33,9 +33,9 @@ class PathResult:
     def gap(self, message: str, *, hides_elections: bool = True) -> None:
         self.gaps, self.explained = self.gaps + 1, True
         if self.gaps <= MAX_GAPS:
-            self.evidence.gaps.append(Gap(message, hides_elections))
+            self.evidence.gap(message, hides_elections=hides_elections)
         elif self.gaps == MAX_GAPS + 1:
-            self.evidence.gaps.append(Gap(f"{self.name} has more faults than the {MAX_GAPS} shown"))
+            self.evidence.gap(f"{self.name} has more faults than the {MAX_GAPS} shown")
 
 
 class Output:

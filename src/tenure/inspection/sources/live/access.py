@@ -3,7 +3,7 @@
 import asyncio
 
 from tenure.election.lock.formats import KINDS
-from tenure.inspection.evidence import Access, Gap
+from tenure.inspection.evidence import Access
 from tenure.inspection.sources.live.cluster import AT_ONCE, Cluster, describe_failure
 from tenure.kube.client import Client
 from tenure.kube.errors import KubeError
@@ -29,7 +29,7 @@ async def review_access(cluster: Cluster, questions: set[Access]) -> None:
         except KubeError as error:
             cause = describe_failure(error, f"create {REVIEWS.plural}")
             message = f"cannot check the candidates' rights in {access.namespace}: {cause}"
-            evidence.gaps.append(Gap(message, hides_elections=False))
+            evidence.gap(message, hides_elections=False)
 
     await asyncio.gather(*map(ask, questions))
 

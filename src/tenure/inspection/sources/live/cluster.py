@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from typing import TypeVar
 
+from tenure.admin.content import some_of
 from tenure.errors import TenureError
-from tenure.inspection.evidence import Evidence, Gap, Lock, Source
+from tenure.inspection.evidence import Evidence, Lock, Source
 from tenure.inspection.sources.objects import absorb
 from tenure.inspection.sources.shapes import needs_data
 from tenure.kube.client import Client
@@ -77,11 +78,12 @@ class Cluster:
                 *(self._try(replace(selection, namespace=n)) for n in names)
             )
             failed = [name for name, each in zip(names, errors, strict=True) if each]
-            error, where = next(filter(None, errors), None), _some(failed)
+            error, where = next(filter(None, errors), None), some_of(failed, NAMED_IN_A_GAP)
         if error:
             scope = f" in {where}" if selection.resource.namespaced else ""
             cause = describe_failure(error, "list them")
-            self._gap(f"cannot list {selection.resource.name}{scope}: {cause}", hides_elections)
+            message = f"cannot list {selection.resource.name}{scope}: {cause}"
+            self.evidence.gap(message, hides_elections=hides_elections)
 
     async def absorb(self, evidence: Evidence, obj: Object, selection: Selection) -> None:
         if selection.resource == CONFIGMAPS and needs_data(obj):
@@ -117,7 +119,7 @@ class Cluster:
             return await self.client.request("GET", resource.path(namespace, name))
         except KubeError as error:
             if not (isinstance(error, ApiError) and error.status == 404):
-                self._gap(f"cannot read {resource.kind} {namespace}/{name}: {error}", True)
+                self.evidence.gap(f"cannot read {resource.kind} {namespace}/{name}: {error}")
             return None
 
     async def _kopf_kinds(self) -> Iterable[Resource]:
@@ -145,7 +147,9 @@ class Cluster:
             except KubeError:
                 continue
         own = self.client.config.namespace
-        self._gap(f"cannot list namespaces, so only {own} was tried; choose another with -n", True)
+        self.evidence.gap(
+            f"cannot list namespaces, so only {own} was tried; choose another with -n"
+        )
         return [own]
 
     async def _confirm_disagreements(self) -> None:
@@ -182,9 +186,6 @@ class Cluster:
                         f"there is no namespace {self._namespace}; check -n"
                     ) from None
 
-    def _gap(self, message: str, hides_elections: bool) -> None:
-        self.evidence.gaps.append(Gap(message, hides_elections))
-
 
 async def _each(items: list[T], job: Callable[[T], Awaitable[None]]) -> None:
     for start in range(0, len(items), AT_ONCE):
@@ -197,8 +198,3 @@ def _forbidden(error: KubeError | None) -> bool:
 
 def describe_failure(error: KubeError, right: str) -> str:
     return f"forbidden; ask for the right to {right}" if _forbidden(error) else str(error)
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - NAMED_IN_A_GAP
-    return ", ".join(names[:NAMED_IN_A_GAP]) + (f" and {more} more" if more > 0 else "")

@@ -33,7 +33,7 @@ async def read_upgrade_facts(cluster: Cluster, namespace: str | None) -> None:
             await cluster.collect(selection, hides_elections=True)
         scanned = await scan(client, served)
     except KubeError as error:
-        evidence.gaps.append(Gap(f"cannot check namespaces: {error}", not namespace))
+        evidence.gap(f"cannot check namespaces: {error}", hides_elections=not namespace)
     else:
         evidence.orphans += scanned.orphans
         evidence.gaps += map(Gap, scanned.gaps)

@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from tenure.inspection.evidence import ElectionEvent, Evidence, Gap, Source, What
+from tenure.inspection.evidence import ElectionEvent, Evidence, Source, What
 from tenure.inspection.sources.logs.envelopes import Line, unwrap
 from tenure.inspection.sources.logs.replica_log import ReplicaLog
 from tenure.inspection.sources.logs.wordings import NEEDLES, ParsedLine, parse_line
@@ -92,7 +92,7 @@ class LogReader:
         return bool(kept)
 
     def _gap(self, message: str) -> None:
-        self._evidence.gaps.append(Gap(f"{self._source.name}: {message}", hides_elections=False))
+        self._evidence.gap(f"{self._source.name}: {message}", hides_elections=False)
 
     def _join_partial_lines(self, text: str) -> str:
         whole = []

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tenure.inspection.evidence import CLEAN_STOP, FORBIDDEN, REFUSED, TIMEOUT, What
 from tenure.inspection.sources.logs.envelopes import Line
+from tenure.inspection.sources.objects import LOCK_KINDS
 from tenure.text import printable
 
 DETAIL_LIMIT = 240
@@ -63,7 +64,7 @@ EVENT = re.compile(r"""(?<![^\s'"])([^\s'"]{1,300}) (became leader|stopped leadi
 GO_FIELD = re.compile(r'\b(Kind|Namespace|Name):\\?"([\w.:-]{1,253})')
 GO_TYPE = re.compile(r"&v1\.(Lease|ConfigMap|Endpoints)\{")
 EVENT_ROW = re.compile(rf"LeaderElection\s+(lease|configmap|endpoints)/({NAME})")
-KINDS = {"lease": "leases", "configmap": "configmaps", "endpoints": "endpoints"}
+KINDS = {kind.lower(): plural for kind, plural in LOCK_KINDS.items()}
 
 CAUSES = [
     (FORBIDDEN, re.compile(r"[Ff]orbidden")),

@@ -9,7 +9,7 @@ import msgspec
 from yarl import URL
 
 from tenure.errors import TenureError
-from tenure.inspection.evidence import Evidence, Gap, Source
+from tenure.inspection.evidence import Evidence, Source
 from tenure.inspection.sources.metrics.reader import STATUS, MetricsReader
 from tenure.kube.connection.failures import explain
 from tenure.text import printable
@@ -55,9 +55,9 @@ async def ask_prometheus(evidence: Evidence, url: str) -> None:
         reader.add(STATUS, series.metric, series.value[1])
     if not reader.close():
         advice = "check that it scrapes the replicas' /metrics"
-        evidence.gaps.append(Gap(f"{name} has no {STATUS} series; {advice}"))
+        evidence.gap(f"{name} has no {STATUS} series; {advice}")
     if answer.warnings:
-        evidence.gaps.append(Gap(f"{name} warns that its answer may be partial; check its stores"))
+        evidence.gap(f"{name} warns that its answer may be partial; check its stores")
 
 
 def _parse(url: str) -> URL:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tenure.inspection.evidence import Evidence, Gap, Gauge, Lock, Source
+from tenure.inspection.evidence import Evidence, Gauge, Lock, Source
 from tenure.inspection.sources.scanning import lines_with
 from tenure.inspection.sources.shapes import API_SERVER
 from tenure.inspection.times import EARLIEST, LATEST
@@ -91,7 +91,7 @@ class MetricsReader:
         return bool(facts)
 
     def _gap(self, message: str) -> None:
-        self._evidence.gaps.append(Gap(f"{self._source.name}: {message}"))
+        self._evidence.gap(f"{self._source.name}: {message}")
 
     def _add_gauge(self, labels: Mapping[str, str], value: float) -> None:
         namespace = _first(labels, "controller_namespace", *NAMESPACE)
