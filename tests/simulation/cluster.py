@@ -8,6 +8,8 @@ from tenure.election.core.record import Handover, State
 
 
 class Cluster:
+    """The store, the referee, and every candidate that was ever started."""
+
     def __init__(self, world, *, go_is_tame=False, stale_watches=False):
         self.world = world
         self.store = Store(world)

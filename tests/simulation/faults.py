@@ -7,6 +7,8 @@ from tenure.election.core.record import State
 
 
 class Mischief:
+    """Starts a plan's candidates and injects its faults."""
+
     def __init__(self, cluster, plan):
         self._cluster, self._plan = cluster, plan
         self._world, self._random = cluster.world, cluster.world.random
@@ -154,7 +156,7 @@ class Mischief:
     def _put_back(self, victim):
         store, random = self._cluster.store, self._random
         for name in random.sample(self._objects, random.randint(1, len(self._objects))):
-            # Without a mark, a copy is a wipe, which a newcomer cannot tell from a first start.
+            # With no annotation, a copy is a wipe, which a newcomer cannot tell from a first start.
             copies = [each for each in store.history[name] if each.mark or self._all_prepared()]
             inviting = [each for each in copies if each.mark and each.mark.state != State.HELD]
             if copies:

@@ -14,10 +14,12 @@ UNKNOWN = "leaderelection.k8s.io/unknown"
 
 
 class Failed(Exception):
-    pass
+    """A request failed or lost a race."""
 
 
 class GoPeer(Process):
+    """A candidate that behaves as client-go's elector does."""
+
     is_go = True
 
     def __init__(self, cluster, name, kind, timings, rate=1.0, *, own_lease=False, blanks=False):

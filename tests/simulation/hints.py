@@ -17,7 +17,7 @@ FIRST_SEEDS = {
     "letting_tokens_fall_with_the_revision": 266,
     "campaigning_while_ineligible": 0,
     "releasing_before_the_work_has_stopped": 0,
-    "ignoring_the_mark_of_a_blanked_record": 0,
+    "ignoring_the_annotation_of_a_blanked_record": 0,
     "leading_on_half_of_a_dual_lock": 1,
     "counting_renewals_that_go_cannot_see": 4,
     "waiting_only_a_lease_for_go": 7,

@@ -11,6 +11,8 @@ from simulation.world import Violation, World
 
 @dataclass(frozen=True)
 class Outcome:
+    """How one history ended."""
+
     violation: Violation | None
     terms: int
     # How long a leader took to emerge, as a share of the bound.

@@ -18,6 +18,8 @@ from tenure.election.core.timings import PRESETS, Timings
 
 @dataclass(frozen=True)
 class Mutation:
+    """One broken safety rule, and the check that must catch it."""
+
     owner: type
     attribute: str
     # Takes the real method or property, and then its arguments.
@@ -84,7 +86,7 @@ def trusting_the_timestamp_in_the_record(real, elector, now, wall):
     for view in elector.views:
         if stamp := view.snapshot.record.renew_time:
             age = wall - datetime.fromisoformat(stamp).timestamp()
-            view._record_changed_at = view._mark_changed_at = now - age
+            view._record_changed_at = view._term_changed_at = now - age
     return real(elector, now, wall)
 
 
@@ -144,7 +146,7 @@ def releasing_before_the_work_has_stopped(real, elector):
 
 
 @breaks(LockView, "free_at", "overlap", "pause", "partition", go="wild")
-def ignoring_the_mark_of_a_blanked_record(real, view):
+def ignoring_the_annotation_of_a_blanked_record(real, view):
     free_at = real(view)
     return free_at if view.snapshot.record.holder or free_at == inf else view.barrier
 

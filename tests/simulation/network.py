@@ -59,9 +59,10 @@ class Lock(LockObject):
                 replica.contact_ends_at = replica.world.now
 
     async def write(self, write, timeout):
-        replica, content = self._replica, write.base if isinstance(write, Accept) else write
-        stored = content.record, content.mark, write.handover
-        swap = partial(replica.store.swap, replica.name, self._key, write.base, *stored)
+        replica, base = self._replica, write.base
+        kept = isinstance(write, Accept)
+        content = (base.record, base.mark) if kept else (write.record, write.term)
+        swap = partial(replica.store.swap, replica.name, self._key, base, *content, write.handover)
         return await ask(replica, swap, timeout, self._part)
 
     async def rehearse(self, snapshot, timeout):

@@ -38,6 +38,8 @@ DESTRUCTIVE = {"delete", "wipe", "put_back", "restore"}
 
 @dataclass(frozen=True)
 class Plan:
+    """The timings, lock kinds, candidates and kinds of fault of one history."""
+
     timings: tuple[Timings, ...]
     kinds: tuple[str, ...]
     faults: tuple[str, ...]

@@ -13,6 +13,8 @@ TICK = 1e-6
 
 
 class Process:
+    """A candidate's process, with its own clock and its own faulty network."""
+
     def __init__(self, cluster, name, kind, timings, rate):
         self.cluster, self.world, self.store = cluster, cluster.world, cluster.store
         self.name, self.timings, self.rate = name, timings, rate

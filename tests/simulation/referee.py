@@ -2,6 +2,8 @@
 
 
 class Referee:
+    """Fails the history if two terms overlap or a token falls."""
+
     def __init__(self, world, *, go_is_tame):
         self._world = world
         self._go_is_tame = go_is_tame

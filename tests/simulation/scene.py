@@ -11,6 +11,8 @@ TIMINGS = PRESETS["kubernetes"]
 
 
 class Scene(Cluster):
+    """A cluster in which a test starts candidates, injects faults and lets time pass."""
+
     def __init__(self):
         super().__init__(World(0, recording=True), go_is_tame=True)
 

@@ -19,6 +19,8 @@ OBJECTS = {
 
 
 class Store:
+    """The lock objects, with every state that they have had."""
+
     def __init__(self, world):
         self._world = world
         self._revision = self.restores = 0
@@ -50,7 +52,7 @@ class Store:
         self._revision += STEP
         current = self.get(name)
         uid = current.uid or f"uid{self._revision}"
-        # As in managedFields, the mark belongs to whoever last changed it.
+        # As in managedFields, the annotation belongs to whoever last changed it.
         if mark == current.mark:
             copied_by = current.copied_by
         fingerprint = "" if record == BLANK else repr(record)

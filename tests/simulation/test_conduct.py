@@ -74,7 +74,7 @@ def test_a_renewal_heeds_retry_after_while_the_term_can_still_be_saved(delay, re
     elector = Elector("a_1", TIMINGS)
     elector.replied(0, 0, ABSENT, 0)
     _, claim = next_request(elector, 0)
-    elector.replied(0, 0, Snapshot("uid", 1, claim.record, "1", claim.mark), 0)
+    elector.replied(0, 0, Snapshot("uid", 1, claim.record, "1", claim.term), 0)
     refused_at, renewal = next_request(elector, 0)
     elector.write_failed(renewal, refused=True)
     elector.retry_after(refused_at, 0, delay, write=True)

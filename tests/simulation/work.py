@@ -2,6 +2,8 @@
 
 
 class Work:
+    """What a replica runs during a term. It may be slow to stop, or ignore the request."""
+
     def __init__(self, replica, token, deadline):
         self._replica, self._world = replica, replica.world
         self._deadline = deadline

@@ -11,12 +11,16 @@ MOST_STEPS = 50_000
 
 
 class Violation(Exception):
+    """A promise was broken. `check` names which."""
+
     def __init__(self, check, detail):
         super().__init__(f"{check}: {detail}")
         self.check = check
 
 
 class World:
+    """The queue of events in true time, and the source of chance."""
+
     def __init__(self, seed, *, recording=False):
         self.random = Random(seed)
         # The shipped code draws its jitter from the global generator.

@@ -25,7 +25,7 @@ class NotMoved(TenureError):
 
 
 class _Unanswered(NotMoved):
-    pass
+    """No standby accepted the request in time, so it was withdrawn."""
 
 
 async def hand_over(
@@ -76,11 +76,13 @@ def _refusal(part: LockObject, error: KubeError) -> TenureError:
 
 
 def _leader(snapshot: Snapshot) -> str:
-    mark = snapshot.holder_mark
-    return mark.holder if mark and mark.state == State.HELD else ""
+    term = snapshot.holder_mark
+    return term.holder if term and term.state == State.HELD else ""
 
 
 class _Request:
+    """One request for a handover on one lock object, from posting it to seeing the outcome."""
+
     def __init__(self, part: LockObject, to: str, timeout: float) -> None:
         self._part = part
         self._lock = f"{part.namespace}/{part.name}"

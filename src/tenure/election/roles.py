@@ -7,7 +7,7 @@ from tenure.election.settings import Settings
 
 
 class Work(Protocol):
-    """Each method returns at once, and none calls back into the candidate."""
+    """What runs during a term. Each method returns at once, and none calls the candidate."""
 
     def begin(self, token: int, deadline: float) -> None: ...
 
@@ -22,7 +22,7 @@ class Work(Protocol):
 
 @dataclass(frozen=True)
 class ReplicaStatus:
-    """Where a replica stands at one moment."""
+    """What a replica's endpoints report: who leads, and this replica's term and health."""
 
     leader: str | None
     # None unless this replica leads.
@@ -33,12 +33,16 @@ class ReplicaStatus:
 
 
 class Reporting(Protocol):
+    """What the HTTP endpoints need from a replica."""
+
     settings: Settings
 
     def replica_status(self) -> ReplicaStatus: ...
 
 
 class Candidate(Reporting, Protocol):
+    """What grants terms to a `Work`: a `Campaign`, or `Solo` when leader election is off."""
+
     async def run(self) -> None: ...
 
     def stop(self) -> None: ...

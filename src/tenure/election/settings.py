@@ -16,6 +16,8 @@ LONGEST_IDENTITY = 253
 
 @dataclass(frozen=True)
 class PodLabel:
+    """The label that `--label-pod` keeps on the leader, and this replica's own pod."""
+
     key: str
     value: str
     namespace: str
@@ -24,6 +26,8 @@ class PodLabel:
 
 @dataclass(frozen=True)
 class Settings:
+    """Which lock a candidate campaigns for, under what name, and with what timings."""
+
     namespace: str
     name: str
     timings: Timings

@@ -13,6 +13,8 @@ from tenure.kube.config import Config
 
 
 class Background:
+    """The election thread's event loop, and the API clients that its elections share."""
+
     def __init__(self) -> None:
         self._starting = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None

@@ -11,6 +11,8 @@ SIGEV_SIGNAL, SIGEV_THREAD, TIMER_ABSTIME = 0, 2, 1
 
 
 class SigEvent(ctypes.Structure):
+    """C's `struct sigevent`, which says what a timer does when it fires."""
+
     _fields_ = (
         ("value", ctypes.c_ssize_t),
         ("signal", ctypes.c_int),

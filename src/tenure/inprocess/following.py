@@ -1,4 +1,4 @@
-"""`tenure.follow`."""
+"""`tenure.follow`: learning who leads, without campaigning."""
 
 import asyncio
 import os

@@ -1,4 +1,17 @@
-"""Terms for code in this process: won, guarded and released on the background thread."""
+"""Terms for code in this process, which is called the body.
+
+Two threads share a `TermGuard`, so that a busy body cannot delay a renewal:
+
+- The caller's thread runs the body. It calls `attach` and `start`, waits for `won`, and calls
+  `enter`. Once the body has stopped, it calls `rejoin` or `finish`. It reaches the candidate only
+  by queueing calls on the election's event loop.
+- The election's thread (see `background`) runs the candidate, which calls `begin`, `extend`,
+  `drain` and `end`. These update `term_state`, which any thread may read, and queue an interrupt
+  on the body's event loop.
+
+A body that outlasts its term could overlap the next leader. A timer on the election's thread then
+ends the process, and a kernel timer (`Backstop`) does so if no Python code can run.
+"""
 
 import asyncio
 import os
@@ -34,9 +47,8 @@ def exit_now(message: str) -> NoReturn:
 class TermGuard:
     """Runs an election on the background thread for code in this process.
 
-    It can end the process if that code outlasts its term. The caller's thread uses the methods down
-    to `finish`, and the election's thread calls the rest. Only the election ends a term, by calling
-    `end`. With no `config`, leader election is off and one term lasts for ever.
+    It can end the process if that code outlasts its term. With no `config`, leader election is off
+    and one term lasts for ever.
     """
 
     def __init__(
@@ -61,18 +73,21 @@ class TermGuard:
         self._finished = asyncio.Event()
         self._overrun: asyncio.TimerHandle | None = None
         self._backstop: Backstop | None = None
+        # `enter` and `extend` set the kernel's timer from different threads.
         self._arming = threading.Lock()
         self._body_loop: asyncio.AbstractEventLoop | None = None
         self._interrupt: Callable[[], None] = lambda: None
         self._hang_limit = 0.0
 
     def _await_a_term(self) -> None:
-        # Gives the token. Marked as running, so that a caller who stops waiting cannot cancel it.
+        # `won` gives the next term's token. A running future cannot be cancelled, so a caller who
+        # stops waiting does not spoil it for the election's thread.
         self.won: Future[int] = Future()
         self.won.set_running_or_notify_cancel()
         self.term_state = TermState(self.settings.lock, self._expired, self._clock)
-        # The lock is not released until these have ended.
+        # The lock is not released until the threads that the term started have ended.
         self.threads = Threads()
+        # `draining` says that a handover was accepted, and `lost` that the term has been ended.
         self.draining = self.lost = False
 
     def attach(
@@ -164,7 +179,8 @@ class TermGuard:
                 log.exception("the election for %s failed", self.settings.lock)
             else:
                 self.won.set_exception(error)
-        # Not before the body has stopped, even if the campaign failed.
+        # Closing the state directory tells successors that this replica's work is dead. So wait
+        # for the body to stop, even if the campaign failed.
         await release
         if self._state_directory:
             self._state_directory.close()
@@ -224,7 +240,7 @@ class TermGuard:
 
     def _on_body_loop(self, callback: Callable[..., object], *args: object) -> None:
         if self._body_loop:
-            # A closed loop answers no pulse, which is the right outcome.
+            # A closed loop never answers `_take_pulse`, which then rightly abandons the term.
             with suppress(RuntimeError):
                 self._body_loop.call_soon_threadsafe(callback, *args)
 

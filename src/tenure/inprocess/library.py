@@ -1,4 +1,4 @@
-"""`tenure.lead`."""
+"""`tenure.lead`: running a block of code only while this process leads."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""What the body of `tenure.lead` holds."""
+"""The term objects that `tenure.lead` gives to its body."""
 
 import asyncio
 import os
@@ -49,7 +49,7 @@ class TermState:
             return 0.0
         remaining = self.deadline - self.now()
         if remaining <= 0:
-            # Recorded, so that a renewal confirmed a moment later cannot take it back.
+            # Record the expiry, so that a renewal confirmed a moment later cannot undo it.
             self.end(EXPIRED)
             self._on_expiry(self)
         return max(remaining, 0.0)

@@ -49,6 +49,8 @@ def check_command(argv: Sequence[str]) -> None:
 
 
 class Command:
+    """A supervised command. It sends orders to the watchdog, and kills if the watchdog fails."""
+
     def __init__(self, argv: Sequence[str], env: Mapping[str, str], on_exit: OnExit) -> None:
         self.running = False
         self._argv = argv
@@ -114,8 +116,8 @@ class Command:
         argv = [sys.executable, "-I", "-S", script, str(theirs.fileno()), *self._argv]
         with theirs:
             theirs.set_inheritable(True)
-            # A session of its own keeps it out of reach of Ctrl-Z and of signals to our group.
-            # os.posix_spawn cannot give it one on conda-forge's builds of Python.
+            # In a session of its own, the watchdog gets neither Ctrl-Z nor our group's signals.
+            # os.posix_spawn cannot start a session on conda-forge's builds of Python.
             child = subprocess.Popen(argv, env=self._env, close_fds=False, start_new_session=True)
         # With a return code, Popen leaves the reaping to us.
         self._pid, child.returncode = child.pid, 0
@@ -163,14 +165,15 @@ class Command:
             if self.running:
                 self._sweep()
         elif self._pid:
-            # It may have been stopped. If not, this does nothing.
+            # SIGCHLD also comes when the watchdog is stopped. A running watchdog ignores SIGCONT.
             os.kill(self._pid, signal.SIGCONT)
 
     def _reap(self) -> dict[int, int]:
         """As PID 1 we also inherit strangers' orphans, which only need reaping."""
         if self._reaper:
             self._reaper.cancel()
-        # asyncio reports a plugin that someone else has reaped as failed. Safety outranks that.
+        # asyncio reports a credential plugin as failed if we reap it, so wait for the plugin to
+        # end. A dead watchdog cannot wait, because the command then has nobody to kill it.
         if exec_plugin.running and not (self._pid and tree.is_dead(self._pid)):
             self._reaper = self._loop.call_later(REAP_INTERVAL, self._guard, self._child_changed)
             return {}

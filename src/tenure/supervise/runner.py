@@ -13,7 +13,7 @@ from tenure.log import log
 from tenure.supervise.command import Command
 
 SHUTDOWN = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
-# Those that cannot be caught, report on this process itself, or do job control.
+# Signals that are not forwarded: they cannot be caught, concern this process, or do job control.
 OUR_OWN = "KILL STOP CHLD PIPE XFSZ XCPU ILL TRAP ABRT BUS FPE SEGV SYS TSTP TTIN TTOU CONT"
 FORWARDED = signal.valid_signals() - {
     *SHUTDOWN,
@@ -24,7 +24,10 @@ CANNOT_SUPERVISE = "cannot supervise the command any longer"
 
 
 class CommandRunner:
-    """With no `argv` it is a sidecar, whose terms run nothing."""
+    """The main loop of `tenure run`, which starts and stops a command as terms begin and end.
+
+    With no `argv`, the replica is a sidecar, whose terms run nothing.
+    """
 
     def __init__(
         self,

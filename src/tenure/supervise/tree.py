@@ -31,7 +31,7 @@ def original_environment() -> dict[str, str]:
 
 
 def kill_descendants() -> None:
-    """Send SIGKILL to each. One may fork meanwhile, so repeat until no child is left."""
+    """Send SIGKILL to every descendant. Some may fork meanwhile, so repeat until none is left."""
     children: dict[int, list[int]] = {}
     for entry in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{entry}/stat", "rb") as stat:
@@ -46,7 +46,7 @@ def kill_descendants() -> None:
 
 
 def is_dead(child: int) -> bool:
-    """Ask without reaping it."""
+    """Whether `child` has exited. It is not reaped."""
     return bool(os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT))
 
 

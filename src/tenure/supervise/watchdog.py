@@ -40,6 +40,8 @@ def now() -> float:
 
 
 class Watchdog:
+    """Starts the command on order, and signals and kills it at the times that it was given."""
+
     def __init__(self, channel: int, command: list[str]) -> None:
         self._channel = channel
         self._command = command

@@ -42,7 +42,7 @@ class Channel:
         self._watch_refusals = RepeatFilter(report.log.warning)
 
     async def fetch(self, timeout: float) -> None:
-        """Read it, and raise if that fails."""
+        """Read the object, and raise if the read fails."""
         async with self._shared_client.requests:
             self._read_queued, asked_at = False, self._now()
             self._replied(await self.part.read(timeout), asked_at)
@@ -58,11 +58,12 @@ class Channel:
             self._advance()
 
     async def write(self, write: Write | Accept) -> None:
-        """Raise if it fails, so that the caller can choose between `failed` and giving up."""
+        """Send a write. Raise if it fails, so that the caller can call `failed` or give up."""
         queued_at = self._now()
         async with self._shared_client.requests:
             asked_at = self._now()
-            # One that was overtaken in the queue would only add to the load that delayed it.
+            # If the object changed while this write was queued, the write is certain to conflict.
+            # Sending it would only add to the load that delayed it.
             overtaken = write.base is not self._elector.views[self._index].snapshot
             if not overtaken and asked_at - queued_at < self._elector.timings.renew:
                 self._replied(await self.part.write(write, self._timeout), asked_at)

@@ -106,7 +106,7 @@ class Campaign:
     def work_stopped(self, *, stop: bool = False) -> None:
         self.elector.work_stopped()
         if stop:
-            # The release goes out ahead of the event.
+            # Send the release before the event, because a standby is waiting for the release.
             self.stop()
             self._report.ended()
         else:

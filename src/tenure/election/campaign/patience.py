@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class Doubt:
-    """Tells a passing 403 from a lasting one, over the attempts at one kind of request."""
+    """Tells a passing 403 from a lasting refusal, over the attempts at one kind of request."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock, self._since = clock, inf

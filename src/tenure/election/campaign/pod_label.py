@@ -53,7 +53,8 @@ class Labeller:
                 await asyncio.wait_for(self._task, LAST_ATTEMPT)
 
     async def _keep(self) -> None:
-        # Apart, or a lasting refusal of the watch would be repeated after each good `_settle`.
+        # With one filter for both, each good `_settle` would reset it, and a lasting refusal of
+        # the watch would be logged on every round.
         settling, watching = RepeatFilter(), RepeatFilter()
         while True:
             failures = settling

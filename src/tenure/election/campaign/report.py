@@ -100,13 +100,13 @@ class Report:
             self._blocked.recovered()
 
     def _obstacle(self, snapshot: Snapshot) -> str:
-        lock, mark = self._settings.lock, snapshot.holder_mark
+        lock, term = self._settings.lock, snapshot.holder_mark
         if snapshot.problem:
             return f"treating {lock} as held: {snapshot.problem}"
-        if mark and mark.state == State.RESERVED:
+        if term and term.state == State.RESERVED:
             return (
                 f"{lock} was missing, wiped or set back at {snapshot.record.acquire_time[:19]}Z, "
-                f"and a leader may still be at work; nobody leads for {mark.duration_seconds:g}s"
+                f"and a leader may still be at work; nobody leads for {term.duration_seconds:g}s"
             )
         return ""
 
@@ -126,7 +126,7 @@ class Report:
             f"the lease, and listing everything again. This replica's tokens stay above {token}, "
             "but a replica that never saw that token may hand out a lower one: if a fence refuses "
             "the leader, reset the fence. To keep versions rising, restore with "
-            "etcdutl snapshot restore --bump-revision 1000000000 --mark-compacted"
+            "etcdutl snapshot restore --bump-revision 1000000000 --annotation-compacted"
         )
         self.log.error("%s", message)
         self._send(self._parts[part], snapshot, "Warning", "EtcdRestored", message)
@@ -141,7 +141,7 @@ class Report:
         if conflict:
             return
         self._last_error = explain(error, self._parts[write.part])
-        if isinstance(write, Write) and write.mark.state == State.RELEASED:
+        if isinstance(write, Write) and write.term.state == State.RELEASED:
             self.log.error("Failed to release lock: %s", self._last_error)
         elif write.base.uid:
             self.log.error("Failed to update lock: %s", self._last_error)

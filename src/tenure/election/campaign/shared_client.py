@@ -21,5 +21,5 @@ class SharedClient:
         self.client, self.clock = client, clock
         self.watches = Watches(client, clock)
         self.requests = asyncio.Semaphore(REQUESTS_AT_ONCE)
-        # Apart, so that events that hang hold up no renewal.
+        # Events have a limit of their own, so that events that hang cannot hold up a renewal.
         self.events = asyncio.Semaphore(EVENTS_AT_ONCE)

@@ -10,6 +10,8 @@ from tenure.log import log
 
 
 class Solo:
+    """The candidate when leader election is off. It grants one endless term, with token 0."""
+
     def __init__(self, settings: Settings, work: Work) -> None:
         self.settings = settings
         self._work = work

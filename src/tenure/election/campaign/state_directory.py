@@ -70,7 +70,8 @@ class StateDirectory:
         return self._folder / f"holder-{hashlib.sha256(holder.encode()).hexdigest()[:32]}.json"
 
     def _statement(self, holder: str, fd: int) -> dict[str, object]:
-        # Nobody locks a copy of the file, and another kernel's locks may be invisible here.
+        # A copy of the file is unlocked even while its holder lives, and another kernel's locks
+        # may be invisible here. So the file names its own inode and boot, which must still match.
         stat = os.fstat(fd)
         place = {"boot": self._boot, "device": stat.st_dev, "inode": stat.st_ino}
         return {"version": 1, "holder": holder, **place}

@@ -13,7 +13,8 @@ from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.resources import Object, Resource
 
-# A watch holds a connection. After this many of one width, the next is wider.
+# Each watch takes a connection. After this many watches of single objects, the next covers a
+# namespace, and after this many of namespaces, the next covers the cluster.
 WATCHES_OF_A_WIDTH = 8
 
 
@@ -23,7 +24,7 @@ class Watcher(Protocol):
     watch_crashed: Callable[[BaseException], None]
 
     def watch_changed(self, *, watching: bool, late: bool = False) -> None:
-        """One that joins `late` has missed what the watch delivered before."""
+        """A watcher that joins `late` has missed what the watch delivered before."""
 
     def watch_event(self, kind: str, body: Object) -> None: ...
 
@@ -32,7 +33,7 @@ class Watcher(Protocol):
 
 @dataclass(frozen=True)
 class WatchTarget:
-    """One object; without a name, a namespace; without either, the cluster."""
+    """What a watch covers: an object, a namespace (no name), or the cluster (neither)."""
 
     resource: Resource
     namespace: str = ""
@@ -44,6 +45,8 @@ class WatchTarget:
 
 
 class Watches:
+    """The open watches of one client. It gives each election a watch that covers its lock."""
+
     def __init__(self, client: Client, clock: Clock) -> None:
         self.client, self.clock = client, clock
         self._open: dict[WatchTarget, _Watch] = {}
@@ -93,6 +96,8 @@ class Watches:
 
 
 class _Watch:
+    """One watch, reopened whenever it ends, whose events go to each object's watchers."""
+
     def __init__(self, owner: Watches, scope: WatchTarget, timings: Timings) -> None:
         self.scope = scope
         self.timings = timings
@@ -128,7 +133,7 @@ class _Watch:
                 watcher.watch_crashed(error)
 
     async def _attempt(self) -> float:
-        """Watch until it ends. Return how soon after its start the next may begin."""
+        """Follow a watch to its end. Return how soon after its start the next watch may open."""
         pause = Backoff(self.timings.retry, longest=5, jitter=0.5).after(1)
         try:
             await self._follow()

@@ -6,16 +6,18 @@ from tenure.election.core.record import Handover, Record, Snapshot, TermAnnotati
 
 
 class Read(Struct, frozen=True):
+    """Read the object, and report the answer to `Elector.replied`."""
+
     part: int
 
 
 class Write(Struct, frozen=True):
-    """Store the record, the mark and the request, if the object is still exactly `base`."""
+    """Store the record and Tenure's annotations, if the object is still exactly `base`."""
 
     part: int
     base: Snapshot
     record: Record
-    mark: TermAnnotation
+    term: TermAnnotation
     handover: Handover | None = None
 
 
@@ -41,6 +43,8 @@ class Begin(Struct, frozen=True):
 
 
 class Extend(Struct, frozen=True):
+    """A renewal was confirmed, so the work may run until this later `deadline`."""
+
     deadline: float
 
 

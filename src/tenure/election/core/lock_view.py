@@ -10,12 +10,12 @@ from tenure.election.core.timings import Timings
 
 
 class SentWrite(Struct, frozen=True):
-    """A write of ours. It counts for nothing until the object is seen to hold exactly it."""
+    """A write that this candidate sent. It counts only once the object is seen to hold it."""
 
     record: Record
-    mark: TermAnnotation
+    term: TermAnnotation
     at: float
-    # When the standbys' timers can have restarted because of it, at the earliest.
+    # The earliest time at which this write can have restarted the standbys' timers.
     counts_from: float
 
 
@@ -39,25 +39,32 @@ class LockView:
         self.harmless = {holder}
         self._timings = timings
         self._wait_after_create = wait_after_create
+        # The newest known state. It means nothing until a first answer has set `seen`.
         self.snapshot = ABSENT
         self.seen = False
-        self._existed = self._was_held = self._was_marked = False
+        # Whether the object was ever seen to exist, to hold a record, and to be annotated.
+        self._existed = self._was_held = self._was_annotated = False
         # The write of ours that the object holds now.
         self.own: SentWrite | None = None
+        # Writes against the present snapshot that may have applied, or may still apply.
         self._in_doubt: dict[TermAnnotation, SentWrite] = {}
+        # The last resourceVersion seen. Unlike the snapshot's, it outlives a deletion.
         self.version = 0
-        self.changed_at = self._record_changed_at = self._mark_changed_at = -inf
+        # When this candidate saw a change: of anything, of the record, and of the annotation.
+        self.changed_at = self._record_changed_at = self._term_changed_at = -inf
+        # When the request for a handover runs out, counted from when it was first seen.
         self._request_expires_at = -inf
-        # Until then, a leader may be at work whose record was destroyed.
+        # A leader whose record was deleted, wiped or rewound may be at work until this time.
         self.barrier = -inf
+        # The lease duration of that destroyed record, and at least this candidate's own.
         self.destroyed_lease = timings.lease
-        # Whether a newcomer would take it, though a leader may be at work.
+        # Whether a newcomer would take the object at once, though a leader may be at work.
         self.needs_reserving = False
         # The last rewind, until the elector has reported it.
         self.rewind: Rewind | None = None
         # The highest version that a restore took back.
         self.lost_version = 0
-        # Version plus offset never falls, even when the version does.
+        # A token is a version plus this offset, which grows by what a restore takes back.
         self.token_offset = 0
 
     def observe(self, now: float, new: Snapshot, asked_at: float = -inf) -> bool:
@@ -80,7 +87,7 @@ class LockView:
             self.token_offset += max(self.version - new.version, 0)
         if new.mark:
             self.token_offset = max(self.token_offset, new.mark.token_offset)
-        # A copied mark stays on the object while another elector renews the record beside it.
+        # A copied annotation stays on the object while another elector renews the record beside it.
         lingers = old.copied_by and old.mark == new.mark and rewind is Rewind.COPY
         if rewind and not lingers and self.rewind is not Rewind.RESTORE:
             self.rewind = rewind
@@ -93,7 +100,7 @@ class LockView:
         if (new.uid, new.fingerprint) != (old.uid, old.fingerprint):
             self._record_changed_at = now
         if (new.uid, new.mark) != (old.uid, old.mark):
-            self._mark_changed_at = now
+            self._term_changed_at = now
         if new.handover and (not old.handover or old.handover.nonce != new.handover.nonce):
             self._request_expires_at = now + new.handover.ttl_seconds
 
@@ -104,7 +111,7 @@ class LockView:
         if new.uid:
             self._existed, self.version = True, new.version
             self._was_held |= new.record != Record()
-            self._was_marked |= bool(new.mark)
+            self._was_annotated |= bool(new.mark)
             blank = not (new.record.holder or new.mark)
             still_rewound = rewind or (self.needs_reserving and same)
             inviting = blank or bool(still_rewound and self._misleads(new))
@@ -125,8 +132,9 @@ class LockView:
             return Rewind.COPY
         if new.uid != old.uid:
             return None
-        # The mark claims to follow a version that this replica saw followed by something else.
-        # Either the versions have passed ours again since a restore, or a copy names no manager.
+        # The annotation claims to follow a version that this replica saw followed by something
+        # else. Either the versions have passed ours again since a restore, or a copy names no
+        # manager.
         replaces = new.mark.replaces if new.mark and new.mark != old.mark else None
         if replaces is not None and replaces < old.version:
             return Rewind.RESTORE
@@ -137,12 +145,12 @@ class LockView:
 
     def _misleads(self, rewound: Snapshot) -> bool:
         """Whether a candidate that missed the rewind could lead too soon, or with a low token."""
-        mark = rewound.holder_mark
-        if not mark:
+        term = rewound.holder_mark
+        if not term:
             # Another elector may have taken the lock since, and its record is left alone.
             return not rewound.record.holder
-        lasts = mark.state in (State.HELD, State.RESERVED)
-        return not lasts or bool(rewound.copied_by) or mark.token_offset < self.token_offset
+        lasts = term.state in (State.HELD, State.RESERVED)
+        return not lasts or bool(rewound.copied_by) or term.token_offset < self.token_offset
 
     def _history_lost(self, old: Snapshot, new: Snapshot) -> bool:
         if not new.uid:
@@ -151,8 +159,8 @@ class LockView:
             return self._existed or (self._wait_after_create and not new.mark)
         if new.mark or old.mark:
             return not new.mark
-        # Between two unmarked states, a whole term may have begun unseen and been replaced.
-        if self._was_marked or self._wait_after_create:
+        # Neither state is annotated, but a whole term may have begun between them and been wiped.
+        if self._was_annotated or self._wait_after_create:
             return not new.record.holder or new.fingerprint == old.fingerprint
         # A release by another elector leaves a record behind, and a wipe leaves none.
         return self._was_held and new.record == Record()
@@ -166,7 +174,7 @@ class LockView:
             return sent
         return None
 
-    def sending(self, now: float, record: Record, mark: TermAnnotation) -> None:
+    def sending(self, now: float, record: Record, term: TermAnnotation) -> None:
         # client-go compares records in whole seconds: a second renewal within one is invisible.
         counts_from = now
         if (
@@ -177,40 +185,40 @@ class LockView:
             counts_from = self.own.counts_from
         horizon = now - self._timings.lease
         self._in_doubt = {m: sent for m, sent in self._in_doubt.items() if sent.at > horizon}
-        self._in_doubt[mark] = SentWrite(record, mark, now, counts_from)
+        self._in_doubt[term] = SentWrite(record, term, now, counts_from)
 
-    def refused(self, mark: TermAnnotation) -> None:
-        self._in_doubt.pop(mark, None)
+    def refused(self, term: TermAnnotation) -> None:
+        self._in_doubt.pop(term, None)
 
     def request(self, now: float) -> Handover | None:
         """The handover that is being asked of the present holder, unless it has expired."""
-        request, mark = self.snapshot.handover, self.snapshot.holder_mark
-        current = request and mark and (mark.holder, mark.state) == (request.holder, State.HELD)
+        request, term = self.snapshot.handover, self.snapshot.holder_mark
+        current = request and term and (term.holder, term.state) == (request.holder, State.HELD)
         return request if current and now < self._request_expires_at else None
 
     @property
     def claim_in_doubt(self) -> bool:
-        return any(mark.state == State.HELD for mark in self._in_doubt)
+        return any(term.state == State.HELD for term in self._in_doubt)
 
     @property
     def names_us(self) -> bool:
-        """Whether it is ours to give up. Only `own` can make it ours to lead with."""
-        mark = self.snapshot.holder_mark
-        return bool(mark and self._is_ours(mark) and not self.snapshot.problem)
+        """Whether this candidate may release the object. Leading also needs a write in `own`."""
+        term = self.snapshot.holder_mark
+        return bool(term and self._is_ours(term) and not self.snapshot.problem)
 
     @property
     def held_by_another(self) -> bool:
-        """Whether the record, or the mark of a blanked record, names another candidate."""
-        holder, mark = self.snapshot.record.holder, self.snapshot.mark
-        if not holder and mark and mark.state != State.RELEASED:
-            holder = mark.holder
+        """Whether the record, or the annotation of a blanked record, names another candidate."""
+        holder, term = self.snapshot.record.holder, self.snapshot.mark
+        if not holder and term and term.state != State.RELEASED:
+            holder = term.holder
         return holder not in ("", self._holder)
 
     @property
     def heard_at(self) -> float:
         """When the recorded holder last gave a sign of life."""
         if self.snapshot.holder_mark:
-            return max(self._record_changed_at, self._mark_changed_at)
+            return max(self._record_changed_at, self._term_changed_at)
         return self._record_changed_at
 
     @property
@@ -220,25 +228,25 @@ class LockView:
 
     @property
     def free_at(self) -> float:
-        """When a write conditional on the present snapshot may take it."""
+        """When a write conditional on the present snapshot may take the object."""
         if not self.seen or self.snapshot.problem or self.needs_reserving:
             return inf
-        free_at, mark = self.barrier, self.snapshot.mark
-        if mark and mark.state != State.RELEASED and not self._is_ours(mark):
-            free_at = max(free_at, self._mark_changed_at + mark.duration_seconds)
+        free_at, term = self.barrier, self.snapshot.mark
+        if term and term.state != State.RELEASED and not self._is_ours(term):
+            free_at = max(free_at, self._term_changed_at + term.duration_seconds)
         if self.snapshot.record.holder and not self.names_us:
             free_at = max(free_at, self.expires_at)
         return free_at
 
-    def _is_ours(self, mark: TermAnnotation) -> bool:
-        return mark.holder in self.harmless and mark.state != State.RESERVED
+    def _is_ours(self, term: TermAnnotation) -> bool:
+        return term.holder in self.harmless and term.state != State.RESERVED
 
     def _lease_of(self, snapshot: Snapshot) -> float:
-        record, mark = snapshot.record, snapshot.mark
-        marked = mark.duration_seconds if mark and mark.state != State.RELEASED else 0
+        record, term = snapshot.record, snapshot.mark
+        annotated = term.duration_seconds if term and term.state != State.RELEASED else 0
         if snapshot.holder_mark and snapshot.holder_mark.state == State.OFFERED:
             # Nobody works on an offer, so it need not be waited out in full.
-            return marked
+            return annotated
         if snapshot.holder_mark or not record.holder:
-            return max(record.duration, marked)
-        return max(record.duration, marked, self._timings.foreign_lease)
+            return max(record.duration, annotated)
+        return max(record.duration, annotated, self._timings.foreign_lease)

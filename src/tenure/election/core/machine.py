@@ -38,6 +38,8 @@ LONGEST_RELEASE = 5.0
 
 
 class Phase(Enum):
+    """Where a replica is in its election. The module's docstring shows the transitions."""
+
     STANDBY = auto()
     LEADING = auto()
     LOST = auto()
@@ -68,7 +70,7 @@ class Elector:
         self._candidate = candidate
         self._announced = False
         self._serial = 0
-        # Writes up to this one belong to earlier terms, and cannot start another.
+        # Writes up to this serial number belong to earlier terms, and cannot start a new term.
         self._spent = 0
         self._stopping = False
         self._eligible = True
@@ -89,7 +91,8 @@ class Elector:
         if self.views[part].observe(now, snapshot, asked_at):
             self._schedules[part].news(now, snapshot.version)
         elif snapshot.version > self.views[part].version:
-            # It may date from before a restore, and only a fresh read can tell.
+            # The view ignored a higher version, which may date from before a restore of etcd.
+            # Only a fresh read can tell whether it does.
             self._schedules[part].must_read = True
 
     def retry_after(self, now: float, part: int, delay: float, *, write: bool) -> None:
@@ -109,7 +112,7 @@ class Elector:
     def write_failed(self, write: Write | Accept, *, refused: bool) -> None:
         """Unless the server itself `refused` it, the write may have applied, or may still."""
         if refused and isinstance(write, Write):
-            self.views[write.part].refused(write.mark)
+            self.views[write.part].refused(write.term)
         # Whoever lost a race has usually seen the winner's write already.
         overtaken = write.base is not self.views[write.part].snapshot
         self._schedules[write.part].must_read |= not (refused and overtaken)
@@ -206,10 +209,10 @@ class Elector:
             version = max(view.version for view in self.views)
             yield actions.Begin(version + self._token_offset(), self.deadline)
         else:
-            yield from self._hold(now, wall, self._stalest(), self.timings.retry)
+            yield from self._claim(now, wall, self._stalest(), self.timings.retry)
 
     def _lead(self, now: float, wall: float) -> Iterator[Action]:
-        # Checked before any extension, so that a late confirmation revives nothing.
+        # Check for a loss first, so that a renewal confirmed after the deadline revives no term.
         if reason := self._loss(now):
             self.phase = Phase.LOST
             yield actions.End(reason)
@@ -227,7 +230,7 @@ class Elector:
         if self._due(now, self._renewed_at(part) + self.timings.renewal_interval):
             # Attempts do not wait for one another, and come faster as the deadline nears.
             patience = min(self.timings.retry, (self.deadline - now) / 3)
-            yield from self._hold(now, wall, part, max(patience, self.timings.shortest_retry))
+            yield from self._claim(now, wall, part, max(patience, self.timings.shortest_retry))
 
     def _loss(self, now: float) -> str:
         if self._due(now, self.deadline):
@@ -269,8 +272,8 @@ class Elector:
             return
         leader = self.holder if self.phase is Phase.LEADING else None
         for view in self.views:
-            holder, mark = view.snapshot.record.holder, view.snapshot.holder_mark
-            at_work = holder not in view.harmless and (not mark or mark.state == State.HELD)
+            holder, term = view.snapshot.record.holder, view.snapshot.holder_mark
+            at_work = holder not in view.harmless and (not term or term.state == State.HELD)
             if holder and at_work and not self._due(now, view.expires_at):
                 leader = holder
         if leader != self.leader or not self._announced:
@@ -282,7 +285,7 @@ class Elector:
     def _confirmed(self, view: LockView) -> SentWrite | None:
         own = view.own
         return (
-            own if own and own.mark.state == State.HELD and own.mark.serial > self._spent else None
+            own if own and own.term.state == State.HELD and own.term.serial > self._spent else None
         )
 
     def _confirmed_until(self) -> float:
@@ -294,7 +297,7 @@ class Elector:
 
     def _may_begin(self, now: float) -> bool:
         # The next leader may share only one object with us, so each must carry our token's offset.
-        offsets = {view.own.mark.token_offset for view in self.views if view.own}
+        offsets = {view.own.term.token_offset for view in self.views if view.own}
         fresh = self._confirmed_until() > now + self.timings.shortest_retry
         return fresh and offsets == {self._token_offset()}
 
@@ -306,7 +309,7 @@ class Elector:
         """The object to write next. Ties go to the first, which keeps client-go's order."""
         return min(range(len(self.views)), key=self._renewed_at)
 
-    def _hold(self, now: float, wall: float, part: int, patience: float) -> Iterator[Action]:
+    def _claim(self, now: float, wall: float, part: int, patience: float) -> Iterator[Action]:
         stamp = timestamp(wall)
         if own := next(filter(None, map(self._confirmed, self.views)), None):
             acquired, transitions = own.record.acquire_time, own.record.transitions
@@ -332,10 +335,10 @@ class Elector:
                 yield from self._write(now, part, record, State.RESERVED, self.timings.retry)
 
     def _releasable(self, now: float, view: LockView) -> bool:
-        # Behind a barrier, a release would invite newcomers who know nothing of the barrier.
+        # While a destroyed record is waited out, a release would let in newcomers who never saw it.
         if not view.names_us or now < view.barrier:
             return False
-        # The rest of an offered dual lock is on its way.
+        # A dual lock is offered one object at a time, so keep this offer until the other arrives.
         offered = view.snapshot.mark and view.snapshot.mark.state == State.OFFERED
         return self._stopping or not self._eligible or not offered
 
@@ -377,14 +380,14 @@ class Elector:
             self._serial += 1
             duration = self.timings.offer if state == State.OFFERED else record.duration
             holder, base = record.holder or self.holder, self.views[part].snapshot
-            mark = TermAnnotation(
+            term = TermAnnotation(
                 holder, state, duration, self._serial, base.version, self._token_offset()
             )
-            self.views[part].sending(now, record, mark)
-            yield Write(part, base, record, mark, request)
+            self.views[part].sending(now, record, term)
+            yield Write(part, base, record, term, request)
 
     def _may_write(self, now: float, part: int, patience: float) -> bool:
-        """Take a turn to write, unless one against this same snapshot is within its patience."""
+        """Whether to write now. A write against an unchanged snapshot waits out `patience`."""
         schedule = self._schedules[part]
         if not self._due(now, schedule.next_write_at):
             return False

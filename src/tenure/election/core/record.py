@@ -27,6 +27,8 @@ def timestamp(wall: float) -> str:
 
 
 class State(StrEnum):
+    """What a `TermAnnotation` says of its holder."""
+
     HELD = "held"
     RELEASED = "released"
     # Re-created after a deletion. Nobody, the writer included, may lead until it has expired.
@@ -38,12 +40,12 @@ class State(StrEnum):
 class TermAnnotation(Struct, frozen=True, rename="camel", omit_defaults=True):
     """Tenure's own lease, stored beside the record and changed by every write of ours.
 
-    Other electors keep annotations that they do not know. So the mark outlives whatever they do to
-    the record, and two Tenure terms stay apart even when one of them blanks a live record.
+    Other electors keep annotations that they do not know. So this annotation outlives whatever they
+    do to the record, and two Tenure terms stay apart even when a live record is blanked.
     """
 
     holder: str
-    # A `State`. One that a later release adds counts as held.
+    # A `State`. An unknown state, which a later release may add, counts as held.
     state: str
     duration_seconds: float
     # Counts the writer's writes, so that each can be recognised when it is read back.
@@ -81,18 +83,20 @@ class Snapshot(Struct, frozen=True):
     record: Record = Record()
     # The record as stored. Any change of it is a sign of life, in fields that we ignore too.
     fingerprint: str = ""
+    # The annotation `tenure.dev/term`, if it can be read.
     mark: TermAnnotation | None = None
     # Why this object must not be taken, however long it stays unchanged.
     problem: str = ""
     # The whole object, so that a write keeps what others own.
     body: Any = None
     handover: Handover | None = None
-    # The field manager that stored the mark, if that was not Tenure. Such a mark is an old copy.
+    # The field manager that stored the annotation, if that was not Tenure. Such a annotation is an
+    # old copy.
     copied_by: str = ""
 
     @property
     def holder_mark(self) -> TermAnnotation | None:
-        """The mark, if it speaks of the record's present holder."""
+        """The annotation, if it speaks of the record's present holder."""
         return self.mark if self.mark and self.mark.holder == self.record.holder else None
 
 

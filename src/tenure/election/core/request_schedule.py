@@ -9,13 +9,15 @@ from tenure.election.core.timings import Timings
 
 
 class RequestSchedule:
+    """When one lock object is next read or written, and whether its watch has stalled."""
+
     def __init__(self, timings: Timings) -> None:
         self._timings = timings
         self.watching = False
         self.must_read = False
         self.asked_at = -inf
         self.next_write_at = -inf
-        # The server asked for no request before then.
+        # The server's Retry-After asked for no request before this time.
         self.throttled_until = -inf
         self._heard_at = -inf
         self._watched_version = 0

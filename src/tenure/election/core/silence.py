@@ -15,7 +15,7 @@ class Silence:
     """
 
     def __init__(self, views: Sequence[LockView], timings: Timings) -> None:
-        self._seats = views
+        self._views = views
         self._timings = timings
         self._reported = -inf
 
@@ -28,10 +28,10 @@ class Silence:
         # A holder with a longer lease than ours also renews less often.
         lease = max(view.snapshot.record.duration for view in held)
         due_at = heard_at + max(2.5 * self._timings.retry, lease / 3)
-        return min(due_at, max(view.free_at for view in self._seats))
+        return min(due_at, max(view.free_at for view in self._views))
 
     def reported(self) -> None:
         self._reported = max(view.heard_at for view in self._held())
 
     def _held(self) -> list[LockView]:
-        return [view for view in self._seats if view.held_by_another]
+        return [view for view in self._views if view.held_by_another]

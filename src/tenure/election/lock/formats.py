@@ -12,6 +12,8 @@ GO_ESCAPES = {ord(c): f"\\u{ord(c):04x}" for c in "<>&\u2028\u2029"}
 
 
 class Format(Protocol):
+    """How one kind of object stores an election record."""
+
     @property
     def resource(self) -> Resource: ...
 
@@ -23,6 +25,8 @@ class Format(Protocol):
 
 
 class LeaseFormat:
+    """The record as the `spec` of a Lease."""
+
     resource = LEASES
 
     def decode(self, body: Object) -> tuple[Record, str, str]:
@@ -54,6 +58,8 @@ class LeaseFormat:
 
 
 class AnnotationFormat:
+    """The record as JSON in an annotation of a ConfigMap or Endpoints object."""
+
     def __init__(self, resource: Resource) -> None:
         self.resource = resource
 

@@ -44,7 +44,7 @@ class LockObject:
         if isinstance(write, Accept):
             return await self.set_handover(write.base, write.handover, timeout)
         base = write.base.body or {"metadata": {"name": self.name, "namespace": self.namespace}}
-        body = annotate(self._format.encode(base, write.record), MARK, write.mark)
+        body = annotate(self._format.encode(base, write.record), MARK, write.term)
         body = annotate(body, HANDOVER, write.handover)
         body |= {"apiVersion": self.resource.api_version, "kind": self.resource.kind}
         # PUT creates a Lease and never overwrites one, and unlike POST, RBAC can limit it by name.
@@ -94,10 +94,10 @@ class LockObject:
         # They are dropped from a copy, because several elections can share one watch event.
         body = body | {"metadata": {k: v for k, v in metadata.items() if k != "managedFields"}}
         record, fingerprint, problem = self._format.decode(body)
-        # Without a readable mark the holder counts as foreign, which is the longer wait.
-        mark, handover = mark_of(body), _read(body, HANDOVER, Handover)
-        copied_by = _copier(metadata) if mark else ""
-        return Snapshot(uid, version, record, fingerprint, mark, problem, body, handover, copied_by)
+        # Without a readable annotation the holder counts as foreign, which is the longer wait.
+        term, handover = mark_of(body), _read(body, HANDOVER, Handover)
+        copied_by = _copier(metadata) if term else ""
+        return Snapshot(uid, version, record, fingerprint, term, problem, body, handover, copied_by)
 
 
 def mark_of(body: Object) -> TermAnnotation | None:
@@ -112,7 +112,7 @@ def _read(body: Object, key: str, shape: type[T]) -> T | None:
 
 
 def _copier(metadata: Object) -> str:
-    """The field manager that last changed the mark, unless that was Tenure or is not recorded."""
+    """The field manager that last changed the annotation, unless that is Tenure or unknown."""
     managers = [
         str(entry.get("manager") or "unknown")
         for entry in metadata.get("managedFields") or ()
