@@ -5,9 +5,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any
 
-# Each request at once costs a connection, and more of them only queue at the server.
+# Each concurrent request costs a connection, and beyond this many they only queue at the server.
 AT_ONCE = 32
-# After this long, a request waits on something of its own, such as a webhook that does not answer.
+# A request that takes this long is waiting on something other than load, such as a webhook that
+# does not answer. Its slot is given to the next request.
 PATIENCE = 2.0
 
 
@@ -38,7 +39,7 @@ background_tasks = Tasks
 
 
 async def first_of(*waits: Awaitable[object]) -> None:
-    """Return when any has ended, and cancel the others. If it failed, raise its error."""
+    """Wait until one awaitable ends, cancel the others, and raise its error if it failed."""
     futures = [asyncio.ensure_future(wait) for wait in waits]
     try:
         await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)

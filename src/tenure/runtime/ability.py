@@ -12,7 +12,7 @@ from tenure.runtime.phases import Ability
 
 
 class Assessor:
-    """Judges a replica by its caches. It reports each change once, however long that lasts."""
+    """Works out from the caches which controllers can run, and reports each change once."""
 
     def __init__(
         self, settings: Settings, controllers: list[Controller], caches: list[Cache[Any]]
@@ -22,10 +22,10 @@ class Assessor:
         self._controllers = controllers
         self._caches = caches
         self._able = metrics.REPLICA_ABLE.labels(settings.name)
-        # An outage's error messages vary, so a change is a change in what has failed.
+        # Error messages vary during one outage, so changes are judged by which caches have failed.
         self._reported: tuple[Ability, list[Cache[Any]]] = Ability.ALL, []
         self._unannounced = False
-        # Why the replica is not able to run every controller. Empty if it is.
+        # Why the replica is not able to run every controller. Empty if all can run.
         self.problem = "the caches have not been read yet"
 
     def assess(self, now: float) -> Ability:

@@ -14,6 +14,7 @@ from tenure.errors import TenureError
 from tenure.kube.discovery import Discovery, NotServed, split_resource
 from tenure.kube.errors import KubeError
 from tenure.kube.listwatch import Selection
+from tenure.kube.objects import join_key
 from tenure.kube.resources import Object
 from tenure.log import RepeatFilter, log
 from tenure.runtime.informer import Entry, Informer, Informers
@@ -39,12 +40,12 @@ class Reads:
     refused: bool = False
 
 
-# Of the controller whose code is running.
+# Where cache reads are recorded: the `Reads` of the controller or task whose code is running.
 reader: ContextVar[Reads | None] = ContextVar("tenure_reader", default=None)
 
 
 def keys_from(function: Keys, obj: Object | None, reads: Reads | None = None) -> set[str]:
-    """Call a user's function. One odd object must not stop the watch that all the others share."""
+    """Call a user's key function. Errors are only logged, since raising would stop the watch."""
     token = reader.set(reads)
     try:
         keys = function(obj) if obj else ()
@@ -86,7 +87,7 @@ class Cache(Generic[T]):
         vars(self).pop("_informer", None)
         self._indexes: dict[str, dict[str, set[str]]] = {name: {} for name in self._indexers}
         self._synced = asyncio.Event()
-        # Why it cannot be used. Empty while it can, and while it fills for the first time.
+        # Why the cache cannot be used. Empty while it is usable, or filling for the first time.
         self._failure = ""
         # Since when, and why, the resource cannot be discovered.
         self._undiscovered: tuple[float | None, str] | None = None, ""
@@ -94,7 +95,7 @@ class Cache(Generic[T]):
         self._misfits: set[str] = set()
 
     def get(self, name: str, namespace: str | None = None) -> T | None:
-        entry = self._entries().get(f"{namespace}/{name}" if namespace else name)
+        entry = self._entries().get(join_key(namespace, name))
         return self._decoder.decode(entry.json) if entry else None
 
     def keys(self, index: str | None = None, value: str = "") -> list[str]:
@@ -124,7 +125,10 @@ class Cache(Generic[T]):
     def _entries(self) -> dict[str, Entry]:
         self._note_read()
         if not self._synced.is_set():
-            raise RuntimeError(f"the cache of {self._name} is not in sync; read it in a reconciler")
+            raise RuntimeError(
+                f"the cache of {self._name} is not in sync; read it in a reconciler or a "
+                "while_leading task"
+            )
         return self._informer.entries
 
     def _assess(self, now: float, renew_deadline: float) -> None:

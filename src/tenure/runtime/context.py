@@ -6,6 +6,7 @@ from tenure.durations import Duration, seconds
 from tenure.errors import TenureError
 from tenure.inprocess.term import AsyncTerm
 from tenure.runtime.client.kube import Kube
+from tenure.runtime.client.merging import bare
 from tenure.runtime.recorder import Recorder
 
 
@@ -37,6 +38,5 @@ class Context:
     def event(self, obj: object, reason: str, message: str, *, warning: bool = False) -> None:
         """Record an event on `obj`, in the background."""
         self.term.check()
-        about = self.kube._reference(obj)
-        about = {key: about[key] for key in ("apiVersion", "kind", "metadata")}
+        about = bare(self.kube._reference(obj))
         self._recorder.record(about, "Warning" if warning else "Normal", reason, str(message))

@@ -8,17 +8,18 @@ from functools import partial
 from typing import Any, Protocol
 
 from tenure.concurrency import first_of
+from tenure.kube.objects import join_key, owners_of
 from tenure.kube.resources import Object
 from tenure.log import log
-from tenure.runtime import metrics
 from tenure.runtime.cache import Cache, Keys, Reads, keys_from
 from tenure.runtime.context import Context
+from tenure.runtime.metrics import ControllerMetrics
 from tenure.runtime.queue import Queue
 from tenure.runtime.stacks import where
 
 Reconciler = Callable[[Any, Context], Awaitable[None]]
 
-# How often a controller that waits for a cache looks whether the cache has failed instead.
+# How often a controller that is waiting for a cache checks whether that cache has failed.
 RECHECK = 0.25
 
 
@@ -46,10 +47,15 @@ class Controller:
     stuck_after: float
     # Set only during a term: a standby keeps its caches, and queues nothing.
     inbox: Inbox | None = field(default=None, init=False)
+    # Set once the controller listens to all of its caches.
     connected: asyncio.Event = field(default_factory=asyncio.Event, init=False)
     reads: Reads = field(default_factory=Reads, init=False)
     # Whether every worker is in a reconcile that has run for longer than `stuck_after`.
     stuck: bool = field(default=False, init=False)
+
+    def __post_init__(self) -> None:
+        # Register every series now, so that a standby exports zeros.
+        self.metrics = ControllerMetrics(self.name, self.workers)
 
     def reset(self) -> None:
         self.connected, self.reads, self.stuck = asyncio.Event(), Reads(), False
@@ -67,17 +73,7 @@ class Controller:
         return not any(cache._failure for cache in self.needs)
 
     async def connect(self) -> None:
-        """Listen to its caches, once they are full."""
-        # A standby exports every series too, the queue's included.
-        Queue(self.name)
-        for result in metrics.RESULTS:
-            metrics.RECONCILES.labels(self.name, result)
-        metrics.ERRORS.labels(self.name)
-        metrics.TIME.labels(self.name)
-        metrics.RETRIES.labels(self.name, self.name)
-        metrics.WORKERS.labels(self.name).set(self.workers)
-        metrics.CONTROLLER_ABLE.labels(self.name)
-        metrics.CONTROLLER_STUCK.labels(self.name)
+        """Listen to the controller's caches, once they are full."""
         for cache in self.caches:
             await cache._synced.wait()
         self.primary._informer.listen(self._changed, replay=False)
@@ -86,9 +82,11 @@ class Controller:
         self.connected.set()
 
     async def caught_up(self, shared: list[Cache[Any]]) -> None:
-        """Wait out an outage: an object that a predecessor cleaned up must not be set up again.
+        """Wait until the caches that this controller may read are known to be current.
 
-        The reconciler may read any `shared` cache, so those are waited for too, until they fail.
+        A stale cache could show an object that the last leader has already cleaned up, and a
+        reconcile would set that object up again. The reconciler may read any `shared` cache, so
+        each of those is waited for too, unless it has failed.
         """
         await self.connected.wait()
         while True:
@@ -104,7 +102,7 @@ class Controller:
     def review(self) -> None:
         """Pause or resume the workers as the caches allow, and report those that are stuck."""
         able = self.able
-        metrics.CONTROLLER_ABLE.labels(self.name).set(able)
+        self.metrics.able.set(able)
         if self.inbox:
             self.inbox.queue.set_paused(not able)
             if able and self.reads.refused:
@@ -117,7 +115,7 @@ class Controller:
         elif self.stuck and not stuck:
             log.info("%s: its workers are no longer all stuck", self.name)
         self.stuck = stuck
-        metrics.CONTROLLER_STUCK.labels(self.name).set(stuck)
+        self.metrics.stuck.set(stuck)
 
     @property
     def stuck_message(self) -> str:
@@ -128,7 +126,7 @@ class Controller:
         )
 
     def _overdue_workers(self) -> int:
-        """Count them, and name each overdue reconcile once."""
+        """Count the workers whose reconcile is overdue, and log each such reconcile once."""
         count, now = 0, time.monotonic()
         for key, job in self.inbox.queue.jobs.items() if self.inbox else ():
             if now - job.since >= self.stuck_after:
@@ -151,11 +149,9 @@ class Controller:
                 self.inbox.demand(key)
 
     def _owners(self, obj: Object) -> Iterator[str]:
-        resource, metadata = self.primary._informer.selection.resource, obj["metadata"]
-        for owner in metadata.get("ownerReferences") or []:
-            if (owner["apiVersion"].rpartition("/")[0], owner["kind"]) == (
-                resource.group,
-                resource.kind,
-            ):
-                home = f"{metadata.get('namespace')}/" if resource.namespaced else ""
-                yield home + owner["name"]
+        resource = self.primary._informer.selection.resource
+        namespace = obj["metadata"].get("namespace") if resource.namespaced else None
+        for owner in owners_of(obj):
+            group = owner["apiVersion"].rpartition("/")[0]
+            if (group, owner["kind"]) == (resource.group, resource.kind):
+                yield join_key(namespace, owner["name"])

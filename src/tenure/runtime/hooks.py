@@ -1,8 +1,11 @@
-"""Running the functions that `@manager.lifespan` and `@manager.while_leading` declare."""
+"""Running a program's lifespans and `while_leading` tasks, and logging its failures."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
+
+import msgspec
 
 from tenure.backoff import Backoff
 from tenure.election import clock
@@ -20,6 +23,14 @@ _RETURNED = object()
 def name_of(hook: object) -> str:
     # A `functools.partial` has no name, but the function that it wraps does.
     return getattr(getattr(hook, "func", hook), "__name__", type(hook).__name__)
+
+
+def log_failure(what: str, error: BaseException, level: int = logging.ERROR) -> None:
+    """Log an error from a user's code. An error that does not explain itself gets a traceback."""
+    if isinstance(error, TenureError | msgspec.ValidationError):
+        log.log(level, f"{what}: {error}")
+    else:
+        log.log(level, f"{what}: {type(error).__name__}", exc_info=error)
 
 
 @asynccontextmanager
@@ -59,13 +70,9 @@ async def keep_running(task: LeaderTask, context: Context, stopping: Callable[[]
                 return None
             # A task that ran well for a while starts again from the shortest wait.
             failures = 1 if clock.now() - started > RESTARTS.longest else failures + 1
-            wait, expected = RESTARTS.after(failures), isinstance(error, TenureError)
-            log.error(
-                f"the task {name} failed"
-                + (": " if stopping() else f"; restarting it in {wait:.1f}s: ")
-                + (str(error) if expected else type(error).__name__),
-                exc_info=None if expected else error,
-            )
+            wait = RESTARTS.after(failures)
+            outlook = "" if stopping() else f"; restarting it in {wait:.1f}s"
+            log_failure(f"the task {name} failed{outlook}", error)
         if not stopping():
             await asyncio.sleep(wait)
         if stopping():

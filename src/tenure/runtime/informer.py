@@ -16,7 +16,9 @@ from tenure.kube.objects import key_of
 from tenure.kube.resources import Object, Resource
 from tenure.kube.rights import explain_denial
 from tenure.log import RepeatFilter
+from tenure.runtime.client.merging import bare
 
+# How long a watch may stay silent after a write of ours before the watch is reopened.
 ECHO_LIMIT = 2.0
 
 # Called with the key, the object before and the object after. Neither may be changed or kept.
@@ -24,6 +26,8 @@ Listener = Callable[[str, Object | None, Object | None], None]
 
 
 class Entry(msgspec.Struct, gc=False):
+    """One cached object."""
+
     uid: str
     version: int
     # As JSON, an object is several times smaller, and every reader gets a copy of its own.
@@ -36,21 +40,24 @@ class Entry(msgspec.Struct, gc=False):
 class Informer:
     """The objects of one selection, kept current by a list and a watch."""
 
-    def __init__(self, client: Client, selection: Selection) -> None:
+    def __init__(
+        self, client: Client, selection: Selection, now: Callable[[], float] = clock.now
+    ) -> None:
         self.selection = selection
         # In order of last change.
         self.entries: dict[str, Entry] = {}
         # Clear whenever the entries may be behind, which includes the reopening of the watch.
         self.synced = asyncio.Event()
-        # Since when they may be behind, on the election's clock, and why. The first list is no lag.
+        # Since when the entries may be behind, and why. Waiting for the first list does not count.
         self.behind_since: float | None = None
         self.problem = ""
         self._client = client
+        self._now = now
         self._listeners: list[Listener] = []
         self._warnings = RepeatFilter()
-        # Keys that our own writes updated since the list began, and which it may show older.
+        # Keys that we have written since a list began. The list may show older versions of them.
         self._written_while_listing: set[str] | None = None
-        # Runs from a write of ours until the watch delivers anything at all.
+        # A timer that reopens the watch if the watch stays silent after a write of ours.
         self._echo: asyncio.TimerHandle | None = None
 
     def listen(self, listener: Listener, *, replay: bool = True) -> None:
@@ -61,14 +68,14 @@ class Informer:
     async def run(self) -> None:
         try:
             while True:
-                stream = changes(self._client, self.selection, self._watching)
+                stream = changes(self._client, self.selection, self.watching)
                 async with aclosing(stream):  # type: ignore[type-var]
-                    await self._follow(stream)
+                    await self.follow(stream)
         finally:
             self._heard()
 
-    async def _follow(self, stream: AsyncIterator[Change]) -> None:
-        """Return when only a new list can tell that the cache has caught up."""
+    async def follow(self, stream: AsyncIterator[Change]) -> None:
+        """Apply a stream of changes. Return early if only a new list can end an outage."""
         unseen: set[str] = set()
         failures = 0
         async for change in stream:
@@ -90,7 +97,7 @@ class Informer:
                     # watch never says when it has delivered what an outage held back.
                     if self._written_while_listing is None and failures > 1:
                         return
-                    # Deleted while we were not watching.
+                    # Objects that the list left out were deleted while we were not watching.
                     while unseen:
                         self._remove(unseen.pop())
                     failures, self._written_while_listing = 0, None
@@ -100,7 +107,7 @@ class Informer:
                     self._fall_behind(self._describe(error))
                     self._warnings.warn(self.problem)
 
-    def _watching(self, watching: bool) -> None:
+    def watching(self, watching: bool) -> None:
         self._heard()
         if watching:
             self._catch_up()
@@ -110,7 +117,7 @@ class Informer:
 
     def _fall_behind(self, problem: str) -> None:
         self.synced.clear()
-        self.behind_since, self.problem = self.behind_since or clock.now(), problem
+        self.behind_since, self.problem = self.behind_since or self._now(), problem
 
     def _catch_up(self) -> None:
         self.synced.set()
@@ -122,21 +129,22 @@ class Informer:
             self._echo = None
 
     def wrote(self, obj: Object) -> None:
-        """Take in the answer to a write of ours, so that no reconciler sees what it replaced."""
+        """Store the answer to a write of ours, so that no reconciler sees the older version."""
         entry = self.entries.get(key_of(obj))
         if entry and entry.uid == obj["metadata"].get("uid"):
-            # The write may have taken it out of the selection, which only the watch can tell.
+            # Only the watch can tell whether the write took the object out of the selection.
             if self.selection.fields or (
                 self.selection.labels
                 and entry.decode()["metadata"].get("labels") != obj["metadata"].get("labels")
             ):
                 return
             if self.selection.metadata_only:
-                obj = {key: obj[key] for key in ("apiVersion", "kind", "metadata")}
+                obj = bare(obj)
             if self._written_while_listing is not None:
                 self._written_while_listing.add(key_of(obj))
             elif int(obj["metadata"]["resourceVersion"]) > entry.version and not self._echo:
-                # The watch owes us this write. Its server may be dead while the writes' lives.
+                # A working watch will deliver this write. The watch may be connected to a dead API
+                # server even though the write reached a live server, so silence means a fault.
                 reopen = self._client.servers.reopen_watches
                 self._echo = asyncio.get_running_loop().call_later(ECHO_LIMIT, reopen)
             self._store(obj)
@@ -149,7 +157,8 @@ class Informer:
                 "resourceVersion; read them with ctx.kube"
             )
         old, version = self.entries.get(key), int(metadata["resourceVersion"])
-        # A list may go back in time, after a restore of etcd. A watch only trails our own writes.
+        # An older version in a list is the truth after a restore of etcd. An older version in a
+        # watch only means that the answer to our own write arrived first.
         if old and (version == old.version or (version < old.version and not rewind)):
             return
         metadata.pop("managedFields", None)
@@ -177,6 +186,8 @@ class Informer:
 
 
 class Informers:
+    """A manager's informers. Caches with equal selections share one informer, and so one watch."""
+
     def __init__(self, client: Client, tasks: Tasks) -> None:
         self._client = client
         self._tasks = tasks

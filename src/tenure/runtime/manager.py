@@ -29,10 +29,11 @@ W = TypeVar("W", bound=LeaderTask)
 
 
 class Manager:
-    """Runs on every replica. All keep their caches in sync, and only the leader reconciles.
+    """A set of controllers, caches and hooks, which runs on every replica under one lock.
 
-    `lock` is `NAMESPACE/NAME`, or a bare name in the replica's own namespace. With a `namespace`,
-    only that one is followed.
+    Every replica keeps its caches in sync, and only the leader reconciles. `lock` is
+    `NAMESPACE/NAME`, or a bare name in the replica's own namespace. With a `namespace`, the caches
+    hold only that namespace's objects.
     """
 
     def __init__(self, lock: str, *, namespace: str | None = None) -> None:
@@ -189,6 +190,9 @@ class Manager:
         # The options are checked as flags are, and `--server` is the only flag with another name.
         options = dict(locals(), server=servers)
         del options["self"], options["servers"]
+        for name in ("lock", "lock_kind", "identity", "preset", "label_pod", "listen", "context"):
+            if not isinstance(options[name], str | None):
+                raise TenureError(f"{name} cannot be {options[name]!r}; give {name} as a string")
         if not isinstance(leader_elect, bool):
             raise TenureError(f"leader_elect cannot be {leader_elect!r}; give True or False")
         await self._run(argparse.Namespace(**options))

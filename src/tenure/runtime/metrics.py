@@ -10,7 +10,10 @@ _C, _Q = ["controller"], ["name", "controller"]
 RECONCILES = Counter("controller_runtime_reconcile", "Reconciles, by result.", [*_C, "result"])
 ERRORS = Counter("controller_runtime_reconcile_errors", "Reconciles that raised.", _C)
 TIME = Histogram(
-    "controller_runtime_reconcile_time_seconds", "Time in one.", _C, buckets=RECONCILE_BUCKETS
+    "controller_runtime_reconcile_time_seconds",
+    "Time per reconcile.",
+    _C,
+    buckets=RECONCILE_BUCKETS,
 )
 WORKERS = Gauge("controller_runtime_max_concurrent_reconciles", "Workers.", _C)
 ACTIVE = Gauge("controller_runtime_active_workers", "Workers at work.", _C)
@@ -25,7 +28,21 @@ UNFINISHED = Gauge("workqueue_unfinished_work_seconds", "Age of all running work
 LONGEST = Gauge("workqueue_longest_running_processor_seconds", "Age of the oldest work.", _Q)
 REQUESTS = Counter("rest_client_requests", "API requests.", ["code", "method", "host"])
 
-REPLICA_ABLE = Gauge("tenure_replica_able", "1 if it could run some controller.", ["name"])
+REPLICA_ABLE = Gauge("tenure_replica_able", "1 if the replica could run some controller.", ["name"])
 CONTROLLER_ABLE = Gauge("tenure_controller_able", "1 if the caches that it needs are usable.", _C)
 CONTROLLER_STUCK = Gauge("tenure_controller_stuck", "1 if all its workers are overdue.", _C)
 CACHE_FAILED = Gauge("tenure_cache_failed", "1 if its cache has failed or is stale.", ["resource"])
+
+
+class ControllerMetrics:
+    """One controller's series. Each is exported, at zero, as soon as this object exists."""
+
+    def __init__(self, name: str, workers: int) -> None:
+        WORKERS.labels(name).set(workers)
+        self.results = {result: RECONCILES.labels(name, result) for result in RESULTS}
+        self.errors, self.time = ERRORS.labels(name), TIME.labels(name)
+        self.able, self.stuck = CONTROLLER_ABLE.labels(name), CONTROLLER_STUCK.labels(name)
+        self.active, self.depth = ACTIVE.labels(name), DEPTH.labels(name, name)
+        self.adds, self.retries = ADDS.labels(name, name), RETRIES.labels(name, name)
+        self.wait, self.work = WAIT.labels(name, name), WORK.labels(name, name)
+        self.unfinished, self.longest = UNFINISHED.labels(name, name), LONGEST.labels(name, name)

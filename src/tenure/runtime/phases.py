@@ -14,6 +14,8 @@ actions, and calls `advance` again at `wake_at`.
 A replica that can run only some controllers campaigns only for a lock that the others have left
 vacant. As leader it offers handovers, which only a replica that can run them all accepts. So the
 lock moves to such a replica if there is any, and otherwise stays where it is.
+
+A "signal" is any request to stop: SIGTERM, SIGINT, or a cancellation of `Manager.run`.
 """
 
 from collections.abc import Iterator
@@ -142,7 +144,7 @@ class Phases:
         elif self._won:
             self.phase, self._offer_at = Phase.LEADING, now + self._timings.offer
             yield Action.START_WORK
-        # A replica with cold caches must not win against a warm one.
+        # A replica with cold caches must not win against a replica that could start at once.
         elif self._ability is not Ability.UNKNOWN:
             yield from self._choose_eligibility(now)
             if self.phase is Phase.STARTING:
@@ -182,7 +184,8 @@ class Phases:
             if self._due(now, self._limit):
                 yield Action.ABORT
         elif self.lost or self._signals > 1 or self._due(now, self._limit):
-            # The election ends work that outlasts a lost term, but would renew any other for ever.
+            # After a loss, the election's thread ends the process if the work runs on. A term that
+            # still holds would be renewed for ever, so only that case needs a limit here.
             self.phase = Phase.CANCELLING
             self._limit = inf if self.lost else now + self._timings.stop_allowance
             self._due(now, self._limit)
@@ -194,6 +197,6 @@ class Phases:
             return
         self.phase, self._vacant_since = Phase.STANDBY, inf
         self._won = self._handing_over = self._stopped = False
-        # First, or an unable replica would take the lock that it has just released.
+        # Set eligibility before rejoining, or an unable replica would retake the lock at once.
         yield from self._choose_eligibility(now)
         yield Action.REJOIN

@@ -1,26 +1,25 @@
 """The keys that a controller has to work on."""
 
 import asyncio
-import random
 import time
 from collections import OrderedDict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from tenure.backoff import Backoff
 from tenure.inprocess.threads import Threads
-from tenure.runtime import metrics
+from tenure.runtime.metrics import ControllerMetrics
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.1, 300.0
-# One key in so many comes from the sweep, which busy objects would otherwise starve.
+# A new leader sweeps every object once, and changed objects go ahead of that sweep. So that busy
+# objects cannot starve the sweep, one key in this many comes from the sweep regardless.
 SWEEP_TURN = 5
 
 
 def backoff(failures: int) -> float:
-    """The wait after so many failures in a row. Jitter keeps objects that fail together apart."""
-    return min(FIRST_BACKOFF * 2.0 ** min(failures - 1, 30), LONGEST_BACKOFF) * random.uniform(
-        0.75, 1
-    )
+    """Return how long an object waits after so many failed reconciles in a row."""
+    return Backoff(FIRST_BACKOFF, LONGEST_BACKOFF, jitter=0.25).after(failures)
 
 
 @dataclass
@@ -31,17 +30,20 @@ class Job:
     # None once the worker has moved on, and only threads are left.
     worker: asyncio.Task[Any] | None
     threads: Threads = field(default_factory=Threads)
+    # Whether the log has already named this job as overdue.
     reported: bool = False
 
 
 class Queue:
-    """Never hands out a key twice at once. A key added while it is out is handed out again.
+    """The keys that wait for one controller's workers, during one term.
 
-    A key stays out while a thread that its worker started runs on, as happens after a timeout.
+    A key is never handed out twice at once. If it is added while a worker has it, it is handed out
+    again afterwards. A key also stays out while a thread that its worker started is still running,
+    as happens after a timeout.
     """
 
-    def __init__(self, name: str) -> None:
-        # Each maps a key to when it got there. Changes go ahead of a new leader's sweep.
+    def __init__(self, metrics: ControllerMetrics) -> None:
+        # Both map a waiting key to the time at which the key was queued.
         self._changed: OrderedDict[str, float] = OrderedDict()
         self._sweep: OrderedDict[str, float] = OrderedDict()
         self.jobs: dict[str, Job] = {}
@@ -50,15 +52,11 @@ class Queue:
         self._taken = 0
         self._paused = False
         self.closed = False
-        self._adds, self._wait, self._work = (
-            metrics.ADDS.labels(name, name),
-            metrics.WAIT.labels(name, name),
-            metrics.WORK.labels(name, name),
-        )
-        metrics.DEPTH.labels(name, name).set_function(self.__len__)
-        metrics.ACTIVE.labels(name).set_function(self.jobs.__len__)
-        metrics.UNFINISHED.labels(name, name).set_function(lambda: sum(self._ages()))
-        metrics.LONGEST.labels(name, name).set_function(lambda: max(self._ages(), default=0))
+        self._metrics = metrics
+        metrics.depth.set_function(self.__len__)
+        metrics.active.set_function(self.jobs.__len__)
+        metrics.unfinished.set_function(lambda: sum(self._ages()))
+        metrics.longest.set_function(lambda: max(self._ages(), default=0))
 
     def __len__(self) -> int:
         return len(self._changed) + len(self._sweep)
@@ -68,13 +66,13 @@ class Queue:
             self._again.add(key)
         elif key not in self._changed and not self.closed:
             self._changed[key] = self._sweep.pop(key, time.monotonic())
-            self._adds.inc()
+            self._metrics.adds.inc()
             self._wake()
 
     def sweep(self, keys: Iterable[str]) -> None:
         """Fill a new queue with keys that give way to changes."""
         self._sweep = OrderedDict.fromkeys(keys, time.monotonic())
-        self._adds.inc(len(self._sweep))
+        self._metrics.adds.inc(len(self._sweep))
 
     async def take(self) -> str | None:
         """Wait for a key, to be given back with `done`. None once the queue is closed."""
@@ -86,7 +84,7 @@ class Queue:
                 key, since = waiting.popitem(last=False)
                 self.jobs[key] = job = Job(time.monotonic(), asyncio.current_task())
                 job.threads.enter()
-                self._wait.observe(job.since - since)
+                self._metrics.wait.observe(job.since - since)
                 return key
             self._idle.append(woken := asyncio.get_running_loop().create_future())
             await woken
@@ -102,7 +100,7 @@ class Queue:
             self._free(key)
 
     def _free(self, key: str) -> None:
-        self._work.observe(time.monotonic() - self.jobs.pop(key).since)
+        self._metrics.work.observe(time.monotonic() - self.jobs.pop(key).since)
         if key in self._again:
             self._again.remove(key)
             self.add(key)

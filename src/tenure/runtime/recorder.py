@@ -1,4 +1,4 @@
-"""Recording events in the background, so that one that fails or hangs holds up nothing."""
+"""Recording events in the background, so that a slow or failed request delays no reconcile."""
 
 import asyncio
 import time
@@ -18,6 +18,8 @@ FLUSH = 1.0
 
 
 class Recorder:
+    """A backlog of Kubernetes events, which `run` posts one at a time."""
+
     def __init__(self, client: Client, component: str) -> None:
         self._client = client
         self._component = component

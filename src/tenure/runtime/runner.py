@@ -36,13 +36,19 @@ from tenure.runtime.work import TermWork
 from tenure.runtime.workers import Workers
 
 HANG_LIMIT = 60.0
-# How often the caches, the workers and the lock are looked at. A term's news comes at once.
+# How often the main loop checks the caches, the workers and the lock. The start or end of a term
+# wakes the loop at once.
 REVIEW_PERIOD = 0.5
 
 
 async def run_manager(declarations: Declarations, options: argparse.Namespace) -> None:
     """Connect to the cluster and run until cancelled. `options` has the election's flags."""
     flags = ElectionFlags(options, declarations.lock)
+    if options.listen:
+        # Imported late, because a manager without endpoints need not load the web server.
+        from tenure.election.status import application, parse_address, serve
+
+        address = parse_address(options.listen)
     config = load_config(options.kubeconfig, options.context, options.server)
     settings, election = flags.settings(config), options.leader_elect
     STATUS.labels(settings.name)
@@ -62,10 +68,8 @@ async def run_manager(declarations: Declarations, options: argparse.Namespace) -
         phases = Phases(settings.timings, flags.grace, rejoin=rejoin, election=election)
         runner = ManagerRunner(declarations, client, guard, phases)
         if options.listen:
-            from tenure.election.status import application, parse_address, serve
-
             app = application(runner, runner.problem)
-            await stack.enter_async_context(serve(app, parse_address(options.listen)))
+            await stack.enter_async_context(serve(app, address))
         await runner.run()
 
 

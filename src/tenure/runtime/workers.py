@@ -7,19 +7,16 @@ from math import inf
 
 import msgspec
 
-from tenure.errors import TenureError
 from tenure.inprocess.term import AsyncTerm
-from tenure.kube.client import APPLY_PATCH
 from tenure.kube.errors import ApiError
 from tenure.kube.resources import Object
-from tenure.log import log
-from tenure.runtime import metrics
+from tenure.runtime import finalizers
 from tenure.runtime.client.kube import Kube
-from tenure.runtime.client.merging import IDENTITY
-from tenure.runtime.client.ownership import Writer, explains, mentions
+from tenure.runtime.client.ownership import Writer
 from tenure.runtime.client.requests import ClusterAccess, Requests
 from tenure.runtime.context import Context
 from tenure.runtime.controller import Controller, Reconciler
+from tenure.runtime.hooks import log_failure
 from tenure.runtime.informer import Entry
 from tenure.runtime.queue import LONGEST_BACKOFF, Queue, backoff
 from tenure.runtime.recorder import Recorder
@@ -37,36 +34,43 @@ def _retry_after(error: BaseException | None) -> float:
 
 
 class Workers:
+    """One controller's queue and worker tasks, for one term.
+
+    The workers call the reconciler for each object that has changed, skip versions that they have
+    already handled, and retry failures with backoff. `manager` is the name of the manager's lock.
+    """
+
     def __init__(
         self,
         controller: Controller,
-        connection: ClusterAccess,
+        access: ClusterAccess,
         recorder: Recorder,
         term: AsyncTerm,
         manager: str,
     ) -> None:
-        self.queue = Queue(controller.name)
+        self.queue = Queue(controller.metrics)
         self._controller = controller
-        self._connection = connection
+        self._access = access
         self._recorder = recorder
         self._term = term
         self._writer = Writer(manager, controller.name)
+        self._metrics = controller.metrics
         self._entries = controller.primary._informer.entries
-        # The versions of each object that need no reconcile, unless something else has happened.
+        self._selection = controller.primary._informer.selection
+        # The versions of each object that need no further reconcile.
         self._handled: dict[str, tuple[int, ...]] = {}
         # The objects that wait out a Retry-After, which not even a change cuts short.
         self._held: dict[str, asyncio.TimerHandle] = {}
+        # The objects to reconcile even if their version has been handled.
         self._demanded: set[str] = set()
-        # By uid as well, so that a namesake starts afresh.
+        # Each object's uid and its failures in a row. A new object of the same name starts afresh.
         self._failures: dict[str, tuple[str, int]] = {}
+        # The pending retry or requeue of each object.
         self._timers: dict[str, asyncio.TimerHandle] = {}
-        name = controller.name
-        self._results = {each: metrics.RECONCILES.labels(name, each) for each in metrics.RESULTS}
-        self._time = metrics.TIME.labels(name)
 
     async def run(self) -> None:
         """Work until the queue is closed and the running reconciles have ended."""
-        # Whatever changed last is the likeliest to have been left half done.
+        # Start with the objects that changed last, which the last leader may have left half done.
         self.queue.sweep(reversed(self._entries))
         self._controller.inbox = self
         try:
@@ -123,118 +127,71 @@ class Workers:
         else:
             self._failures.pop(key, None)
             result = "success" if after == inf else "requeue_after" if after else "requeue"
-        self._results[result].inc()
-        self._time.observe(time.monotonic() - started)
+        self._metrics.results[result].inc()
+        self._metrics.time.observe(time.monotonic() - started)
         if after < inf:
-            metrics.RETRIES.labels(self._controller.name, self._controller.name).inc()
+            self._metrics.retries.inc()
             self._timers[key] = asyncio.get_running_loop().call_later(after, self.demand, key)
 
     async def _attempt(self, key: str, entry: Entry) -> float:
-        """Return how soon to come back."""
-        obj, controller = entry.decode(), self._controller
-        metadata = obj["metadata"]
-        name, clean_up = controller.finalizer or ("", None)
-        held = metadata.get("finalizers") or []
-        if "deletionTimestamp" in metadata:
-            if not clean_up or name not in held:
-                return inf
-            after = await self._call(key, clean_up, obj)
-            if after == inf:
-                await self._let_go(self._entries.get(key) or entry, entry.uid, name)
-                # What the clean-up wrote must not run it again before the deletion is seen.
-                if (left := self._entries.get(key)) and left.uid == entry.uid:
-                    self._handled[key] = (left.version,)
+        """Reconcile or clean up an object, and return the seconds until it is due again."""
+        obj = entry.decode()
+        finalizer, clean_up = self._controller.finalizer or ("", None)
+        step = finalizers.next_step(obj, finalizer)
+        if step is finalizers.Step.NOTHING:
+            return inf
+        if step is finalizers.Step.CLEAN_UP and clean_up:
+            if (after := await self._call(key, clean_up, obj)) == inf:
+                await self._remove_finalizer(key, entry, finalizer)
             return after
-        if name and name not in held:
-            # An object that does not decode could not be cleaned up, and so never be deleted.
+        if step is finalizers.Step.ADD_THEN_RECONCILE:
+            # Decode first. An object that does not fit the controller's type could never be
+            # cleaned up, so a finalizer would block its deletion for ever.
             self._shaped(obj)
-            # Conditional, so that it neither drops another's finalizer nor trails a deletion.
-            patch = {"finalizers": [*held, name], "resourceVersion": metadata["resourceVersion"]}
-            obj = await self._kube(obj, obj).patch(obj, {"metadata": patch})
+            obj = await finalizers.add(self._kube(obj, obj), obj, finalizer)
             self._handled[key] += (int(obj["metadata"]["resourceVersion"]),)
-        return await self._call(key, controller.reconcile, obj)
+        return await self._call(key, self._controller.reconcile, obj)
+
+    async def _remove_finalizer(self, key: str, entry: Entry, finalizer: str) -> None:
+        if (latest := self._entries.get(key, entry)).uid == entry.uid:
+            obj = latest.decode()
+            await finalizers.remove(self._kube(obj, obj), obj, finalizer, self._selection.resource)
+        # The cache shows the clean-up's own writes before it shows the deletion. Mark that version
+        # as handled, or those writes would run the clean-up again.
+        if (left := self._entries.get(key)) and left.uid == entry.uid:
+            self._handled[key] = (left.version,)
 
     async def _call(self, key: str, function: Reconciler, obj: Object) -> float:
-        # Copied, since the reconciler may edit its object.
+        # The reconciler may edit its object, so keep the object's JSON as it was read.
         subject, before = self._shaped(obj), msgspec.json.encode(obj)
-        kube = self._kube(subject, obj)
-        if not self._controller.primary._informer.selection.metadata_only:
-            metadata = obj["metadata"]
-            kube._copies.note_entry(
-                Entry(metadata["uid"], int(metadata["resourceVersion"]), before)
-            )
+        kube, metadata = self._kube(subject, obj), obj["metadata"]
+        requests, metadata_only = kube._requests, self._selection.metadata_only
+        if not metadata_only:
+            entry = Entry(metadata["uid"], int(metadata["resourceVersion"]), before)
+            requests.copies.note_entry(entry)
             if subject is obj:
-                kube._copies.note_whole(obj)
+                requests.copies.note_whole(obj)
         context = Context(kube, self._term, self._recorder)
         self._term.check()
         try:
             await function(subject, context)
         except (Exception, asyncio.CancelledError):
-            # Otherwise the watch events for its own writes would retry the object at once.
-            self._handled[key] += self._own_versions(before, kube._requests)
+            # The reconciler may have written its object before it failed. Mark those versions as
+            # handled, or their watch events would retry the object at once and skip its backoff.
+            self._handled[key] += tuple(requests.own_versions(before, metadata_only))
             raise
         return context._requeue_after
-
-    def _own_versions(self, before: bytes, requests: Requests) -> tuple[int, ...]:
-        """The versions that a reconcile's writes made, until somebody else's change got in."""
-        old: Object = msgspec.json.decode(before)
-        versions: tuple[int, ...] = ()
-        bare = self._controller.primary._informer.selection.metadata_only
-        for write in requests.subject_writes:
-            new = msgspec.json.decode(write.answer)
-            shown = {key: new[key] for key in IDENTITY} if bare else new
-            body = msgspec.to_builtins(write.body)
-            if write.method == "PUT":
-                # It mentions every field, but is conditional on the version that it was read at.
-                ours = body["metadata"].get("resourceVersion") in (
-                    None,
-                    old["metadata"]["resourceVersion"],
-                )
-            else:
-                applied = write.content_type == APPLY_PATCH
-                ours = explains(body, old, shown, self._writer, applied=applied)
-                # With metadata alone, only the generation shows that the spec has changed.
-                if bare and old["metadata"].get("generation") != new["metadata"].get("generation"):
-                    ours = ours and mentions(body, ("spec",))
-            if not ours:
-                break
-            old, bare = new, False
-            versions = (*versions, int(new["metadata"]["resourceVersion"]))
-        return versions
 
     def _shaped(self, obj: Object) -> object:
         shape = self._controller.primary._shape
         return msgspec.convert(obj, shape) if shape else obj
 
-    async def _let_go(self, entry: Entry, uid: str, finalizer: str) -> None:
-        obj = entry.decode()
-        held = obj["metadata"].get("finalizers") or []
-        if entry.uid == uid and finalizer in held:
-            path = f"/metadata/finalizers/{held.index(finalizer)}"
-            patch = [
-                {"op": "test", "path": path, "value": finalizer},
-                {"op": "remove", "path": path},
-            ]
-            try:
-                await self._kube(obj, obj).patch(obj, patch)
-            except ApiError as error:
-                if not error.is_missing(self._controller.primary._informer.selection.resource):
-                    raise
-
     def _kube(self, subject: object, obj: Object) -> Kube:
-        identity = {"apiVersion": obj["apiVersion"], "kind": obj["kind"]}
-        metadata = obj["metadata"]
-        identity["metadata"] = {
-            k: metadata[k] for k in ("namespace", "name", "uid") if k in metadata
-        }
+        controller, uid = self._controller, obj["metadata"]["uid"]
         requests = Requests(
-            self._connection,
-            self._term.check,
-            self._writer,
-            lambda: self._controller.needs,
-            metadata["uid"],
+            self._access, self._term.check, self._writer, lambda: controller.needs, uid
         )
-        return Kube(requests, subject, identity, metadata["resourceVersion"])
+        return Kube(requests, subject, obj)
 
     def _release(self, key: str) -> None:
         del self._held[key]
@@ -247,14 +204,9 @@ class Workers:
         if asked := _retry_after(error):
             self._held[key] = asyncio.get_running_loop().call_later(asked, self._release, key)
         name, wait = self._controller.name, max(backoff(failures), asked)
-        metrics.ERRORS.labels(name).inc()
-        # A lost race is routine. Anything but our own errors is a bug, and needs its traceback.
+        self._metrics.errors.inc()
+        # Losing one race with another writer is routine, and the retry usually succeeds.
         routine = isinstance(error, ApiError) and error.is_conflict() and failures == 1
-        expected = isinstance(error, TenureError | msgspec.ValidationError)
-        log.log(
-            logging.DEBUG if routine else logging.ERROR,
-            f"{name}: reconciling {key} failed; next try in {wait:.1f}s: "
-            + (str(error) if expected else type(error).__name__),
-            exc_info=None if expected else error,
-        )
+        message = f"{name}: reconciling {key} failed; next try in {wait:.1f}s"
+        log_failure(message, error, logging.DEBUG if routine else logging.ERROR)
         return wait

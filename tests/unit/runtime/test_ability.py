@@ -17,6 +17,7 @@ from tenure.runtime.ability import Assessor
 from tenure.runtime.cache import Cache, reader
 from tenure.runtime.controller import Controller
 from tenure.runtime.informer import Entry
+from tenure.runtime.metrics import ControllerMetrics
 from tenure.runtime.phases import Ability
 from tenure.runtime.queue import Queue
 
@@ -37,7 +38,9 @@ def behind(cache, since):
 def controller(cache, workers=1):
     made = Controller(cache._name, cache, None, None, [], [], workers, 120)
     demanded = []
-    made.inbox = SimpleNamespace(queue=Queue(made.name), demand=demanded.append, demanded=demanded)
+    made.inbox = SimpleNamespace(
+        queue=Queue(made.metrics), demand=demanded.append, demanded=demanded
+    )
     return made
 
 
@@ -108,7 +111,7 @@ async def test_overdue_reconciles_are_named_and_a_controller_with_no_other_is_st
 
 
 async def test_a_key_stays_out_until_its_abandoned_thread_has_ended():
-    queue, started, gate = Queue("test"), threading.Event(), threading.Event()
+    queue, started, gate = Queue(ControllerMetrics("test", 1)), threading.Event(), threading.Event()
     queue.add("a")
     await queue.take()
     call = asyncio.create_task(asyncio.to_thread(lambda: (started.set(), gate.wait(60))))

@@ -1,9 +1,13 @@
 """What an informer makes of a scripted stream of changes."""
 
+from types import SimpleNamespace
+
+import pytest
+
 from tenure.kube.errors import Unreachable
 from tenure.kube.listwatch import Selection
 from tenure.kube.resources import CONFIGMAPS
-from tenure.runtime.informer import Informer
+from tenure.runtime.informer import ECHO_LIMIT, Informer
 
 
 def at(version):
@@ -22,7 +26,7 @@ async def play(informer, *steps):
             else:
                 yield step
 
-    await informer._follow(stream())
+    await informer.follow(stream())
     return informer.entries["a"].version
 
 
@@ -38,7 +42,37 @@ async def test_a_later_list_goes_back_in_time_with_a_restored_etcd():
 
 async def test_a_second_identical_outage_is_logged_too(caplog):
     informer, failed = Informer(None, Selection(CONFIGMAPS)), ("failed", Unreachable("down"))
-    outage = [failed, ("synced", None), lambda: informer._watching(True)]
+    outage = [failed, ("synced", None), lambda: informer.watching(True)]
     await play(informer, *listing(1), *outage, failed, failed)
     assert caplog.messages == ["cannot follow configmaps: down"] * 2
     assert informer.behind_since and not informer.synced.is_set()
+
+
+async def test_listeners_hear_each_change_once_and_deletions_that_a_list_reveals():
+    informer, heard = Informer(None, Selection(CONFIGMAPS)), []
+    informer.listen(lambda key, old, new: heard.append((key, bool(old), bool(new))))
+    other = {"metadata": at(2)["metadata"] | {"name": "b"}}
+    changes = [("changed", other), ("changed", at(4)), ("changed", at(4)), ("changed", at(3))]
+    assert await play(informer, *listing(1), *changes, *listing(4)) == 4
+    assert heard == [("a", False, True), ("b", False, True), ("a", True, True), ("b", True, False)]
+
+
+async def test_an_outage_dates_from_its_first_failure_and_only_a_new_list_ends_it(clock):
+    informer, failed = Informer(None, Selection(CONFIGMAPS), clock), ("failed", Unreachable("down"))
+    await play(informer, *listing(1), failed)
+    began = clock()
+    await clock.advance(5)
+    await play(informer, failed, failed, ("synced", None))
+    assert (informer.behind_since, informer.synced.is_set()) == (began, False)
+    await play(informer, *listing(2))
+    assert (informer.behind_since, informer.synced.is_set()) == (None, True)
+
+
+@pytest.mark.parametrize(("delivered", "reopenings"), [([], 1), ([("changed", at(2))], 0)])
+async def test_a_watch_that_misses_our_own_write_is_reopened(clock, delivered, reopenings):
+    reopened = []
+    servers = SimpleNamespace(reopen_watches=lambda: reopened.append(clock()))
+    informer = Informer(SimpleNamespace(servers=servers), Selection(CONFIGMAPS), clock)
+    await play(informer, *listing(1), lambda: informer.wrote(at(2)), *delivered)
+    await clock.advance(ECHO_LIMIT)
+    assert len(reopened) == reopenings

@@ -2,16 +2,18 @@
 
 import asyncio
 
+import msgspec
 import pytest
 from support.waiting import eventually
 
 import tenure
 from tenure import concurrency
+from tenure.runtime.metrics import ControllerMetrics
 from tenure.runtime.queue import Queue, backoff
 
 
 async def test_duplicates_fold_and_no_key_is_out_twice():
-    queue = Queue("test")
+    queue = Queue(ControllerMetrics("test", 1))
     for key in "aba":
         queue.add(key)
     assert await queue.take() == "a"
@@ -48,7 +50,7 @@ async def test_requests_that_hang_give_up_their_slots_once(monkeypatch):
 
 
 async def test_changes_go_ahead_of_the_sweep():
-    queue = Queue("test")
+    queue = Queue(ControllerMetrics("test", 1))
     queue.sweep("abc")
     queue.add("c")
     queue.add("new")
@@ -56,7 +58,7 @@ async def test_changes_go_ahead_of_the_sweep():
 
 
 async def test_closing_wakes_idle_workers():
-    queue = Queue("test")
+    queue = Queue(ControllerMetrics("test", 1))
     idle = asyncio.gather(queue.take(), queue.take())
     await asyncio.sleep(0)
     queue.close()
@@ -90,3 +92,47 @@ def test_mistakes_in_a_declaration_are_named():
         manager.controller("secrets")(lambda obj, ctx: None)
     with pytest.raises(RuntimeError, match="not in sync"):
         manager.cache("secrets").get("a")
+
+
+def test_a_hook_of_the_wrong_kind_is_named():
+    async def coroutine(ctx): ...
+
+    async def generator(ctx):
+        yield
+
+    with pytest.raises(tenure.TenureError, match="coroutine must be an async def with a yield"):
+        tenure.Manager("a/b").lifespan(coroutine)
+    with pytest.raises(tenure.TenureError, match=r"generator.* must be an async def"):
+        tenure.Manager("a/b").while_leading(generator)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"lock": "A B"}, "not a lock name"),
+        ({"lock_kind": "files"}, "no lock kind"),
+        ({"preset": "quick"}, "no preset"),
+        ({"grace": "soon"}, "grace period"),
+        ({"renew_deadline": 60}, "must be longer"),
+        ({"on_loss": "ignore"}, "rejoin or exit"),
+        ({"leader_elect": "false"}, "True or False"),
+        ({"label_pod": "leader"}, "not a label"),
+        ({"listen": "8080"}, "HOST:PORT"),
+        ({"listen": 8080}, "give listen as a string"),
+        ({"identity": 1}, "give identity as a string"),
+    ],
+)
+async def test_a_bad_option_is_named_before_any_credentials_are_read(options, message):
+    with pytest.raises(tenure.TenureError, match=message):
+        await tenure.Manager("a/b").run(**options)
+
+
+def test_a_condition_is_found_in_a_status_a_whole_object_or_a_struct():
+    ready = {"type": "Ready", "status": "True"}
+    status = {"conditions": [ready]}
+    typed = msgspec.defstruct("Status", ["conditions"])([ready])
+    for holder in (status, {"metadata": {}, "status": status}, typed):
+        assert tenure.get_condition(holder, "Ready") == ready
+        assert tenure.get_condition(holder, "Failed") is None
+    for empty in (None, {}, {"metadata": {}, "status": None}):
+        assert tenure.get_condition(empty, "Ready") is None

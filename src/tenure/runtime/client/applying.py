@@ -6,13 +6,15 @@ from itertools import count
 from tenure.errors import TenureError
 from tenure.kube.client import APPLY_PATCH
 from tenure.kube.errors import ApiError
+from tenure.kube.objects import owners_of
 from tenure.kube.resources import Object, Resource
 from tenure.log import log
 from tenure.runtime.client.ownership import check_claim, reference_to
 from tenure.runtime.client.requests import Requests
 
 ATTEMPTS = 8
-# An apply that creates its object ignores the resourceVersion, and no stored object has this one.
+# An apply that creates its object ignores the resourceVersion. No stored object has version 1, so
+# an apply with this precondition can create an object and can never update one.
 ONLY_IF_MISSING = {"resourceVersion": "1"}
 # How OwnerReferencesPermissionEnforcement refuses a new reference, and a change to an old one.
 BLOCKING_REFUSALS = ("cannot set blockOwnerDeletion", "cannot set an ownerRef")
@@ -27,7 +29,7 @@ async def apply(requests: Requests, resource: Resource, path: str, body: Object)
     writer = requests.writer
 
     async def send(body: Object, manager: str) -> tuple[Object, Object]:
-        return await requests.write(resource, "PATCH", path, body, APPLY_PATCH, manager)
+        return await requests.write_as(manager, resource, "PATCH", path, body, APPLY_PATCH)
 
     try:
         answer, managed = await send(body, writer.name)
@@ -54,7 +56,7 @@ class Child:
         home, name, uid = (owner["metadata"].get(key) for key in ("namespace", "name", "uid"))
         if not uid:
             raise TenureError(f"the owner {name} has no uid; give an object that was read")
-        # The garbage collector would never find the owner of either child.
+        # The garbage collector looks for a namespaced owner only in the child's own namespace.
         if home and not resource.namespaced:
             raise TenureError(
                 f"{home}/{name} cannot own a {resource.kind}, which has no namespace; "
@@ -73,12 +75,11 @@ class Child:
         self, send: Callable[[Object], Awaitable[Object]], old: Object | None
     ) -> Object:
         """Send the body with its owner reference. `old` is the child as it is stored."""
-        connection, kind = self._requests.connection, self._reference["kind"]
+        access, kind = self._requests.access, self._reference["kind"]
         right = f"block the deletion of a {kind} with a {self._resource.kind}"
-        references = self.body["metadata"].get("ownerReferences") or []
-        others = [each for each in references if each["uid"] != self._uid]
+        others = [each for each in owners_of(self.body) if each["uid"] != self._uid]
         blocks = old and (reference_to(self._uid, old) or {}).get("blockOwnerDeletion")
-        if blocks or not connection.lacks(right):
+        if blocks or not access.lacks(right):
             blocking = self._reference | {"blockOwnerDeletion": True}
             try:
                 return await send(
@@ -87,8 +88,8 @@ class Child:
             except ApiError as error:
                 if error.status != 403 or not any(t in error.message for t in BLOCKING_REFUSALS):
                     raise
-            if not connection.lacks(right):
-                connection.note_refusal(right)
+            if not access.lacks(right):
+                access.note_refusal(right)
                 log.warning(
                     f"the cluster refuses blockOwnerDeletion, so a {kind} will not wait for its "
                     f"{self._resource.name}; grant update on its finalizers subresource, and "
@@ -97,7 +98,7 @@ class Child:
         return await send(with_metadata(self.body, {"ownerReferences": [*others, self._reference]}))
 
     async def apply(self, path: str, *, adopt: bool) -> Object:
-        """Apply on condition that the child is still as it was when we found that we may own it."""
+        """Check that we may own the child, and apply on condition that it has not changed since."""
         requests, resource = self._requests, self._resource
         cached = (
             each.decode() for each in requests.copies.entries(resource, self.body, whole=False)

@@ -10,17 +10,18 @@ import msgspec
 from tenure.kube.objects import key_of
 from tenure.kube.resources import Object, Resource
 from tenure.runtime.cache import Cache
-from tenure.runtime.client.merging import ABSENT, IDENTITY, derives_from, seen_as
+from tenure.runtime.client.merging import ABSENT, IDENTITY, bare, derives_from, seen_as
 from tenure.runtime.informer import Entry, Informers
 
 REMEMBERED = 4096
 
 
 class Copies:
-    """Tells whether a copy shows all of its object, and what its status was when it was read.
+    """One reconcile's record of the copies of objects that its code was given.
 
-    A reconciler edits and duplicates its copies freely, so neither can be asked of the copy itself.
-    `caches` gives the caches that the controller has read.
+    A write needs to know whether a copy shows all of its object, and what the copy's status was
+    when it was read. A reconciler edits and duplicates its copies freely, so the copy itself can
+    tell neither. `caches` gives the caches that the controller has read.
     """
 
     def __init__(self, informers: Informers, caches: Callable[[], Iterable[Cache[Any]]]) -> None:
@@ -33,9 +34,8 @@ class Copies:
 
     def handed_out(self, obj: Object) -> Object:
         """Note a whole object that the server sent."""
-        metadata = obj["metadata"]
-        _keep(self._whole, id(metadata), metadata)
-        key = metadata.get("uid"), metadata.get("resourceVersion")
+        self.note_whole(obj)
+        key = obj["metadata"].get("uid"), obj["metadata"].get("resourceVersion")
         if key not in self._statuses:
             self.rebase(*key, obj.get("status"))
         return obj
@@ -49,7 +49,7 @@ class Copies:
             _keep(self._statuses, key, entry.json)
 
     def rebase(self, uid: str, version: str, status: Any) -> None:
-        """Take later statuses for that copy as edits of `status`."""
+        """Treat any status that is later set from this version as an edit of `status`."""
         _keep(self._statuses, (uid, version), msgspec.json.encode({"status": status}))
 
     def status_as_read(self, uid: str, version: str) -> Any:
@@ -70,18 +70,17 @@ class Copies:
 
     def view(self, resource: Resource, obj: object, body: Object, whole: Object) -> Any:
         """The part of `whole` that `obj` showed before it was edited into `body`. None for all."""
-        bare = {key: whole[key] for key in IDENTITY}
         views = []
         for shape, metadata_only in self._partial(resource):
             if metadata_only and shape:
-                view = seen_as(shape, bare)
+                view = seen_as(shape, bare(whole))
                 # Such a copy has its type's defaults in the place of the object's content.
                 if view is not ABSENT and _content(view) == _content(body):
                     return view
             elif shape:
                 views.append(seen_as(shape, whole))
             elif "creationTimestamp" in body["metadata"] or not _content(body):
-                views.append(bare)
+                views.append(bare(whole))
         if not isinstance(obj, dict):
             view = seen_as(type(obj), whole)
             return {} if view is ABSENT else view

@@ -1,16 +1,15 @@
-"""A reconciler's client. Reads go to the server, and writes are refused once the term is over."""
+"""`tenure.Kube`, the client behind `ctx.kube`."""
 
 import msgspec
 
 from tenure.errors import TenureError
-from tenure.kube.client import JSON, JSON_PATCH, MERGE_PATCH
+from tenure.kube.client import JSON_PATCH, MERGE_PATCH
 from tenure.kube.errors import ApiError
 from tenure.kube.listwatch import Selection, pages
 from tenure.kube.resources import Object, Resource
 from tenure.runtime.client.applying import Child, apply, with_metadata
-from tenure.runtime.client.merging import Clash, restore
+from tenure.runtime.client.merging import Clash, bare, restore
 from tenure.runtime.client.ownership import omitted
-from tenure.runtime.client.requests import ClusterAccess as ClusterAccess
 from tenure.runtime.client.requests import Requests
 from tenure.runtime.client.statuses import StatusWrite, unkeepable
 
@@ -19,31 +18,34 @@ NO_SUBJECT = object()
 
 
 class Kube:
-    """Objects go in as mappings or msgspec structs, and come back as plain mappings."""
+    """The Kubernetes client of a reconciler or hook, found at `ctx.kube`.
+
+    Reads go to the API server and never to a cache. Writes are refused outside a term. Objects go
+    in as mappings or msgspec structs, and come back as plain mappings.
+    """
 
     def __init__(
-        self,
-        requests: Requests,
-        subject: object = NO_SUBJECT,
-        identity: Object | None = None,
-        version: str = "",
+        self, requests: Requests, subject: object = NO_SUBJECT, stored: Object | None = None
     ) -> None:
         self._requests = requests
-        self._connection = requests.connection
+        self._access = requests.access
         self._copies = requests.copies
-        # The object being reconciled, and its kind and metadata, which a user's type may omit.
+        # The object being reconciled, as the reconciler was given it.
         self._subject = subject
         self._has_subject = subject is not NO_SUBJECT
-        self._identity = identity or {"metadata": {}}
-        self._version = version
+        # A user's type may omit what identifies the subject, so that is taken from `stored`.
+        metadata = stored["metadata"] if stored else {}
+        names = {key: metadata[key] for key in ("namespace", "name", "uid") if key in metadata}
+        self._identity = (bare(stored) if stored else {}) | {"metadata": names}
+        self._version = metadata.get("resourceVersion")
 
     async def get(self, resource: str, name: str, namespace: str | None = None) -> Object | None:
         """Read an object as it is now, past every cache. None if there is none."""
-        found = await self._connection.discovery.named(resource)
+        found = await self._access.discovery.named(resource)
         return await self._read(found, self._path(found, namespace, name))
 
     async def fresh(self, obj: object) -> Object | None:
-        """Read `obj` again, past every cache. None if it is gone, or a namesake has replaced it."""
+        """Read `obj` again, past every cache. None if it is gone, or its name has a new uid."""
         resource, path, metadata = await self._locate(obj)
         now = await self._read(resource, path)
         return now if now and metadata.get("uid") in (None, now["metadata"]["uid"]) else None
@@ -53,10 +55,10 @@ class Kube:
     ) -> list[Object]:
         """List past every cache. Without a namespace, list them all."""
         selection = Selection(
-            await self._connection.discovery.named(resource), namespace, labels, fields
+            await self._access.discovery.named(resource), namespace, labels, fields
         )
-        listing = pages(self._connection.client, selection)
-        async with self._connection.slots.take():
+        listing = pages(self._access.client, selection)
+        async with self._access.slots.take():
             return [self._copies.handed_out(item) async for items, _ in listing for item in items]
 
     async def create(self, obj: object, *, owner: object = None) -> Object:
@@ -66,7 +68,7 @@ class Kube:
 
         async def send(body: Object) -> Object:
             path = self._path(resource, body["metadata"].get("namespace"), None)
-            return await self._write(resource, "POST", path, body)
+            return await self._requests.write(resource, "POST", path, body)
 
         if owner is None:
             return await send(body)
@@ -105,20 +107,20 @@ class Kube:
                     restored = restore(whole, view, plain)
                 except Clash as clash:
                     raise unkeepable(clash) from None
-                # Even if the copy does not show them, they are the write's preconditions.
+                # The uid and version are the write's preconditions, even if the copy hides them.
                 known = {k: metadata[k] for k in ("uid", "resourceVersion") if metadata.get(k)}
                 body = with_metadata(restored, known)
-        return await self._write(resource, "PUT", path, body)
+        return await self._requests.write(resource, "PUT", path, body)
 
     async def patch(self, obj: object, patch: object, *, subresource: str | None = None) -> Object:
-        """Send a merge patch, or a JSON patch if it is a list. A namesake is never patched."""
+        """Send a merge patch, or a list as a JSON patch. It fails if the name has a new uid."""
         resource, path, metadata = await self._locate(obj, subresource)
         body, uid = msgspec.to_builtins(patch), metadata.get("uid")
         if isinstance(body, dict):
             body["metadata"] = ({"uid": uid} if uid else {}) | body.get("metadata", {})
-            return await self._write(resource, "PATCH", path, body, MERGE_PATCH)
+            return await self._requests.write(resource, "PATCH", path, body, MERGE_PATCH)
         guard = [{"op": "test", "path": "/metadata/uid", "value": uid}] if uid else []
-        return await self._write(resource, "PATCH", path, [*guard, *body], JSON_PATCH)
+        return await self._requests.write(resource, "PATCH", path, [*guard, *body], JSON_PATCH)
 
     async def set_status(self, obj: object, status: object) -> Object:
         """Replace the status that `obj` was read with, and keep what others have written since.
@@ -137,7 +139,7 @@ class Kube:
         return await StatusWrite(self._requests, resource, path, obj, reference).store(status)
 
     async def delete(self, obj: object) -> None:
-        """Delete `obj`, and never a namesake. One that is already gone is no error."""
+        """Delete `obj`, and never a later object of its name. A missing object is no error."""
         resource, path, metadata = await self._locate(obj)
         options = {"propagationPolicy": "Background", "preconditions": {"uid": metadata.get("uid")}}
         try:
@@ -182,7 +184,7 @@ class Kube:
     async def _refuse_pruning_unseen(
         self, resource: Resource, path: str, obj: object, body: Object
     ) -> None:
-        """An apply removes what we applied before and now leave out, even if `obj` hides it."""
+        """Refuse an apply that would prune a field of ours only because `obj` hides that field."""
         whole = await self._requests.unless_gone(resource, self._requests.current(resource, path))
         if not whole or (view := self._copies.view(resource, obj, body, whole)) is None:
             return
@@ -196,7 +198,7 @@ class Kube:
                 )
 
     async def _resource_of(self, obj: Object) -> Resource:
-        return await self._connection.discovery.of_kind(obj["apiVersion"], obj["kind"])
+        return await self._access.discovery.of_kind(obj["apiVersion"], obj["kind"])
 
     async def _locate(self, obj: object, sub: str | None = None) -> tuple[Resource, str, Object]:
         plain = self._reference(obj)
@@ -207,7 +209,7 @@ class Kube:
     def _path(
         self, resource: Resource, namespace: str | None, name: str | None, sub: str | None = None
     ) -> str:
-        """The namespace defaults to the subject's."""
+        """Return an API path. The namespace defaults to that of the object being reconciled."""
         namespace = namespace or self._identity["metadata"].get("namespace")
         if resource.namespaced and not namespace:
             raise TenureError(f"a {resource.kind} needs a namespace; give one")
@@ -219,8 +221,3 @@ class Kube:
     async def _read(self, resource: Resource, path: str) -> Object | None:
         found = await self._requests.unless_gone(resource, self._requests.send("GET", path))
         return found and self._copies.handed_out(found)
-
-    async def _write(
-        self, resource: Resource, method: str, path: str, body: object, kind: str = JSON
-    ) -> Object:
-        return (await self._requests.write(resource, method, path, body, kind))[0]

@@ -21,10 +21,15 @@ Path = tuple[str, ...]
 
 
 class Clash(Exception):
-    """Two versions of the field at `path` cannot be combined."""
+    """Raised when two versions of the field at `path` cannot be combined."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(".".join(path))
+
+
+def bare(obj: Object) -> Object:
+    """Return the part of `obj` that a metadata-only cache would show."""
+    return {key: obj[key] for key in IDENTITY}
 
 
 def seen_as(shape: Any, value: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from tenure.errors import TenureError
+from tenure.kube.objects import controller_of, owners_of
 from tenure.kube.resources import Object
 from tenure.runtime.client.merging import ABSENT, Path, at, differences
 
@@ -68,20 +69,17 @@ def _step(value: Any, step: str) -> Any:
 
 
 def reference_to(uid: str, child: Object) -> Object | None:
-    references = child["metadata"].get("ownerReferences") or []
-    return next((each for each in references if each["uid"] == uid), None)
+    return next((each for each in owners_of(child) if each["uid"] == uid), None)
 
 
 def check_claim(child: Object, uid: str, writer: Writer, *, adopt: bool) -> None:
     """Refuse to make the owner with `uid` the controller of an object that is somebody else's."""
-    metadata = child["metadata"]
-    what = f"the {child['kind']} {metadata['name']}"
-    for other in metadata.get("ownerReferences") or []:
-        if other.get("controller") and other["uid"] != uid:
-            raise TenureError(
-                f"{what} belongs to the {other['kind']} {other['name']} (uid {other['uid']}); "
-                "give the child another name, or remove that owner reference"
-            )
+    what = f"the {child['kind']} {child['metadata']['name']}"
+    if (other := controller_of(child)) and other["uid"] != uid:
+        raise TenureError(
+            f"{what} belongs to the {other['kind']} {other['name']} (uid {other['uid']}); "
+            "give the child another name, or remove that owner reference"
+        )
     if not (adopt or reference_to(uid, child) or _made_by(writer, child)):
         raise TenureError(
             f"{what} exists, and somebody else wrote it; give the child another name, or pass "
@@ -90,7 +88,11 @@ def check_claim(child: Object, uid: str, writer: Writer, *, adopt: bool) -> None
 
 
 def _made_by(writer: Writer, child: Object) -> bool:
-    """The server does not record a creator, so others' fields must date from after the creation."""
+    """Whether this manager created `child`.
+
+    The server does not record a creator. So a child counts as ours if we have written it, and no
+    other writer's fields can date from its creation.
+    """
     written = [entry for entry in entries(child) if "subresource" not in entry]
     ours = [entry for entry in written if writer.is_kin(entry)]
     others = [entry for entry in written if not writer.is_kin(entry)]

@@ -114,7 +114,7 @@ class StatusWrite:
         if uid := self.reference["metadata"].get("uid"):
             patch.insert(0, {"op": "test", "path": "/metadata/uid", "value": uid})
         path = f"{self.path}/status"
-        return (await self.requests.write(self.resource, "PATCH", path, patch, JSON_PATCH))[0]
+        return await self.requests.write(self.resource, "PATCH", path, patch, JSON_PATCH)
 
     def _conflict(self, why: str) -> ApiError:
         what = f"{self.resource.kind} {self.reference['metadata']['name']}"
@@ -123,7 +123,7 @@ class StatusWrite:
 
 
 def _with_defaults(restored: Any, given: Any) -> Any:
-    """A value that equals its type's default looks unedited, but is meant to be stored."""
+    """Add back values that equal their type's default: they look unedited, but must be stored."""
     if not (isinstance(restored, dict) and isinstance(given, dict)):
         return restored
     stated = {key: value for key, value in given.items() if value is not None}
