@@ -18,7 +18,6 @@ class Declarations:
     shared_caches: list[Cache[Any]] = field(default_factory=list)
     lifespans: list[Lifespan] = field(default_factory=list)
     leader_tasks: list[LeaderTask] = field(default_factory=list)
-    preparations: list[Any] = field(default_factory=list)
 
     @property
     def caches(self) -> list[Cache[Any]]:

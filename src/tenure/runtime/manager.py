@@ -203,9 +203,6 @@ class Manager:
         add_election_flags(parser)
         sys.exit(exit_status(lambda: run_from_flags(self, parser.parse_args(argv))))
 
-    def _execute(self, args: argparse.Namespace) -> int:
-        return run_from_flags(self, args)
-
     async def _run(self, options: argparse.Namespace) -> None:
         if self._running:
             raise TenureError("this manager is already running; wait until that run has ended")

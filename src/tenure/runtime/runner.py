@@ -61,8 +61,6 @@ async def run_manager(declarations: Declarations, options: argparse.Namespace) -
         client.on_answer = count
         if not config.in_cluster:
             await client.request("GET", "/version", timeout=15)
-        for prepare in declarations.preparations:
-            await prepare(client, stack)
         guard = TermGuard(config if election else None, settings, exit_on_overrun=election)
         rejoin = options.on_loss == "rejoin"
         phases = Phases(settings.timings, flags.grace, rejoin=rejoin, election=election)
