@@ -50,6 +50,8 @@ class RepeatFilter:
 
 
 class Formatter(logging.Formatter):
+    """Writes a log record as one line of text or of JSON."""
+
     def __init__(self, style: str) -> None:
         super().__init__()
         self._json = style == "json"

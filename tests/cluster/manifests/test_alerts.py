@@ -1,116 +1,98 @@
-"""The alerts of `tenure manifests --alerts`, under promtool."""
+"""The alerts of `tenure manifests --alerts`, evaluated by a real Prometheus.
 
-import os
-import shutil
-import subprocess
-import tempfile
-from pathlib import Path
+Each story has a namespace of its own, and gives each replica's gauge as one digit a minute. The
+samples carry past timestamps, so that one scrape tells every story's ten minutes.
+"""
+
+import json
+import threading
+import time
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from urllib.parse import urlencode
+from urllib.request import urlopen
 
 import pytest
-import yaml
 from support.installing import ACCOUNT, of_kind, printed
+from support.prometheus import prometheus
+from support.waiting import until
 
+LEADS = "leader_election_master_status"
+ABLE, CONTROLLER_ABLE = "tenure_replica_able", "tenure_controller_able"
+STUCK = "tenure_controller_stuck"
+ALWAYS, NEVER = "1" * 11, "0" * 11
 
-def unpack_promtool():
-    """conda-forge's Prometheus lacks promtool, so take Debian's. Nothing is installed."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tenure"
-    program = cache / "promtool"
-    if not program.exists():
-        assert shutil.which("apt-get"), "these tests need promtool on the PATH"
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as folder:
-            Path(folder, "lists", "partial").mkdir(parents=True)
-            apt = [
-                "apt-get",
-                "-o",
-                f"Dir::State::lists={folder}/lists",
-                "-o",
-                f"Dir::Cache={folder}",
-            ]
-            subprocess.run([*apt, "update"], check=True)
-            # Later releases give it a package of its own.
-            if subprocess.run([*apt, "download", "promtool"], cwd=folder).returncode:
-                subprocess.run([*apt, "download", "prometheus"], cwd=folder, check=True)
-            subprocess.run(["dpkg-deb", "-x", *Path(folder).glob("*.deb"), folder], check=True)
-            Path(folder, "usr", "bin", "promtool").replace(program)
-    return program
-
-
-@pytest.fixture(scope="module")
-def promtool(tmp_path_factory):
-    folder, program = (
-        tmp_path_factory.mktemp("alerts"),
-        shutil.which("promtool") or unpack_promtool(),
-    )
-    (rules,) = of_kind(printed("--alerts", "-n", "ours"), "PrometheusRule")
-    (folder / "rules.yml").write_text(yaml.safe_dump(rules["spec"]))
-
-    def run(*args, **files):
-        for name, content in files.items():
-            (folder / name).write_text(yaml.safe_dump(content))
-        result = subprocess.run([program, *args], cwd=folder, capture_output=True, text=True)
-        assert result.returncode == 0, result.stdout + result.stderr
-        return result.stdout
-
-    return run
-
-
-def test_promtool_accepts_the_rules(promtool):
-    assert "6 rules found" in promtool("check", "rules", "--lint-fatal", "rules.yml")
-
-
-# Each replica's gauge, minute by minute, and what fires in the tenth minute.
+# The gauge, its values on each replica, and the alert that fires in the tenth minute.
 STORIES = {
-    "steady": (["1x10", "0x10"], None),
-    "a short gap": (["1x8 0 0", "0x10"], None),
-    "scrapes straddle a takeover": (["1x10", "0x9 1"], None),
-    "a rollout": (["1 1 0x8", "0 0 1 1 0x6", "0x3 1 1 0x4", "0x5 1x4"], None),
-    "only standbys": (["1x5 0x4", "0x10"], "TenureNoLeader"),
-    "every replica gone": (["1x5 stale", "0x5 stale"], "TenureNoLeader"),
-    "two leaders": (["1x10", "0x5 1x4"], "TenureTwoLeaders"),
-    "flapping": (["1 0 " * 5 + "1", "0 1 " * 5 + "0"], "TenureLeaderFlapping"),
+    "steady": (LEADS, [ALWAYS, NEVER], None),
+    "a-short-gap": (LEADS, ["11111111100", NEVER], None),
+    "scrapes-straddle-a-takeover": (LEADS, [ALWAYS, "00000000001"], None),
+    "a-rollout": (LEADS, ["11000000000", "00110000000", "00001100000", "00000011111"], None),
+    "only-standbys": (LEADS, ["11111100000", NEVER], "TenureNoLeader"),
+    "every-replica-gone": (LEADS, ["111111", "000000"], "TenureNoLeader"),
+    "two-leaders": (LEADS, [ALWAYS, "00000011111"], "TenureTwoLeaders"),
+    "flapping": (LEADS, ["10101010101", "01010101010"], "TenureLeaderFlapping"),
+    "one-replica-able": (ABLE, [NEVER, ALWAYS], None),
+    "no-replica-able": (ABLE, [NEVER, "11111100000"], "TenureNoReplicaAble"),
+    "controller-able-on-one": (CONTROLLER_ABLE, [NEVER, ALWAYS], None),
+    "controller-able-on-none": (CONTROLLER_ABLE, [NEVER, NEVER], "TenureControllerUnable"),
+    "briefly-stuck": (STUCK, [NEVER, "00000000011"], None),
+    "stuck": (STUCK, [NEVER, ALWAYS], "TenureControllerStuck"),
 }
 
 
-@pytest.mark.parametrize(("replicas", "alert"), STORIES.values(), ids=STORIES)
-def test_an_alert_fires_for_its_fault_alone(promtool, replicas, alert):
-    def series(namespace, name, pod, values):
-        labels = f'namespace="{namespace}",name="{name}",pod="{pod}"'
-        return {"series": f"leader_election_master_status{{{labels}}}", "values": values}
-
-    inputs = [series("ours", ACCOUNT, pod, values) for pod, values in enumerate(replicas)]
-    inputs += [series("theirs", ACCOUNT, "x", "1x10"), series("ours", "other", "x", "1x10")]
-    assert_fires(promtool, inputs, alert)
-
-
-@pytest.mark.parametrize(
-    ("gauge", "replicas", "alert"),
-    [
-        ("replica_able", ["0x10", "1x10"], None),
-        ("replica_able", ["0x10", "1x5 0x4"], "TenureNoReplicaAble"),
-        ("controller_able", ["0x10", "1x10"], None),
-        ("controller_able", ["0x10", "0x10"], "TenureControllerUnable"),
-        ("controller_stuck", ["0x10", "0x8 1 1"], None),
-        ("controller_stuck", ["0x10", "1x10"], "TenureControllerStuck"),
-    ],
-)
-def test_work_that_no_replica_does_fires_an_alert(promtool, gauge, replicas, alert):
-    lock = f'namespace="ours",name="{ACCOUNT}"'
-    labels = lock if gauge == "replica_able" else 'namespace="ours",controller="c"'
-    inputs = [{"series": f"leader_election_master_status{{{lock}}}", "values": "1x10"}]
-    for pod, values in enumerate(replicas):
-        inputs.append({"series": f'tenure_{gauge}{{{labels},pod="{pod}"}}', "values": values})
-    assert_fires(promtool, inputs, alert)
+def samples(namespace, gauge, replicas, start):
+    lock = f'namespace="{namespace}",name="{ACCOUNT}"'
+    labels = lock if gauge in (LEADS, ABLE) else f'namespace="{namespace}",controller="c"'
+    series = {f'{gauge}{{{labels},pod="{pod}"}}': values for pod, values in enumerate(replicas)}
+    series[f'{LEADS}{{namespace="{namespace}",name="another-lock"}}'] = ALWAYS
+    if gauge != LEADS:
+        series[f"{LEADS}{{{lock}}}"] = ALWAYS
+    for name, values in series.items():
+        for minute, value in enumerate(values):
+            yield f"{name} {value} {(start + 60 * minute) * 1000}\n"
 
 
-def assert_fires(promtool, inputs, alert):
-    firing = {
-        "expr": 'count by (alertname, namespace) (ALERTS{alertstate="firing"})',
-        "eval_time": "10m",
-        "exp_samples": [{"labels": f'{{alertname="{alert}",namespace="ours"}}', "value": 1}]
-        if alert
-        else [],
-    }
-    test = {"interval": "1m", "input_series": inputs, "promql_expr_test": [firing]}
-    story = {"rule_files": ["rules.yml"], "tests": [test]}
-    assert "SUCCESS" in promtool("test", "rules", "story", story=story)
+@pytest.fixture(scope="module")
+def firing(tmp_path_factory):
+    """Yield a function from a story's name to the alerts that fire at its end."""
+    folder = tmp_path_factory.mktemp("alerts")
+    end = int(time.time()) - 60
+    groups = []
+    with (folder / "metrics").open("w") as metrics:
+        for name, (gauge, replicas, _) in STORIES.items():
+            metrics.writelines(samples(name, gauge, replicas, end - 600))
+            (rules,) = of_kind(printed("--alerts", "-n", name), "PrometheusRule")
+            groups += [group | {"name": name} for group in rules["spec"]["groups"]]
+
+    def ask(path, **query):
+        with urlopen(f"{url}/api/v1/{path}?{urlencode(query)}") as answer:
+            return json.load(answer)["data"]
+
+    def fires(rule):
+        # An alert fires once a series has been in its result for the whole of its `for`.
+        lasting = rule["duration"]
+        found = ask("query_range", query=rule["query"], start=end - lasting, end=end, step=60)
+        return any(len(series["values"]) == lasting / 60 + 1 for series in found["result"])
+
+    def alerts(story):
+        (group,) = [group for group in ask("rules")["groups"] if group["name"] == story]
+        assert len(group["rules"]) == 6
+        return [
+            (rule["name"], rule["labels"]["namespace"]) for rule in group["rules"] if fires(rule)
+        ]
+
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as files:
+        threading.Thread(target=files.serve_forever, daemon=True).start()
+        # A series ends with its last sample, as the series of a replica that is gone does.
+        flags = ["--query.lookback-delta=30s"]
+        with prometheus(folder, {files.server_port: {}}, groups, flags) as url:
+            until(lambda: ask("query", query=LEADS, time=end)["result"])
+            yield alerts
+        files.shutdown()
+
+
+@pytest.mark.parametrize("story", STORIES)
+def test_an_alert_fires_for_its_fault_alone(firing, story):
+    alert = STORIES[story][2]
+    assert firing(story) == ([(alert, story)] if alert else [])
