@@ -19,6 +19,7 @@ from contextlib import suppress
 
 import tenure
 from tenure.cli import _no_system_authorities
+from tenure.supervise import tree
 
 
 def preload():
@@ -64,6 +65,8 @@ def become(request, streams):
     os.chdir(request["cwd"])
     os.environ.clear()
     os.environ.update(request["env"])
+    # `tenure run` reads its environment from /proc, where a fork keeps that of the server.
+    tree.original_environment = request["env"].copy
     match request["args"]:
         case ["-m", module, *args]:
             sys.argv, sys.path[0] = ["-m", *args], request["cwd"]
