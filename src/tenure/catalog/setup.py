@@ -4,15 +4,12 @@ import argparse
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 
-from tenure import Context, Manager, TenureError, key_of
+from tenure import Context, Manager, TenureError
 from tenure.catalog.api import kinds
 from tenure.durations import seconds
-from tenure.kube.objects import join_key
 from tenure.kube.resources import Object
 from tenure.kube.rights import rule
 
-# Most workers wait for their turn at a broker, so there must be enough for many slow brokers.
-WORKERS = 512
 DURATIONS = {
     "broker-timeout": ("60s", "how long a broker has to answer"),
     "broker-retry": ("1s", "the first wait between calls; it doubles, to a minute"),
@@ -55,8 +52,7 @@ def manager_flags(args: argparse.Namespace) -> list[str]:
 def install(manager: Manager, args: argparse.Namespace) -> None:
     from tenure.catalog.brokers import controller as brokers
     from tenure.catalog.osb.client import OsbClient
-    from tenure.catalog.provisioning.bindings import Bindings
-    from tenure.catalog.provisioning.instances import Instances
+    from tenure.catalog.provisioning import bindings, instances
     from tenure.catalog.shared.catalog import Catalog, Options
 
     timeout, retry, patience = (_duration(args, flag) for flag in DURATIONS)
@@ -67,35 +63,8 @@ def install(manager: Manager, args: argparse.Namespace) -> None:
         async with aclosing(OsbClient(timeout)) as catalog.osb:
             yield
 
-    brokers.install(manager, catalog)
-
-    offers = [*catalog.brokers.values(), *catalog.classes.values(), *catalog.plans.values()]
-    instances = Instances(catalog)
-    manager.controller(
-        catalog.instances,
-        watches={
-            **dict.fromkeys(offers, lambda _: catalog.instances.keys("unsettled")),
-            catalog.namespaces: lambda ns: catalog.instances.keys("namespace", key_of(ns)),
-            catalog.bindings: lambda b: [
-                join_key(b["metadata"]["namespace"], b["spec"]["instanceRef"]["name"])
-            ],
-        },
-        finalizer=(kinds.FINALIZER, instances.finalize),
-        workers=WORKERS,
-    )(instances.reconcile)
-
-    secrets = manager.cache("secrets", labels=kinds.BINDING_SECRET, metadata_only=True)
-    bindings = Bindings(catalog, secrets)
-    manager.controller(
-        catalog.bindings,
-        owns=[secrets],
-        watches={
-            catalog.namespaces: lambda ns: catalog.bindings.keys("namespace", key_of(ns)),
-            catalog.instances: lambda instance: catalog.bindings.keys("instance", key_of(instance)),
-        },
-        finalizer=(kinds.FINALIZER, bindings.finalize),
-        workers=WORKERS,
-    )(bindings.reconcile)
+    for controller in (brokers, instances, bindings):
+        controller.install(manager, catalog)
 
 
 def rules() -> list[Object]:

@@ -17,7 +17,7 @@ from tenure.catalog.api.kinds import (
     NAMESPACED,
     SCOPES,
 )
-from tenure.catalog.api.specs import MOST_SECRETS
+from tenure.catalog.api.schemas.common import MOST_SECRETS
 from tenure.kube.client import MERGE_PATCH
 
 # For its teardown, which leaves the next test's manager nothing to act on.

@@ -7,7 +7,7 @@ still label the object or remove its finalizer.
 from dataclasses import dataclass
 
 from tenure.catalog.api.kinds import BINDINGS, FAMILIES, GROUP, INSTANCES, KindFamily
-from tenure.catalog.api.specs import MOST_SECRETS
+from tenure.catalog.api.schemas.common import MOST_SECRETS
 from tenure.kube.resources import Object, Resource
 from tenure.manifests.objects import admission_policy, named_expressions
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from tenure import Context, Kube, Manager, key_of
 from tenure.catalog.api.kinds import BROKER_AUTH, FAMILIES, name_of
 from tenure.catalog.brokers.usage import RECHECK, if_deleted, is_needed
-from tenure.catalog.shared.catalog import Catalog, auth_secret_of
+from tenure.catalog.shared.catalog import Catalog
+from tenure.catalog.shared.endpoints import auth_secret_of
 from tenure.kube.objects import finalizers_of, join_key
 from tenure.kube.resources import Object
 

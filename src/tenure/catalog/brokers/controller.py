@@ -16,6 +16,7 @@ from tenure.catalog.brokers.usage import RECHECK, if_deleted, is_needed
 from tenure.catalog.osb.client import LARGEST_CATALOG, Endpoint
 from tenure.catalog.osb.outcomes import describe
 from tenure.catalog.shared.catalog import Catalog
+from tenure.catalog.shared.endpoints import endpoint_of
 from tenure.catalog.shared.problems import Blocked, redact
 from tenure.durations import seconds
 from tenure.kube.errors import KubeError
@@ -124,7 +125,7 @@ class _Brokers:
 
     async def _endpoint(self, broker: Object, ctx: Context) -> Endpoint:
         try:
-            return await self._catalog.endpoint(ctx.kube, broker, protect=True)
+            return await endpoint_of(self._catalog, ctx.kube, broker, protect=True)
         except Blocked as blocked:
             raise Blocked(FETCH_FAILED, str(blocked)) from None
 

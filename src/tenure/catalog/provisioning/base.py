@@ -20,6 +20,8 @@ from tenure.kube.resources import Object
 from tenure.log import log
 
 TIMED_OUT = "ErrorReconciliationRetryTimeout"
+# Most workers wait for their turn at a broker, so there must be enough for many slow brokers.
+WORKERS = 512
 
 
 class BrokeredController(ABC):

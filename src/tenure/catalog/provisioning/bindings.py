@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from tenure import ApiError, Cache, Context, TenureError
-from tenure.catalog.api.kinds import BINDING_SECRET, INSTANCES, hashed_labels, name_of
+from tenure import ApiError, Cache, Context, Manager, TenureError, key_of
+from tenure.catalog.api.kinds import BINDING_SECRET, FINALIZER, INSTANCES, hashed_labels, name_of
 from tenure.catalog.osb import outcomes
 from tenure.catalog.osb.client import Endpoint
 from tenure.catalog.osb.outcomes import Effect, Outcome
 from tenure.catalog.provisioning import transforms
-from tenure.catalog.provisioning.base import BrokeredController
+from tenure.catalog.provisioning.base import WORKERS, BrokeredController
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.shared import parameters
 from tenure.catalog.shared.catalog import Catalog, family_in, placement_of
@@ -18,6 +18,21 @@ from tenure.kube.objects import is_owned_by
 from tenure.kube.resources import Object
 
 INJECTING = transforms.REASON
+
+
+def install(manager: Manager, catalog: Catalog) -> None:
+    secrets = manager.cache("secrets", labels=BINDING_SECRET, metadata_only=True)
+    bindings = Bindings(catalog, secrets)
+    manager.controller(
+        catalog.bindings,
+        owns=[secrets],
+        watches={
+            catalog.namespaces: lambda ns: catalog.bindings.keys("namespace", key_of(ns)),
+            catalog.instances: lambda instance: catalog.bindings.keys("instance", key_of(instance)),
+        },
+        finalizer=(FINALIZER, bindings.finalize),
+        workers=WORKERS,
+    )(bindings.reconcile)
 
 
 class NotStored(TenureError):

@@ -13,6 +13,7 @@ from tenure.catalog.osb.client import Endpoint, Reply
 from tenure.catalog.osb.outcomes import Outcome
 from tenure.catalog.shared import parameters
 from tenure.catalog.shared.catalog import Catalog, claim_of, family_in
+from tenure.catalog.shared.endpoints import endpoint_of
 from tenure.catalog.shared.problems import Blocked, leaves, redact
 from tenure.catalog.shared.progress import Operation, Progress
 from tenure.kube.objects import now
@@ -128,7 +129,7 @@ class BrokeredObject:
         broker = await self.broker(placement)
         if creating and "deletionTimestamp" in broker["metadata"]:
             raise Blocked(NO_BROKER, f"the broker {placement['brokerName']} is being deleted")
-        endpoint = await self.catalog.endpoint(self.ctx.kube, broker, protect=creating)
+        endpoint = await endpoint_of(self.catalog, self.ctx.kube, broker, protect=creating)
         self.secrets += endpoint.secrets
         return endpoint
 

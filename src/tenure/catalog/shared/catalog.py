@@ -1,32 +1,24 @@
-"""What the catalog's controllers share: their caches, their options, and the way to a broker."""
+"""What the catalog's controllers share: their caches, their options and their memory."""
 
 import asyncio
-import base64
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from tenure import Context, Kube, Manager, key_of
+from tenure import Context, Manager
 from tenure.catalog.api.kinds import (
     BINDINGS,
-    BROKER_AUTH,
     CLUSTER,
     FAMILIES,
     INSTANCES,
     NAMESPACED,
     KindFamily,
-    family_of,
     name_of,
     use_key,
 )
-from tenure.catalog.osb.client import Endpoint, OsbClient
+from tenure.catalog.osb.client import OsbClient
 from tenure.catalog.shared.limits import BrokerLimits, CallBackoff
-from tenure.catalog.shared.parameters import secret_data
-from tenure.catalog.shared.problems import Blocked
 from tenure.catalog.shared.progress import needs_deletion
-from tenure.kube.objects import finalizer_addition, finalizers_of
 from tenure.kube.resources import Object
-
-AUTH_REASON = "ErrorGettingAuthCredentials"
 
 
 @dataclass(frozen=True)
@@ -61,21 +53,6 @@ def placement_of(obj: Object) -> Object:
 
 def family_in(placement: Object) -> KindFamily:
     return NAMESPACED if placement.get("namespacedBroker") else CLUSTER
-
-
-def auth_secret_of(broker: Object) -> tuple[str, str, str] | None:
-    """Return the scheme, and the namespace and name of the broker's authentication Secret.
-
-    A namespaced broker can name a Secret only in its own namespace.
-    """
-    for scheme, source in (broker["spec"].get("authInfo") or {}).items():
-        reference = source["secretRef"]
-        return (
-            scheme,
-            broker["metadata"].get("namespace") or reference["namespace"],
-            reference["name"],
-        )
-    return None
 
 
 def _uses(obj: Object) -> Iterator[str]:
@@ -166,42 +143,3 @@ class Catalog:
 
     def uses(self, obj: Object) -> set[str]:
         return set(_uses(obj))
-
-    async def endpoint(self, kube: Kube, broker: Object, *, protect: bool = False) -> Endpoint:
-        """Read the broker's credentials. With `protect`, keep their Secret from being deleted."""
-        spec, authorization, secrets = broker["spec"], "", []
-        if reference := auth_secret_of(broker):
-            scheme, namespace, name = reference
-            secret = await kube.get("secrets", name, namespace)
-            keys = ("username", "password") if scheme == "basic" else ("token",)
-            if not secret or not (data := secret_data(secret)).keys() >= set(keys):
-                needed = f"a Secret {namespace}/{name} with {' and '.join(keys)}"
-                raise Blocked(AUTH_REASON, f"the broker needs {needed}; create it")
-            # `echo` and editors leave a newline at the end.
-            values = [data[key].rstrip(b"\r\n") for key in keys]
-            token = base64.b64encode(b":".join(values)) if scheme == "basic" else values[0]
-            if not (token.isascii() and token.decode().isprintable()):
-                raise Blocked(AUTH_REASON, f"the token in {namespace}/{name} is not one ASCII line")
-            authorization = f"{scheme.title()} {token.decode()}"
-            secrets = [token.decode(), values[-1].decode(errors="replace")]
-            if protect:
-                await _protect(kube, secret)
-        return Endpoint(
-            spec["url"],
-            authorization,
-            tuple(secrets),
-            spec.get("caBundle") or "",
-            bool(spec.get("insecureSkipTLSVerify")),
-            trusted=family_of(broker) is CLUSTER or self.options.allow_local_brokers,
-        )
-
-
-async def _protect(kube: Kube, secret: Object) -> None:
-    metadata = secret["metadata"]
-    if "deletionTimestamp" in metadata:
-        name = key_of(secret)
-        raise Blocked(AUTH_REASON, f"the Secret {name} is being deleted; give the broker another")
-    if BROKER_AUTH not in finalizers_of(secret) or BROKER_AUTH not in metadata.get("labels", {}):
-        patch = finalizer_addition(secret, BROKER_AUTH)
-        patch["metadata"]["labels"] = {BROKER_AUTH: "true"}
-        await kube.patch(secret, patch)

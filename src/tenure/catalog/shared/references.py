@@ -69,3 +69,13 @@ def place(family: KindFamily, instance_id: str, service: Object, plan: Object) -
     }
     limit = spec.get("maximumPollingDuration")
     return placement | ({"maximumPollingDuration": limit} if limit else {})
+
+
+def check_offered(service: Object, plan: Object) -> None:
+    for entry, reason in (
+        (service, "ReferencesDeletedServiceClass"),
+        (plan, "ReferencesDeletedServicePlan"),
+    ):
+        if is_removed(entry):
+            name = entry["spec"]["externalName"]
+            raise Blocked(reason, f"the broker no longer offers {name}; choose another")

@@ -1,0 +1,60 @@
+"""The fields that several kinds have."""
+
+from tenure.kube.resources import Object
+from tenure.manifests.crds import (
+    FILLED,
+    FREE_FORM,
+    INTEGER,
+    NAME,
+    TEXT,
+    array,
+    checked,
+    described,
+    full,
+    record,
+)
+
+# The most Secrets that one list may name. An admission policy can afford 28 authorizer checks.
+MOST_SECRETS = 16
+
+COUNTER = INTEGER | {"minimum": 0}
+
+STATUS = {
+    "conditions": "Ready and Failed, and OrphanMitigation while that runs.",
+    "lastConditionState": "Ready, or why not.",
+    "reconciledGeneration": "The last generation that was seen through.",
+    "operationStartTime": "When the current operation began.",
+}
+BROKERED_STATUS = STATUS | {
+    "observedGeneration": "The generation that the latest operation is for.",
+    "currentOperation": "What the broker is being asked for.",
+    "asyncOpInProgress": "The broker is being polled.",
+    "lastOperation": "The broker's token for polling.",
+    "orphanMitigationInProgress": "What a failed request may have left is being deleted.",
+    "inProgressProperties": "What the broker is being sent.",
+    "externalProperties": "What the broker last accepted.",
+    "placement": "The broker and the ids: all that is needed to delete it there.",
+}
+
+
+def brokered_fields() -> Object:
+    """What instances and bindings have in common."""
+    user = {
+        "username": TEXT,
+        "uid": TEXT,
+        "groups": array(TEXT),
+        "extra": {"type": "object", "additionalProperties": array(TEXT)},
+    }
+    return {
+        "parameters": described(FREE_FORM, "Sent to the broker. Put secrets in parametersFrom."),
+        "parametersFrom": described(
+            array(full({"secretKeyRef": full({"name": NAME, "key": FILLED})}), MOST_SECRETS),
+            "Keys of Secrets in this namespace, each holding a JSON object of parameters.",
+        ),
+        # The id becomes a segment of a URL's path, where dots would lead to another resource.
+        "externalID": checked(
+            described(TEXT | {"maxLength": 255}, "Its id at the broker. The default is its uid."),
+            ("self != '.' && self != '..'", "cannot be . or ..; choose another id"),
+        ),
+        "userInfo": described(record(user), "Who the broker is told is asking."),
+    }
