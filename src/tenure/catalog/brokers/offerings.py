@@ -34,7 +34,9 @@ class _Service(_Entry, kw_only=True):
     """A service in an OSB catalog. Plans are decoded one by one, so a bad plan spoils no other."""
 
     plans: list[Any]
+    instances_retrievable: bool | None = None
     bindings_retrievable: bool | None = None
+    allow_context_updates: bool | None = None
     tags: list[str] | None = None
     requires: list[str] | None = None
 
@@ -59,10 +61,19 @@ class _Schemas(msgspec.Struct):
     service_binding: _Inputs | None = None
 
 
+class _Maintenance(msgspec.Struct, omit_defaults=True):
+    """The version of the software behind a plan, which an update can bring an instance to."""
+
+    version: str | None = None
+    description: str | None = None
+
+
 class _Plan(_Entry):
     """A plan in an OSB catalog."""
 
     free: bool | None = None
+    binding_rotatable: bool | None = None
+    maintenance_info: _Maintenance | None = None
     schemas: _Schemas | None = None
     maximum_polling_duration: Annotated[int, msgspec.Meta(ge=0)] | None = None
 
@@ -209,6 +220,8 @@ def _class_spec(service: _Service) -> Object:
     return {
         "bindable": bool(service.bindable),
         "bindingRetrievable": bool(service.bindings_retrievable),
+        "instanceRetrievable": service.instances_retrievable,
+        "allowContextUpdates": service.allow_context_updates,
         "planUpdatable": bool(service.plan_updateable),
         "tags": service.tags or None,
         "requires": service.requires or None,
@@ -218,11 +231,14 @@ def _class_spec(service: _Service) -> Object:
 def _plan_spec(plan: _Plan, family: KindFamily, class_name: str) -> Object:
     schemas = plan.schemas or _Schemas()
     instance, binding = schemas.service_instance or _Inputs(), schemas.service_binding or _Inputs()
+    maintenance = plan.maintenance_info or _Maintenance()
     return {
         family.field("ClassRef"): {"name": class_name},
         "free": plan.free is not False,
         "bindable": plan.bindable,
         "planUpdatable": plan.plan_updateable,
+        "bindingRotatable": plan.binding_rotatable,
+        "maintenanceInfo": msgspec.to_builtins(maintenance) if maintenance.version else None,
         "maximumPollingDuration": plan.maximum_polling_duration,
         "instanceCreateParameterSchema": instance.create and instance.create.parameters,
         "instanceUpdateParameterSchema": instance.update and instance.update.parameters,

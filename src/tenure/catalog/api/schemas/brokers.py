@@ -88,15 +88,22 @@ def _entry(family: KindFamily, fields: Object, *required: str) -> Object:
 
 
 def service_class(family: KindFamily) -> Object:
-    return _entry(
-        family, {"bindingRetrievable": BOOLEAN, "tags": array(TEXT), "requires": array(TEXT)}
-    )
+    fields = {
+        "instanceRetrievable": BOOLEAN,
+        "bindingRetrievable": BOOLEAN,
+        "allowContextUpdates": BOOLEAN,
+        "tags": array(TEXT),
+        "requires": array(TEXT),
+    }
+    return _entry(family, fields)
 
 
 def plan(family: KindFamily) -> Object:
     fields = {
         family.field("ClassRef"): full({"name": FILLED}),
         "free": BOOLEAN,
+        "bindingRotatable": BOOLEAN,
+        "maintenanceInfo": record({"version": TEXT, "description": TEXT}),
         "maximumPollingDuration": described(INTEGER, "In seconds."),
         "instanceCreateParameterSchema": FREE_FORM,
         "instanceUpdateParameterSchema": FREE_FORM,
