@@ -20,10 +20,21 @@ class Parser(argparse.ArgumentParser):
         # An abbreviation that works today would break when a later release adds a flag.
         options.update(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter)
         super().__init__(**options)
+        self._intermixing = False
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self._intermixing:
+            return super().parse_known_args(args, namespace)
+        counts = [action.nargs for action in self._actions if not action.option_strings]
+        # argparse shares out the positionals before the first flag as if there were no more, so
+        # `sync broker -n x NAME` needs its intermixed parsing, which calls this method again.
+        self._intermixing = len(counts) > 1 and bool({"?", "*", "+"}.intersection(counts))
+        parse = self.parse_known_intermixed_args if self._intermixing else super().parse_known_args
+        try:
+            known, unknown = parse(args, namespace)
+        finally:
+            self._intermixing = False
         # A subcommand would pass unknown flags to its parent, whose help lists the wrong flags.
-        known, unknown = super().parse_known_args(args, namespace)
         if unknown:
             self.error(f"unrecognized arguments: {' '.join(unknown)}")
         return known, unknown

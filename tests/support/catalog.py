@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import threading
+from contextlib import suppress
 
 from support.waiting import until
 from tenure import ApiError
@@ -85,6 +86,16 @@ class Tenant:
         except AssertionError:
             raise AssertionError(f"not {reason}: {json.dumps(self.get(resource, name))}") from None
 
+    def settled(self, resource, name):
+        """Wait until the current spec has been seen through, well or badly."""
+
+        def done():
+            obj = self.get(resource, name)
+            seen = obj.get("status", {}).get("reconciledGeneration")
+            return seen == obj["metadata"]["generation"] and obj
+
+        return until(done)
+
     def provision(self, name, broker, plan="small", **spec):
         names = {
             "clusterServiceClassExternalName": broker.name,
@@ -95,9 +106,51 @@ class Tenant:
     def bind(self, name, instance, **spec):
         return self.create(BINDINGS, name, spec={"instanceRef": {"name": instance}} | spec)
 
+    def back_up(self, *resources):
+        """Copy this namespace's objects: by default its Secrets, instances and bindings."""
+        resources = resources or (SECRETS, INSTANCES, BINDINGS)
+        return [
+            (
+                resource,
+                as_restored(obj) | {"apiVersion": resource.api_version, "kind": resource.kind},
+            )
+            for resource in resources
+            for obj in self.list(resource)
+        ]
+
+    def lose(self, *resources):
+        """Lose those objects as with a lost cluster. Stop the manager first, or it may see it."""
+        for resource in resources or (BINDINGS, INSTANCES, SECRETS):
+            for obj in self.list(resource):
+                discard(self.api, resource, obj["metadata"])
+
+    def restore(self, backup):
+        """Create a backup's objects in this namespace, which need not be the one they came from."""
+        return [self.create(resource, obj["metadata"]["name"], **obj) for resource, obj in backup]
+
     def secret(self, name):
         found = self.get(SECRETS, name)
         return found and {k: base64.b64decode(v).decode() for k, v in found.get("data", {}).items()}
+
+
+def as_restored(obj):
+    """What Velero creates from `obj`: no uid, status or owners, and the rest as it was."""
+    metadata = obj["metadata"]
+    kept = {
+        k: metadata[k] for k in ("name", "labels", "annotations", "finalizers") if k in metadata
+    }
+    return {key: value for key, value in obj.items() if key != "status"} | {"metadata": kept}
+
+
+def discard(api, resource, metadata):
+    """Delete an object without waiting for its finalizers."""
+    path = resource.path(metadata.get("namespace"), metadata["name"])
+    with suppress(ApiError):
+        api.request(
+            "PATCH", path, body={"metadata": {"finalizers": None}}, content_type=MERGE_PATCH
+        )
+    with suppress(ApiError):
+        api.request("DELETE", path)
 
 
 def message(obj, kind="Ready"):

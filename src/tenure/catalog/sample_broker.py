@@ -37,10 +37,12 @@ class Database:
 
     plan: str
     parameters: Object
+    # The organization and the space that it was provisioned for.
+    owner: tuple[str, str]
     # When its current operation ends.
     busy_until: float
     deleting: bool = False
-    # Each binding's parameters and credentials.
+    # What each binding was asked with, and its credentials.
     bindings: dict[str, tuple[Object, Object]] = field(default_factory=dict)
 
     @property
@@ -58,9 +60,10 @@ class SampleBroker(osb.ServiceBroker):
     def catalog(self) -> Any:
         parameters = {"parameters": SCHEMA}
         schemas = Schemas(service_instance={"create": parameters, "update": parameters})
+        both = {"free": True, "schemas": schemas, "binding_rotatable": True}
         plans = [
-            ServicePlan(QUICK, "quick", "Ready at once", free=True, schemas=schemas),
-            ServicePlan(SLOW, "slow", "Provisioned asynchronously", free=True, schemas=schemas),
+            ServicePlan(QUICK, "quick", "Ready at once", **both),
+            ServicePlan(SLOW, "slow", "Provisioned asynchronously", **both),
         ]
         return osb.Service(
             "sample-db",
@@ -68,18 +71,20 @@ class SampleBroker(osb.ServiceBroker):
             "An imaginary database",
             True,
             plans,
+            instances_retrievable=True,
             bindings_retrievable=True,
         )
 
     def provision(self, instance_id: str, details: Any, async_allowed: bool, **_: Any) -> Any:
         plan, parameters = details.plan_id, _checked(details.parameters)
+        asked = plan, parameters, (details.organization_guid, details.space_guid)
         end = self._end_of_operation(plan, async_allowed)
         state = osb.ProvisionState.IDENTICAL_ALREADY_EXISTS
         if not (database := self._find(instance_id)):
-            database = self._databases[instance_id] = Database(plan, parameters, end)
+            database = self._databases[instance_id] = Database(*asked, end)
             state = osb.ProvisionState.SUCCESSFUL_CREATED
             _say(f"provision {instance_id}")
-        if database.deleting or (database.plan, database.parameters) != (plan, parameters):
+        if database.deleting or (database.plan, database.parameters, database.owner) != asked:
             raise errors.ErrInstanceAlreadyExists
         if database.busy:
             return osb.ProvisionedServiceSpec(osb.ProvisionState.IS_ASYNC, operation="provision")
@@ -89,9 +94,18 @@ class SampleBroker(osb.ServiceBroker):
         database = self._idle(instance_id)
         if details.plan_id not in (None, database.plan):
             raise errors.ErrPlanChangeNotSupported
-        if details.parameters is not None:
-            database.parameters = _checked(details.parameters)
+        # An update names only the parameters that change.
+        merged = database.parameters | (details.parameters or {})
+        database.parameters = _checked({k: v for k, v in merged.items() if v is not None})
         return osb.UpdateServiceSpec(is_async=False)
+
+    def get_instance(self, instance_id: str, **_: Any) -> Any:
+        database = self._find(instance_id)
+        # OSB has an instance not found until it is provisioned.
+        if not database or (database.busy and not database.deleting):
+            raise errors.ErrInstanceDoesNotExist
+        self._idle(instance_id)
+        return osb.GetInstanceDetailsSpec("sample-db", database.plan, None, database.parameters)
 
     def deprovision(self, instance_id: str, async_allowed: bool, **_: Any) -> Any:
         if not (database := self._find(instance_id)):
@@ -112,14 +126,19 @@ class SampleBroker(osb.ServiceBroker):
         return osb.LastOperation(osb.OperationState.SUCCEEDED)
 
     def bind(self, instance_id: str, binding_id: str, details: Any, **_: Any) -> Any:
-        bindings, parameters = self._idle(instance_id).bindings, details.parameters or {}
+        # The library does not pass this field on.
+        predecessor = request.get_json().get("predecessor_binding_id")
+        bindings = self._idle(instance_id).bindings
+        asked = {"parameters": details.parameters or {}, "predecessor": predecessor}
         state = osb.BindState.IDENTICAL_ALREADY_EXISTS
         if binding_id not in bindings:
+            if predecessor not in (None, *bindings):
+                raise errors.ErrBadRequest("the predecessor is no binding of this database")
             account = {"username": binding_id, "password": secrets.token_urlsafe()}
-            bindings[binding_id] = parameters, {"host": "db.example.com", "port": 5432, **account}
+            bindings[binding_id] = asked, {"host": "db.example.com", "port": 5432, **account}
             state = osb.BindState.SUCCESSFUL_BOUND
-            _say(f"bind {binding_id}")
-        if bindings[binding_id][0] != parameters:
+            _say(f"bind {binding_id}" + (f" to succeed {predecessor}" if predecessor else ""))
+        if bindings[binding_id][0] != asked:
             raise errors.ErrBindingAlreadyExists
         return osb.Binding(state, credentials=bindings[binding_id][1])
 

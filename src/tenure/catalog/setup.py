@@ -7,13 +7,14 @@ from contextlib import aclosing
 from tenure import Context, Manager, TenureError
 from tenure.catalog.api import kinds
 from tenure.durations import seconds
-from tenure.kube.resources import Object
+from tenure.kube.resources import CRDS, Object
 from tenure.kube.rights import rule
 
 DURATIONS = {
     "broker-timeout": ("60s", "how long a broker has to answer"),
     "broker-retry": ("1s", "the first wait between calls; it doubles, to a minute"),
     "operation-timeout": ("168h", "when to give up on provisioning, updating or binding"),
+    "check-interval": ("15m", "how often to ask a broker whether it still has an instance"),
 }
 
 
@@ -55,8 +56,9 @@ def install(manager: Manager, args: argparse.Namespace) -> None:
     from tenure.catalog.provisioning import bindings, instances
     from tenure.catalog.shared.catalog import Catalog, Options
 
-    timeout, retry, patience = (_duration(args, flag) for flag in DURATIONS)
-    catalog = Catalog(manager, Options(retry, patience, args.allow_local_brokers, args.cluster_id))
+    timeout, retry, patience, checks = (_duration(args, flag) for flag in DURATIONS)
+    options = Options(retry, patience, args.allow_local_brokers, args.cluster_id, checks)
+    catalog = Catalog(manager, options)
 
     @manager.lifespan
     async def connect_to_brokers(_: Context) -> AsyncIterator[None]:
@@ -87,6 +89,9 @@ def rules() -> list[Object]:
             [f"{each}/finalizers" for each in (*brokers, kinds.BINDINGS.plural)],
             "update",
         ),
+        # The deletion of a CRD deletes its objects, which nobody has asked to deprovision.
+        rule(CRDS.group, [CRDS.plural], "get")
+        | {"resourceNames": [f"{each}.{kinds.GROUP}" for each in (*brokers, *entries, *brokered)]},
         rule("", ["secrets"], "get list watch create update patch delete"),
         rule("", ["namespaces"], "get list watch"),
         rule("", ["events"], "create"),

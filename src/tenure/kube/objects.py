@@ -62,6 +62,10 @@ def join_key(namespace: str | None, name: str) -> str:
     return f"{namespace}/{name}" if namespace else name
 
 
+def annotations_of(obj: Object) -> dict[str, str]:
+    return obj["metadata"].get("annotations") or {}
+
+
 def owners_of(obj: Object) -> list[Object]:
     return obj["metadata"].get("ownerReferences") or []
 

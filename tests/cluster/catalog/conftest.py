@@ -1,17 +1,14 @@
 """The catalog, installed from its manifests and run with nothing but its ServiceAccount."""
 
 import itertools
-from contextlib import suppress
 
 import pytest
 from support.broker import Broker
-from support.catalog import Api, Tenant
+from support.catalog import Api, Tenant, discard
 from support.fleet import LONG, Replica
 from support.installing import install, manager_command
 
-from tenure import ApiError
 from tenure.catalog.api import kinds
-from tenure.kube.client import MERGE_PATCH
 
 QUICK = ["--broker-retry=50ms"]
 
@@ -52,16 +49,6 @@ def start_manager(installed, api, tmp_path):
         for obj in api.request("GET", resource.path())["items"]:
             discard(api, resource, obj["metadata"])
     assert not any("Traceback" in replica.log for replica in replicas)
-
-
-def discard(api, resource, metadata):
-    path = resource.path(metadata.get("namespace"), metadata["name"])
-    with suppress(ApiError):
-        api.request(
-            "PATCH", path, body={"metadata": {"finalizers": None}}, content_type=MERGE_PATCH
-        )
-    with suppress(ApiError):
-        api.request("DELETE", path)
 
 
 @pytest.fixture

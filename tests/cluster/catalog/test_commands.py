@@ -159,6 +159,14 @@ def test_the_sample_broker_takes_a_repeated_request_as_one():
 
     assert twice("PUT", "a", QUICK) == twice("PUT", "a/service_bindings/b", QUICK) == (201, 200)
     assert twice("PUT", "slow", SLOW) == (202, 202)
+    assert [call("GET", path, QUICK).status_code for path in ("slow", "none")] == [404, 404]
+    assert call("PUT", "a", QUICK, space_guid="another").status_code == 409
+    for predecessor, status in (("unknown", 400), ("b", 201), ("b", 200)):
+        rotation = call("PUT", "a/service_bindings/c", QUICK, predecessor_binding_id=predecessor)
+        assert rotation.status_code == status
+    call("PUT", "sized", QUICK, parameters={"size": 1, "zone": "a"})
+    call("PATCH", "sized", QUICK, parameters={"size": 2})
+    assert call("GET", "sized", QUICK).json["parameters"] == {"size": 2, "zone": "a"}
     for path in ("a/service_bindings/b", "a"):
         assert call("PUT", path, QUICK, parameters={"size": 2}).status_code == 409
         assert twice("DELETE", path, QUICK) == (200, 410)

@@ -32,8 +32,9 @@ def test_an_instances_whole_life(tenant, broker, polls):
         assert broker.last("poll").query["plan_id"] == f"{broker.name}-small"
         assert broker.last("poll").query["operation"].endswith("/&")
     tenant.edit(INSTANCES, "db", parameters=None)
-    expected = {"plan_id": f"{broker.name}-large", "parameters": {}}
-    until(lambda: broker.instances[identifier]["asked"] == expected)
+    until(lambda: broker.last("update").body.get("parameters") == {})
+    tenant.settled(INSTANCES, "db")
+    assert broker.instances[identifier]["asked"]["plan_id"] == f"{broker.name}-large"
     assert "plan_id" not in broker.last("update").body
 
     tenant.delete(INSTANCES, "db")

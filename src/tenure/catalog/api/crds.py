@@ -45,4 +45,6 @@ def _definition(
     table = columns("string", shown) + columns("date", {"Age": ".metadata.creationTimestamp"})
     made = crd(resource, schema, names, subresources={"status": {}}, additionalPrinterColumns=table)
     made["metadata"]["annotations"] = dict(_APPROVAL)
+    if resource is BINDINGS:
+        made["metadata"]["labels"] = {"servicebinding.io/provisioned-service": "true"}
     return made

@@ -9,8 +9,20 @@ GROUP, VERSION = "servicecatalog.k8s.io", "v1beta1"
 FINALIZER = "kubernetes-incubator/service-catalog"
 # Label and finalizer of a broker's authentication Secret.
 BROKER_AUTH = f"{GROUP}/broker-auth"
+# Annotation of the manager's copy of such a Secret.
+COPY_OF = "tenure.dev/copy-of"
 # Label of a binding's Secret.
 BINDING_SECRET = f"{GROUP}/binding"
+# Label of a binding, whose value is the hash of its instance's name.
+INSTANCE_LABEL = f"{GROUP}/spec.instanceRef.name"
+# Annotation of an instance or a binding: what a restored copy needs in order to take over.
+RECORD = "tenure.dev/placement"
+# Annotation with which a command asks the manager to wait a moment for `spec.deletedBy`.
+SIGNING = "tenure.dev/deleted-by-follows"
+# Annotation of a binding's Secret: whose credentials it holds, and their checksum.
+STAMP = "tenure.dev/credentials"
+# Annotation of a CRD, by which its deletion deletes its objects at their brokers too.
+DEPROVISION_ALL = "tenure.dev/deprovision-all"
 # The ways that a spec may name a class or a plan, each with the field that must match.
 FORMS = {"ExternalName": "externalName", "ExternalID": "externalID", "Name": "name"}
 

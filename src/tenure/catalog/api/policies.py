@@ -6,7 +6,15 @@ still label the object or remove its finalizer.
 
 from dataclasses import dataclass
 
-from tenure.catalog.api.kinds import BINDINGS, FAMILIES, GROUP, INSTANCES, KindFamily
+from tenure.catalog.api.kinds import (
+    BINDINGS,
+    FAMILIES,
+    GROUP,
+    INSTANCE_LABEL,
+    INSTANCES,
+    RECORD,
+    KindFamily,
+)
 from tenure.catalog.api.schemas.common import MOST_SECRETS
 from tenure.kube.resources import Object, Resource
 from tenure.manifests.objects import admission_policy, named_expressions
@@ -22,12 +30,14 @@ class _Policy:
     when: str
     variables: dict[str, str]
     validations: list[Object]
+    operations: tuple[str, ...] = ("CREATE", "UPDATE")
 
 
 def policies(namespace: str, account: str) -> list[Object]:
     """The manager, which runs as `account` in `namespace`, is exempt: its writes must not fail."""
     manager = f"system:serviceaccount:{namespace}:{account}"
     every = [_user_info(), *map(_broker_auth, FAMILIES), _parameters_from(), _add_keys_from()]
+    every += [_deleted_by(), _adoption(), _protection()]
     return [obj for policy in every for obj in _objects(policy, manager)]
 
 
@@ -36,8 +46,8 @@ def _changed(*fields: str) -> str:
     return f"(oldObject == null || {' || '.join(differences)})"
 
 
-def _user_info() -> _Policy:
-    """`spec.userInfo` may leave fields out, but each field given must match the requester."""
+def _own_identity(field: str, unless: str = "false") -> list[Object]:
+    """`variables.said` may leave fields out, but each field given must match the requester."""
     claims = {
         "username": "variables.said.?username.orValue('') == request.userInfo.username",
         "uid": "variables.said.?uid.orValue('') in ['', request.userInfo.?uid.orValue('')]",
@@ -47,16 +57,88 @@ def _user_info() -> _Policy:
         " && key in request.userInfo.extra"
         " && variables.said.extra[key] == request.userInfo.extra[key])",
     }
-    advice = "leave userInfo out, or see kubectl auth whoami"
+    advice = f"leave {field} out, or see kubectl auth whoami"
+    return [
+        {
+            "expression": f"({claim}) || {unless}",
+            "message": f"spec.{field}.{part} must be your own; {advice}",
+        }
+        for part, claim in claims.items()
+    ]
+
+
+def _user_info() -> _Policy:
+    """Whoever may impersonate anyone gains nothing by naming another user, as a restore must."""
+    checks = (
+        f"authorizer.group('').resource('{kind}').check('impersonate').allowed()"
+        for kind in ("users", "groups")
+    )
     return _Policy(
         "user-info",
         [INSTANCES, BINDINGS],
         f"has(object.spec.userInfo) && {_changed('userInfo')}",
-        {"said": "dyn(object.spec.userInfo)"},
-        [
-            {"expression": claim, "message": f"spec.userInfo.{field} must be your own; {advice}"}
-            for field, claim in claims.items()
-        ],
+        {"said": "dyn(object.spec.userInfo)", "admin": " && ".join(checks)},
+        _own_identity("userInfo", unless="variables.admin"),
+    )
+
+
+def _deleted_by() -> _Policy:
+    early = {
+        "expression": "oldObject != null && has(oldObject.metadata.deletionTimestamp)",
+        "message": "spec.deletedBy can be set only on an object that is being deleted",
+    }
+    return _Policy(
+        "deleted-by",
+        [INSTANCES, BINDINGS],
+        f"has(object.spec.deletedBy) && {_changed('deletedBy')}",
+        {"said": "dyn(object.spec.deletedBy)"},
+        [early, *_own_identity("deletedBy")],
+    )
+
+
+def _adoption() -> _Policy:
+    """Whoever adopts an id gets its credentials, and can delete it. The marks are `origin_of`'s."""
+
+    def record(of: str) -> str:
+        return f"{of}.metadata.?annotations[?'{RECORD}'].orValue('')"
+
+    def marked(of: str) -> str:
+        marks = [f"has(dyn({of}.spec).{family.field('ClassRef')})" for family in FAMILIES]
+        marks += [f"{of}.metadata.?labels[?'{INSTANCE_LABEL}'].hasValue()", f"{record(of)} != ''"]
+        return f"({of}.spec.?externalID.orValue('') != '' && ({' || '.join(marks)}))"
+
+    # The manager reads the marks only until it has written a status, and the record at any time.
+    unread = "(oldObject == null || !has(oldObject.status))"
+    rewritten = f"{record('object')} != {record('oldObject')}"
+    restored = f"{unread} && {marked('object')} && (oldObject == null || !{marked('oldObject')})"
+    edited = f"oldObject != null && {rewritten} && ({unread} || {record('object')} != '')"
+    imported = f"object.spec.?adopt.orValue(false) && {_changed('adopt')}"
+    allowed = (
+        f"authorizer.group('{GROUP}').resource(request.resource.resource)"
+        ".namespace(request.namespace).check('adopt').allowed()"
+    )
+    message = (
+        "taking over an externalID needs the verb adopt; ask for that right, "
+        "or leave out the externalID to order a new one"
+    )
+    return _Policy(
+        "adoption",
+        [INSTANCES, BINDINGS],
+        f"({restored}) || ({edited}) || ({imported})",
+        {"allowed": allowed},
+        [{"expression": "variables.allowed", "message": message}],
+    )
+
+
+def _protection() -> _Policy:
+    message = "the instance is protected; set spec.deletionProtection to false first"
+    return _Policy(
+        "deletion-protection",
+        [INSTANCES],
+        "oldObject != null",
+        {"protected": "oldObject.spec.?deletionProtection.orValue(false)"},
+        [{"expression": "!variables.protected", "message": message}],
+        ("DELETE",),
     )
 
 
@@ -134,7 +216,7 @@ def _objects(policy: _Policy, manager: str) -> list[Object]:
     rule = {
         "apiGroups": [GROUP],
         "apiVersions": ["*"],
-        "operations": ["CREATE", "UPDATE"],
+        "operations": list(policy.operations),
         "resources": [resource.plural for resource in policy.resources],
     }
     others = f"request.userInfo.username != '{manager}'"

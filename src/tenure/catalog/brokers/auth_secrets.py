@@ -2,32 +2,81 @@
 
 import asyncio
 from collections.abc import Iterator
+from contextlib import suppress
 
-from tenure import Context, Kube, Manager, key_of
-from tenure.catalog.api.kinds import BROKER_AUTH, FAMILIES, name_of
-from tenure.catalog.brokers.usage import RECHECK, if_deleted, is_needed
+from tenure import Cache, Context, Kube, Manager, key_of
+from tenure.catalog.api.kinds import BROKER_AUTH, CLUSTER, COPY_OF, FAMILIES, family_of
+from tenure.catalog.brokers.usage import is_needed, listed, recheck
 from tenure.catalog.shared.catalog import Catalog
-from tenure.catalog.shared.endpoints import auth_secret_of
-from tenure.kube.objects import finalizers_of, join_key
+from tenure.catalog.shared.endpoints import auth_secret_of, protect_secret, spare_name
+from tenure.catalog.shared.problems import Blocked
+from tenure.kube.objects import annotations_of, finalizers_of, join_key
 from tenure.kube.resources import Object
 
+# Nothing tells this controller when a broker turns to another Secret.
+REVIEW = 600.0
 
-def _secret_key(broker: Object) -> Iterator[str]:
+
+def secret_keys(broker: Object) -> Iterator[str]:
+    """Yield the keys of a broker's Secret and of that Secret's copy."""
     if reference := auth_secret_of(broker):
-        yield join_key(*reference[1:])
+        _, namespace, name = reference
+        yield join_key(namespace, name)
+        if family_of(broker) is not CLUSTER:
+            yield join_key(namespace, spare_name(name))
 
 
-def install(manager: Manager, catalog: Catalog) -> None:
-    secrets = manager.cache(
-        "secrets", labels=BROKER_AUTH, metadata_only=True, indexes={"deleted": if_deleted}
-    )
-    caches = [manager.cache(name_of(s.brokers), indexes={"secret": _secret_key}) for s in FAMILIES]
+async def guard(catalog: Catalog, kube: Kube, broker: Object) -> bool:
+    """Protect the broker's Secret, as after a `kubectl replace`. Return False if there is none."""
+    if not (reference := auth_secret_of(broker)):
+        return True
+    _, namespace, name = reference
+    with suppress(Blocked):
+        if secret := await kube.get("secrets", name, namespace):
+            await protect_secret(kube, secret)
+            if family_of(broker) is not CLUSTER:
+                await _copy(catalog, kube, secret)
+            return True
+    return False
 
-    def cached_users(secret: Object) -> list[Object]:
-        return [broker for cache in caches for broker in cache.list("secret", key_of(secret))]
 
+async def _copy(catalog: Catalog, kube: Kube, secret: Object) -> None:
+    """A Secret that is replaced while no manager runs can go with its namespace. A copy cannot."""
+    name, namespace = secret["metadata"]["name"], secret["metadata"]["namespace"]
+    data = {
+        k: v
+        for k, v in (secret.get("data") or {}).items()
+        if k in ("username", "password", "token")
+    }
+    if copy := await kube.get("secrets", spare_name(name), namespace):
+        if COPY_OF in annotations_of(copy) and (copy.get("data") or {}) != data:
+            await kube.replace(copy | {"data": data})
+    elif "deletionTimestamp" not in (catalog.namespaces.get(namespace) or {}).get("metadata", {}):
+        metadata = {"name": spare_name(name), "namespace": namespace, "finalizers": [BROKER_AUTH]}
+        metadata |= {"labels": {BROKER_AUTH: "true"}, "annotations": {COPY_OF: name}}
+        await kube.create(
+            {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
+        )
+
+
+async def give_up(kube: Kube, secrets: Cache[Object], broker: Object) -> None:
+    """Have the Secrets of a broker that is going looked at again, by changing their label."""
+    for namespace, _, name in (key.partition("/") for key in secret_keys(broker)):
+        if secret := secrets.get(name, namespace):
+            metadata = {"labels": {BROKER_AUTH: broker["metadata"]["uid"]}}
+            metadata["resourceVersion"] = secret["metadata"]["resourceVersion"]
+            await kube.patch(secret, {"metadata": metadata})
+
+
+def install(manager: Manager, catalog: Catalog, secrets: Cache[Object]) -> None:
     async def reconcile(secret: Object, ctx: Context) -> None:
-        if cached_users(secret) or await _users(ctx.kube, secret):
+        for broker in await _users(ctx.kube, secret):
+            leaving = "deletionTimestamp" in broker["metadata"]
+            if not leaving or await is_needed(catalog, ctx.kube, broker):
+                ctx.requeue(REVIEW)
+                return
+        if COPY_OF in annotations_of(secret):
+            await ctx.kube.delete(secret)
             return
         metadata = secret["metadata"]
         # The label and the finalizer must go together, and only if the Secret is unchanged.
@@ -39,37 +88,26 @@ def install(manager: Manager, catalog: Catalog) -> None:
         await ctx.kube.patch(secret, {"metadata": patch})
         # While the Secret is still cached, another reconcile would put the finalizer back.
         while (left := secrets.get(metadata["name"], metadata["namespace"])) and (
-            BROKER_AUTH not in (left["metadata"].get("labels") or {})
+            left["metadata"]["resourceVersion"] == metadata["resourceVersion"]
         ):
             await asyncio.sleep(0.05)
 
-    async def any_needed(kube: Kube, brokers: list[Object]) -> bool:
-        return any([await is_needed(catalog, kube, broker) for broker in brokers])
-
     async def finalize(secret: Object, ctx: Context) -> None:
-        if await any_needed(ctx.kube, cached_users(secret)) or await any_needed(
-            ctx.kube, await _users(ctx.kube, secret)
-        ):
-            ctx.requeue(RECHECK)
+        for broker in await _users(ctx.kube, secret):
+            if await is_needed(catalog, ctx.kube, broker):
+                ctx.requeue(recheck(catalog, secret))
+                return
+        catalog.memory.backoff.forget(secret)
 
-    manager.controller(
-        secrets,
-        watches={
-            **dict.fromkeys(caches, _secret_key),
-            **dict.fromkeys(
-                (catalog.instances, catalog.bindings), lambda _: secrets.keys("deleted")
-            ),
-        },
-        finalizer=(BROKER_AUTH, finalize),
-        name="broker-auth-secrets",
-    )(reconcile)
+    manager.controller(secrets, finalizer=(BROKER_AUTH, finalize), name="broker-auth-secrets")(
+        reconcile
+    )
 
 
 async def _users(kube: Kube, secret: Object) -> list[Object]:
-    """Ask the API server, not a cache, which brokers refer to `secret`."""
     return [
         broker
         for family in FAMILIES
-        for broker in await kube.list(name_of(family.brokers), family.home(secret))
-        if key_of(secret) in _secret_key(broker)
+        for broker in await listed(kube, family.brokers, family.home(secret))
+        if key_of(secret) in secret_keys(broker)
     ]

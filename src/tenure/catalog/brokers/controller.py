@@ -6,34 +6,41 @@ import time
 from datetime import datetime
 from math import inf
 
-from tenure import Context, Manager, TenureError, key_of, set_condition
-from tenure.catalog.api.kinds import FAMILIES, FINALIZER, KindFamily, name_of
+from tenure import Cache, Context, Manager, TenureError, key_of, set_condition
+from tenure.catalog.api.kinds import BROKER_AUTH, FAMILIES, FINALIZER, KindFamily, name_of
 from tenure.catalog.brokers import auth_secrets
 from tenure.catalog.brokers.entries import Entries
 from tenure.catalog.brokers.offerings import restrictions_of
 from tenure.catalog.brokers.restrictions import SYNC_FAILED
-from tenure.catalog.brokers.usage import RECHECK, if_deleted, is_needed
+from tenure.catalog.brokers.usage import is_needed, recheck
 from tenure.catalog.osb.client import LARGEST_CATALOG, Endpoint
 from tenure.catalog.osb.outcomes import describe
 from tenure.catalog.shared.catalog import Catalog
 from tenure.catalog.shared.endpoints import endpoint_of
-from tenure.catalog.shared.problems import Blocked, redact
+from tenure.catalog.shared.limits import DAY
+from tenure.catalog.shared.problems import DELETION_BLOCKED, Blocked, redact
 from tenure.durations import seconds
 from tenure.kube.errors import KubeError
-from tenure.kube.objects import now
+from tenure.kube.objects import finalizers_of, join_key, now
 from tenure.kube.resources import Object
 from tenure.log import log
 
-FETCHED, FETCH_FAILED, IN_USE = "FetchedCatalog", "ErrorFetchingCatalog", "DeletionBlocked"
-DAY = 24 * 3600.0
+FETCHED, FETCH_FAILED = "FetchedCatalog", "ErrorFetchingCatalog"
 # A broker that hangs holds a worker. `BrokerLimits` caps how many one namespace's brokers hold.
 WORKERS = 256
 
 
 def install(manager: Manager, catalog: Catalog) -> None:
+    secrets = manager.cache("secrets", labels=BROKER_AUTH, metadata_only=True)
     for family in FAMILIES:
-        _Brokers(manager, catalog, family)
-    auth_secrets.install(manager, catalog)
+        _Brokers(manager, catalog, family, secrets)
+    auth_secrets.install(manager, catalog, secrets)
+
+
+def _holders(broker: Object) -> list[str]:
+    """Return the keys of the other brokers that hold ids of this one's catalog."""
+    names = (broker.get("status") or {}).get("heldBy") or []
+    return [join_key(broker["metadata"].get("namespace"), name) for name in names]
 
 
 def _interval(broker: Object) -> float:
@@ -46,44 +53,60 @@ def _interval(broker: Object) -> float:
         raise Blocked(SYNC_FAILED, str(error)) from None
 
 
-def _due_in(broker: Object) -> float:
-    """Return the seconds until the next fetch. Only the status counts, so a new leader agrees."""
-    status = broker.get("status") or {}
-    listed = status.get("lastCatalogRetrievalTime")
-    current = status.get("reconciledGeneration") == broker["metadata"]["generation"]
-    if not (listed and current and status.get("lastConditionState") == "Ready"):
-        return 0
-    return max(datetime.fromisoformat(listed).timestamp() + _interval(broker) - time.time(), 0)
-
-
 class _Brokers:
-    """The controller of one kind of broker: ClusterServiceBroker or ServiceBroker."""
+    """The two controllers of one kind of broker: ClusterServiceBroker or ServiceBroker.
 
-    def __init__(self, manager: Manager, catalog: Catalog, family: KindFamily) -> None:
-        self._catalog, self._family = catalog, family
+    One lists catalogs. The other has the finalizer, and reads no cache of another of the catalog's
+    kinds, so that it still works when their CRDs have been deleted.
+    """
+
+    def __init__(
+        self, manager: Manager, catalog: Catalog, family: KindFamily, secrets: Cache[Object]
+    ) -> None:
+        self._catalog, self._family, self._secrets = catalog, family, secrets
         self._entries = Entries(manager, catalog, family)
-        brokers = manager.cache(name_of(family.brokers), indexes={"deleted": if_deleted})
+        indexes = {"holder": _holders, "secret": auth_secrets.secret_keys}
+        brokers = manager.cache(name_of(family.brokers), indexes=indexes)
         manager.controller(
             brokers,
             watches={
-                catalog.instances: lambda instance: [
-                    *brokers.keys("deleted"),
-                    *self._entries.brokers_waiting_on(instance),
-                ],
-                catalog.bindings: lambda _: brokers.keys("deleted"),
+                catalog.instances: self._entries.brokers_waiting_on,
+                catalog.brokers[family]: lambda holder: brokers.keys("holder", key_of(holder)),
                 catalog.classes[family]: self._entries.broker_to_prune,
                 catalog.plans[family]: self._entries.broker_to_prune,
             },
-            finalizer=(FINALIZER, self._finalize),
             workers=WORKERS,
         )(self._reconcile)
+        manager.controller(
+            brokers,
+            watches={secrets: lambda secret: brokers.keys("secret", key_of(secret))},
+            finalizer=(FINALIZER, self._finalize),
+            name=f"{family.brokers.plural}-protection",
+        )(self._guard)
 
     async def _reconcile(self, broker: Object, ctx: Context) -> None:
-        wait = _due_in(broker) or self._catalog.memory.backoff.remaining(broker)
+        if FINALIZER not in finalizers_of(broker):
+            # Nothing may be ordered from a broker that could vanish.
+            return
+        wait = self._due_in(broker) or self._catalog.memory.backoff.remaining(broker)
         wait = wait or await self._relist_within_limit(broker, ctx)
         await self._entries.prune(ctx.kube, broker)
         if wait < inf:
             ctx.requeue(min(wait, DAY))
+
+    def _due_in(self, broker: Object) -> float:
+        """Return the seconds until the next fetch. Only what is stored counts, so leaders agree."""
+        status = broker.get("status") or {}
+        listed = status.get("lastCatalogRetrievalTime")
+        current = status.get("reconciledGeneration") == broker["metadata"]["generation"]
+        if not (listed and current and status.get("lastConditionState") == "Ready"):
+            return 0
+        for name in status.get("heldBy") or []:
+            holder = self._catalog.brokers[self._family].get(name, self._family.home(broker))
+            if not holder or "deletionTimestamp" in holder["metadata"]:
+                return 0
+        due = datetime.fromisoformat(listed).timestamp() + _interval(broker)
+        return max(due - time.time(), 0)
 
     async def _relist_within_limit(self, cached: Object, ctx: Context) -> float:
         """Return how long to wait before looking again."""
@@ -95,7 +118,7 @@ class _Brokers:
             broker = await ctx.kube.fresh(cached)
             if not broker or "deletionTimestamp" in broker["metadata"]:
                 return inf
-            return _due_in(broker) or await self._relist(broker, ctx)
+            return self._due_in(broker) or await self._relist(broker, ctx)
 
     async def _relist(self, broker: Object, ctx: Context) -> float:
         backoff, endpoint, asked = self._catalog.memory.backoff, Endpoint(""), None
@@ -111,8 +134,8 @@ class _Brokers:
             if reply.status != 200 or reply.body is None:
                 asked = reply.retry_after
                 raise Blocked(FETCH_FAILED, describe(reply))
-            problems = await self._entries.sync(ctx.kube, broker, reply.body)
-            await self._succeed(broker, ctx, problems, endpoint)
+            problems, holders = await self._entries.sync(ctx.kube, broker, reply.body)
+            await self._succeed(broker, ctx, problems, holders, endpoint)
         except (Blocked, KubeError) as error:
             # Back off first, so that a failure to store the result cannot cause a flood of calls.
             wait = backoff.hold(broker, "retry", asked)
@@ -130,7 +153,12 @@ class _Brokers:
             raise Blocked(FETCH_FAILED, str(blocked)) from None
 
     async def _succeed(
-        self, broker: Object, ctx: Context, problems: list[str], endpoint: Endpoint
+        self,
+        broker: Object,
+        ctx: Context,
+        problems: list[str],
+        holders: list[str],
+        endpoint: Endpoint,
     ) -> None:
         """Report the broker Ready even with bad entries, since another fetch would not help."""
         message = "the catalog is listed"
@@ -138,19 +166,31 @@ class _Brokers:
             message += f", except for {len(problems)} of its entries: {'; '.join(problems)}"
             message = redact(message, endpoint.secrets)
             ctx.event(broker, SYNC_FAILED, message, warning=True)
-        await _report(broker, ctx, FETCHED, message)
+        await _report(broker, ctx, FETCHED, message, holders)
+
+    async def _guard(self, broker: Object, ctx: Context) -> None:
+        if not await auth_secrets.guard(self._catalog, ctx.kube, broker):
+            # A Secret that is created anew has no label, and causes no event.
+            ctx.requeue(self._catalog.memory.backoff.next_wait(broker, "secret"))
 
     async def _finalize(self, broker: Object, ctx: Context) -> None:
         if await is_needed(self._catalog, ctx.kube, broker):
-            message = "it is kept until its instances and bindings are gone; delete them"
-            await _report(broker, ctx, IN_USE, message)
-            ctx.requeue(RECHECK)
+            message = (
+                "it is kept until its instances and bindings are gone; delete them, or bring it "
+                f"back with tenure catalog undelete broker {broker['metadata']['name']}"
+            )
+            await _report(broker, ctx, DELETION_BLOCKED, message)
+            await auth_secrets.guard(self._catalog, ctx.kube, broker)
+            ctx.requeue(recheck(self._catalog, broker))
         else:
             await self._entries.delete_all(ctx.kube, broker)
+            await auth_secrets.give_up(ctx.kube, self._secrets, broker)
             self._catalog.memory.backoff.forget(broker)
 
 
-async def _report(broker: Object, ctx: Context, reason: str, message: str) -> None:
+async def _report(
+    broker: Object, ctx: Context, reason: str, message: str, holders: list[str] | None = None
+) -> None:
     """Store the Ready condition. Nothing is written, logged or recorded unless it has changed."""
     old, ready = broker.get("status") or {}, reason == FETCHED
     status, generation = copy.deepcopy(old), broker["metadata"]["generation"]
@@ -158,7 +198,9 @@ async def _report(broker: Object, ctx: Context, reason: str, message: str) -> No
     status["lastConditionState"] = "Ready" if ready else reason
     if ready:
         status |= {"reconciledGeneration": generation, "lastCatalogRetrievalTime": now()}
-        status.pop("operationStartTime", None)
+        for stale in ("operationStartTime", "heldBy"):
+            status.pop(stale, None)
+        status |= {"heldBy": holders} if holders else {}
     else:
         status.setdefault("operationStartTime", now())
     if status != old:

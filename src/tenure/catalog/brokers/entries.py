@@ -17,7 +17,9 @@ from tenure.catalog.api.kinds import (
 from tenure.catalog.api.names import object_name
 from tenure.catalog.brokers.offerings import Offering, read_catalog
 from tenure.catalog.brokers.restrictions import SYNC_FAILED
-from tenure.catalog.shared.catalog import Catalog
+from tenure.catalog.brokers.usage import listed
+from tenure.catalog.shared import moves
+from tenure.catalog.shared.catalog import Catalog, uses
 from tenure.catalog.shared.problems import Blocked
 from tenure.catalog.shared.references import is_removed
 from tenure.kube.objects import join_key, owners_of
@@ -25,6 +27,7 @@ from tenure.kube.resources import Object, Resource
 
 # Writing the same entry again would meet these statuses again, so they are not retried.
 REFUSALS = (400, 413, 422)
+KEPT = ("defaultProvisionParameters", "previousBrokerName")
 
 
 class Entries:
@@ -40,13 +43,20 @@ class Entries:
             for resource in (family.plans, family.classes)
         }
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        # Keeps a deleted broker from deleting an entry that its successor has just taken over.
+        self._moving = asyncio.Lock()
 
-    async def sync(self, kube: Kube, broker: Object, catalog: Object) -> list[str]:
-        """Make the entries match `catalog`, and return what is wrong with those left out."""
+    async def sync(
+        self, kube: Kube, broker: Object, catalog: Object
+    ) -> tuple[list[str], list[str]]:
+        """Make the entries match `catalog`.
+
+        Return what is wrong with those left out, and the other brokers that hold any of them.
+        """
         home = self._family.home(broker)
         listing = read_catalog(broker, catalog, partial(self._name_for, home))
         stored = {(e["kind"], e["metadata"]["name"]): e for e in await self._list(kube, broker)}
-        writer = _Writer(kube, self._catalog, self._family, broker, stored)
+        writer = _Writer(kube, self._family, broker, stored, self._moving)
         for offering in listing.offerings:
             # Without the lock, two brokers with one catalog could each get part of a service.
             key = use_key(self._family.classes, home, offering.service["metadata"]["name"])
@@ -58,7 +68,7 @@ class Entries:
         problems = writer.problems + listing.problems
         if writer.retry:
             raise Blocked(SYNC_FAILED, "; ".join(problems))
-        return problems
+        return problems, sorted(writer.holders)
 
     async def prune(self, kube: Kube, broker: Object) -> None:
         """Delete the entries that have left the catalog, unless an instance uses them."""
@@ -75,18 +85,19 @@ class Entries:
             return
         # Ask the server: the caches may lack a new instance, or the last leader's restored entry.
         instances = await kube.list(name_of(INSTANCES), home)
-        used = {key for instance in instances for key in catalog.uses(instance)}
+        used = {key for instance in instances for key in uses(instance)}
         for key, entry in unused.items():
             if key not in used and (latest := await kube.fresh(entry)) and is_removed(latest):
                 await kube.delete(latest)
 
     async def delete_all(self, kube: Kube, broker: Object) -> None:
-        for entry in filter(self._is_owned, reversed(await self._list(kube, broker))):
-            await kube.delete(entry)
+        async with self._moving:
+            for entry in filter(self._is_owned, reversed(await self._list(kube, broker))):
+                await kube.delete(entry)
 
     def brokers_waiting_on(self, instance: Object) -> Iterator[str]:
         """Yield the brokers with an entry that has left the catalog, but that `instance` uses."""
-        for key in self._catalog.uses(instance):
+        for key in uses(instance):
             for cache in self._caches.values():
                 for entry in cache.list("removed", key):
                     yield from self.broker_to_prune(entry)
@@ -103,7 +114,7 @@ class Entries:
         return [
             entry
             for resource in self._caches
-            for entry in await kube.list(name_of(resource), home, labels=f"{label}={value}")
+            for entry in await listed(kube, resource, home, f"{label}={value}")
             if broker_of(entry) == name
         ]
 
@@ -130,13 +141,14 @@ class _Writer:
     def __init__(
         self,
         kube: Kube,
-        catalog: Catalog,
         family: KindFamily,
         broker: Object,
         stored: dict[tuple[str, str], Object],
+        moving: asyncio.Lock,
     ) -> None:
         self._kube, self._family, self._broker, self._stored = kube, family, broker, stored
-        self._brokers = catalog.brokers[family]
+        self._moving = moving
+        self.holders: set[str] = set()
         self.problems: list[str] = []
         # Whether a problem may pass without a change in the catalog.
         self.retry = False
@@ -147,12 +159,12 @@ class _Writer:
         An instance may omit its plan if the class has only one, so the class must not appear early.
         """
         current = await self._current(self._family.classes, offering.service)
-        if self._is_taken(offering.service, current):
+        if await self._is_taken(offering.service, current):
             return
         written = False
         for plan in offering.plans:
             old = await self._current(self._family.plans, plan)
-            if not self._is_taken(plan, old):
+            if not await self._is_taken(plan, old):
                 written |= await self._write(plan, old)
         if written:
             await self._write(offering.service, current)
@@ -163,12 +175,21 @@ class _Writer:
             name_of(resource), name, self._family.home(self._broker)
         )
 
-    def _is_taken(self, wanted: Object, current: Object | None) -> bool:
+    async def _is_taken(self, wanted: Object, current: Object | None) -> bool:
+        """Whether another broker keeps the entry. A deleted one hands over to its new name."""
         if not current or (name := broker_of(current)) == broker_of(wanted):
             return False
-        self._report(wanted, f"its id is held by the broker {name}")
-        holder = self._brokers.get(name, self._family.home(self._broker))
-        self.retry |= bool(holder and "deletionTimestamp" in holder["metadata"])
+        family, problem = self._family, f"its id is held by the broker {name}"
+        holder = await self._kube.get(name_of(family.brokers), name, family.home(self._broker))
+        if not holder:
+            return False
+        if "deletionTimestamp" in holder["metadata"]:
+            if moves.was_at(self._broker, url := moves.url_of(holder)):
+                return False
+            problem += f"; if this is the same broker, add {url} to previousURLs"
+            self.retry = True
+        self._report(wanted, problem)
+        self.holders.add(name)
         return True
 
     async def _write(self, wanted: Object, current: Object | None) -> bool:
@@ -176,7 +197,12 @@ class _Writer:
             if not current:
                 await self._kube.create(wanted, owner=self._broker)
                 return True
-            if (refreshed := self._refreshed(wanted, current)) != current:
+            refreshed = self._refreshed(wanted, current)
+            if broker_of(current) != broker_of(wanted):
+                refreshed["spec"]["previousBrokerName"] = broker_of(current)
+                async with self._moving:
+                    await self._kube.replace(refreshed)
+            elif refreshed != current:
                 await self._kube.replace(refreshed)
             if is_removed(current):
                 await _mark(self._kube, current, removed=False)
@@ -195,7 +221,7 @@ class _Writer:
         owner = next((o for o in owners_of(current) if o["uid"] == owner["uid"]), owner)
         others = [o for o in owners_of(current) if o["kind"] != broker["kind"]]
         labels = (metadata.get("labels") or {}) | wanted["metadata"]["labels"]
-        kept = {k: v for k, v in current["spec"].items() if k == "defaultProvisionParameters"}
+        kept = {k: v for k, v in current["spec"].items() if k in KEPT}
         return current | {
             "metadata": metadata | {"labels": labels, "ownerReferences": [*others, owner]},
             "spec": wanted["spec"] | kept,

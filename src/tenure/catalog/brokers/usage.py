@@ -1,43 +1,63 @@
-"""Whether instances and bindings still need a broker."""
+"""Whether instances and bindings still need a broker.
 
-from tenure import Kube
-from tenure.catalog.api.kinds import BINDINGS, INSTANCES, family_of, name_of, use_key
-from tenure.catalog.shared.catalog import Catalog
-from tenure.catalog.shared.progress import needs_deletion
-from tenure.kube.resources import Object
+Only the API server is asked. A new leader's caches may be behind, and during an uninstall the
+caches of deleted CRDs fail, which stops every controller that reads them.
+"""
 
-# An object whose namespace is gone cannot store its status, so its deletion at the broker causes no
-# watch event. Finalizers that wait for such a deletion look again this often.
-RECHECK = 5.0
+from contextlib import suppress
+
+from tenure import ApiError, Kube
+from tenure.catalog.api.kinds import BINDINGS, INSTANCES, broker_of, family_of, name_of, use_key
+from tenure.catalog.shared.catalog import Catalog, uses
+from tenure.catalog.shared.progress import is_owed
+from tenure.kube.discovery import NotServed
+from tenure.kube.resources import CRDS, Object, Resource
+
+LONGEST_RECHECK = 5.0
 
 
-def if_deleted(obj: Object) -> list[str]:
-    """An index of the objects that wait for their finalizers."""
-    return [""] if "deletionTimestamp" in obj["metadata"] else []
+def recheck(catalog: Catalog, obj: Object) -> float:
+    """Return how long a finalizer waits before it asks `is_needed` again."""
+    return min(catalog.memory.backoff.next_wait(obj, "needed"), LONGEST_RECHECK)
+
+
+async def listed(
+    kube: Kube, resource: Resource, namespace: str | None, labels: str = ""
+) -> list[Object]:
+    """List one of the catalog's resources. A deleted CRD has no objects."""
+    try:
+        return await kube.list(name_of(resource), namespace, labels=labels)
+    except (ApiError, NotServed) as error:
+        gone = isinstance(error, NotServed) or error.status == 404
+        # A proxy, or an API server that is starting, may answer 404 too.
+        if not gone or await kube.get(name_of(CRDS), resource.name):
+            raise
+        return []
 
 
 async def is_needed(catalog: Catalog, kube: Kube, broker: Object) -> bool:
-    """Whether any instance or binding must still be deleted at `broker`.
-
-    A new leader's cache may be behind, so only the API server is trusted to say no.
-    """
-    family, name = family_of(broker), broker["metadata"]["name"]
-    home = family.home(broker)
-    # An instance written by the original catalog records no broker, only its class.
-    classes = catalog.classes[family].keys("broker", f"{home or ''}/{name}")
+    """Whether any instance or binding must still be deleted at `broker`."""
+    family, name, uid = family_of(broker), broker["metadata"]["name"], broker["metadata"]["uid"]
+    home, witnesses = family.home(broker), catalog.memory.witnesses
     needs = {use_key(family.brokers, home, name)}
-    needs |= {use_key(family.classes, home, key.rpartition("/")[2]) for key in classes}
 
-    def needs_broker(obj: Object) -> bool:
-        status = catalog.memory.unwritten.get(obj["metadata"]["uid"]) or obj.get("status") or {}
-        return needs_deletion(status) and bool(needs & catalog.uses(obj | {"status": status}))
+    def needs_broker(obj: Object | None) -> bool:
+        latest = obj and catalog.latest(obj)
+        return bool(latest and is_owed(latest) and needs.intersection(uses(latest)))
 
-    for cache in (catalog.instances, catalog.bindings):
-        for key in (key for need in sorted(needs) for key in cache.keys("uses", need)):
-            namespace, _, each = key.partition("/")
-            if (cached := cache.get(each, namespace)) and needs_broker(cached):
-                return True
+    # One object that needed the broker last time spares us the lists.
+    with suppress(ApiError, NotServed):
+        if uid in witnesses and needs_broker(await kube.fresh(witnesses[uid])):
+            return True
+    witnesses.pop(uid, None)
+    # An instance that is restored, or written by the original catalog, records only its class.
+    needs |= {
+        use_key(family.classes, home, service["metadata"]["name"])
+        for service in await listed(kube, family.classes, home)
+        if broker_of(service) == name
+    }
     for resource in (INSTANCES, BINDINGS):
-        if any(map(needs_broker, await kube.list(name_of(resource), home))):
+        if witness := next(filter(needs_broker, await listed(kube, resource, home)), None):
+            witnesses[uid] = witness
             return True
     return False

@@ -41,6 +41,7 @@ class Endpoint:
     insecure: bool = False
     # Whether the broker may be on a loopback or link-local address.
     trusted: bool = False
+    version: str = API_VERSION
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ class OsbClient:
         except ValueError as error:
             return Reply(failure=str(error), sent=False)
         headers = {
-            "X-Broker-API-Version": API_VERSION,
+            "X-Broker-API-Version": endpoint.version,
             "X-Broker-API-Request-Identity": str(uuid.uuid4()),
         }
         if endpoint.authorization:

@@ -18,6 +18,8 @@ class Effect(Enum):
     UNHEARD = auto()
     # This request changed nothing.
     REFUSED = auto()
+    # The id is not this object's, so the object has nothing to delete.
+    TAKEN = auto()
     # The request may have applied. Repeating the request will tell.
     UNCERTAIN = auto()
     # Something may be left at the broker, and must be deleted: orphan mitigation.
@@ -47,7 +49,7 @@ def describe(reply: Reply) -> str:
         return reply.failure
     body = reply.body or {}
     words = [text for key in ("error", "description") if isinstance(text := body.get(key), str)]
-    hint = {401: "check the broker's credentials", 412: "it does not speak OSB 2.17"}
+    hint = {401: "check the broker's credentials", 412: "give the broker an older osbVersion"}
     hint |= dict.fromkeys((301, 302, 303, 307, 308), "redirects are not followed; correct its url")
     words += [hint.get(reply.status) or (reply.failure if reply.status < 300 else "")]
     return ": ".join(filter(None, [f"the broker answered {reply.status}", *words]))
@@ -57,6 +59,10 @@ def _well_formed(reply: Reply) -> bool:
     types = {"credentials": dict, "operation": str, "dashboard_url": str}
     body = reply.body
     return body is not None and all(isinstance(body.get(k), t | None) for k, t in types.items())
+
+
+def is_fetched(reply: Reply) -> bool:
+    return reply.status == 200 and _well_formed(reply)
 
 
 def _is_final(reply: Reply) -> bool:

@@ -1,122 +1,132 @@
-"""Binding and unbinding, and the Secret that holds the credentials."""
+"""What is particular to ServiceBindings."""
 
-from dataclasses import replace
+import time
+from math import inf
 
-from tenure import ApiError, Cache, Context, Manager, TenureError, key_of
+from tenure import Cache, Manager, key_of
 from tenure.catalog.api.kinds import BINDING_SECRET, FINALIZER, INSTANCES, hashed_labels, name_of
 from tenure.catalog.osb import outcomes
 from tenure.catalog.osb.client import Endpoint
 from tenure.catalog.osb.outcomes import Effect, Outcome
-from tenure.catalog.provisioning import transforms
-from tenure.catalog.provisioning.base import WORKERS, BrokeredController
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
-from tenure.catalog.shared import parameters
-from tenure.catalog.shared.catalog import Catalog, family_in, placement_of
-from tenure.catalog.shared.problems import Blocked, leaves
-from tenure.catalog.shared.progress import BIND, needs_deletion
+from tenure.catalog.provisioning.controller import WORKERS, BrokeredController
+from tenure.catalog.provisioning.credentials import BindingSecret, NotStored, credentials_in
+from tenure.catalog.provisioning.operations import Operations
+from tenure.catalog.provisioning.rotation import Rotation
+from tenure.catalog.shared import rotations
+from tenure.catalog.shared.catalog import Catalog, placement_of, users_of
+from tenure.catalog.shared.origins import CLAIMED, Origin, origin_of, record_of
+from tenure.catalog.shared.problems import Blocked
+from tenure.catalog.shared.progress import INJECTING, needs_deletion
+from tenure.catalog.shared.verdicts import ADOPTED
 from tenure.kube.objects import is_owned_by
 from tenure.kube.resources import Object
 
-INJECTING = transforms.REASON
+NOT_READY = "ErrorInstanceNotReady"
 
 
 def install(manager: Manager, catalog: Catalog) -> None:
     secrets = manager.cache("secrets", labels=BINDING_SECRET, metadata_only=True)
-    bindings = Bindings(catalog, secrets)
+    controller, bindings = BrokeredController(Bindings(catalog, secrets)), catalog.bindings
+    offers = [*catalog.brokers.values(), *catalog.classes.values()]
     manager.controller(
-        catalog.bindings,
-        owns=[secrets],
+        bindings,
         watches={
-            catalog.namespaces: lambda ns: catalog.bindings.keys("namespace", key_of(ns)),
-            catalog.instances: lambda instance: catalog.bindings.keys("instance", key_of(instance)),
+            **dict.fromkeys(offers, lambda offer: users_of(bindings, offer)),
+            # A restored Secret has no owner, so it is found by its name.
+            secrets: lambda secret: bindings.keys("secret", key_of(secret)),
+            catalog.namespaces: lambda ns: bindings.keys("namespace", key_of(ns)),
+            catalog.instances: lambda instance: bindings.keys("instance", key_of(instance)),
         },
-        finalizer=(FINALIZER, bindings.finalize),
+        finalizer=(FINALIZER, controller.finalize),
         workers=WORKERS,
-    )(bindings.reconcile)
+    )(controller.reconcile)
 
 
-class NotStored(TenureError):
-    """The cluster refused a Secret for a reason that may pass, such as a quota."""
-
-
-class Bindings(BrokeredController):
-    """The controller of ServiceBindings, which keeps each binding's credentials in a Secret."""
+class Bindings(Operations):
+    """The operations on ServiceBindings, which keep each binding's credentials in a Secret."""
 
     def __init__(self, catalog: Catalog, secrets: Cache[Object]) -> None:
         super().__init__(catalog)
         self._secrets = secrets
 
-    def placement_for(self, obj: Object) -> Object:
-        if (placement := placement_of(obj)) and needs_deletion(obj["status"]):
-            return placement
+    def _instance(self, obj: Object) -> Object | None:
         name = obj["spec"]["instanceRef"]["name"]
-        instance = self.catalog.instances.get(name, obj["metadata"]["namespace"])
-        _check_bindable_now(name, instance)
-        assert instance
-        return placement_of(instance) | {
-            "bindingID": obj["spec"].get("externalID") or obj["metadata"]["uid"]
-        }
+        return self.catalog.instances.get(name, obj["metadata"]["namespace"])
 
-    async def reconcile(self, obj: Object, ctx: Context) -> None:
-        await super().reconcile(obj, ctx)
-        metadata, bound = obj["metadata"], "externalProperties" in (obj.get("status") or {})
-        if bound and placement_of(obj):
-            there = self._secrets.get(obj["spec"]["secretName"], metadata["namespace"])
-            if not there or obj["status"].get("lastConditionState") != "Ready":
-                await self._restore(obj, ctx)
+    def placement_for(self, obj: Object) -> Object:
+        owed = needs_deletion(obj.get("status") or {})
+        if owed and (placement := placement_of(obj)):
+            return placement
+        origin, record = origin_of(obj), record_of(obj)
+        if origin in CLAIMED and record and record.held and "bindingID" in record.placement:
+            return dict(record.placement)
+        instance = self._instance(obj)
+        if not ((owed or origin in CLAIMED) and placement_of(instance or {})):
+            _check_bindable_now(obj, instance)
+        placement = {k: v for k, v in placement_of(instance or {}).items() if k != "formerURL"}
+        return placement | {"bindingID": obj["spec"].get("externalID") or obj["metadata"]["uid"]}
+
+    def take_over(self, brokered: BrokeredObject, placement: Object) -> None:
+        super().take_over(brokered, placement)
+        if record := record_of(brokered.obj):
+            rotations.inherit(brokered.obj, brokered.status, record.others, time.time())
+
+    def _follow_instance(self, brokered: BrokeredObject) -> bool:
+        """Take the instance's current plan and URL, unless it is another instance of that name."""
+        current = placement_of(self._instance(brokered.obj) or {})
+        same: bool = current.get("instanceID") == brokered.placement["instanceID"]
+        if same and "formerURL" not in current:
+            # The binding may have followed the broker to its new URL before the instance did.
+            url = brokered.offered("broker").get("url", "").rstrip("/")
+            kept = {"brokerURL": url} if brokered.placement.get("brokerURL") == url else {}
+            placement = brokered.placement | current | kept
+            brokered.status["placement"] = self.catalog.followed(brokered.obj, placement)
+        return same
 
     async def advance(self, brokered: BrokeredObject) -> float:
-        spec, name = brokered.spec, brokered.spec["instanceRef"]["name"]
-        await brokered.complete_spec(
-            {
-                "externalID": spec.get("externalID") or brokered.uid,
-                "secretName": spec.get("secretName") or brokered.obj["metadata"]["name"],
-            },
-            hashed_labels({"spec.instanceRef.name": name}),
-        )
-        if "externalProperties" in brokered.status:
+        status, spec, secret = brokered.status, brokered.spec, BindingSecret(brokered)
+        if "externalProperties" in status:
             brokered.progress.unchanged(brokered.generation)
             await brokered.save()
             return 0
-        repeated, placement = needs_deletion(brokered.status), self.placement_for(brokered.obj)
-        given = await parameters.gather(brokered.ctx.kube, brokered.obj)
-        brokered.remember("parameters", given.secrets)
-        earlier = (brokered.status.get("inProgressProperties") or {}).get("parameterChecksum")
-        if repeated and earlier != given.properties().get("parameterChecksum"):
-            # An earlier request may have applied, and only an identical request may follow it. This
-            # request differs, so first delete whatever the earlier request made.
-            brokered.progress.mitigate()
-            await brokered.save(intent=True)
-            return 0
-        if not repeated:
-            service, plan = self._offer(brokered, placement)
+        name, claimed = spec["instanceRef"]["name"], brokered.origin in CLAIMED
+        if claimed and needs_deletion(status):
+            _check_bindable_now(brokered.obj, self._instance(brokered.obj))
+            if not self._follow_instance(brokered):
+                message = f"it was made for an earlier instance {name}; delete and re-create it"
+                raise Blocked(NOT_READY, message)
+        placement = self.placement_for(brokered.current)
+        await brokered.complete_spec(
+            {"externalID": spec.get("externalID") or brokered.uid, "secretName": secret.name},
+            hashed_labels({"spec.instanceRef.name": name}),
+            placement,
+        )
+        given = await brokered.parameters()
+        service, plan = (
+            self.catalog.offered(brokered.obj, placement, w) for w in ("class", "plan")
+        )
+        if not (claimed or needs_deletion(status)):
             if not plan.get("bindable", service.get("bindable")):
                 raise Blocked("ErrorNonbindableServiceClass", f"the plan of {name} cannot be bound")
             given.check(plan.get("serviceBindingCreateParameterSchema"))
-        # Whatever would keep the credentials from being stored is found before they are issued.
-        await self._own_secret(brokered, strict=True)
-        await self._sources(brokered)
-        await brokered.endpoint(placement, creating=True)
-        body = {
-            "service_id": placement["serviceID"],
-            "plan_id": placement["planID"],
-            "context": await brokered.context(),
-            "bind_resource": {"app_guid": await brokered.namespace_uid(brokered.namespace)},
-        } | ({"parameters": given.values} if given.values else {})
+        if not brokered.deleting:
+            # Whatever would keep the credentials from being stored is found before they are issued.
+            await secret.find(strict=True)
+            await secret.sources()
+        body = (await brokered.home()).bind_request(placement, given.values)
         user = {"userInfo": spec["userInfo"]} if spec.get("userInfo") else {}
-        await brokered.begin(BIND, placement, given.properties() | user)
-        brokered.repeated = repeated
-        reply, endpoint = await self.send(brokered, "PUT", body)
-        outcome = outcomes.of_creation(reply)
-        if repeated and reply.status == 409 and placement["bindingID"] == brokered.uid:
-            outcome = replace(outcome, effect=Effect.BROKEN, final=False)
-        return await self.conclude(brokered, outcome, endpoint, repeated=repeated)
+        retrievable = bool(service.get("bindingRetrievable"))
+        return await self.create(
+            brokered, placement, given.properties() | user, body, retrievable=retrievable
+        )
 
     async def confirm(self, brokered: BrokeredObject) -> None:
         """Check the instance again, since its deletion waits only for bindings already recorded."""
-        name = brokered.spec["instanceRef"]["name"]
-        instance = await brokered.ctx.kube.get(name_of(INSTANCES), name, brokered.namespace)
-        _check_bindable_now(name, instance)
+        if not brokered.deleting:
+            name = brokered.spec["instanceRef"]["name"]
+            instance = await brokered.ctx.kube.get(name_of(INSTANCES), name, brokered.namespace)
+            _check_bindable_now(brokered.obj, instance)
 
     async def completing(
         self, brokered: BrokeredObject, outcome: Outcome, endpoint: Endpoint
@@ -124,132 +134,123 @@ class Bindings(BrokeredController):
         if brokered.deleting:
             # Nobody needs the Secret now, and a terminating namespace would refuse it.
             return outcome
-        status, reply = brokered.status, outcome.reply
-        polled, credentials = status["asyncOpInProgress"], outcome.body.get("credentials")
+        if requests := brokered.spec.get("rotationRequests"):
+            brokered.status["rotationRequests"] = requests
+        try:
+            return await self._store_credentials(brokered, outcome, endpoint)
+        except Blocked as blocked:
+            return Outcome(Effect.BROKEN, outcome.reply, str(blocked), True, INJECTING)
+        except NotStored as refusal:
+            effect = Effect.UNHEARD if brokered.status["asyncOpInProgress"] else Effect.UNCERTAIN
+            return Outcome(effect, outcome.reply, str(refusal), reason=INJECTING)
+
+    async def _store_credentials(
+        self, brokered: BrokeredObject, outcome: Outcome, endpoint: Endpoint
+    ) -> Outcome:
+        status, reply, secret = brokered.status, outcome.reply, BindingSecret(brokered)
+        identifier, adopted = brokered.placement["bindingID"], outcome.reason == ADOPTED
+        polled, given = status["asyncOpInProgress"] and not adopted, credentials_in(reply.body)
         # An earlier leader may have received the credentials, and died before storing them.
-        lost = status.get("fetchingCredentials") if polled else brokered.repeated
-        if lost and not credentials and await self._own_secret(brokered):
+        lost = adopted or (status.get("fetchingCredentials") if polled else brokered.repeated)
+        stored = await secret.find() if lost and not given else None
+        # A restored Secret is no use if the broker has had to make the binding anew.
+        valid = stored and (adopted or is_owned_by(stored, brokered.uid))
+        if stored and valid and secret.holds(stored, identifier):
+            secret.note(await secret.keep(stored))
             return outcome
-        retrievable = self._offer(brokered, brokered.placement)[0].get("bindingRetrievable")
-        if polled or (not credentials and (reply.status == 200 or lost) and retrievable):
+        retrievable = brokered.offered("class").get("bindingRetrievable")
+        if polled or (not given and (reply.status == 200 or lost) and retrievable):
             if polled:
                 status["fetchingCredentials"] = True
                 await brokered.save()
-            reply = await brokered.call(endpoint, "GET")
-            credentials = (reply.body or {}).get("credentials") or {}
-            if reply.status != 200 or reply.body is None or not isinstance(credentials, dict):
+            reply = await brokered.call(endpoint, "GET", user=brokered.asker)
+            if not outcomes.is_fetched(reply):
                 effect = Effect.UNHEARD if polled and reply.status != 404 else Effect.BROKEN
                 hopeless = effect is Effect.BROKEN and not retrievable
-                return Outcome(
-                    effect, reply, outcomes.describe(reply), hopeless, "FetchingBindingFailed"
-                )
-        if lost and not credentials:
-            return Outcome(
-                Effect.BROKEN, reply, "the broker did not repeat the credentials; binding anew"
-            )
-        try:
-            await self._inject(brokered, credentials or {})
-        except Blocked as blocked:
-            return Outcome(Effect.BROKEN, reply, str(blocked), final=True, reason=INJECTING)
-        except NotStored as refusal:
-            effect = Effect.UNHEARD if polled else Effect.UNCERTAIN
-            return Outcome(effect, reply, str(refusal), reason=INJECTING)
+                message = outcomes.describe(reply)
+                return Outcome(effect, reply, message, hopeless, "FetchingBindingFailed")
+        if not lost or credentials_in(reply.body):
+            secret.note(await secret.write(reply.body or {}, identifier, new=not adopted))
+            return outcome
+        message = "the broker did not repeat the credentials; binding anew"
+        if brokered.origin is Origin.CREATED:
+            return Outcome(Effect.BROKEN, reply, message)
+        # Somebody may be using the credentials, so this binding stays and a rotation adds another.
+        status |= {"rebind": True, "secretProblem": message}
         return outcome
 
-    async def prepare_removal(self, brokered: BrokeredObject) -> None:
+    async def tend(self, brokered: BrokeredObject) -> float:
+        status, secret = brokered.status, BindingSecret(brokered)
+        namespace = self.catalog.namespaces.get(brokered.namespace)
+        leaving = namespace and "deletionTimestamp" in namespace["metadata"]
+        if leaving or "externalProperties" not in status or not brokered.is_owed:
+            return inf
+        status.pop("missing", None)
+        instance = self._instance(brokered.obj) or {}
+        if self._follow_instance(brokered) and instance["status"].get("missing"):
+            status["missing"] = True
+        cached = self._secrets.get(secret.name, brokered.namespace)
+        version = cached and cached["metadata"]["resourceVersion"]
+        if not version or version != status.get("secretVersion") or "secretProblem" in status:
+            await secret.inspect()
+        brokered.progress.reassess()
+        now = time.time()
+        if _needs_fetch(brokered) or (due := rotations.next_due(brokered.obj, status)) <= now:
+            return 0
+        wait = min(due, expiry if (expiry := rotations.expiry_of(status)) > now else inf) - now
+        if "secretProblem" in status:
+            # A Secret without our label causes no event.
+            return min(wait, self.catalog.memory.backoff.next_wait(brokered.obj, "blocked"))
+        return wait
+
+    async def maintain(self, brokered: BrokeredObject) -> float:
+        backoff, status = self.catalog.memory.backoff, brokered.status
+        if "externalProperties" not in status:
+            return 0
+        if _needs_fetch(brokered):
+            await _fetch_again(brokered)
+        await Rotation(brokered).step()
+        brokered.progress.reassess()
+        await brokered.save()
+        if _needs_fetch(brokered) or rotations.next_due(brokered.obj, status) <= time.time():
+            return backoff.remaining(brokered.obj) or backoff.hold(brokered.obj, "retry")
+        backoff.forget(brokered.obj)
+        return 0
+
+    async def prepare_removal(self, brokered: BrokeredObject) -> float:
         """Delete the Secret before unbinding, so that no Secret holds revoked credentials."""
-        if secret := await self._own_secret(brokered):
-            brokered.remember_credentials(secret)
-            await brokered.ctx.kube.delete(secret)
-        instance = self.catalog.instances.get(
-            brokered.spec["instanceRef"]["name"], brokered.namespace
-        )
-        current = placement_of(instance or {})
-        if current.get("instanceID") == brokered.placement["instanceID"]:
-            brokered.status["placement"] = brokered.placement | current
+        self._follow_instance(brokered)
+        await BindingSecret(brokered).delete()
+        return await Rotation(brokered).unbind_others()
 
-    def _offer(self, brokered: BrokeredObject, placement: Object) -> tuple[Object, Object]:
-        """Return the specs of the binding's class and plan, or {} for one deleted by hand."""
-        family = family_in(placement)
-        service = self.catalog.classes[family].get(
-            placement["className"], family.home(brokered.obj)
-        )
-        plan = self.catalog.plans[family].get(placement["planName"], family.home(brokered.obj))
-        return (service or {}).get("spec", {}), (plan or {}).get("spec", {})
-
-    async def _own_secret(self, brokered: BrokeredObject, *, strict: bool = False) -> Object | None:
-        name = brokered.spec["secretName"]
-        secret = await brokered.ctx.kube.get("secrets", name, brokered.namespace)
-        if secret and is_owned_by(secret, brokered.uid):
-            return secret
-        if secret and strict:
-            raise Blocked(
-                INJECTING, f"the Secret {name} is not this binding's; choose another secretName"
-            )
-        return None
-
-    async def _sources(self, brokered: BrokeredObject) -> dict[str, dict[str, bytes]]:
-        steps, sources = brokered.spec.get("secretTransforms") or [], {}
-        transforms.check_templates(steps)
-        for reference in (
-            step["addKeysFrom"]["secretRef"] for step in steps if "addKeysFrom" in step
-        ):
-            name = reference["name"]
-            if (reference.get("namespace") or brokered.namespace) != brokered.namespace:
-                raise Blocked(INJECTING, "addKeysFrom reads only the binding's own namespace")
-            if not (secret := await brokered.ctx.kube.get("secrets", name, brokered.namespace)):
-                raise Blocked(INJECTING, f"there is no Secret {name} for addKeysFrom; create it")
-            sources[name] = parameters.secret_data(secret)
-        return sources
-
-    async def _inject(self, brokered: BrokeredObject, credentials: Object) -> None:
-        brokered.secrets += leaves(credentials)
-        steps, kube = brokered.spec.get("secretTransforms") or [], brokered.ctx.kube
-        data = transforms.secret_from(credentials, steps, await self._sources(brokered))
-        metadata = {"name": brokered.spec["secretName"], "labels": {BINDING_SECRET: "true"}}
-        try:
-            if secret := await self._own_secret(brokered, strict=True):
-                await kube.replace(secret | {"data": data})
-            else:
-                body = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
-                await kube.create(body, owner=brokered.obj)
-        except ApiError as error:
-            # The API server's message could quote the credentials, so only its status is shown.
-            refusal = (
-                f"the cluster refused the Secret {metadata['name']} ({error.status} {error.reason})"
-            )
-            if error.status in (400, 413, 422):
-                raise Blocked(INJECTING, refusal) from None
-            raise NotStored(refusal) from None
-
-    async def _restore(self, cached: Object, ctx: Context) -> None:
-        """Bring back a deleted Secret, if the broker gives the credentials again."""
-        namespace = self.catalog.namespaces.get(cached["metadata"]["namespace"])
-        if not namespace or "deletionTimestamp" in namespace["metadata"]:
-            return
-        async with self.turn(cached, ctx) as brokered:
-            if not brokered or brokered.deleting:
-                return
-            try:
-                if not await self._own_secret(brokered, strict=True):
-                    await self._inject(brokered, await self._fetch_again(brokered))
-                brokered.progress.unchanged(brokered.generation)
-            except (Blocked, NotStored) as failure:
-                brokered.progress.block(INJECTING, str(failure))
-                ctx.requeue(self.catalog.memory.backoff.hold(brokered.obj, "restore"))
-            await brokered.save()
-
-    async def _fetch_again(self, brokered: BrokeredObject) -> Object:
-        if self._offer(brokered, brokered.placement)[0].get("bindingRetrievable"):
-            reply = await brokered.call(await brokered.endpoint(brokered.placement), "GET")
-            credentials = (reply.body or {}).get("credentials")
-            if reply.status == 200 and credentials and isinstance(credentials, dict):
-                return credentials
-        advice = "restore it, or delete and re-create the binding"
-        raise Blocked(INJECTING, f"its Secret is gone, and the broker did not repeat it; {advice}")
+    async def prepare_release(self, brokered: BrokeredObject) -> None:
+        await BindingSecret(brokered).disown()
 
 
-def _check_bindable_now(name: str, instance: Object | None) -> None:
+def _needs_fetch(brokered: BrokeredObject) -> bool:
+    """Tenure 0.1.0 did not record when credentials expire."""
+    wanting = "secretProblem" in brokered.status or "credentials" not in brokered.status
+    return wanting and bool(brokered.offered("class").get("bindingRetrievable"))
+
+
+async def _fetch_again(brokered: BrokeredObject) -> None:
+    """Mend the Secret if the broker gives the credentials again, and learn when they expire."""
+    status, secret = brokered.status, BindingSecret(brokered)
+    await secret.inspect()
+    try:
+        reply = await brokered.call(await brokered.endpoint(brokered.placement), "GET")
+        if reply.body is not None and reply.status < 500:
+            status.setdefault("credentials", rotations.lifetime(reply.body.get("metadata")))
+        if "secretProblem" in status and reply.status == 200 and credentials_in(reply.body):
+            identifier = brokered.placement["bindingID"]
+            secret.note(await secret.write(reply.body or {}, identifier, new=False))
+    except (Blocked, NotStored) as problem:
+        if "secretProblem" in status:
+            brokered.ctx.event(brokered.obj, INJECTING, str(problem), warning=True)
+
+
+def _check_bindable_now(binding: Object, instance: Object | None) -> None:
+    name = binding["spec"]["instanceRef"]["name"]
     if not instance:
         raise Blocked("ReferencesNonexistentInstance", f"there is no instance {name}; create it")
     status = instance.get("status") or {}
@@ -259,6 +260,7 @@ def _check_bindable_now(name: str, instance: Object | None) -> None:
         or not placement_of(instance),
         "is being updated": status.get("asyncOpInProgress"),
         "is unusable, its broker says": status.get("unusable"),
+        "is gone at its broker": status.get("missing"),
     }.items():
         if holds:
-            raise Blocked("ErrorInstanceNotReady", f"the instance {name} {state}")
+            raise Blocked(NOT_READY, f"the instance {name} {state}")

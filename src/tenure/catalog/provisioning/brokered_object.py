@@ -2,21 +2,33 @@
 
 import copy
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 from itertools import chain
+from typing import Any
 
 from tenure import ApiError, Context, key_of
-from tenure.catalog.api.kinds import BINDINGS, name_of
+from tenure.catalog.api.kinds import BINDINGS, RECORD, name_of
 from tenure.catalog.osb.client import Endpoint, Reply
 from tenure.catalog.osb.outcomes import Outcome
-from tenure.catalog.shared import parameters
-from tenure.catalog.shared.catalog import Catalog, claim_of, family_in
+from tenure.catalog.shared import moves, references
+from tenure.catalog.shared.catalog import Catalog, claims_of, family_in
 from tenure.catalog.shared.endpoints import endpoint_of
+from tenure.catalog.shared.origins import Home, Origin, Record, origin_of, record_of
+from tenure.catalog.shared.parameters import Parameters, gather, secret_data
 from tenure.catalog.shared.problems import Blocked, leaves, redact
-from tenure.catalog.shared.progress import Operation, Progress
-from tenure.kube.objects import now
+from tenure.catalog.shared.progress import (
+    Operation,
+    Progress,
+    Step,
+    is_owed,
+    needs_deletion,
+    next_step,
+)
+from tenure.catalog.shared.rotations import other_ids
+from tenure.kube.objects import annotations_of, now
 from tenure.kube.resources import Object
 
 NO_BROKER = "ReferencesNonexistentBroker"
@@ -35,10 +47,15 @@ class BrokeredObject:
         self.obj = obj
         self.uid, self.namespace = obj["metadata"]["uid"], obj["metadata"]["namespace"]
         self.deleting = "deletionTimestamp" in obj["metadata"]
-        self.status: Object = copy.deepcopy(
-            catalog.memory.unwritten.get(self.uid) or obj.get("status") or {}
-        )
-        self.progress = Progress(self.status, binding=obj["kind"] == BINDINGS.kind)
+        self.is_binding = obj["kind"] == BINDINGS.kind
+        self.cache = catalog.bindings if self.is_binding else catalog.instances
+        latest = catalog.latest(obj)
+        self.status: Object = copy.deepcopy(latest.get("status") or {})
+        self.progress = Progress(self.status, binding=self.is_binding)
+        if needs_deletion(self.status) or not self.deleting or is_owed(latest):
+            self.progress.set_origin(origin_of(latest))
+        if self.placement and needs_deletion(self.status):
+            self.status["placement"] = catalog.followed(obj, self.placement)
         # Whether the call being made repeats an earlier call that may have applied.
         self.repeated = False
         # The values to redact from the broker's messages.
@@ -57,27 +74,95 @@ class BrokeredObject:
         return self.status.get("placement") or {}
 
     @property
+    def current(self) -> Object:
+        """The object with the working copy of its status."""
+        return self.obj | {"status": self.status}
+
+    @property
+    def origin(self) -> Origin:
+        return origin_of(self.current)
+
+    @property
+    def step(self) -> Step:
+        return next_step(self.status, self.generation, deleting=self.deleting)
+
+    @property
+    def is_owed(self) -> bool:
+        return is_owed(self.current)
+
+    @property
+    def is_unplaced(self) -> bool:
+        """Whether the broker may hold something for it, and the status does not say where."""
+        return not self.placement and self.is_owed
+
+    @property
+    def is_being_removed(self) -> bool:
+        return self.status.get("currentOperation") == self.progress.removal.name
+
+    @property
+    def asker(self) -> Object | None:
+        """Who asked for the current operation. Nobody asks for a clean-up or a due update."""
+        if self.progress.operation is self.progress.removal:
+            return self.spec.get("deletedBy")
+        return None if self.status.get("updateDue") else self.spec.get("userInfo")
+
+    @property
     def age_of_operation(self) -> float:
         started = self.status.get("operationStartTime")
         return time.time() - datetime.fromisoformat(started).timestamp() if started else 0
 
-    async def complete_spec(self, spec: Object, labels: dict[str, str]) -> None:
-        """Store the defaults that the original catalog's webhooks filled in."""
-        metadata = self.obj["metadata"]
+    @property
+    def polling_limit(self) -> float:
+        longest = self.catalog.options.operation_timeout
+        return min(self.placement.get("maximumPollingDuration") or longest, longest)
+
+    def offered(self, what: str) -> Object:
+        """Return the spec of its cached `broker`, `class` or `plan`, or {} if that was deleted."""
+        return self.catalog.offered(self.obj, self.placement, what)
+
+    async def complete_spec(
+        self, spec: Object, labels: dict[str, str], placement: Object, plan: str = ""
+    ) -> None:
+        """Store the defaults that the original catalog's webhooks filled in, and the record.
+
+        They go in one write, since the defaults alone would mark a restored copy as its id's owner.
+        """
+        if needs_deletion(self.status):
+            placement, plan = self.placement, self._accepted_plan()
+        metadata, record = self.obj["metadata"], await self._record(placement, plan)
         if (
             spec.items() <= self.spec.items()
             and labels.items() <= (metadata.get("labels") or {}).items()
+            and record.items() <= annotations_of(self.obj).items()
         ):
             return
-        guard = {"labels": labels, "resourceVersion": metadata["resourceVersion"]}
-        self.obj = await self.ctx.kube.patch(self.obj, {"metadata": guard, "spec": spec})
+        marks = {"labels": labels, "annotations": record}
+        marks["resourceVersion"] = metadata["resourceVersion"]
+        self.obj = await self.ctx.kube.patch(self.obj, {"metadata": marks, "spec": spec})
+
+    async def keep_record(self) -> None:
+        """Copy the stored placement into the annotation that a backup keeps."""
+        if self.placement and needs_deletion(self.status) and not self.deleting:
+            record = await self._record(self.placement, self._accepted_plan())
+            if not record.items() <= annotations_of(self.obj).items():
+                version = self.obj["metadata"]["resourceVersion"]
+                patch = {"metadata": {"annotations": record, "resourceVersion": version}}
+                self.obj = await self.ctx.kube.patch(self.obj, patch)
+
+    def _accepted_plan(self) -> str:
+        return "" if self.is_binding else references.accepted_plan(self.current)
+
+    async def _record(self, placement: Any, plan: str) -> dict[str, str]:
+        held = self.origin is not Origin.UNKNOWN or "externalProperties" in self.status
+        identifier, home = self.spec.get("externalID") or self.uid, await self.home()
+        record = Record(1, identifier, held, home, placement, plan, other_ids(self.status))
+        return {RECORD: record.encode()}
 
     async def save(self, *, intent: bool = False) -> None:
         """Store the status. An intent is stored only if nothing at all has changed meanwhile."""
         while self.status != (stored := self.obj.get("status")):
             try:
-                body = self.obj | {"status": self.status}
-                self.obj = await self.ctx.kube.replace(body, subresource="status")
+                self.obj = await self.ctx.kube.replace(self.current, subresource="status")
                 self.catalog.memory.unwritten.pop(self.uid, None)
                 return
             except ApiError as error:
@@ -97,22 +182,33 @@ class BrokeredObject:
                     raise
                 self.obj = latest
 
+    def rivals(self, placement: Object) -> set[str]:
+        """Return the keys of the other objects that hold this placement's id."""
+        claims = claims_of(self.obj, placement)
+        return {key for c in claims for key in self.cache.keys("claims", c)} - {key_of(self.obj)}
+
+    @contextmanager
+    def claim(self, placement: Object) -> Iterator[None]:
+        """Reserve the placement's id while the status that claims it is being stored."""
+        claims = claims_of(self.obj, placement)
+        if claims & self.catalog.claiming or self.rivals(placement):
+            # Otherwise a tenant could bind to, and delete, another's instance by copying its id.
+            advice = "leave it out, or wait until that object is gone"
+            raise Blocked(
+                self.progress.creation.failed, f"another object has this externalID; {advice}"
+            )
+        self.catalog.claiming |= claims
+        try:
+            yield
+        finally:
+            self.catalog.claiming -= claims
+
     async def begin(self, operation: Operation, placement: Object, properties: Object) -> None:
         """Claim the object's id at the broker, and store the intent to create or update."""
-        cache = (
-            self.catalog.bindings if self.obj["kind"] == BINDINGS.kind else self.catalog.instances
-        )
-        claim = claim_of(self.obj, placement)
-        if claim in self.catalog.claiming or set(cache.keys("claims", claim)) - {key_of(self.obj)}:
-            # Otherwise a tenant could bind to, and delete, another's instance by copying its id.
-            raise Blocked(operation.failed, "another object has this externalID; leave it out")
-        self.catalog.claiming.add(claim)
-        try:
+        with self.claim(placement):
             self.status |= {"placement": placement, "inProgressProperties": properties}
             self.progress.begin(operation, self.generation, now())
             await self.save(intent=True)
-        finally:
-            self.catalog.claiming.discard(claim)
 
     async def broker(self, placement: Object) -> Object:
         """Read the broker from the API server, since a cache may not show that it is being deleted.
@@ -129,33 +225,69 @@ class BrokeredObject:
         broker = await self.broker(placement)
         if creating and "deletionTimestamp" in broker["metadata"]:
             raise Blocked(NO_BROKER, f"the broker {placement['brokerName']} is being deleted")
+        if (old := moves.located(placement, broker)["brokerURL"]) != moves.url_of(broker):
+            # Another broker must not get our ids and parameters, and may answer 200 to anything.
+            family = family_in(placement)
+            service = await self.ctx.kube.get(
+                name_of(family.classes), placement["className"], family.home(self.obj)
+            )
+            if not (references.is_listed(broker) and service) or references.is_removed(service):
+                message = f"the broker at {moves.url_of(broker)} has not listed its class"
+                raise Blocked(NO_BROKER, f"{message}; {moves.advice(old)}")
         endpoint = await endpoint_of(self.catalog, self.ctx.kube, broker, protect=creating)
         self.secrets += endpoint.secrets
         return endpoint
 
     async def call(
-        self, endpoint: Endpoint, method: str, *tail: str, body: Object | None = None, **query: str
+        self,
+        endpoint: Endpoint,
+        method: str,
+        *tail: str,
+        body: Object | None = None,
+        user: Object | None = None,
+        binding: str = "",
+        query: dict[str, str] | None = None,
     ) -> Reply:
-        placement = self.placement
+        """Call the broker about this object, or about `binding`, which is another of its ids."""
+        placement, query = self.placement, dict(query or {})
         path = ["service_instances", placement["instanceID"]]
-        path += ["service_bindings", placement["bindingID"]] if "bindingID" in placement else []
-        ids = {"service_id": placement["serviceID"], "plan_id": placement["planID"]}
+        path += ["service_bindings", binding or placement["bindingID"]] if self.is_binding else []
         if body is None:
-            query |= ids
+            query |= {"service_id": placement["serviceID"], "plan_id": placement["planID"]}
         if method != "GET":
             query["accepts_incomplete"] = "true"
         self.ctx.term.check()
-        return await self.catalog.osb.call(
-            endpoint, method, [*path, *tail], query=query, body=body, user=self.spec.get("userInfo")
+        reply = await self.catalog.osb.call(
+            endpoint, method, [*path, *tail], query=query, body=body, user=user
+        )
+        moves.note_answer(placement, endpoint.url, method, reply)
+        return reply
+
+    async def poll(
+        self, endpoint: Endpoint, token: str | None, user: Object | None, binding: str = ""
+    ) -> Reply:
+        query = {"operation": token} if token else {}
+        return await self.call(
+            endpoint, "GET", "last_operation", user=user, binding=binding, query=query
         )
 
-    async def context(self) -> Object:
-        cluster = self.catalog.options.cluster_id or await self.namespace_uid("kube-system")
-        return {"platform": "kubernetes", "namespace": self.namespace, "clusterid": cluster}
+    async def here(self) -> Home:
+        cluster = self.catalog.options.cluster_id or await self._namespace_uid("kube-system")
+        space = await self._namespace_uid(self.namespace)
+        return Home(cluster, self.namespace, space, self.obj["metadata"]["name"])
 
-    async def namespace_uid(self, name: str) -> str:
+    async def home(self) -> Home:
+        """Return where the object was first requested, which a restore does not change."""
+        return record.home if (record := record_of(self.obj)) else await self.here()
+
+    async def _namespace_uid(self, name: str) -> str:
         namespace = self.catalog.namespaces.get(name) or await self.ctx.kube.get("namespaces", name)
         return str(namespace["metadata"]["uid"]) if namespace else name
+
+    async def parameters(self) -> Parameters:
+        given = await gather(self.ctx.kube, self.obj, self.status.get("defaultProvisionParameters"))
+        self.remember("parameters", given.secrets)
+        return given
 
     def remember(self, topic: str, secrets: Iterable[str]) -> None:
         """Keep `secrets` for this term: a broker may quote them after their Secret is deleted."""
@@ -165,7 +297,7 @@ class BrokeredObject:
             self.secrets += found
 
     def remember_credentials(self, secret: Object | None) -> None:
-        values = parameters.secret_data(secret or {}).values()
+        values = secret_data(secret or {}).values()
         self.remember("credentials", (value.decode(errors="replace") for value in values))
 
     async def redacted(self, outcome: Outcome) -> Outcome:
@@ -174,9 +306,7 @@ class BrokeredObject:
             # A poll or a deletion sends no secrets, but the broker's answer may still quote some.
             unknown = set()
             try:
-                self.remember(
-                    "parameters", (await parameters.gather(self.ctx.kube, self.obj)).secrets
-                )
+                await self.parameters()
             except Blocked:
                 unknown.add("parameters")
             if name := self.spec.get("secretName"):

@@ -1,92 +1,65 @@
-"""The controller of ServiceInstances."""
+"""What is particular to ServiceInstances."""
+
+from dataclasses import replace
+from math import inf
 
 from tenure import Manager, key_of
 from tenure.catalog.api.kinds import FINALIZER, family_of, hashed_labels
 from tenure.catalog.osb.client import Endpoint
 from tenure.catalog.osb.outcomes import Outcome
-from tenure.catalog.provisioning.base import WORKERS, BrokeredController
+from tenure.catalog.provisioning import checks, updates
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
-from tenure.catalog.provisioning.deprovision import require_no_bindings
-from tenure.catalog.provisioning.provision import provision
-from tenure.catalog.provisioning.updates import update
-from tenure.catalog.shared import parameters
-from tenure.catalog.shared.catalog import Catalog, placement_of
+from tenure.catalog.provisioning.controller import WORKERS, BrokeredController
+from tenure.catalog.provisioning.deletion import require_no_bindings
+from tenure.catalog.provisioning.operations import Operations
+from tenure.catalog.provisioning.provision import adopt_plan, provision
+from tenure.catalog.shared import parameters, references
+from tenure.catalog.shared.catalog import Catalog, placement_of, users_of
 from tenure.catalog.shared.progress import needs_deletion
-from tenure.catalog.shared.references import (
-    find_class,
-    find_plan,
-    form_of,
-    place,
-    plan_name,
-)
+from tenure.catalog.shared.verdicts import ADOPTED
 from tenure.kube.objects import join_key
 from tenure.kube.resources import Object
 
 
 def install(manager: Manager, catalog: Catalog) -> None:
     offers = [*catalog.brokers.values(), *catalog.classes.values(), *catalog.plans.values()]
-    instances = Instances(catalog)
+    controller, instances = BrokeredController(Instances(catalog)), catalog.instances
     manager.controller(
-        catalog.instances,
+        instances,
         watches={
-            **dict.fromkeys(offers, lambda _: catalog.instances.keys("unsettled")),
-            catalog.namespaces: lambda ns: catalog.instances.keys("namespace", key_of(ns)),
+            **dict.fromkeys(
+                offers, lambda offer: instances.keys("unsettled") + users_of(instances, offer)
+            ),
+            catalog.namespaces: lambda ns: instances.keys("namespace", key_of(ns)),
             catalog.bindings: lambda b: [
                 join_key(b["metadata"]["namespace"], b["spec"]["instanceRef"]["name"])
             ],
         },
-        finalizer=(FINALIZER, instances.finalize),
+        finalizer=(FINALIZER, controller.finalize),
         workers=WORKERS,
-    )(instances.reconcile)
+    )(controller.reconcile)
 
 
-class Instances(BrokeredController):
-    """The controller of ServiceInstances."""
+class Instances(Operations):
+    """The operations on ServiceInstances."""
 
     def placement_for(self, obj: Object) -> Object:
         if (placement := placement_of(obj)) and needs_deletion(obj["status"]):
             return placement
-        service = find_class(self.catalog, obj)
-        plan = find_plan(self.catalog, obj, service)
-        return place(
-            family_of(obj), obj["spec"].get("externalID") or obj["metadata"]["uid"], service, plan
-        )
+        return references.first_placement(self.catalog, obj)
 
     async def advance(self, brokered: BrokeredObject) -> float:
-        family, form, status = family_of(brokered.obj), form_of(brokered.obj), brokered.status
-        for what, resource in (("Class", family.classes), ("Plan", family.plans)):
-            name = brokered.spec.get(family.field(what + form), "")
-            status[f"userSpecified{what}Name"] = (
-                f"{resource.kind}/{name}" if what == "Class" else name
-            )
-        service = find_class(self.catalog, brokered.obj)
-        plan = find_plan(self.catalog, brokered.obj, service)
-        status["userSpecifiedPlanName"] = plan_name(plan, form)
-        references = {
-            family.field(f"{w}Ref"): e["metadata"]["name"]
-            for w, e in (("Class", service), ("Plan", plan))
-        }
-        await brokered.complete_spec(
-            {
-                # The uid is unique, and the same for every leader.
-                "externalID": brokered.spec.get("externalID") or brokered.uid,
-                family.field(f"Plan{form}"): plan_name(plan, form),
-                **{field: {"name": name} for field, name in references.items()},
-            },
-            hashed_labels({f"spec.{field}.name": name for field, name in references.items()}),
-        )
+        family, status = family_of(brokered.obj), brokered.status
+        service, plan, placement = await self._resolve(brokered)
         provisioned = status.get("provisionStatus") == "Provisioned"
-        if not provisioned and not needs_deletion(status):
+        if not provisioned and not (needs_deletion(status) and "inProgressProperties" in status):
             layers = (entry["spec"].get("defaultProvisionParameters") for entry in (service, plan))
             status["defaultProvisionParameters"] = parameters.merged(*layers)
-        given = await parameters.gather(
-            brokered.ctx.kube, brokered.obj, status.get("defaultProvisionParameters")
-        )
-        brokered.remember("parameters", given.secrets)
-        placement = place(family, brokered.spec["externalID"], service, plan)
+        given = await brokered.parameters()
         wanted = given.properties() | {
             family.field("PlanExternalName"): plan["spec"]["externalName"],
             family.field("PlanExternalID"): plan["spec"]["externalID"],
+            "requestedPlan": references.requested_plan(brokered.obj),
             "placement": placement,
             **{
                 key: brokered.spec[key]
@@ -94,17 +67,61 @@ class Instances(BrokeredController):
                 if brokered.spec.get(key)
             },
         }
-        change = update if provisioned else provision
+        change = updates.update if provisioned else provision
         return await change(self, brokered, service, plan, given, wanted)
+
+    async def _resolve(self, brokered: BrokeredObject) -> tuple[Object, Object, Object]:
+        """Find the class, the plan and their placement, and name them in the spec."""
+        obj, status = brokered.obj, brokered.status
+        family, form = family_of(obj), references.form_of(obj)
+        named = brokered.spec.get(family.field(f"Class{form}"), "")
+        status["userSpecifiedClassName"] = f"{family.classes.kind}/{named}"
+        status["userSpecifiedPlanName"] = references.requested_plan(obj)
+        service, plan = references.find_offer(self.catalog, brokered.current)
+        plan_name = references.requested_plan(obj) or references.plan_name(plan, form)
+        status["userSpecifiedPlanName"] = plan_name
+        # The uid is unique, and the same for every leader.
+        identifier = brokered.spec.get("externalID") or brokered.uid
+        placement = references.place(family, identifier, service, plan)
+        if needs_deletion(status):
+            placement = references.with_plan(brokered.placement, placement)
+        else:
+            placement = self.catalog.followed(obj, placement)
+        names = {
+            family.field(f"{what}Ref"): entry["metadata"]["name"]
+            for what, entry in (("Class", service), ("Plan", plan))
+        }
+        await brokered.complete_spec(
+            {"externalID": identifier, family.field(f"Plan{form}"): plan_name}
+            | {field: {"name": name} for field, name in names.items()},
+            hashed_labels({f"spec.{field}.name": name for field, name in names.items()}),
+            placement,
+            plan_name,
+        )
+        return service, plan, placement
 
     async def completing(
         self, brokered: BrokeredObject, outcome: Outcome, endpoint: Endpoint
     ) -> Outcome:
-        properties = brokered.status.get("inProgressProperties") or {}
-        properties.pop("sent", None)
-        brokered.status["placement"] = properties.pop("placement", brokered.placement)
+        if outcome.reason == ADOPTED:
+            outcome = replace(outcome, message=adopt_plan(brokered, outcome))
+        asked = (brokered.status.get("inProgressProperties") or {}).get("placement")
+        if asked:
+            brokered.status["placement"] = references.with_plan(brokered.placement, asked)
+        checks.postpone(brokered)
         return outcome
 
-    async def prepare_removal(self, brokered: BrokeredObject) -> None:
+    async def tend(self, brokered: BrokeredObject) -> float:
+        if brokered.status.get("provisionStatus") != "Provisioned" or not brokered.is_owed:
+            return inf
+        wait = await checks.check(brokered)
+        brokered.progress.reassess()
+        return min(wait, await updates.look_for_cause(brokered))
+
+    async def prepare_removal(self, brokered: BrokeredObject) -> float:
         if brokered.deleting:
             await require_no_bindings(brokered)
+        return 0
+
+    async def prepare_release(self, brokered: BrokeredObject) -> None:
+        await require_no_bindings(brokered)

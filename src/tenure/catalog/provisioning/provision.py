@@ -1,56 +1,61 @@
-"""The request that provisions an instance."""
+"""The request that provisions an instance, or takes over one that the broker has."""
 
-from dataclasses import replace
-
-from tenure.catalog.osb import outcomes
-from tenure.catalog.osb.outcomes import Effect
-from tenure.catalog.provisioning.base import BrokeredController
+from tenure.catalog.api.kinds import family_of
+from tenure.catalog.osb.outcomes import Outcome
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
-from tenure.catalog.shared import parameters
-from tenure.catalog.shared.progress import PROVISION, needs_deletion
-from tenure.catalog.shared.references import (
-    check_offered,
-)
+from tenure.catalog.provisioning.operations import Operations
+from tenure.catalog.shared import changes, parameters, references
+from tenure.catalog.shared.origins import CLAIMED, Origin
+from tenure.catalog.shared.progress import needs_deletion
 from tenure.kube.resources import Object
 
 
 async def provision(
-    controller: BrokeredController,
+    operations: Operations,
     brokered: BrokeredObject,
     service: Object,
     plan: Object,
     given: parameters.Parameters,
     wanted: Object,
 ) -> float:
-    repeated = needs_deletion(brokered.status)
-    if repeated and _request_in(brokered.status.get("inProgressProperties")) != _request_in(wanted):
-        # An earlier request may have applied, and only an identical request may follow it. This
-        # request differs, so first delete whatever the earlier request made.
-        brokered.progress.mitigate()
-        await brokered.save(intent=True)
-        return 0
-    if not repeated:
-        check_offered(service, plan)
+    claimed, placement = brokered.origin in CLAIMED, wanted["placement"]
+    if not (claimed or needs_deletion(brokered.status)):
+        references.check_offered(service, plan)
         given.check(plan["spec"].get("instanceCreateParameterSchema"))
-    placement = wanted["placement"]
-    await brokered.endpoint(placement, creating=True)
-    context = await brokered.context() | {"instance_name": brokered.obj["metadata"]["name"]}
+    home = await brokered.home()
     body = {
         "service_id": placement["serviceID"],
         "plan_id": placement["planID"],
-        "organization_guid": context["clusterid"],
-        "space_guid": await brokered.namespace_uid(brokered.namespace),
-        "context": context,
+        "organization_guid": home.cluster,
+        "space_guid": home.namespace_uid,
+        "context": home.context | {"instance_name": home.name},
     } | ({"parameters": given.values} if given.values else {})
-    await brokered.begin(PROVISION, placement, wanted)
-    reply, endpoint = await controller.send(brokered, "PUT", body)
-    outcome = outcomes.of_creation(reply)
-    if repeated and reply.status == 409 and placement["instanceID"] == brokered.uid:
-        # Nobody else can have this id, so the conflict is with our own earlier request.
-        outcome = replace(outcome, effect=Effect.BROKEN, final=False)
-    return await controller.conclude(brokered, outcome, endpoint, repeated=repeated)
+    if not claimed and (version := changes.offered_version(plan)):
+        wanted[changes.VERSION], body["maintenance_info"] = version, {"version": version}
+    if brokered.origin is Origin.RESTORED:
+        # The spec may name a plan that the broker had not been asked for yet.
+        placement = brokered.placement or placement
+    retrievable = bool(service["spec"].get("instanceRetrievable"))
+    return await operations.create(brokered, placement, wanted, body, retrievable=retrievable)
 
 
-def _request_in(properties: Object | None) -> tuple[object, object]:
-    properties = properties or {}
-    return properties.get("placement", {}).get("planID"), properties.get("parameterChecksum")
+def adopt_plan(brokered: BrokeredObject, outcome: Outcome) -> str:
+    """Record the plan and the version that an adopted instance has. Say if the plan is another."""
+    properties, placement = brokered.status["inProgressProperties"], brokered.placement
+    family, asked = family_of(brokered.obj), properties["placement"]["planID"]
+    if version := changes.version_in(outcome.body):
+        properties[changes.VERSION] = version
+    actual = outcome.body.get("plan_id")
+    if not (actual and isinstance(actual, str)):
+        actual = asked if outcome.reply.status == 200 and not outcome.body else placement["planID"]
+    if actual == asked:
+        return ""
+    plan = references.plan_with_id(brokered.catalog, brokered.obj, placement, actual)
+    properties |= {
+        family.field("PlanExternalName"): plan["spec"]["externalName"],
+        family.field("PlanExternalID"): actual,
+        "placement": references.with_plan(placement, references.plan_keys(plan)),
+        # If the spec names another plan than this, the user has changed it, and an update follows.
+        "requestedPlan": references.accepted_plan(brokered.current) or properties["requestedPlan"],
+    }
+    return f"its plan there is {plan['spec']['externalName']}"

@@ -9,9 +9,9 @@ import msgspec
 
 from tenure.catalog.shared.limits import cpu_budget
 from tenure.catalog.shared.problems import Blocked
+from tenure.catalog.shared.progress import INJECTING
 from tenure.kube.resources import Object
 
-REASON = "ErrorInjectingBindResult"
 KEY = re.compile(r"(?!\.\.|\.$)[-._a-zA-Z0-9]{1,253}")
 EXPRESSION = re.compile(r"\{([^{}]*)\}")
 
@@ -38,7 +38,7 @@ def secret_from(
     for key in values:
         if not KEY.fullmatch(key):
             raise Blocked(
-                REASON, f"{key[:80]!r} cannot be a key of a Secret; add a renameKey for it"
+                INJECTING, f"{key[:80]!r} cannot be a key of a Secret; add a renameKey for it"
             )
     return {key: base64.b64encode(_bytes(value)).decode() for key, value in values.items()}
 
@@ -54,9 +54,11 @@ def render(template: str, values: Object) -> bytes:
             with cpu_budget():
                 found = _compile(pieces[index]).findall(document)
         except (TimeoutError, jsonpath.JSONPathError):
-            raise Blocked(REASON, f"{{{pieces[index]}}} cannot be evaluated; simplify it") from None
+            raise Blocked(
+                INJECTING, f"{{{pieces[index]}}} cannot be evaluated; simplify it"
+            ) from None
         if not found:
-            raise Blocked(REASON, f"the credentials have nothing at {{{pieces[index]}}}")
+            raise Blocked(INJECTING, f"the credentials have nothing at {{{pieces[index]}}}")
         pieces[index] = " ".join(_bytes(each).decode() for each in found)
     return "".join(pieces).encode()
 
@@ -70,13 +72,13 @@ def check_templates(transforms: list[Object]) -> None:
 
 def _compile(path: str) -> jsonpath.JSONPath | jsonpath.CompoundJSONPath:
     if re.match(r"\s*(range\s|end\s*$)", path):
-        raise Blocked(REASON, "{range} is not supported; select a list like {.hosts[*].name}")
+        raise Blocked(INJECTING, "{range} is not supported; select a list like {.hosts[*].name}")
     # kubectl writes a dot inside a key as `\.`.
     standard = re.sub(r"\.((?:[\w-]*\\\.)+[\w-]*)", lambda m: str([m[1].replace("\\", "")]), path)
     try:
         return jsonpath.compile("$" + standard.strip().removeprefix("$"))
     except (jsonpath.JSONPathError, re.error, RecursionError):
-        raise Blocked(REASON, f"{{{path}}} is not a JSONPath; write it like {{.host}}") from None
+        raise Blocked(INJECTING, f"{{{path}}} is not a JSONPath; write it like {{.host}}") from None
 
 
 def _bytes(value: object) -> bytes:

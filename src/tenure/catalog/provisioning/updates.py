@@ -1,60 +1,127 @@
-"""The request that changes an instance's plan or parameters."""
+"""The request that changes an instance's plan, parameters or version, and when one is due."""
+
+from math import inf
 
 from tenure.catalog.api.kinds import family_of
 from tenure.catalog.osb import outcomes
-from tenure.catalog.provisioning.base import BrokeredController
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
-from tenure.catalog.shared import parameters
+from tenure.catalog.provisioning.operations import Operations
+from tenure.catalog.shared import changes, references, verdicts
+from tenure.catalog.shared.changes import CHECKSUM, VERSION
+from tenure.catalog.shared.parameters import Parameters, checksum
 from tenure.catalog.shared.problems import Blocked
 from tenure.catalog.shared.progress import UPDATE
-from tenure.catalog.shared.references import (
-    check_offered,
-)
 from tenure.kube.resources import Object
+
+# The manager caches no Secret's data, so it reads a watched one this often.
+SECRET_POLL = 30.0
 
 
 async def update(
-    controller: BrokeredController,
+    operations: Operations,
     brokered: BrokeredObject,
     service: Object,
     plan: Object,
-    given: parameters.Parameters,
+    given: Parameters,
     wanted: Object,
 ) -> float:
-    status, old, family = brokered.status, brokered.placement, family_of(brokered.obj)
-    # After an unanswered update, the broker may have either the old or the new properties.
-    possible = [status.get("externalProperties") or {}]
-    possible += [status["inProgressProperties"]] if "inProgressProperties" in status else []
-
-    def differs(key: str) -> bool:
-        return any(p.get(key) != wanted.get(key) or key in p.get("sent", ()) for p in possible)
-
-    new_plan, new_values = differs(family.field("PlanExternalID")), differs("parameterChecksum")
-    if not (new_plan or new_values or differs("updateRequests")):
-        brokered.progress.unchanged(brokered.generation)
+    status, old = brokered.status, brokered.placement
+    plan_key, offered = (
+        family_of(brokered.obj).field("PlanExternalID"),
+        changes.offered_version(plan),
+    )
+    if version := changes.wanted_version(brokered.spec, status, plan):
+        wanted[VERSION] = version
+    changed = changes.changed_properties(status, wanted, [plan_key, CHECKSUM, VERSION])
+    sent = _to_send(brokered, plan, given, any_change=CHECKSUM in changed)
+    # A broker can be asked only for the version that it offers.
+    upgrading = offered and version == offered and {plan_key, VERSION} & set(changed)
+    requested = changes.changed_properties(status, wanted, ["updateRequests"])
+    if not (plan_key in changed or sent or upgrading or requested):
+        brokered.progress.unchanged(brokered.generation, wanted)
         await brokered.save()
         return 0
     body = {"service_id": old["serviceID"]}
     if plan["spec"]["externalID"] != old["planID"]:
-        check_offered(service, plan)
-        current = controller.catalog.plans[family].get(old["planName"], family.home(brokered.obj))
-        allowed = (current["spec"] if current else {}).get("planUpdatable")
-        if not (service["spec"].get("planUpdatable") if allowed is None else allowed):
-            raise Blocked(
-                UPDATE.failed, "the broker allows no change from its plan; change it back"
-            )
-    if new_plan:
+        _check_plan_change(brokered, service, plan)
+    if plan_key in changed:
         body["plan_id"] = plan["spec"]["externalID"]
-    if new_values:
-        given.check(plan["spec"].get("instanceUpdateParameterSchema"))
-        body["parameters"] = given.values
+    if sent:
+        sent.check(plan["spec"].get("instanceUpdateParameterSchema"))
+        body["parameters"] = sent.values
     body["previous_values"] = {"service_id": old["serviceID"], "plan_id": old["planID"]}
-    body["context"] = await brokered.context() | {"instance_name": brokered.obj["metadata"]["name"]}
+    if upgrading:
+        body["maintenance_info"] = {"version": version}
+        if held := status.get("externalProperties", {}).get(VERSION):
+            body["previous_values"]["maintenance_info"] = {"version": held}
+    here = await brokered.here()
+    body["context"] = here.context | {"instance_name": here.name}
     await brokered.endpoint(old)
-    # Whatever is sent stays in doubt until an update succeeds, even if the spec goes back.
-    wanted["sent"] = list(filter(differs, (family.field("PlanExternalID"), "parameterChecksum")))
+    repeated = "inProgressProperties" in status
+    wanted |= {"sent": changed, "sentParameters": sorted(sent.values if sent else ())}
+    status["updateCause"] = _cause(brokered, _wanted_at_rest(brokered, given))
     # The placement keeps the old plan, which polls must name, until the update has succeeded.
     await brokered.begin(UPDATE, old, wanted)
-    reply, endpoint = await controller.send(brokered, "PATCH", body)
+    reply, endpoint = await operations.send(brokered, "PATCH", body)
+    if verdicts.is_absent(reply):
+        status["missing"] = True
     outcome = outcomes.of_update(reply)
-    return await controller.conclude(brokered, outcome, endpoint, repeated=len(possible) > 1)
+    return await operations.conclude(brokered, outcome, endpoint, repeated=repeated)
+
+
+def _to_send(
+    brokered: BrokeredObject, plan: Object, given: Parameters, *, any_change: bool
+) -> Parameters | None:
+    if brokered.offered("broker").get("sendAllParameters") or not given.values:
+        return given if any_change else None
+    if not (keys := changes.changed_parameters(brokered.status, given)):
+        return None
+    required = (plan["spec"].get("instanceUpdateParameterSchema") or {}).get("required")
+    return given.only([*keys, *map(str, required)] if isinstance(required, list) else keys)
+
+
+def _check_plan_change(brokered: BrokeredObject, service: Object, plan: Object) -> None:
+    references.check_offered(service, plan)
+    allowed = brokered.offered("plan").get("planUpdatable")
+    if not (service["spec"].get("planUpdatable") if allowed is None else allowed):
+        raise Blocked(UPDATE.failed, "the broker allows no change from its plan; change it back")
+
+
+async def look_for_cause(brokered: BrokeredObject) -> float:
+    """Mark an update as due if one is, with the spec unchanged. Return when to look again."""
+    status, given, wait = brokered.status, None, inf
+    held = status.get("externalProperties") or {}
+    offered = changes.offered_version(_placed_plan(brokered))
+    status.pop("availableMaintenance", None)
+    if offered and offered != held.get(VERSION):
+        status["availableMaintenance"] = offered
+    if brokered.spec.get("watchParametersFrom"):
+        wait = min(SECRET_POLL, brokered.catalog.options.check_interval)
+        try:
+            given = await brokered.parameters()
+        except Blocked:
+            # The Secret may be in the middle of being replaced, and the instance is still usable.
+            return wait
+    wanted = _wanted_at_rest(brokered, given)
+    # Tenure 0.1.0 did not record what the spec called the plan.
+    done = _cause(brokered, {"requestedPlan": wanted["requestedPlan"]} | held)
+    if _cause(brokered, wanted) == status.get("updateCause", done):
+        return wait
+    status["updateDue"] = True
+    return 0
+
+
+def _placed_plan(brokered: BrokeredObject) -> Object:
+    return {"spec": brokered.offered("plan") | {"externalID": brokered.placement["planID"]}}
+
+
+def _wanted_at_rest(brokered: BrokeredObject, given: Parameters | None) -> Object:
+    return (given.properties() if given else {}) | {
+        "requestedPlan": references.requested_plan(brokered.obj),
+        VERSION: changes.wanted_version(brokered.spec, brokered.status, _placed_plan(brokered)),
+    }
+
+
+def _cause(brokered: BrokeredObject, properties: Object) -> str:
+    watched = [CHECKSUM] if brokered.spec.get("watchParametersFrom") else []
+    return checksum([properties.get(key) for key in ("requestedPlan", VERSION, *watched)])[:16]

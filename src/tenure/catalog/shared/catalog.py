@@ -1,10 +1,10 @@
 """What the catalog's controllers share: their caches, their options and their memory."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from tenure import Context, Manager
+from tenure import Cache, Context, Manager
 from tenure.catalog.api.kinds import (
     BINDINGS,
     CLUSTER,
@@ -12,12 +12,16 @@ from tenure.catalog.api.kinds import (
     INSTANCES,
     NAMESPACED,
     KindFamily,
+    broker_of,
+    family_of,
     name_of,
     use_key,
 )
 from tenure.catalog.osb.client import OsbClient
-from tenure.catalog.shared.limits import BrokerLimits, CallBackoff
+from tenure.catalog.shared import moves
+from tenure.catalog.shared.limits import BrokerLimits, CallBackoff, CheckSchedule
 from tenure.catalog.shared.progress import needs_deletion
+from tenure.catalog.shared.rotations import other_ids
 from tenure.kube.resources import Object
 
 
@@ -29,6 +33,7 @@ class Options:
     operation_timeout: float
     allow_local_brokers: bool
     cluster_id: str | None
+    check_interval: float = 900
 
 
 @dataclass
@@ -44,6 +49,9 @@ class TermMemory:
     unwritten: dict[str, Object] = field(default_factory=dict)
     # By uid and topic, the secret values that a broker may quote.
     secrets: dict[str, dict[str, set[str]]] = field(default_factory=dict, repr=False)
+    checks: CheckSchedule = field(default_factory=CheckSchedule)
+    # By a broker's uid, an object that needed the broker when last looked at.
+    witnesses: dict[str, Object] = field(default_factory=dict)
 
 
 def placement_of(obj: Object) -> Object:
@@ -55,7 +63,7 @@ def family_in(placement: Object) -> KindFamily:
     return NAMESPACED if placement.get("namespacedBroker") else CLUSTER
 
 
-def _uses(obj: Object) -> Iterator[str]:
+def uses(obj: Object) -> Iterator[str]:
     """Yield the keys of the broker, classes and plans that `obj` is provisioned on or asks for."""
     placement, home = placement_of(obj), obj["metadata"]["namespace"]
     if placement and needs_deletion(obj["status"]):
@@ -69,24 +77,37 @@ def _uses(obj: Object) -> Iterator[str]:
                 yield use_key(resource, home, reference.get("name", ""))
 
 
+def users_of(cache: Cache[Object], offer: Object) -> list[str]:
+    """Return the keys of the instances or bindings that use a broker, a class or a plan."""
+    family, metadata = family_of(offer), offer["metadata"]
+    resource = next(
+        r for r in (family.brokers, family.classes, family.plans) if r.kind == offer["kind"]
+    )
+    return cache.keys("uses", use_key(resource, metadata.get("namespace"), metadata["name"]))
+
+
 def _unsettled(obj: Object) -> list[str]:
     settled = (obj.get("status") or {}).get("reconciledGeneration") == obj["metadata"]["generation"]
     return [] if settled else [""]
 
 
-def _claims(obj: Object) -> list[str]:
+def _claims(obj: Object) -> set[str]:
     placement = placement_of(obj)
-    return [claim_of(obj, placement)] if placement and needs_deletion(obj["status"]) else []
+    owed = placement and needs_deletion(obj["status"])
+    return claims_of(obj, placement, other_ids(obj["status"])) if owed else set()
 
 
-def claim_of(obj: Object, placement: Object) -> str:
-    """Return a key that two objects share only if a broker would take them for the same thing."""
-    broker = use_key(
-        family_in(placement).brokers, obj["metadata"]["namespace"], placement["brokerName"]
-    )
+def claims_of(obj: Object, placement: Object, others: Iterable[str] = ()) -> set[str]:
+    """Return keys that two objects share only if a broker would take them for the same thing."""
+    family, home = family_in(placement), obj["metadata"]["namespace"]
     # A binding's id is unique at its broker, and not only within its instance.
     key = "bindingID" if "bindingID" in placement else "instanceID"
-    return f"{broker}/{key}/{placement[key]}"
+    # The class keeps its name while instances move to a renamed broker.
+    scopes = (
+        use_key(family.brokers, home, placement["brokerName"]),
+        use_key(family.classes, home, placement["className"]),
+    )
+    return {f"{scope}/{key}/{each}" for scope in scopes for each in (placement[key], *others)}
 
 
 def _by_spec(*path: str) -> Callable[[Object], list[str]]:
@@ -115,15 +136,18 @@ class Catalog:
         # Claims whose intent is being written, and is not in the cache yet.
         self.claiming: set[str] = set()
         common = {
-            "uses": _uses,
+            "uses": uses,
             "claims": _claims,
+            "externalID": lambda obj: [obj["spec"].get("externalID", "")],
             "namespace": lambda obj: [obj["metadata"]["namespace"]],
         }
         self.instances = manager.cache(
             name_of(INSTANCES), indexes=common | {"unsettled": _unsettled}
         )
         self.bindings = manager.cache(
-            name_of(BINDINGS), indexes=common | {"instance": _by_spec("instanceRef", "name")}
+            name_of(BINDINGS),
+            indexes=common
+            | {"instance": _by_spec("instanceRef", "name"), "secret": _by_spec("secretName")},
         )
         self.namespaces = manager.cache("namespaces", metadata_only=True)
         self.brokers = {family: manager.cache(name_of(family.brokers)) for family in FAMILIES}
@@ -141,5 +165,26 @@ class Catalog:
         finally:
             self.memory = TermMemory(CallBackoff(self.options.first_retry))
 
-    def uses(self, obj: Object) -> set[str]:
-        return set(_uses(obj))
+    def latest(self, obj: Object) -> Object:
+        """Return `obj` with any status that could not be stored."""
+        status = self.memory.unwritten.get(obj["metadata"]["uid"])
+        return obj | {"status": status} if status else obj
+
+    def entry(self, obj: Object, placement: Object, what: str) -> Object | None:
+        """Return the cached `broker`, `class` or `plan` of a placement."""
+        family = family_in(placement)
+        caches = {"broker": self.brokers, "class": self.classes, "plan": self.plans}[what]
+        return caches[family].get(placement[f"{what}Name"], family.home(obj))
+
+    def offered(self, obj: Object, placement: Object, what: str) -> Object:
+        """Return the spec of that entry, or {} if it was deleted."""
+        return (self.entry(obj, placement, what) or {}).get("spec") or {}
+
+    def followed(self, obj: Object, placement: Object) -> Object:
+        """Return `placement` after any renaming of its broker, and with that broker's URL."""
+        broker = self.entry(obj, placement, "broker")
+        leaving = not broker or "deletionTimestamp" in broker["metadata"]
+        if leaving and (service := self.entry(obj, placement, "class")):
+            placement = placement | {"brokerName": broker_of(service)}
+            broker = self.entry(obj, placement, "broker")
+        return moves.located(placement, broker) if broker else placement

@@ -14,6 +14,14 @@ from tenure.kube.resources import Object
 CALLS_AT_ONCE, WAITING = 8, 8
 LONGEST_WAIT = 60.0
 CPU_BUDGET = 0.5
+CHECK_SPACING = 0.1
+DAY = 24 * 3600.0
+
+
+def limit_key(obj: Object, placement: Object) -> str:
+    """Return the key in `BrokerLimits`. A namespace has one, however many brokers it adds."""
+    local = placement.get("namespacedBroker")
+    return str(obj["metadata"]["namespace"]) if local else f"/{placement['brokerName']}"
 
 
 class BrokerLimits:
@@ -84,6 +92,28 @@ class CallBackoff:
         if uid not in self._by_uid or self._by_uid[uid].generation != generation:
             self._by_uid[uid] = _Attempts(generation)
         return self._by_uid[uid]
+
+
+class CheckSchedule:
+    """Says when each instance is next fetched from its broker. A term's first checks are spread."""
+
+    def __init__(self) -> None:
+        # By uid, when the check is due, and the generation that its broker had at the last one.
+        self._due: dict[str, tuple[float, str]] = {}
+        self._last_slot = 0.0
+
+    def remaining(self, uid: str, listed: str) -> float:
+        """Return the seconds until a check. A sync of the broker brings it forward."""
+        if uid not in self._due or self._due[uid][1] != listed:
+            self._last_slot = max(self._last_slot + CHECK_SPACING, time.monotonic())
+            self._due[uid] = self._last_slot, listed
+        return max(self._due[uid][0] - time.monotonic(), 0)
+
+    def postpone(self, uid: str, listed: str, wait: float) -> None:
+        self._due[uid] = time.monotonic() + wait, listed
+
+    def forget(self, uid: str) -> None:
+        self._due.pop(uid, None)
 
 
 @contextmanager

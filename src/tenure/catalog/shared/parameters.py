@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import msgspec
@@ -24,23 +25,48 @@ class Parameters:
 
     values: Object = field(repr=False)
     secret_keys: set[str]
+    # Keeps two objects' checksums from showing that they share a secret value.
+    salt: str = ""
 
     @property
     def secrets(self) -> list[str]:
         return list(leaves([self.values[key] for key in self.secret_keys]))
 
     def properties(self) -> Object:
-        """Return what a status may show: the values with secrets redacted, and a checksum."""
+        """Return what a status may show: the values with secrets redacted, and checksums."""
         if not self.values:
             return {}
         shown = self.values | dict.fromkeys(self.secret_keys, REDACTED)
-        checksum = hashlib.sha256(msgspec.json.encode(self.values, order="sorted")).hexdigest()
-        return {"parameters": shown, "parameterChecksum": checksum}
+        sums = {key: checksum([self.salt, self.values[key]]) for key in sorted(self.secret_keys)}
+        properties = {"parameters": shown, "parameterChecksum": checksum(self.values)}
+        return properties | ({"secretChecksums": sums} if sums else {})
+
+    def changed_since(self, properties: Object) -> set[str]:
+        """Return the keys whose values are not those that `properties` shows."""
+        old, sums = properties.get("parameters") or {}, properties.get("secretChecksums") or {}
+        # Tenure 0.1.0 stored one checksum for all, which can still show that no secret has changed.
+        guess = {k: self.values.get(k) if v == REDACTED else v for k, v in old.items()}
+        if checksum(guess) == properties.get("parameterChecksum"):
+            old = guess
+        return {
+            key
+            for key, value in self.values.items()
+            if sums.get(key) != checksum([self.salt, value])
+            and (key not in old or checksum(old[key]) != checksum(value))
+        }
+
+    def only(self, keys: Iterable[str]) -> "Parameters":
+        values = {key: self.values[key] for key in keys if key in self.values}
+        return Parameters(values, self.secret_keys & values.keys(), self.salt)
 
     def check(self, schema: Object | None) -> None:
         if schema and (fault := _first_fault(self.values, schema)):
             message = f"the parameters do not fit the plan's schema: {fault}"
             raise Blocked(REASON, redact(message, self.secrets))
+
+
+def checksum(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
 
 
 def merged(*layers: Object | None) -> Object:
@@ -73,7 +99,7 @@ async def gather(kube: Kube, obj: Object, defaults: Object | None = None) -> Par
             raise Blocked(REASON, f"the parameter {min(twice)} is given twice; keep one")
         values |= more
         secret_keys |= more.keys()
-    return Parameters(merged(defaults, values), secret_keys)
+    return Parameters(merged(defaults, values), secret_keys, obj["spec"].get("externalID", ""))
 
 
 def _first_fault(values: Object, schema: Object) -> str:

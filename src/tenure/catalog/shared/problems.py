@@ -8,6 +8,7 @@ from tenure import TenureError
 from tenure.text import printable
 
 REDACTED = "<redacted>"
+DELETION_BLOCKED = "DeletionBlocked"
 LONGEST_MESSAGE = 1000
 
 

@@ -5,15 +5,25 @@ The status is the only memory that survives a leader. Its `deprovisionStatus` or
 mitigation" is OSB's term for deleting whatever a failed request may have created.
 """
 
+import time
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from tenure import set_condition
 from tenure.catalog.osb.outcomes import Effect, Outcome
+from tenure.catalog.shared.origins import CLAIMED, Origin, origin_of
+from tenure.catalog.shared.rotations import expiry_of
+from tenure.catalog.shared.verdicts import ADOPTED
 from tenure.kube.objects import get_condition, remove_condition
 from tenure.kube.resources import Object
 
 MITIGATING = "orphanMitigationInProgress"
+INJECTING = "ErrorInjectingBindResult"
+UNUSABLE, MISSING, EXPIRED = "InstanceUnusable", "InstanceGoneAtBroker", "CredentialsExpired"
+AS_SPECIFIED = "the broker has it as specified"
+# The keys of `inProgressProperties` that matter only until the request succeeds.
+IN_FLIGHT = ("placement", "sent", "sentParameters", "absent", "varied")
+LEFT_ALONE = "nothing was cleaned up, because this object may not have created it"
 
 
 @dataclass(frozen=True)
@@ -86,12 +96,45 @@ def needs_deletion(status: Object) -> bool:
     return (status.get("deprovisionStatus") or status.get("unbindStatus")) in ("Required", "Failed")
 
 
+def is_owed(obj: Object) -> bool:
+    """Whether the broker may hold something for `obj`, which may be restored and not yet seen."""
+    status = obj.get("status") or {}
+    return needs_deletion(status) or ("placement" not in status and origin_of(obj) in CLAIMED)
+
+
+def is_unproven(status: Object) -> bool:
+    """Whether the broker may hold something under an id that may be somebody else's."""
+    accepted = "externalProperties" in status or status.get("provisionStatus") == "Provisioned"
+    removing = status.get("currentOperation") in (DEPROVISION.name, UNBIND.name)
+    unknown = status.get("origin") == Origin.UNKNOWN
+    return unknown and needs_deletion(status) and not (accepted or removing)
+
+
 def next_step(status: Object, generation: int, *, deleting: bool) -> Step:
     if status.get("asyncOpInProgress"):
         return Step.POLL
+    settled = status.get("reconciledGeneration") == generation
+    if deleting and is_unproven(status) and not settled:
+        # Only the answer to the repeated request shows whose it is.
+        return Step.ADVANCE
     if deleting or status.get(MITIGATING):
         return Step.REMOVE if needs_deletion(status) else Step.REST
-    return Step.REST if status.get("reconciledGeneration") == generation else Step.ADVANCE
+    return Step.REST if settled and not status.get("updateDue") else Step.ADVANCE
+
+
+def impairment(status: Object, now: float) -> tuple[str, str] | None:
+    """Return the reason and the message why something that was created cannot be used."""
+    if status.get("missing"):
+        return MISSING, "the broker no longer has the instance; restore it there, or re-create it"
+    if status.get("unusable"):
+        advice = "an update may repair it, so raise spec.updateRequests"
+        return UNUSABLE, f"the broker says that it is unusable; {advice}"
+    if problem := status.get("secretProblem"):
+        return INJECTING, problem
+    if expiry_of(status) <= now:
+        when = status["credentials"]["expiresAt"]
+        return EXPIRED, f"the credentials expired at {when}; run tenure catalog rotate"
+    return None
 
 
 class Progress:
@@ -112,6 +155,25 @@ class Progress:
         if self.status[MITIGATING]:
             return self.removal
         return OPERATIONS[self.status.get("currentOperation") or self.creation.name]
+
+    def set_origin(self, origin: Origin) -> None:
+        self.status["origin"] = origin.value
+        if origin != Origin.CREATED and self.status[MITIGATING] and not self._polling:
+            # Tenure 0.1.0 began this clean-up, or the user has claimed the id since.
+            self.status[MITIGATING] = False
+            self._condition(False, "OrphanMitigationSkipped", LEFT_ALONE)
+
+    def take_over(self, placement: Object) -> None:
+        """Record that the broker may hold something that this object has not asked it for."""
+        self.status |= {"placement": placement, self._deletion_field: "Required"}
+
+    def release(self, reason: str, message: str) -> None:
+        """Let a deleted object go without a DELETE."""
+        self.stop_polling()
+        self.status |= {self._deletion_field: "NotRequired", MITIGATING: False}
+        # An empty placement keeps a restored object from being taken up again.
+        self.status.setdefault("placement", {})
+        self.report(reason, message)
 
     def begin(self, operation: Operation, generation: int, now: str) -> None:
         """Record the intent to make a request. Store the status before calling the broker."""
@@ -144,7 +206,22 @@ class Progress:
             elif operation is self.removal:
                 self._removed()
             else:
-                self._succeed(operation)
+                for flag in ("unusable", "missing"):
+                    status.pop(flag, None)
+                self._succeed(operation, self._success(operation, outcome))
+
+    def _success(self, operation: Operation, outcome: Outcome) -> str:
+        if outcome.reason == ADOPTED:
+            return ": ".join(filter(None, ["it was taken over from the broker", outcome.message]))
+        request = self.status.get("inProgressProperties") or {}
+        anew = request.get("absent") or outcome.reply.status == 201
+        if anew and operation is PROVISION and self.status.get("origin") == Origin.RESTORED:
+            return "the broker no longer had the restored instance, so this is a new, empty one"
+        return AS_SPECIFIED
+
+    @property
+    def _polling(self) -> bool:
+        return bool(self.status["asyncOpInProgress"])
 
     def stop_polling(self) -> None:
         self.status["asyncOpInProgress"] = False
@@ -155,11 +232,20 @@ class Progress:
         self.status[MITIGATING] = True
         self._condition(True, "StartingInstanceOrphanMitigation", "deleting what may be left")
 
-    def unchanged(self, generation: int) -> None:
+    def unchanged(self, generation: int, properties: Object | None = None) -> None:
         """Mark `generation` as done, because its spec asks for what the broker already has."""
         self.status["observedGeneration"] = generation
-        self.status["inProgressProperties"] = self.status.get("externalProperties") or {}
-        self._succeed(self.creation, repaired=False)
+        self.status["inProgressProperties"] = properties or self.status.get("externalProperties")
+        self._succeed(self.creation, AS_SPECIFIED)
+
+    def reassess(self) -> None:
+        """Bring Ready up to date for an object at rest. A failure of its last request stays."""
+        if get_condition(self.status, "Failed"):
+            return
+        if impaired := impairment(self.status, time.time()):
+            self.report(*impaired)
+        elif self.status.get("lastConditionState") != "Ready":
+            self.report(self.creation.done, AS_SPECIFIED, ready=True)
 
     def report(self, reason: str, message: str, *, ready: bool = False) -> None:
         set_condition(self.status, "Ready", ready, reason, message)
@@ -171,16 +257,19 @@ class Progress:
             remove_condition(self.status, "Failed")
         self._tell(reason, message)
 
-    def _succeed(self, operation: Operation, *, repaired: bool = True) -> None:
+    def _succeed(self, operation: Operation, message: str) -> None:
         status = self.status
-        status["externalProperties"] = status.pop("inProgressProperties", None) or {}
+        accepted = status.pop("inProgressProperties", None) or {}
+        status["externalProperties"] = {k: v for k, v in accepted.items() if k not in IN_FLIGHT}
         if not self._binding:
             status["provisionStatus"] = "Provisioned"
-        if repaired:
-            status.pop("unusable", None)
         self._finish()
+        status.pop("updateCause", None)
         remove_condition(self.status, "Failed")
-        self.report(operation.done, "the broker has it as specified", ready=True)
+        if impaired := impairment(status, time.time()):
+            self.report(*impaired)
+        else:
+            self.report(operation.done, message, ready=True)
 
     def _fail(self, operation: Operation, outcome: Outcome, repeated: bool) -> None:
         status = self.status
@@ -190,21 +279,24 @@ class Progress:
         if operation is self.removal:
             self._tell("OrphanMitigationFailed" if status[MITIGATING] else reason, outcome.message)
             return
-        if outcome.effect is Effect.REFUSED and not repeated:
+        if outcome.effect is Effect.TAKEN or (outcome.effect is Effect.REFUSED and not repeated):
             status.pop("inProgressProperties", None)
             if operation is self.creation:
                 status[self._deletion_field] = "NotRequired"
-        if outcome.effect is Effect.BROKEN:
+        message = outcome.message
+        if outcome.effect is Effect.BROKEN and status.get("origin") == Origin.CREATED:
             self.mitigate()
+        elif outcome.effect is Effect.BROKEN:
+            message += f"; {LEFT_ALONE}"
         if outcome.final:
             self._finish()
-            set_condition(status, "Failed", True, reason, outcome.message)
-        self.report(reason, outcome.message)
+            set_condition(status, "Failed", True, reason, message)
+        self.report(reason, message)
 
     def _removed(self) -> None:
         status = self.status
         status[self._deletion_field] = "Succeeded"
-        for key in ("inProgressProperties", "externalProperties", "unusable"):
+        for key in ("inProgressProperties", "externalProperties", "unusable", "missing", "origin"):
             status.pop(key, None)
         if not self._binding:
             status["provisionStatus"] = "NotProvisioned"
@@ -217,7 +309,7 @@ class Progress:
 
     def _finish(self) -> None:
         self.status["reconciledGeneration"] = self.status.get("observedGeneration", 0)
-        for key in ("currentOperation", "operationStartTime"):
+        for key in ("currentOperation", "operationStartTime", "updateDue"):
             self.status.pop(key, None)
 
     def _tell(self, reason: str, message: str) -> None:

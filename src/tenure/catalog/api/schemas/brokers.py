@@ -1,7 +1,7 @@
 """The fields of brokers, classes and plans."""
 
 from tenure.catalog.api.kinds import KindFamily
-from tenure.catalog.api.schemas.common import COUNTER, STATUS
+from tenure.catalog.api.schemas.common import COUNTER, DURATION, STATUS
 from tenure.kube.resources import Object
 from tenure.manifests.crds import (
     BASE64,
@@ -21,7 +21,10 @@ from tenure.manifests.crds import (
     record,
 )
 
-BROKER_STATUS = STATUS | {"lastCatalogRetrievalTime": "When the catalog was last fetched."}
+BROKER_STATUS = STATUS | {
+    "lastCatalogRetrievalTime": "When the catalog was last fetched.",
+    "heldBy": "The other brokers that hold ids of its catalog.",
+}
 ENTRY_STATUS = {"removedFromBrokerCatalog": "The broker no longer offers it."}
 _DEFAULTS = described(FREE_FORM, "Parameters that a new instance gets unless it gives its own.")
 
@@ -29,7 +32,6 @@ _DEFAULTS = described(FREE_FORM, "Parameters that a new instance gets unless it 
 def broker(family: KindFamily) -> Object:
     where = {} if family.brokers.namespaced else {"namespace": NAME}
     source = full({"secretRef": full(where | {"name": NAME})})
-    duration = TEXT | {"maxLength": 64, "pattern": r"^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$"}
     fields = {
         "url": checked(
             TEXT | {"maxLength": 2048},
@@ -39,6 +41,14 @@ def broker(family: KindFamily) -> Object:
                 "must begin with http:// or https:// and a host",
             ),
         ),
+        "previousURLs": described(
+            array(TEXT | {"minLength": 1, "maxLength": 2048}, 32),
+            "Where this same broker used to be.",
+        ),
+        "osbVersion": described(
+            TEXT | {"pattern": r"^2\.[0-9]{1,2}$"}, "The version to ask for. The default is 2.17."
+        ),
+        "sendAllParameters": described(BOOLEAN, "Send unchanged parameters with an update too."),
         "authInfo": checked(
             record(
                 {
@@ -52,7 +62,7 @@ def broker(family: KindFamily) -> Object:
         "insecureSkipTLSVerify": BOOLEAN,
         "relistBehavior": one_of("Duration", "Manual", "") | {"default": "Duration"},
         "relistDuration": checked(
-            described(duration, "How often to fetch the catalog, such as 15m."),
+            described(DURATION, "How often to fetch the catalog, such as 15m."),
             ("duration(self) > duration('0s')", "must be a positive duration, such as 15m"),
         ),
         "relistRequests": described(COUNTER, "Raise it to fetch the catalog now."),
@@ -75,7 +85,8 @@ def broker(family: KindFamily) -> Object:
 def _entry(family: KindFamily, fields: Object, *required: str) -> Object:
     owner = family.field("BrokerName")
     common = {
-        owner: checked(NAME, ("self == oldSelf", "cannot move to another broker")),
+        owner: NAME,
+        "previousBrokerName": described(NAME, "The broker that it was taken over from."),
         "externalName": FILLED,
         "externalID": FILLED,
         "description": TEXT,
@@ -84,14 +95,17 @@ def _entry(family: KindFamily, fields: Object, *required: str) -> Object:
         "externalMetadata": FREE_FORM,
         "defaultProvisionParameters": _DEFAULTS,
     }
-    return record(common | fields, owner, "externalName", "externalID", *required)
+    renamed = f"has(self.previousBrokerName) && self.previousBrokerName == oldSelf.{owner}"
+    return checked(
+        record(common | fields, owner, "externalName", "externalID", *required),
+        (f"self.{owner} == oldSelf.{owner} || ({renamed})", "cannot move to another broker"),
+    )
 
 
 def service_class(family: KindFamily) -> Object:
     fields = {
         "instanceRetrievable": BOOLEAN,
         "bindingRetrievable": BOOLEAN,
-        "allowContextUpdates": BOOLEAN,
         "tags": array(TEXT),
         "requires": array(TEXT),
     }

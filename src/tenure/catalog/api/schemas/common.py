@@ -2,6 +2,7 @@
 
 from tenure.kube.resources import Object
 from tenure.manifests.crds import (
+    BOOLEAN,
     FILLED,
     FREE_FORM,
     INTEGER,
@@ -11,6 +12,7 @@ from tenure.manifests.crds import (
     checked,
     described,
     full,
+    one_of,
     record,
 )
 
@@ -18,6 +20,7 @@ from tenure.manifests.crds import (
 MOST_SECRETS = 16
 
 COUNTER = INTEGER | {"minimum": 0}
+DURATION = TEXT | {"maxLength": 64, "pattern": r"^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$"}
 
 STATUS = {
     "conditions": "Ready and Failed, and OrphanMitigation while that runs.",
@@ -34,6 +37,8 @@ BROKERED_STATUS = STATUS | {
     "inProgressProperties": "What the broker is being sent.",
     "externalProperties": "What the broker last accepted.",
     "placement": "The broker and the ids: all that is needed to delete it there.",
+    "origin": "Created, Restored, Imported, or Unknown for an id that the user chose.",
+    "missing": "The broker no longer has the instance.",
 }
 
 
@@ -57,4 +62,16 @@ def brokered_fields() -> Object:
             ("self != '.' && self != '..'", "cannot be . or ..; choose another id"),
         ),
         "userInfo": described(record(user), "Who the broker is told is asking."),
+        "deletedBy": described(record(user), "Who deleted it, as the broker is told."),
+        "adopt": described(BOOLEAN, "The externalID exists at the broker, and is yours to take."),
+        "deletionPolicy": described(
+            one_of("Delete", "Retain"),
+            "Retain leaves it at the broker when this object is deleted.",
+        ),
     }
+
+
+ADOPT_RULE = (
+    "!has(self.adopt) || !self.adopt || (has(self.externalID) && size(self.externalID) > 0)",
+    "adopt needs the externalID to take over",
+)

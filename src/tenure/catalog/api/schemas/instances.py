@@ -1,9 +1,10 @@
 """The fields of a ServiceInstance."""
 
 from tenure.catalog.api.kinds import FAMILIES, FORMS
-from tenure.catalog.api.schemas.common import BROKERED_STATUS, COUNTER, brokered_fields
+from tenure.catalog.api.schemas.common import ADOPT_RULE, BROKERED_STATUS, COUNTER, brokered_fields
 from tenure.kube.resources import Object
 from tenure.manifests.crds import (
+    BOOLEAN,
     TEXT,
     checked,
     described,
@@ -21,6 +22,9 @@ INSTANCE_STATUS = BROKERED_STATUS | {
     "userSpecifiedClassName": "The class, as the spec names it.",
     "userSpecifiedPlanName": "The plan, as the spec names it.",
     "unusable": "The broker says that it cannot be bound until it is repaired.",
+    "availableMaintenance": "The version of its plan that it does not have yet.",
+    "updateDue": "A Secret or the plan's version has changed, and an update follows.",
+    "updateCause": "What the last such update was for, so that a refused one is not repeated.",
 }
 
 
@@ -40,6 +44,14 @@ def instance() -> Object:
         },
         **brokered_fields(),
         "updateRequests": described(COUNTER, "Raise it to update, as after editing a Secret."),
+        "watchParametersFrom": described(BOOLEAN, "Update when a parametersFrom Secret changes."),
+        "maintenance": record(
+            {
+                "version": described(TEXT, "Update to this version, if the plan offers it."),
+                "automatic": described(BOOLEAN, "Update to every version that the plan offers."),
+            }
+        ),
+        "deletionProtection": described(BOOLEAN, "Refuse to delete it while this is set."),
     }
     classes = [service for service, _ in pairs]
     return checked(
@@ -55,4 +67,5 @@ def instance() -> Object:
         (" && ".join(f"({kept(c)})" for c in classes), "the class cannot change; create another"),
         (kept("externalID"), "externalID cannot change once it is set"),
         never_falls("updateRequests"),
+        ADOPT_RULE,
     )

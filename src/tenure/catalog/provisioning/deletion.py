@@ -1,0 +1,137 @@
+"""Whether the deletion of an object may become a DELETE at its broker."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from tenure import ApiError, key_of
+from tenure.catalog.api.kinds import (
+    BINDINGS,
+    DEPROVISION_ALL,
+    INSTANCES,
+    SIGNING,
+    hashed_labels,
+    name_of,
+)
+from tenure.catalog.provisioning.brokered_object import BrokeredObject
+from tenure.catalog.shared.catalog import claims_of
+from tenure.catalog.shared.problems import DELETION_BLOCKED, Blocked
+from tenure.catalog.shared.progress import is_owed, is_unproven, needs_deletion
+from tenure.catalog.shared.rotations import moment
+from tenure.kube.objects import annotations_of
+from tenure.kube.resources import CRDS, Object
+from tenure.log import log
+
+RETAIN = "set spec.deletionPolicy to Retain, or run tenure catalog abandon"
+SIGNATURE_PATIENCE = 5.0
+
+
+def check_protection(brokered: BrokeredObject) -> None:
+    """The admission policy refuses such a deletion, but the policy may not be installed."""
+    under_way = brokered.is_being_removed and brokered.status["asyncOpInProgress"]
+    if brokered.spec.get("deletionProtection") and not under_way:
+        message = "it is protected; to go on, set spec.deletionProtection to false"
+        raise Blocked(DELETION_BLOCKED, message)
+
+
+async def check_asked(brokered: BrokeredObject) -> None:
+    """Hold an object that was deleted only because its CRD was."""
+    if brokered.is_being_removed or brokered.spec.get("deletedBy"):
+        return
+    name = (BINDINGS if brokered.is_binding else INSTANCES).name
+    try:
+        # A cache could show the object's deletion before the CRD's.
+        crd = await brokered.ctx.kube.get(name_of(CRDS), name) or {"metadata": {}}
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        advice = "apply the output of this version's tenure manifests"
+        raise Blocked(DELETION_BLOCKED, f"the manager may not get its CRD; {advice}") from None
+    since = crd["metadata"].get("deletionTimestamp")
+    with_it = since and brokered.obj["metadata"]["deletionTimestamp"] >= since
+    if with_it and annotations_of(crd).get(DEPROVISION_ALL) != "true":
+        raise Blocked(
+            DELETION_BLOCKED,
+            f"its CRD is being deleted, and nobody asked to delete it at the broker. To keep it "
+            f"there, {RETAIN}. To delete them all there, run kubectl annotate crd {name} "
+            f"{DEPROVISION_ALL}=true",
+        )
+
+
+def wait_for_signature(brokered: BrokeredObject) -> float:
+    """Return how long to wait for the `spec.deletedBy` that a command has announced."""
+    if SIGNING not in annotations_of(brokered.obj) or brokered.spec.get("deletedBy"):
+        return 0
+    age = time.time() - (moment(brokered.obj["metadata"]["deletionTimestamp"]) or 0)
+    return 1 if abs(age) < SIGNATURE_PATIENCE else 0
+
+
+def check_proven(brokered: BrokeredObject) -> None:
+    if is_unproven(brokered.status):
+        raise Blocked(
+            DELETION_BLOCKED,
+            "the broker may hold its externalID for somebody else. To delete that all the same, "
+            f"set spec.adopt. To leave it, {RETAIN}",
+        )
+
+
+async def require_no_bindings(brokered: BrokeredObject) -> None:
+    def bound(bindings: list[Object]) -> list[str]:
+        return [b["metadata"]["name"] for b in bindings if is_owed(brokered.catalog.latest(b))]
+
+    names = bound(brokered.catalog.bindings.list("instance", key_of(brokered.obj)))
+    if not names and not brokered.is_being_removed:
+        # A new leader's cache may not show its predecessor's last binding yet.
+        labels = hashed_labels({"spec.instanceRef.name": brokered.obj["metadata"]["name"]})
+        selector = ",".join(map("=".join, labels.items()))
+        kube = brokered.ctx.kube
+        names = bound(await kube.list(name_of(BINDINGS), brokered.namespace, labels=selector))
+    if names:
+        message = f"its bindings must be deleted first: {', '.join(names[:5])}"
+        raise Blocked("DeprovisionBlockedByExistingCredentials", message)
+
+
+async def heir_of(brokered: BrokeredObject, placement_for: Callable[[Object], Object]) -> str:
+    """Name a restored or imported copy that is waiting for this object's id, if there is one."""
+    claims = claims_of(brokered.obj, brokered.placement)
+    for other in [] if brokered.is_being_removed else _namesakes(brokered):
+        with suppress(Blocked):
+            same = is_owed(other) and claims & claims_of(other, placement_for(other))
+            if same and _stays(await brokered.ctx.kube.fresh(other)):
+                return key_of(other)
+    return ""
+
+
+async def holder_of(brokered: BrokeredObject, placement: Object | None) -> str:
+    """Name the object that keeps the id which a deleted copy never got, if there is one.
+
+    A holder that is being deleted may count on the copy as its heir, so the copy must outlast it.
+    """
+    rivals = brokered.rivals(placement) if placement else set()
+    for other in _namesakes(brokered):
+        holds = key_of(other) in rivals if placement else needs_deletion(other.get("status") or {})
+        latest = await brokered.ctx.kube.fresh(other) if holds else None
+        if latest and (_stays(latest) or latest["spec"].get("deletionPolicy") == "Retain"):
+            return key_of(other)
+    return ""
+
+
+def _namesakes(brokered: BrokeredObject) -> list[Object]:
+    """Return the other objects that have this one's externalID, at any broker."""
+    found = brokered.cache.list("externalID", brokered.spec.get("externalID") or brokered.uid)
+    return [each for each in found if each["metadata"]["uid"] != brokered.uid]
+
+
+def _stays(obj: Object | None) -> bool:
+    return bool(obj and "deletionTimestamp" not in obj["metadata"])
+
+
+async def release(brokered: BrokeredObject, why: str) -> float:
+    """Let a deleted object go with no DELETE, and say what is left."""
+    obj = brokered.obj
+    message = f"the broker keeps {brokered.spec.get('externalID') or brokered.uid}, because {why}"
+    brokered.progress.release("Retained", message)
+    await brokered.save(intent=True)
+    log.info("%s %s: %s", obj["kind"], key_of(obj), message)
+    brokered.ctx.event(obj, "Retained", message)
+    return 0

@@ -1,0 +1,54 @@
+"""Whether the broker at a changed URL is still the one that holds an object. No I/O.
+
+`placement.brokerURL` is where a broker last showed that it knows the object. At any other URL, "it
+is gone" may only mean that another broker has never heard of it.
+"""
+
+from tenure.catalog.osb.client import Reply
+from tenure.kube.resources import Object
+
+# By method, the statuses that a broker gives only for an id that it knows.
+KNOWN = {"GET": (200,), "PUT": (200, 409), "PATCH": (200, 202), "DELETE": (200, 202)}
+
+
+def url_of(broker: Object) -> str:
+    return str(broker["spec"]["url"]).rstrip("/")
+
+
+def was_at(broker: Object, url: str) -> bool:
+    """Whether `broker` is at `url`, or its admin says that it has moved from there."""
+    earlier = broker["spec"].get("previousURLs") or []
+    return url in (url_of(broker), *(each.rstrip("/") for each in earlier))
+
+
+def located(placement: Object, broker: Object) -> Object:
+    """Return `placement` with what the broker's spec settles. One with no URL gets the broker's."""
+    placement = dict(placement)
+    if was_at(broker, placement.get("brokerURL") or url_of(broker)):
+        placement["brokerURL"] = url_of(broker)
+    if was_at(broker, placement.get("formerURL", "")):
+        del placement["formerURL"]
+    return placement
+
+
+def note_answer(placement: Object, url: str, method: str, reply: Reply) -> None:
+    """Move `placement` to `url` if the answer from there shows that the broker has moved."""
+    if placement.get("brokerURL", url) == url or reply.body is None:
+        return
+    if method == "PUT" and reply.status in (201, 202):
+        # A bind shows that the broker knows the instance. A provision may have made a second one.
+        if "bindingID" not in placement:
+            placement.setdefault("formerURL", placement["brokerURL"])
+    elif reply.status not in KNOWN[method]:
+        return
+    placement["brokerURL"] = url
+
+
+def doubt(placement: Object, url: str) -> str:
+    """Say why the broker at `url` cannot be believed that the object is gone, if it cannot."""
+    old = placement.get("formerURL") or placement.get("brokerURL", url)
+    return f"the broker at {old} may still hold it; {advice(old)}" if old != url else ""
+
+
+def advice(old: str) -> str:
+    return f"put the broker's url back, or add {old} to its previousURLs if it has moved from there"
