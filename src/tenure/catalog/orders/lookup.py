@@ -9,7 +9,7 @@ from tenure import ApiError, TenureError
 from tenure.catalog.api.kinds import KindFamily, broker_of, family_of
 from tenure.catalog.shared.references import is_removed
 from tenure.election.settings import LABEL
-from tenure.kube.client import Client
+from tenure.kube.client import MERGE_PATCH, Client
 from tenure.kube.listwatch import Selection, pages
 from tenure.kube.resources import Object, Resource
 
@@ -100,6 +100,13 @@ class CatalogLookup:
             if error.is_missing(resource):
                 return None
             raise TenureError(NOT_INSTALLED) if error.status == 404 else error from None
+
+    async def patch(self, resource: Resource, obj: Object, **patch: Object) -> Object:
+        """Send a merge patch to `obj`, and never to a later object of its name."""
+        metadata = obj["metadata"]
+        body = patch | {"metadata": {"uid": metadata["uid"]} | patch.get("metadata", {})}
+        path = resource.path(metadata.get("namespace"), metadata["name"])
+        return await self.client.request("PATCH", path, body=body, content_type=MERGE_PATCH)
 
     async def find(self, resource: Resource, wanted: str) -> Object:
         """Return the instance or binding `wanted`, or raise an error that lists the others."""

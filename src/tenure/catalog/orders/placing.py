@@ -1,14 +1,15 @@
 """The write behind each command. Every check that can refuse a command runs before its write."""
 
+from contextlib import suppress
+
 from tenure import ApiError, TenureError
-from tenure.catalog.api.kinds import BINDINGS, INSTANCES, family_of
+from tenure.catalog.api.kinds import BINDINGS, INSTANCES, SIGNING, family_of
 from tenure.catalog.orders.arguments import Arguments
 from tenure.catalog.orders.lookup import CatalogLookup, Offer, choices, choose, name
 from tenure.catalog.orders.waiting import Goal, Order
 from tenure.catalog.shared.catalog import family_in, placement_of
 from tenure.catalog.shared.references import is_removed
-from tenure.kube.client import MERGE_PATCH
-from tenure.kube.objects import true_condition
+from tenure.kube.objects import key_of, true_condition
 from tenure.kube.resources import Object, Resource
 from tenure.kube.throttle import REFUSALS, Throttle
 
@@ -20,11 +21,13 @@ async def provision(
     plan_name: str | None,
     broker: str | None,
     given: Arguments,
+    adopted: str = "",
 ) -> Order:
+    """Create an instance. With `adopted`, it takes over the one that has this id at the broker."""
     offers = await lookup.offers()
     offer = choose(offers if broker is None else await lookup.offers(broker), wanted)
     service, plan = offer.service, offer.plan(plan_name)
-    if plan not in offer.available:
+    if plan not in offer.available and not adopted:
         what = f"{name(service)}/{name(plan)}"
         raise TenureError(f"{what} is no longer offered; see 'tenure catalog marketplace'")
     family = family_of(service)
@@ -34,7 +37,12 @@ async def provision(
         for what, entry in (("Class", service), ("Plan", plan))
     }
     defaults = (entry["spec"].get("defaultProvisionParameters") for entry in (service, plan))
-    spec |= given.spec(plan["spec"].get("instanceCreateParameterSchema"), *defaults)
+    schema = plan["spec"].get("instanceCreateParameterSchema") or {}
+    if adopted:
+        # The instance has its parameters already.
+        schema = {key: value for key, value in schema.items() if key != "required"}
+        spec |= {"externalID": adopted, "adopt": True}
+    spec |= given.spec(schema, *defaults)
     return await _create(lookup, INSTANCES, instance, spec)
 
 
@@ -67,6 +75,7 @@ async def unbind(lookup: CatalogLookup, instance: str | None, binding: str | Non
 
 async def deprovision(lookup: CatalogLookup, instance: str) -> Order:
     found = await lookup.find(INSTANCES, instance)
+    check_unprotected(found)
     # A deletion cannot be undone, and would deprovision by surprise after the last unbind.
     bindings = await bindings_of(lookup, instance)
     if bound := [name(each) for each in bindings if "deletionTimestamp" not in each["metadata"]]:
@@ -80,13 +89,27 @@ async def deprovision(lookup: CatalogLookup, instance: str) -> Order:
 async def sync(lookup: CatalogLookup, wanted: str) -> Order:
     broker = await lookup.broker(wanted)
     resource = family_of(broker).brokers
-    patched = await lookup.client.request(
-        "PATCH",
-        resource.path(lookup.namespace, name(broker)),
-        body={"spec": {"relistRequests": broker["spec"].get("relistRequests", 0) + 1}},
-        content_type=MERGE_PATCH,
-    )
+    requests = broker["spec"].get("relistRequests", 0) + 1
+    patched = await lookup.patch(resource, broker, spec={"relistRequests": requests})
     return Order(resource, patched, Goal.SYNCED, new=True)
+
+
+async def rotate(lookup: CatalogLookup, binding: str) -> Order:
+    found = await lookup.find(BINDINGS, binding)
+    if (
+        "externalProperties" not in found.get("status", {})
+        or "deletionTimestamp" in found["metadata"]
+    ):
+        raise TenureError(f"the binding {binding} has no credentials to rotate; see its status")
+    served, asked = (found[part].get("rotationRequests", 0) for part in ("status", "spec"))
+    patched = await lookup.patch(BINDINGS, found, spec={"rotationRequests": max(served, asked) + 1})
+    return Order(BINDINGS, patched, Goal.ROTATED, new=True)
+
+
+def check_unprotected(obj: Object) -> None:
+    if obj["spec"].get("deletionProtection") and "deletionTimestamp" not in obj["metadata"]:
+        advice = "set its spec.deletionProtection to false first"
+        raise TenureError(f"the instance {key_of(obj)} is protected; {advice}")
 
 
 async def bindings_of(lookup: CatalogLookup, instance: str) -> list[Object]:
@@ -136,6 +159,7 @@ async def _create(lookup: CatalogLookup, resource: Resource, wanted: str, spec: 
 async def _delete(lookup: CatalogLookup, resource: Resource, obj: Object) -> Order:
     metadata = obj["metadata"]
     options = {"preconditions": {"uid": metadata["uid"]}}
+    user = None if obj["spec"].get("deletedBy") else await _announce(lookup, resource, obj)
     try:
         answer = await Throttle(lookup.client, None, REFUSALS).request(
             "DELETE", resource.path(lookup.namespace, metadata["name"]), body=options
@@ -144,6 +168,26 @@ async def _delete(lookup: CatalogLookup, resource: Resource, obj: Object) -> Ord
         if not error.is_missing(resource):
             raise
         answer = obj
+    if user:
+        with suppress(ApiError):
+            await lookup.patch(resource, obj, spec={"deletedBy": user})
     # The answer is a Status if no finalizer held the object.
     held = answer if answer["kind"] == resource.kind else obj
     return Order(resource, held, Goal.GONE, new="deletionTimestamp" not in metadata)
+
+
+async def _announce(lookup: CatalogLookup, resource: Resource, obj: Object) -> Object | None:
+    """Ask the manager to wait for `spec.deletedBy`, and return the identity to put there.
+
+    The API server does not record who deletes. The name is stored after the deletion, because
+    before it, the name could end up on somebody else's. A user who may not patch stays unnamed.
+    """
+    review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+    with suppress(ApiError):
+        path = f"/apis/{review['apiVersion']}/selfsubjectreviews"
+        user: Object = (await lookup.client.request("POST", path, body=review))["status"][
+            "userInfo"
+        ]
+        await lookup.patch(resource, obj, metadata={"annotations": {SIGNING: "true"}})
+        return user
+    return None

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from tenure import ApiError, TenureError
+from tenure.catalog.shared.problems import DELETION_BLOCKED
+from tenure.catalog.shared.rotations import ROTATED
 from tenure.kube.client import Client
 from tenure.kube.errors import KubeError
 from tenure.kube.listwatch import Selection, changes
@@ -36,6 +38,7 @@ class Goal(Enum):
     READY = auto()
     GONE = auto()
     SYNCED = auto()
+    ROTATED = auto()
 
 
 @dataclass(frozen=True)
@@ -65,9 +68,13 @@ def words(said: Object) -> str:
 def is_done(order: Order, obj: Object | None) -> bool:
     """Whether `obj` has reached the order's goal. Raise `Unfulfilled` if waiting is pointless."""
     if order.goal is Goal.GONE:
+        if order.new and (held := condition(obj or {}, "Ready")).get("reason") == DELETION_BLOCKED:
+            raise Unfulfilled(f"the {order} is not deleted yet: {held['message']}")
         return obj is None
-    if obj is None or (order.goal is Goal.READY and "deletionTimestamp" in obj["metadata"]):
+    if obj is None or (order.goal is not Goal.SYNCED and "deletionTimestamp" in obj["metadata"]):
         raise Unfulfilled(f"the {order} was deleted meanwhile")
+    if order.goal is Goal.ROTATED:
+        return _is_rotated(order, obj)
     ready, failed = condition(obj, "Ready"), condition(obj, "Failed")
     reconciled = (obj.get("status") or {}).get("reconciledGeneration", 0)
     if order.goal is Goal.SYNCED:
@@ -86,6 +93,15 @@ def is_done(order: Order, obj: Object | None) -> bool:
     if order.new and ready.get("reason") in NEEDS_A_PERSON:
         raise Unfulfilled(f"the {order} was created, but cannot go on: {words(ready)}")
     return current and ready.get("status") == "True"
+
+
+def _is_rotated(order: Order, binding: Object) -> bool:
+    status = binding["status"]
+    refused = status.get("rotationRefused", {}).get("generation", 0)
+    if refused >= order.obj["metadata"]["generation"]:
+        said = words(condition(binding, ROTATED))
+        raise Unfulfilled(f"the {order} keeps its credentials: {said}")
+    return bool(status.get("rotationRequests", 0) >= order.obj["spec"]["rotationRequests"])
 
 
 class Wait:
@@ -156,6 +172,8 @@ class Wait:
     def _status(self) -> str:
         cleaning = true_condition(self._seen.get("status"), "OrphanMitigation") or {}
         parts = [condition(self._seen, "Ready"), cleaning]
+        if self._order.goal is Goal.ROTATED:
+            parts = [condition(self._seen, ROTATED)]
         return "; ".join(filter(None, map(words, parts)))
 
     def _ignored(self) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 
 from tenure.catalog.api.kinds import CLUSTER, FAMILIES, NAMESPACED
 from tenure.catalog.orders.lookup import CatalogLookup, check_name
-from tenure.cli.catalog import browsing, ordering
+from tenure.cli.catalog import browsing, ordering, repairing
 from tenure.cli.cluster import connect
 from tenure.cli.output import add_output_flag, warn
 from tenure.durations import seconds
@@ -25,8 +25,12 @@ EXAMPLE = """examples:
   tenure catalog describe class sample-db
   tenure catalog provision orders --class sample-db --plan quick -p size=10
   tenure catalog bind orders --secret-name orders-db
+  tenure catalog rotate orders
   tenure catalog unbind orders
-  tenure catalog deprovision orders"""
+  tenure catalog deprovision orders
+  tenure catalog import legacy --class sample-db --plan quick --external-id 4f1c
+  tenure catalog abandon instance legacy --confirm
+  tenure catalog undelete broker sample --confirm"""
 SCOPE_NAMES = {"all": FAMILIES, "cluster": (CLUSTER,), "namespace": (NAMESPACED,)}
 
 Action = Callable[[CatalogLookup, argparse.Namespace], Awaitable[int]]
@@ -39,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     def add(action: Action, summary: str, *groups: Flags) -> argparse.ArgumentParser:
         command = actions.add_parser(
-            action.__name__, help=summary, description=summary, epilog=EXAMPLE
+            action.__name__.rstrip("_"), help=summary, description=summary, epilog=EXAMPLE
         )
         command.set_defaults(action=action, scope="all")
         for group in (*groups, _namespace_flag, add_cluster_flags):
@@ -53,19 +57,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     flag("kind", choices=browsing.KINDS, help="what to describe")
     flag("name", metavar="NAME", help="its name; CLASS/PLAN for a plan")
 
-    summary = "create an instance"
-    flag = add(
-        ordering.provision, summary, _offer_flags, _parameter_flags, _wait_flags
-    ).add_argument
-    flag("name", metavar="NAME", type=check_name, help="the new instance")
-    flag("--class", dest="service", metavar="CLASS", required=True, help="as the marketplace lists")
-    flag("--plan", help="default: the class's only plan")
+    add(ordering.provision, "create an instance", _instance_flags)
+
+    summary = "take over an instance that was made elsewhere"
+    flag = add(ordering.import_, summary, _instance_flags).add_argument
+    flag(
+        "--external-id", metavar="ID", type=_identifier, required=True, help="its id at the broker"
+    )
 
     summary = "put an instance's credentials in a Secret"
     flag = add(ordering.bind, summary, _parameter_flags, _wait_flags).add_argument
     flag("instance", metavar="INSTANCE", type=check_name)
     flag("--name", type=check_name, help="the new binding (default: the instance's name)")
     flag("--secret-name", metavar="NAME", type=check_name, help="default: the binding's name")
+
+    flag = add(ordering.rotate, "replace a binding's credentials", _wait_flags).add_argument
+    flag("name", metavar="NAME", type=check_name, help="the binding")
 
     summary = "delete one binding, or all those of an instance"
     flag = add(ordering.unbind, summary, _wait_flags).add_argument
@@ -77,6 +84,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     flag = add(ordering.sync, "fetch a broker's catalog now", _scope_flag, _wait_flags).add_argument
     flag("kind", metavar="broker", nargs="?", choices=["broker"], help="as svcat has it")
+    flag("name", metavar="NAME", help="the broker")
+
+    summary = "delete a stuck object, and leave at the broker whatever it holds"
+    flag = add(repairing.abandon, summary, _confirm_flag).add_argument
+    flag("kind", nargs="?", choices=repairing.KINDS, help="an instance takes its bindings along")
+    flag("name", metavar="NAME", nargs="?", type=check_name)
+    flag("--all", action="store_true", help="the namespace's instances, bindings and brokers")
+    flag("-A", "--all-namespaces", action="store_true", help="the whole catalog, to uninstall it")
+
+    summary = "bring back a broker that is being deleted"
+    flag = add(repairing.undelete, summary, _scope_flag, _confirm_flag).add_argument
+    flag("kind", metavar="broker", choices=["broker"])
     flag("name", metavar="NAME", help="the broker")
 
     summary = "run a broker that keeps imaginary databases in memory"
@@ -127,6 +146,27 @@ def _scope_flag(parser: argparse.ArgumentParser) -> None:
 def _offer_flags(parser: argparse.ArgumentParser) -> None:
     _scope_flag(parser)
     parser.add_argument("--broker", metavar="NAME", help="only this broker's classes")
+
+
+def _instance_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("name", metavar="NAME", type=check_name, help="the new instance")
+    add("--class", dest="service", metavar="CLASS", required=True, help="as the marketplace lists")
+    add("--plan", help="default: the class's only plan")
+    for group in (_offer_flags, _parameter_flags, _wait_flags):
+        group(parser)
+
+
+def _confirm_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--confirm", action="store_true", help="without it, this is a dry run")
+
+
+def _identifier(text: str) -> str:
+    if not (text.isprintable() and text.strip()):
+        raise TenureError(
+            "--external-id is empty or not text; give the instance's id at the broker"
+        )
+    return text.strip()
 
 
 def _parameter_flags(parser: argparse.ArgumentParser) -> None:

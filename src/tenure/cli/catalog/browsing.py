@@ -8,6 +8,7 @@ from tenure.catalog.api.kinds import BINDINGS, FORMS, INSTANCES, broker_of, fami
 from tenure.catalog.orders.lookup import CatalogLookup, Offer, check_name, choices, choose, name
 from tenure.catalog.orders.placing import bindings_of
 from tenure.catalog.orders.waiting import words
+from tenure.catalog.shared.changes import VERSION
 from tenure.catalog.shared.references import is_removed
 from tenure.cli.output import Table, print_document, warn
 from tenure.errors import TenureError
@@ -141,21 +142,31 @@ def _instance(instance: Object, bindings: list[Object]) -> Fields:
         named = (instance["spec"].get(family_of(instance).field(what + form)) for form in FORMS)
         return next(filter(None, named), None)
 
+    status = instance.get("status") or {}
     return {
         "Class": reference("Class"),
         "Plan": reference("Plan"),
         **_brokered_fields(instance),
-        "Dashboard": (instance.get("status") or {}).get("dashboardURL"),
+        "Protected": instance["spec"].get("deletionProtection"),
+        "Version": status.get("externalProperties", {}).get(VERSION),
+        "Available version": status.get("availableMaintenance"),
+        "Dashboard": status.get("dashboardURL"),
         "Bindings": [f"{name(binding)}: {_state(binding)}" for binding in bindings],
     }
 
 
 def _binding(binding: Object) -> Fields:
-    spec = binding["spec"]
+    spec, status = binding["spec"], binding.get("status") or {}
     return {
         "Instance": spec["instanceRef"]["name"],
         "Secret": spec.get("secretName"),
         **_brokered_fields(binding),
+        "Issued": status.get("credentials", {}).get("issuedAt"),
+        "Expires": status.get("credentials", {}).get("expiresAt"),
+        "Old bindings": [
+            f"{each['id']}: valid until {each.get('unbindAfter', 'the next rotation')}"
+            for each in status.get("retired", ())
+        ],
     }
 
 
@@ -163,6 +174,7 @@ def _brokered_fields(obj: Object) -> Fields:
     sources = (each["secretKeyRef"] for each in obj["spec"].get("parametersFrom") or [])
     return _conditions(obj) | {
         "External id": obj["spec"].get("externalID"),
+        "Deletion policy": obj["spec"].get("deletionPolicy"),
         "Parameters": obj["spec"].get("parameters"),
         "Parameters from": [f"{source['name']}[{source['key']}]" for source in sources],
     }

@@ -7,7 +7,7 @@ from argparse import Namespace
 from tenure.catalog.orders import placing
 from tenure.catalog.orders.arguments import Arguments
 from tenure.catalog.orders.lookup import CatalogLookup
-from tenure.catalog.orders.waiting import Order, Unfulfilled, Wait, condition
+from tenure.catalog.orders.waiting import Goal, Order, Unfulfilled, Wait, condition
 from tenure.cli.output import warn
 from tenure.text import printable
 
@@ -16,6 +16,19 @@ async def provision(lookup: CatalogLookup, args: Namespace) -> int:
     given = Arguments(args.param, args.params_json, args.secret)
     order = await placing.provision(lookup, args.name, args.service, args.plan, args.broker, given)
     return await _wait_for(lookup, args, order, "is ready")
+
+
+async def import_(lookup: CatalogLookup, args: Namespace) -> int:
+    given = Arguments(args.param, args.params_json, args.secret)
+    order = await placing.provision(
+        lookup, args.name, args.service, args.plan, args.broker, given, args.external_id
+    )
+    return await _wait_for(lookup, args, order, "is ready")
+
+
+async def rotate(lookup: CatalogLookup, args: Namespace) -> int:
+    order = await placing.rotate(lookup, args.name)
+    return await _wait_for(lookup, args, order, "has new credentials")
 
 
 async def bind(lookup: CatalogLookup, args: Namespace) -> int:
@@ -46,14 +59,16 @@ async def _wait_for(lookup: CatalogLookup, args: Namespace, order: Order, outcom
         print(printable(f"{order}: {news}"), file=sys.stderr, flush=True)
 
     if not args.wait:
-        print(f"{order}: {args.action.__name__} requested")
+        print(f"{order}: {args.action.__name__.rstrip('_')} requested")
         return 0
     try:
         obj = await Wait(lookup.client, order, tell).finish(args.timeout)
     except Unfulfilled as failure:
         warn(str(failure))
         return 1
-    # A broker is Ready even if entries were left out, so show the message that names them.
-    note = condition(obj, "Ready").get("message") if args.action is sync else None
+    # A broker is Ready even if entries were left out, and an import even if its plan is another.
+    note = condition(obj, "Ready").get("message") if args.action in (sync, import_) else None
+    if order.goal is Goal.GONE and obj["spec"].get("deletionPolicy") == "Retain":
+        note = f"its deletionPolicy is Retain, so the broker keeps {obj['spec'].get('externalID')}"
     print(printable(f"{order} {outcome}" + (f": {note}" if note else "")))
     return 0
