@@ -84,6 +84,12 @@ class BrokerState:
         """The plan of that service with this name or id, to edit in place."""
         return next((p for p in self.service["plans"] if name in (p["name"], p["id"])), {})
 
+    def offer_fetching(self, offered=True):
+        self.service.update(instances_retrievable=offered, bindings_retrievable=offered)
+
+    def passwords(self):
+        return {each["credentials"]["password"] for each in list(self.bindings.values())}
+
     def hold(self, identifier, plan="small", **parameters):
         """Have an instance that another platform made."""
         asked = {"plan_id": self.plan(plan)["id"]}

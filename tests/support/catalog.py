@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from support.waiting import until
 from tenure import ApiError
-from tenure.catalog.api.kinds import BINDINGS, INSTANCES
+from tenure.catalog.api.kinds import BINDINGS, CLUSTER, INSTANCES
 from tenure.kube.client import MERGE_PATCH, Client
 from tenure.kube.config import load_config
 from tenure.kube.resources import Resource
@@ -63,8 +63,30 @@ class Tenant:
         return self.api.request("GET", resource.path(self.namespace))["items"]
 
     def edit(self, resource, name, **spec):
-        path = resource.path(self.namespace, name)
-        return self.api.request("PATCH", path, body={"spec": spec}, content_type=MERGE_PATCH)
+        return self.patch(resource, name, {"spec": spec})
+
+    def patch(self, resource, name, body, subresource=None):
+        path = resource.path(self.namespace, name, subresource)
+        return self.api.request("PATCH", path, body=body, content_type=MERGE_PATCH)
+
+    def says(self, resource, name, text, kind="Ready"):
+        """Wait until a condition's message has this text."""
+
+        def saying():
+            obj = self.get(resource, name) or {}
+            conditions = obj.get("status", {}).get("conditions", [])
+            return any(c["type"] == kind and text in c["message"] for c in conditions) and obj
+
+        try:
+            return until(saying)
+        except AssertionError:
+            raise AssertionError(f"not {text}: {json.dumps(self.get(resource, name))}") from None
+
+    def order(self, broker, **spec):
+        """Provision `db` and bind it as `app`. Return the binding, once it is Ready."""
+        self.provision("db", broker, **spec)
+        self.bind("app", "db")
+        return self.shows(BINDINGS, "app", "Ready")
 
     def delete(self, resource, name):
         self.api.request("DELETE", resource.path(self.namespace, name))
@@ -145,13 +167,45 @@ def as_restored(obj):
 def discard(api, resource, metadata):
     """Delete an object without waiting for its finalizers."""
     path = resource.path(metadata.get("namespace"), metadata["name"])
+    release = {"metadata": {"finalizers": None}}
+    release |= {"spec": {"deletionProtection": None}} if resource is INSTANCES else {}
     with suppress(ApiError):
-        api.request(
-            "PATCH", path, body={"metadata": {"finalizers": None}}, content_type=MERGE_PATCH
-        )
+        api.request("PATCH", path, body=release, content_type=MERGE_PATCH)
     with suppress(ApiError):
         api.request("DELETE", path)
 
 
 def message(obj, kind="Ready"):
     return next(each["message"] for each in obj["status"]["conditions"] if each["type"] == kind)
+
+
+def register(tenant, broker, resource=CLUSTER.brokers, **spec):
+    tenant.create(resource, broker.name, spec={"url": broker.url} | spec)
+    return broker
+
+
+def relist(tenant, broker, resource=CLUSTER.brokers, **spec):
+    requests = tenant.get(resource, broker.name)["spec"].get("relistRequests", 0) + 1
+    edited = tenant.edit(resource, broker.name, relistRequests=requests, **spec)
+
+    def listed():
+        obj = tenant.get(resource, broker.name)
+        seen = obj.get("status", {}).get("reconciledGeneration")
+        return seen == edited["metadata"]["generation"] and obj
+
+    return until(listed)
+
+
+def as_first_release_wrote(tenant):
+    """Take from a namespace's objects all that 0.1.0 did not write. Stop the manager first."""
+    status = dict.fromkeys(("origin", "binding", "credentials", "secretVersion"))
+    status["placement"] = {"brokerURL": None}
+    status["externalProperties"] = dict.fromkeys(
+        ("requestedPlan", "secretChecksums", "maintenanceVersion")
+    )
+    for resource in (SECRETS, INSTANCES, BINDINGS):
+        for obj in tenant.list(resource):
+            name = obj["metadata"]["name"]
+            tenant.patch(resource, name, {"metadata": {"annotations": None}})
+            if resource is not SECRETS:
+                tenant.patch(resource, name, {"status": status}, "status")

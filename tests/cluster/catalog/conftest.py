@@ -9,6 +9,7 @@ from support.fleet import LONG, Replica
 from support.installing import install, manager_command
 
 from tenure.catalog.api import kinds
+from tenure.cli import main
 
 QUICK = ["--broker-retry=50ms"]
 
@@ -81,3 +82,17 @@ def broker(new_broker, tenant):
     broker = new_broker()
     tenant.create(kinds.CLUSTER.brokers, broker.name, spec={"url": broker.url})
     return broker
+
+
+@pytest.fixture
+def catalog(tenure_sandbox, namespace, capsys):
+    """Runs an action, checks its exit status, and returns what it printed."""
+
+    def run(*args, status=0, kubeconfig=tenure_sandbox.kubeconfig):
+        capsys.readouterr()
+        actual = main(["catalog", *args, "-n", namespace, f"--kubeconfig={kubeconfig}"])
+        printed = capsys.readouterr()
+        assert actual == status, printed
+        return printed
+
+    return run

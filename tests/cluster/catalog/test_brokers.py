@@ -5,7 +5,7 @@ import copy
 import ssl
 
 import trustme
-from support.catalog import SECRETS, message
+from support.catalog import SECRETS, message, register, relist
 from support.waiting import until
 
 from tenure.catalog.api.kinds import BINDINGS, BROKER_AUTH, CLUSTER, INSTANCES, NAMESPACED
@@ -15,23 +15,6 @@ from tenure.kube.resources import EVENTS
 
 BROKERS, CLASSES, PLANS = CLUSTER.brokers, CLUSTER.classes, CLUSTER.plans
 FETCH_FAILED = "ErrorFetchingCatalog"
-
-
-def register(tenant, broker, resource=BROKERS, **spec):
-    tenant.create(resource, broker.name, spec={"url": broker.url} | spec)
-    return broker
-
-
-def relist(tenant, broker, resource=BROKERS, **spec):
-    requests = tenant.get(resource, broker.name)["spec"].get("relistRequests", 0) + 1
-    edited = tenant.edit(resource, broker.name, relistRequests=requests, **spec)
-
-    def listed():
-        obj = tenant.get(resource, broker.name)
-        seen = obj.get("status", {}).get("reconciledGeneration")
-        return seen == edited["metadata"]["generation"] and obj
-
-    return until(listed)
 
 
 def name(broker, plan=None):

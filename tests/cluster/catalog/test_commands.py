@@ -12,21 +12,6 @@ from support.waiting import until
 
 from tenure.catalog.api.kinds import BINDINGS, CLUSTER, INSTANCES
 from tenure.catalog.sample_broker import QUICK, SLOW, application
-from tenure.cli import main
-
-
-@pytest.fixture
-def catalog(tenure_sandbox, namespace, capsys):
-    """Runs an action, checks its exit status, and returns what it printed."""
-
-    def run(*args, status=0, kubeconfig=tenure_sandbox.kubeconfig):
-        capsys.readouterr()
-        actual = main(["catalog", *args, "-n", namespace, f"--kubeconfig={kubeconfig}"])
-        printed = capsys.readouterr()
-        assert actual == status, printed
-        return printed
-
-    return run
 
 
 @pytest.fixture

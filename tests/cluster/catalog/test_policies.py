@@ -13,8 +13,10 @@ from tenure.catalog.api.kinds import (
     CLUSTER,
     FINALIZER,
     GROUP,
+    INSTANCE_LABEL,
     INSTANCES,
     NAMESPACED,
+    RECORD,
     SCOPES,
 )
 from tenure.catalog.api.schemas.common import MOST_SECRETS
@@ -50,10 +52,10 @@ def create(who, resource, spec, name="x"):
     return who.create(resource, name, spec=LEAST[resource] | spec)
 
 
-def refusal(who, resource, spec):
+def refusal(who, resource, spec, **metadata):
     """Why it cannot be created, or nothing if it can. It is not stored either way."""
     body = {"apiVersion": resource.api_version, "kind": resource.kind}
-    body |= {"metadata": {"name": "trial"}, "spec": LEAST[resource] | spec}
+    body |= {"metadata": {"name": "trial"} | metadata, "spec": LEAST[resource] | spec}
     try:
         who.api.request("POST", resource.path(HOME), body=body, params={"dryRun": "All"})
     except ApiError as error:
@@ -72,7 +74,8 @@ def author(tenure_sandbox, installed, tmp_path_factory):
     make("serviceaccount", "author")
     make("role", "mine", "--verb=get", "--resource=secrets", "--resource-name=mine")
     make("rolebinding", "mine", "--role=mine", account)
-    make("clusterrole", HOME, "--verb=*", *(f"--resource={each.name}" for each in LEAST))
+    verbs = "--verb=get,list,watch,create,update,patch,delete"
+    make("clusterrole", HOME, verbs, *(f"--resource={each.name}" for each in LEAST))
     make("clusterrolebinding", HOME, f"--clusterrole={HOME}", account)
     path = tmp_path_factory.mktemp("author") / "kubeconfig"
     api = Api(write_kubeconfig(path, tenure_sandbox, token=make("token", "author").strip()))
@@ -84,6 +87,8 @@ def author(tenure_sandbox, installed, tmp_path_factory):
         (INSTANCES, {"userInfo": {}}),
         (INSTANCES, sources("theirs")),
         (BINDINGS, additions("theirs")),
+        (INSTANCES, {"externalID": "id", "adopt": True}),
+        (INSTANCES, {"deletedBy": {}}),
     ]:
         until(lambda resource=resource, spec=spec: refusal(author, resource, spec))
     yield author
@@ -205,6 +210,41 @@ def test_the_manager_and_other_editors_can_patch_and_release_what_they_did_not_w
     manager.close()
 
 
+@claims
+def test_an_administrator_can_restore_another_users_object(author, admin, resource):
+    restored = {"userInfo": whoami(author), "externalID": "id"}
+    assert not refusal(admin, resource, restored, annotations={RECORD: "{}"})
+
+
+@claims
+def test_taking_over_an_id_needs_the_right_to_adopt(author, admin, resource):
+    chosen, resolved = {"externalID": "id"}, {"clusterServiceClassRef": {"name": "db"}}
+    assert not refusal(author, resource, chosen)
+    assert "verb adopt" in refusal(author, resource, chosen | {"adopt": True})
+    assert "verb adopt" in refusal(author, resource, chosen, annotations={RECORD: "{}"})
+    assert "verb adopt" in refusal(author, resource, chosen, labels={INSTANCE_LABEL: "x"})
+    assert "verb adopt" in refusal(author, INSTANCES, chosen | resolved)
+    create(author, resource, chosen)
+    for patch in ({"spec": {"adopt": True}}, {"metadata": {"annotations": {RECORD: "{}"}}}):
+        with pytest.raises(ApiError, match="verb adopt"):
+            author.patch(resource, "x", patch)
+    assert admin.edit(resource, "x", adopt=True)
+    assert author.edit(resource, "x", deletionPolicy="Retain")
+
+
+@claims
+def test_only_a_deleted_object_says_who_deleted_it_and_only_truly(author, admin, resource):
+    author.create(
+        resource, "x", spec=LEAST[resource], metadata={"name": "x", "finalizers": [FINALIZER]}
+    )
+    with pytest.raises(ApiError, match="being deleted"):
+        author.edit(resource, "x", deletedBy=whoami(author))
+    author.delete(resource, "x")
+    with pytest.raises(ApiError, match="must be your own"):
+        admin.edit(resource, "x", deletedBy=whoami(author))
+    assert author.edit(resource, "x", deletedBy=whoami(author))
+
+
 def test_the_policies_pass_the_servers_type_check(tenure_sandbox, installed):
     def statuses():
         listed = tenure_sandbox.kubectl("get", "validatingadmissionpolicies", "-o", "json")
@@ -212,4 +252,4 @@ def test_the_policies_pass_the_servers_type_check(tenure_sandbox, installed):
         found = [policy.get("status", {}) for policy in ours]
         return all("typeChecking" in status for status in found) and found
 
-    assert [status["typeChecking"] for status in until(statuses)] == [{}] * 5
+    assert [status["typeChecking"] for status in until(statuses)] == [{}] * 8

@@ -14,7 +14,7 @@ from tenure.catalog.api.kinds import (
     family_of,
 )
 from tenure.catalog.orders.lookup import CatalogLookup
-from tenure.catalog.orders.placing import bindings_of, check_unprotected
+from tenure.catalog.orders.placing import check_unprotected
 from tenure.catalog.shared.catalog import placement_of
 from tenure.catalog.shared.progress import is_owed
 from tenure.catalog.shared.rotations import other_ids
@@ -31,8 +31,9 @@ Target = tuple[Resource, Object]
 async def named(lookup: CatalogLookup, resource: Resource, name: str) -> list[Target]:
     """Return a binding, or an instance and its bindings, in the order in which to abandon them."""
     obj = await lookup.find(resource, name)
-    bindings = await bindings_of(lookup, name) if resource is INSTANCES else []
-    return [*((BINDINGS, each) for each in bindings), (resource, obj)]
+    bindings = await _listed(lookup.client, Selection(BINDINGS, lookup.namespace))
+    along = [t for t in bindings if t[1]["spec"]["instanceRef"]["name"] == name]
+    return [*(along if resource is INSTANCES else ()), (resource, obj)]
 
 
 async def everything(client: Client, namespace: str | None) -> list[Target]:
@@ -41,19 +42,18 @@ async def everything(client: Client, namespace: str | None) -> list[Target]:
     selections = [Selection(resource, namespace) for resource in resources]
     if not namespace:
         selections.append(Selection(SECRETS, labels=BROKER_AUTH, metadata_only=True))
-    found = []
-    for selection in selections:
-        try:
-            found += [
-                (selection.resource, obj)
-                async for items, _ in pages(client, selection)
-                for obj in items
-            ]
-        except ApiError as error:
-            # An uninstall may have got as far as this CRD.
-            if error.status != 404:
-                raise
-    return found
+    return [target for selection in selections for target in await _listed(client, selection)]
+
+
+async def _listed(client: Client, selection: Selection) -> list[Target]:
+    try:
+        listing = pages(client, selection)
+        return [(selection.resource, obj) async for items, _ in listing for obj in items]
+    except ApiError as error:
+        # An uninstall may have got as far as this CRD.
+        if error.status != 404:
+            raise
+        return []
 
 
 def check_abandonable(targets: list[Target]) -> None:

@@ -1,0 +1,109 @@
+"""The procedures of docs/catalog-recovery.md, which need a second cluster that may be ruined."""
+
+import pytest
+from support.catalog import SECRETS, Api, Tenant, as_restored, register
+from support.fleet import LONG, Replica
+from support.installing import install, manager_command
+from support.waiting import until
+
+from tenure.catalog.api.kinds import (
+    BINDINGS,
+    CLUSTER,
+    DEPROVISION_ALL,
+    INSTANCES,
+)
+from tenure.cli import main
+from tenure.kube.resources import CRDS, NAMESPACES
+from tenure.sandbox import Sandbox
+
+
+class Cluster:
+    """A sandbox of this file's own, in which the catalog is installed and runs."""
+
+    def __init__(self, sandbox, folder, namespace):
+        self.sandbox, self.tenant = sandbox, Tenant(Api(sandbox.kubeconfig), namespace)
+        self.tenant.create(NAMESPACES, namespace)
+        kubeconfig = install(sandbox, folder, "--controllers=catalog")
+        argv = [*manager_command(kubeconfig), *LONG, "--broker-retry=50ms"]
+        self.manager = Replica(argv, folder / "manager.log")
+
+    def catalog(self, *args):
+        assert main(["catalog", *args, f"--kubeconfig={self.sandbox.kubeconfig}"]) == 0
+
+    def crds(self):
+        return {crd["metadata"]["name"] for crd in self.tenant.list(CRDS)}
+
+    def delete_crds(self, *names):
+        for name in names:
+            self.tenant.delete(CRDS, name)
+
+
+@pytest.fixture(scope="module")
+def place(tmp_path_factory):
+    """The managers share a folder, so that each replaces the last at once."""
+    with Sandbox() as sandbox:
+        yield sandbox, tmp_path_factory.mktemp("second")
+
+
+@pytest.fixture
+def second(place, namespace):
+    cluster = Cluster(*place, namespace)
+    yield cluster
+    cluster.manager.vanish()
+    cluster.tenant.api.close()
+    print(cluster.manager.log)
+    assert "Traceback" not in cluster.manager.log
+
+
+def with_token(tenant, broker):
+    broker.authorization = "Bearer sesame"
+    tenant.create(SECRETS, "auth", stringData={"token": "sesame"})
+    reference = {"secretRef": {"namespace": tenant.namespace, "name": "auth"}}
+    return register(tenant, broker, authInfo={"bearer": reference})
+
+
+def test_services_move_to_another_cluster_and_outlive_its_uninstall(
+    manager, tenant, new_broker, catalog, second
+):
+    broker, there = with_token(tenant, new_broker()), second.tenant
+    tenant.order(broker, parameters={"size": 1}, userInfo={"username": "alice"})
+    (held,) = broker.instances.values()
+    data, secret = held["data"], tenant.secret("app")
+
+    backup = tenant.back_up(SECRETS, BINDINGS, INSTANCES)
+    backup.append((CLUSTER.brokers, as_restored(tenant.get(CLUSTER.brokers, broker.name))))
+    catalog("abandon", "--all", "--confirm")
+    there.restore(backup)
+    there.shows(BINDINGS, "app", "Ready")
+    until(lambda: not tenant.list(INSTANCES) + tenant.list(BINDINGS))
+    there.edit(INSTANCES, "db", parameters={"size": 2})
+    there.shows(INSTANCES, "db", "InstanceUpdatedSuccessfully")
+    assert there.secret("app") == tenant.secret("app") == secret
+
+    second.delete_crds(*second.crds())
+    for resource, name in ((BINDINGS, "app"), (INSTANCES, "db")):
+        there.says(resource, name, "its CRD is being deleted")
+    second.manager.vanish()
+    second.catalog("abandon", "--all-namespaces", "--confirm")
+    until(lambda: not second.crds())
+    assert (held["data"], there.secret("app"), len(broker.bindings)) == (data, secret, 1)
+    assert broker.count("deprovision") + broker.count("unbind") == 0
+    assert "finalizers" not in there.get(SECRETS, "auth")["metadata"]
+
+
+def test_deleted_crds_deprovision_when_asked_to_and_hang_on_nothing(second, new_broker):
+    there = second.tenant
+    broker = with_token(there, new_broker())
+    there.order(broker)
+    there.delete(SECRETS, "auth")
+    for resource in (BINDINGS, INSTANCES):
+        there.patch(CRDS, resource.name, {"metadata": {"annotations": {DEPROVISION_ALL: "true"}}})
+    second.delete_crds(BINDINGS.name)
+    until(lambda: not broker.bindings)
+    second.delete_crds(*(second.crds() - {BINDINGS.name, INSTANCES.name}))
+    there.shows(CLUSTER.brokers, broker.name, "DeletionBlocked")
+    until(lambda: second.crds() == {INSTANCES.name, CLUSTER.brokers.name})
+
+    second.catalog("abandon", "instance", "db", "-n", there.namespace, "--confirm")
+    until(lambda: second.crds() == {INSTANCES.name})
+    there.gone(SECRETS, "auth")
