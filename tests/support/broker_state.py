@@ -73,7 +73,7 @@ class BrokerState:
         self.halts = False
         # Whether a PUT of an id that exists gets 202, and its poll "failed: already exists".
         self.conflicts_late = False
-        self._operations = 0
+        self._operations, self._conflicts = 0, set()
 
     @property
     def service(self):
@@ -106,7 +106,7 @@ class BrokerState:
         if call.operation == "catalog":
             return 200, self.catalog
         if call.operation == "poll":
-            return self._poll(key, store)
+            return self._poll(key, store, call.query.get("operation"))
         if call.operation == "fetch":
             return self._fetch(call, key, store)
         if running := self.running.get(key):
@@ -136,9 +136,7 @@ class BrokerState:
         predecessor = call.body.get("predecessor_binding_id")
         if held := store.get(key):
             if self.conflicts_late:
-                token = self._token()
-                self.running[key] = {"operation": call.operation, "token": token, "left": 1}
-                self.running[key]["conflict"] = True
+                self._conflicts.add(token := self._token())
                 return 202, {"operation": token}
             same = _pick(held, request) == request and held["instance"] == call.instance
             if same or (predecessor and predecessor == held.get("predecessor")):
@@ -202,13 +200,14 @@ class BrokerState:
         self.running[key] |= {"finish": finish, "ending": ending}
         return 202, {"operation": token}
 
-    def _poll(self, key, store):
+    def _poll(self, key, store, token):
+        if token in self._conflicts:
+            return 200, {"state": "failed", "description": "already exists"}
         if running := self.running.get(key):
             running["left"] -= 1
             if running["left"]:
                 return 200, {"state": "in progress"}
-            if self.running.pop(key).get("conflict"):
-                return 200, {"state": "failed", "description": "already exists"}
+            del self.running[key]
             store.get(key, {})["state"] = running["ending"]
             if running["ending"] == "succeeded" and key in store:
                 running["finish"]()

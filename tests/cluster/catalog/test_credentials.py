@@ -6,7 +6,7 @@ import pytest
 from support.catalog import SECRETS, as_first_release_wrote, as_restored
 from support.waiting import until
 
-from tenure.catalog.api.kinds import BINDINGS, INSTANCES
+from tenure.catalog.api.kinds import BINDINGS
 from tenure.catalog.shared.rotations import written
 
 
@@ -132,17 +132,12 @@ def test_on_a_schedule_the_secret_always_holds_a_password_that_works(manager, te
 def test_credentials_are_renewed_when_the_broker_says_and_the_old_ones_run_out(
     manager, tenant, broker
 ):
-    end = written(time.time() + 86400)
-    tenant.provision("db", broker)
-    tenant.shows(INSTANCES, "db", "Ready")
-    broker.binding_metadata = {"renew_before": written(time.time() + 3), "expires_at": end}
-    tenant.bind("app", "db", rotation={"gracePeriod": "48h"})
-    until(lambda: broker.bindings)
-    broker.binding_metadata = {}
-    # A slow machine may bind after that time, and a day's credentials are then not due yet.
-    if tenant.shows(BINDINGS, "app", "Ready")["status"].get("credentials", {}).get("expiresAt"):
-        long_ago = {"credentials": {"issuedAt": "2020-01-01T00:00:00Z"}}
-        tenant.patch(BINDINGS, "app", {"status": long_ago}, "status")
+    def first_is_short_lived(call):
+        times = {"renew_before": written(time.time() + 4), "expires_at": end}
+        broker.binding_metadata = {} if broker.bindings else times
+
+    end, broker.fault = written(time.time() + 86400), first_is_short_lived
+    tenant.order(broker)
     status = tenant.shows(BINDINGS, "app", "Rotated")["status"]
     assert [each["unbindAfter"] for each in status["retired"]] == [end]
     assert (status["lastConditionState"], len(broker.bindings)) == ("Ready", 2)

@@ -7,7 +7,7 @@ from support.catalog import SECRETS, message
 from support.waiting import until
 
 from tenure import ApiError
-from tenure.catalog.api.kinds import BINDINGS, INSTANCES
+from tenure.catalog.api.kinds import BINDINGS, INSTANCES, PROTECTED
 
 IN_PROGRESS = 200, {"state": "in progress"}
 
@@ -34,6 +34,7 @@ def test_a_protected_instance_is_not_deleted_even_past_the_policy(manager, tenan
 
     broker.down()
     tenant.edit(INSTANCES, "db", deletionProtection=False)
+    until(lambda: PROTECTED not in tenant.get(INSTANCES, "db")["metadata"]["labels"])
     tenant.delete(INSTANCES, "db")
     tenant.edit(INSTANCES, "db", deletionProtection=True)
     tenant.shows(INSTANCES, "db", "DeletionBlocked")

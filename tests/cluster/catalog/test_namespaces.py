@@ -1,7 +1,7 @@
 """Nothing is left at a broker when a namespace goes, however it goes."""
 
 from support.catalog import SECRETS
-from support.waiting import until
+from support.waiting import succeeds, until
 
 from tenure.catalog.api.kinds import BINDINGS, INSTANCES, NAMESPACED
 from tenure.kube.resources import NAMESPACES
@@ -52,3 +52,16 @@ def test_an_instance_whose_namespace_was_forced_away_is_deprovisioned(
     tenant.gone(INSTANCES, "db")
     tenant.gone(BINDINGS, "app")
     assert (broker.count("unbind"), broker.count("deprovision")) == (1, 1)
+
+
+def test_a_protected_instance_outlasts_its_namespace(tenant, broker, manager):
+    tenant.provision("db", broker, deletionProtection=True)
+    tenant.shows(INSTANCES, "db", "Ready")
+    tenant.delete(NAMESPACES, tenant.namespace)
+    forced = tenant.get(NAMESPACES, tenant.namespace) | {"spec": {"finalizers": []}}
+    tenant.api.request("PUT", NAMESPACES.path(None, tenant.namespace, "finalize"), body=forced)
+    manager.logs("the namespace of the protected")
+    tenant.create(NAMESPACES, tenant.namespace)
+    until(lambda: succeeds(tenant.edit, INSTANCES, "db", parameters={"size": 2}))
+    tenant.shows(INSTANCES, "db", "InstanceUpdatedSuccessfully")
+    assert not broker.count("deprovision")

@@ -12,6 +12,7 @@ from tenure.catalog.shared.catalog import Catalog, Options
 INSTANCE = {
     "kind": "ServiceInstance",
     "metadata": {"uid": "1", "namespace": "prod", "name": "db", "generation": 1},
+    "spec": {},
     "status": {"deprovisionStatus": "Required"},
 }
 

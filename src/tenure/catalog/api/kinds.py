@@ -15,6 +15,8 @@ COPY_OF = "tenure.dev/copy-of"
 BINDING_SECRET = f"{GROUP}/binding"
 # Label of a binding, whose value is the hash of its instance's name.
 INSTANCE_LABEL = f"{GROUP}/spec.instanceRef.name"
+# Label of an instance with `spec.deletionProtection`, which the admission policy selects.
+PROTECTED = "tenure.dev/protected"
 # Annotation of an instance or a binding: what a restored copy needs in order to take over.
 RECORD = "tenure.dev/placement"
 # Annotation with which a command asks the manager to wait a moment for `spec.deletedBy`.

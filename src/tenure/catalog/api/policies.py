@@ -12,6 +12,7 @@ from tenure.catalog.api.kinds import (
     GROUP,
     INSTANCE_LABEL,
     INSTANCES,
+    PROTECTED,
     RECORD,
     KindFamily,
 )
@@ -31,6 +32,8 @@ class _Policy:
     variables: dict[str, str]
     validations: list[Object]
     operations: tuple[str, ...] = ("CREATE", "UPDATE")
+    # A label that the objects to judge have.
+    label: str = ""
 
 
 def policies(namespace: str, account: str) -> list[Object]:
@@ -131,6 +134,10 @@ def _adoption() -> _Policy:
 
 
 def _protection() -> _Policy:
+    """The server fails any request that a policy selects in a namespace that is gone.
+
+    So this one selects only by the manager's label, and other instances can be deleted there.
+    """
     message = "the instance is protected; set spec.deletionProtection to false first"
     return _Policy(
         "deletion-protection",
@@ -139,6 +146,7 @@ def _protection() -> _Policy:
         {"protected": "oldObject.spec.?deletionProtection.orValue(false)"},
         [{"expression": "!variables.protected", "message": message}],
         ("DELETE",),
+        PROTECTED,
     )
 
 
@@ -220,10 +228,13 @@ def _objects(policy: _Policy, manager: str) -> list[Object]:
         "resources": [resource.plural for resource in policy.resources],
     }
     others = f"request.userInfo.username != '{manager}'"
-    return admission_policy(
+    made, binding = admission_policy(
         f"{policy.name}.{GROUP}",
         rule,
         {"not-the-manager": others, "set-or-changed": policy.when},
         variables=named_expressions(policy.variables),
         validations=[each | {"reason": "Forbidden"} for each in policy.validations],
     )
+    if policy.label:
+        made["spec"]["matchConstraints"]["objectSelector"] = {"matchLabels": {policy.label: "true"}}
+    return [made, binding]

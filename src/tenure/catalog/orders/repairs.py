@@ -10,7 +10,6 @@ from tenure.catalog.api.kinds import (
     FINALIZER,
     INSTANCES,
     NAMESPACED,
-    broker_of,
     family_of,
 )
 from tenure.catalog.orders.lookup import CatalogLookup
@@ -18,9 +17,9 @@ from tenure.catalog.orders.placing import check_unprotected
 from tenure.catalog.shared.catalog import placement_of
 from tenure.catalog.shared.progress import is_owed
 from tenure.catalog.shared.rotations import other_ids
-from tenure.kube.client import JSON_PATCH, Client
+from tenure.kube.client import JSON_PATCH, METADATA, Client
 from tenure.kube.listwatch import Selection, pages
-from tenure.kube.objects import finalizer_removal, finalizers_of, owners_of
+from tenure.kube.objects import finalizer_removal, finalizers_of, is_owned_by, owners_of
 from tenure.kube.resources import Object, Resource
 
 SECRETS = Resource("", "v1", "secrets", "Secret")
@@ -72,8 +71,7 @@ def consequence(resource: Resource, obj: Object) -> str:
     if not is_owed(obj):
         return f"{what}: the broker holds nothing for it"
     placement = placement_of(obj)
-    where = filter(None, (placement.get(key) for key in ("formerURL", "brokerURL")))
-    broker = " at ".join(filter(None, [placement.get("brokerName"), " or ".join(where)]))
+    broker = " at ".join(filter(None, map(placement.get, ("brokerName", "brokerURL"))))
     holder = f"the broker {broker}" if broker else "its broker"
     identifier = obj["spec"].get("externalID") or obj["metadata"]["uid"]
     if resource is BINDINGS:
@@ -93,10 +91,11 @@ async def abandon(lookup: CatalogLookup, resource: Resource, obj: Object) -> Non
         if resource in (INSTANCES, BINDINGS):
             # From here on, a manager that sees the deletion makes no call either.
             await lookup.patch(resource, obj, spec={"deletionPolicy": "Retain"})
-        options = {"preconditions": {"uid": metadata["uid"]}}
-        policy = {"propagationPolicy": "Orphan" if resource is BINDINGS else "Background"}
+        if resource is BINDINGS and "externalProperties" in obj.get("status", {}):
+            await _keep_secret(lookup, obj)
+        options = {"preconditions": {"uid": metadata["uid"]}, "propagationPolicy": "Background"}
         path = resource.path(metadata.get("namespace"), metadata["name"])
-        await lookup.client.request("DELETE", path, body=options | policy)
+        await lookup.client.request("DELETE", path, body=options)
         return await _drop_finalizer(lookup, resource, obj, FINALIZER)
     except ApiError as error:
         if error.status == 404 and error.details.get("kind") == "namespaces":
@@ -108,6 +107,23 @@ async def abandon(lookup: CatalogLookup, resource: Resource, obj: Object) -> Non
         if error.status != 404:
             raise
     return None
+
+
+async def _keep_secret(lookup: CatalogLookup, binding: Object) -> None:
+    path = SECRETS.path(binding["metadata"]["namespace"], binding["spec"]["secretName"])
+    try:
+        await _disown(
+            lookup, SECRETS, await lookup.client.request("GET", path, accept=METADATA), binding
+        )
+    except ApiError as error:
+        if not error.is_missing(SECRETS):
+            raise
+
+
+async def _disown(lookup: CatalogLookup, resource: Resource, child: Object, owner: Object) -> None:
+    if is_owned_by(child, uid := owner["metadata"]["uid"]):
+        others = [each for each in owners_of(child) if each["uid"] != uid]
+        await lookup.patch(resource, child, metadata={"ownerReferences": others})
 
 
 async def _drop_finalizer(
@@ -125,7 +141,7 @@ async def _drop_finalizer(
             await lookup.client.request("PATCH", path, body=patch, content_type=JSON_PATCH)
             return
         except ApiError as error:
-            # The garbage collector or a manager has changed the finalizers.
+            # Somebody else has changed the finalizers.
             if error.status != 422 or not attempts_left:
                 raise
 
@@ -149,9 +165,7 @@ async def undelete(lookup: CatalogLookup, broker: Object) -> None:
     family = family_of(broker)
     for resource in (family.classes, family.plans):
         for entry in await lookup.all(resource):
-            if broker_of(entry) == broker["metadata"]["name"]:
-                others = [o for o in owners_of(entry) if o["uid"] != broker["metadata"]["uid"]]
-                await lookup.patch(resource, entry, metadata={"ownerReferences": others})
+            await _disown(lookup, resource, entry, broker)
     with suppress(ApiError):
         await _drop_finalizer(lookup, family.brokers, broker, FINALIZER)
     try:

@@ -64,19 +64,19 @@ class Bindings(Operations):
         instance = self._instance(obj)
         if not ((owed or origin in CLAIMED) and placement_of(instance or {})):
             _check_bindable_now(obj, instance)
-        placement = {k: v for k, v in placement_of(instance or {}).items() if k != "formerURL"}
-        return placement | {"bindingID": obj["spec"].get("externalID") or obj["metadata"]["uid"]}
+        identifier = obj["spec"].get("externalID") or obj["metadata"]["uid"]
+        return placement_of(instance or {}) | {"bindingID": identifier}
 
     def take_over(self, brokered: BrokeredObject, placement: Object) -> None:
         super().take_over(brokered, placement)
-        if record := record_of(brokered.obj):
-            rotations.inherit(brokered.obj, brokered.status, record.others, time.time())
+        if (record := record_of(brokered.obj)) and record.others:
+            brokered.status["retired"] = [{"id": each} for each in record.others]
 
     def _follow_instance(self, brokered: BrokeredObject) -> bool:
         """Take the instance's current plan and URL, unless it is another instance of that name."""
         current = placement_of(self._instance(brokered.obj) or {})
         same: bool = current.get("instanceID") == brokered.placement["instanceID"]
-        if same and "formerURL" not in current:
+        if same:
             # The binding may have followed the broker to its new URL before the instance did.
             url = brokered.offered("broker").get("url", "").rstrip("/")
             kept = {"brokerURL": url} if brokered.placement.get("brokerURL") == url else {}
@@ -96,6 +96,8 @@ class Bindings(Operations):
             if not self._follow_instance(brokered):
                 message = f"it was made for an earlier instance {name}; delete and re-create it"
                 raise Blocked(NOT_READY, message)
+            if "retired" in status and (held := await secret.id_held()):
+                rotations.resume(brokered.obj, status, held, time.time())
         placement = self.placement_for(brokered.current)
         await brokered.complete_spec(
             {"externalID": spec.get("externalID") or brokered.uid, "secretName": secret.name},

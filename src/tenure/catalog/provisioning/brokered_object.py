@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any
 
 from tenure import ApiError, Context, key_of
-from tenure.catalog.api.kinds import BINDINGS, RECORD, name_of
+from tenure.catalog.api.kinds import BINDINGS, PROTECTED, RECORD, name_of
 from tenure.catalog.osb.client import Endpoint, Reply
 from tenure.catalog.osb.outcomes import Outcome
 from tenure.catalog.shared import moves, references
@@ -129,25 +129,30 @@ class BrokeredObject:
         """
         if needs_deletion(self.status):
             placement, plan = self.placement, self._accepted_plan()
-        metadata, record = self.obj["metadata"], await self._record(placement, plan)
-        if (
-            spec.items() <= self.spec.items()
-            and labels.items() <= (metadata.get("labels") or {}).items()
-            and record.items() <= annotations_of(self.obj).items()
-        ):
-            return
-        marks = {"labels": labels, "annotations": record}
-        marks["resourceVersion"] = metadata["resourceVersion"]
-        self.obj = await self.ctx.kube.patch(self.obj, {"metadata": marks, "spec": spec})
+        await self._mark(spec, labels, await self._record(placement, plan))
 
     async def keep_record(self) -> None:
         """Copy the stored placement into the annotation that a backup keeps."""
-        if self.placement and needs_deletion(self.status) and not self.deleting:
-            record = await self._record(self.placement, self._accepted_plan())
-            if not record.items() <= annotations_of(self.obj).items():
-                version = self.obj["metadata"]["resourceVersion"]
-                patch = {"metadata": {"annotations": record, "resourceVersion": version}}
-                self.obj = await self.ctx.kube.patch(self.obj, patch)
+        if not self.deleting:
+            owed = self.placement and needs_deletion(self.status)
+            await self._mark(
+                {}, {}, await self._record(self.placement, self._accepted_plan()) if owed else {}
+            )
+
+    async def _mark(self, spec: Object, labels: Object, annotations: Object) -> None:
+        metadata = self.obj["metadata"]
+        labels = labels | {PROTECTED: "true" if self.spec.get("deletionProtection") else None}
+        parts = (
+            (spec, self.spec),
+            (labels, metadata.get("labels") or {}),
+            (annotations, annotations_of(self.obj)),
+        )
+        if any(
+            stored.get(key) != value for wanted, stored in parts for key, value in wanted.items()
+        ):
+            marks = {"labels": labels, "annotations": annotations}
+            marks["resourceVersion"] = metadata["resourceVersion"]
+            self.obj = await self.ctx.kube.patch(self.obj, {"metadata": marks, "spec": spec})
 
     def _accepted_plan(self) -> str:
         return "" if self.is_binding else references.accepted_plan(self.current)

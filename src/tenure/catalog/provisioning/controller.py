@@ -34,6 +34,9 @@ class BrokeredController:
         if not self._catalog.namespaces.get(namespace) and not await ctx.kube.get(
             "namespaces", namespace
         ):
+            if obj["spec"].get("deletionProtection"):
+                log.warning("the namespace of the protected %s is gone; create it", key_of(obj))
+                return
             # Without its namespace, an object accepts no write but deletion. Deleting the object
             # also keeps a new namespace of the same name from reviving it.
             log.warning("the namespace of %s %s is gone; deleting it", obj["kind"], key_of(obj))

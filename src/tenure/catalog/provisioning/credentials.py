@@ -88,6 +88,12 @@ class BindingSecret:
         current = identifier == self._brokered.placement["bindingID"]
         return first_look and current and any(data.values())
 
+    async def id_held(self) -> str | None:
+        """Return which of the binding's ids the Secret has the credentials of."""
+        ids = self._brokered.placement["bindingID"], *rotations.other_ids(self._status)
+        secret = await self.find()
+        return next((each for each in ids if secret and self.holds(secret, each)), None)
+
     async def sources(self) -> dict[str, dict[str, bytes]]:
         """Read the Secrets that `addKeysFrom` names."""
         namespace = self._brokered.namespace

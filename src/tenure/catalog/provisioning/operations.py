@@ -90,11 +90,8 @@ class Operations(ABC):
         brokered.repeated = repeated
         if claimed and retrievable:
             reply, endpoint = await self.send(brokered, "GET")
-            if verdicts.is_absent(reply) and (doubt := moves.doubt(placement, endpoint.url)):
-                return await self.conclude(
-                    brokered, Outcome(Effect.UNCERTAIN, reply, doubt), endpoint
-                )
-            if outcome := verdicts.of_lookup(reply, status):
+            moved = verdicts.is_absent(reply) and moves.doubt(placement, endpoint.url)
+            if not moved and (outcome := verdicts.of_lookup(reply, status)):
                 return await self.conclude(brokered, outcome, endpoint)
             properties["absent"] = verdicts.is_absent(reply)
         reply, endpoint = await self.send(brokered, "PUT", body)
@@ -113,6 +110,9 @@ class Operations(ABC):
         try:
             creating = method == "PUT" and not brokered.deleting
             endpoint = await brokered.endpoint(brokered.placement, creating=creating)
+            if method == "PUT" and (doubt := moves.doubt(brokered.placement, endpoint.url)):
+                # Another broker would make a second, empty one.
+                return Reply(failure=doubt, sent=False), endpoint
             await self.confirm(brokered)
         except Blocked as blocked:
             return Reply(failure=str(blocked), sent=False), Endpoint("")

@@ -88,7 +88,7 @@ class CallBackoff:
         self._by_uid.pop(obj["metadata"]["uid"], None)
 
     def _attempts_of(self, obj: Object) -> _Attempts:
-        uid, generation = obj["metadata"]["uid"], obj["metadata"]["generation"]
+        uid, generation = obj["metadata"]["uid"], obj["metadata"].get("generation", 0)
         if uid not in self._by_uid or self._by_uid[uid].generation != generation:
             self._by_uid[uid] = _Attempts(generation)
         return self._by_uid[uid]

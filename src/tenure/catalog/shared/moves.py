@@ -7,8 +7,9 @@ is gone" may only mean that another broker has never heard of it.
 from tenure.catalog.osb.client import Reply
 from tenure.kube.resources import Object
 
-# By method, the statuses that a broker gives only for an id that it knows.
-KNOWN = {"GET": (200,), "PUT": (200, 409), "PATCH": (200, 202), "DELETE": (200, 202)}
+# By method, the statuses that a broker gives only for an instance that it knows. The only PUT that
+# goes to an unconfirmed URL is that of a new binding.
+KNOWN = {"GET": (200,), "PUT": (200, 201), "PATCH": (200, 202), "DELETE": (200, 202)}
 
 
 def url_of(broker: Object) -> str:
@@ -23,30 +24,20 @@ def was_at(broker: Object, url: str) -> bool:
 
 def located(placement: Object, broker: Object) -> Object:
     """Return `placement` with what the broker's spec settles. One with no URL gets the broker's."""
-    placement = dict(placement)
-    if was_at(broker, placement.get("brokerURL") or url_of(broker)):
-        placement["brokerURL"] = url_of(broker)
-    if was_at(broker, placement.get("formerURL", "")):
-        del placement["formerURL"]
-    return placement
+    settled = was_at(broker, placement.get("brokerURL") or url_of(broker))
+    return placement | ({"brokerURL": url_of(broker)} if settled else {})
 
 
 def note_answer(placement: Object, url: str, method: str, reply: Reply) -> None:
     """Move `placement` to `url` if the answer from there shows that the broker has moved."""
-    if placement.get("brokerURL", url) == url or reply.body is None:
-        return
-    if method == "PUT" and reply.status in (201, 202):
-        # A bind shows that the broker knows the instance. A provision may have made a second one.
-        if "bindingID" not in placement:
-            placement.setdefault("formerURL", placement["brokerURL"])
-    elif reply.status not in KNOWN[method]:
-        return
-    placement["brokerURL"] = url
+    known = reply.status in KNOWN[method] and reply.body is not None
+    if known and (reply.body or {}).get("state") != "failed":
+        placement["brokerURL"] = url
 
 
 def doubt(placement: Object, url: str) -> str:
-    """Say why the broker at `url` cannot be believed that the object is gone, if it cannot."""
-    old = placement.get("formerURL") or placement.get("brokerURL", url)
+    """Say why the broker at `url` may not be the one that holds the object, if it may not be."""
+    old = placement.get("brokerURL", url)
     return f"the broker at {old} may still hold it; {advice(old)}" if old != url else ""
 
 

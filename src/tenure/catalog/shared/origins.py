@@ -43,7 +43,6 @@ class _Placement(TypedDict):
     bindingID: NotRequired[str]
     maximumPollingDuration: NotRequired[int]
     brokerURL: NotRequired[str]
-    formerURL: NotRequired[str]
 
 
 class Home(msgspec.Struct, rename="camel"):

@@ -103,11 +103,15 @@ def next_due(binding: Object, status: Object) -> float:
     return min([rotation_due(binding, status), *map(unbind_due, status.get("retired", ()))])
 
 
-def inherit(binding: Object, status: Object, ids: list[str], now: float) -> None:
-    """Retire the other ids that a restored binding's record names."""
+def resume(binding: Object, status: Object, held: str, now: float) -> None:
+    """Go on with the id that a restored Secret has, and give the others the grace period.
+
+    A backup may have caught a rotation half way. Without the Secret, any of them may be in use.
+    """
     end = written(now + _setting(binding, "gracePeriod", GRACE) + 1)
-    if ids:
-        status["retired"] = [{"id": each, "unbindAfter": end} for each in ids]
+    ids = [status["placement"]["bindingID"], *other_ids(status)]
+    status["retired"] = [{"id": each, "unbindAfter": end} for each in ids if each != held]
+    status["placement"]["bindingID"] = held
 
 
 def begin(binding: Object, status: Object, new_id: str, now: float, *, rotatable: bool) -> None:

@@ -1,0 +1,19 @@
+"""Run many histories: `PYTHONPATH=tests python -m simulation.catalog --histories 5000`."""
+
+import argparse
+import logging
+from collections import Counter
+
+from simulation.catalog.history import History
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--histories", type=int, default=5000)
+parser.add_argument("--first", type=int, default=0, help="the first seed")
+args = parser.parse_args()
+logging.disable()
+seen = sum(
+    (History(seed).run() for seed in range(args.first, args.first + args.histories)), Counter()
+)
+print(f"{args.histories} histories broke neither invariant")
+for what, count in seen.most_common():
+    print(f"{count:8} {what}")

@@ -1,0 +1,69 @@
+"""The two invariants, judged from what the users said and what the brokers did."""
+
+import base64
+from collections import Counter
+
+
+class Violation(AssertionError):
+    pass
+
+
+class Referee:
+    """Knows objects by name, which a restore keeps. A history uses each name once."""
+
+    def __init__(self, brokers):
+        self._brokers = brokers
+        # The names that a user has deleted, and those whose services may stay at the broker.
+        self.unwanted, self.excused = set(), set()
+        self.replanned, self.imported = set(), set()
+        # By name, the `data` of an instance or the password of a binding that a customer relies on.
+        self._in_use = {}
+        self.seen = Counter()
+
+    def observe(self, obj, secret):
+        name, status = obj["metadata"]["name"], obj.get("status", {})
+        if status.get("lastConditionState") != "Ready":
+            return
+        if obj["kind"] == "ServiceBinding":
+            if password := (secret or {}).get("data", {}).get("password"):
+                self._in_use[name] = base64.b64decode(password).decode()
+        elif name not in self._in_use:
+            broker = self._brokers[status["placement"]["brokerURL"]]
+            self._in_use[name] = broker.instances[status["placement"]["instanceID"]]["data"]
+
+    def before(self, broker, call, obj):
+        """Judge a request that the broker is about to carry out for `obj`."""
+        name = obj["metadata"]["name"]
+        held = (broker.bindings if call.binding else broker.instances).get(
+            call.binding or call.instance
+        )
+        if not held:
+            return
+        changed = call.body.get("plan_id", held["asked"]["plan_id"]) != held["asked"]["plan_id"]
+        if call.operation == "update" and changed and name not in self.replanned:
+            raise Violation(f"the plan of {name} was changed, and its user had not asked")
+        if call.operation not in ("deprovision", "unbind"):
+            return
+        if "for" not in held and name not in self.imported:
+            raise Violation(f"{name} deleted what we did not create")
+        precious = held["credentials"]["password"] if call.binding else held["data"]
+        if name not in self.unwanted and (self._in_use.get(name) == precious or "for" not in held):
+            raise Violation(f"{name} was deleted, and its user still wants it")
+        self.seen["deleted as asked" if name in self.unwanted else "cleaned up or retired"] += 1
+
+    def after(self, broker, call, obj, existed):
+        held = (broker.bindings if call.binding else broker.instances).get(
+            call.binding or call.instance
+        )
+        if held and not existed:
+            held["for"] = obj["metadata"]["name"]
+
+    def gone(self, obj):
+        """Judge the end of an object."""
+        name = obj["metadata"]["name"]
+        if name in self.excused or obj.get("spec", {}).get("deletionPolicy") == "Retain":
+            return
+        for broker in self._brokers.values():
+            for held in (*broker.instances.values(), *broker.bindings.values()):
+                if held.get("for") == name:
+                    raise Violation(f"{name} was forgotten, and a broker still holds it")
