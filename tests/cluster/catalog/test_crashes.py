@@ -14,6 +14,7 @@ from support.waiting import until
 
 from tenure.catalog.api.kinds import BINDINGS, CLUSTER, INSTANCES
 from tenure.catalog.shared.limits import CALLS_AT_ONCE
+from tenure.catalog.shared.origins import record_of
 
 # How many polls an operation takes, and whether credentials are revealed only once.
 HABITS = {
@@ -45,8 +46,9 @@ class Trial:
             for habit in habits:
                 steps = self.freezer.steps[habit]
                 # An empty rehearsal would make every later check pass.
-                assert steps.count(operation) == 1 and len(steps) >= 3, steps
-                assert steps.count("poll") == HABITS[habit][0], steps
+                calls = ["bind", "unbind"] if operation == "rotate" else [operation]
+                assert [step for step in steps if step in LIFE] == calls and len(steps) >= 3, steps
+                assert steps.count("poll") == HABITS[habit][0] * len(calls), steps
                 self.points[operation, habit] = points_of(steps)
         self.clear()
         self.settle("deprovision")
@@ -83,6 +85,8 @@ class Trial:
                     tenant.edit(INSTANCES, name, **change)
                 case "bind":
                     tenant.bind(name, name)
+                case "rotate":
+                    tenant.edit(BINDINGS, name, rotationRequests=1, rotation={"gracePeriod": "0s"})
                 case _:
                     tenant.delete(BINDINGS if operation == "unbind" else INSTANCES, name)
 
@@ -107,7 +111,7 @@ class Trial:
         self.leaders.append(self._start())
 
     def settle(self, operation, but=()):
-        resource = BINDINGS if operation in ("bind", "unbind") else INSTANCES
+        resource = BINDINGS if operation in ("bind", "rotate", "unbind") else INSTANCES
         for name in self.broker_of.keys() - but:
             look = functools.partial(self.tenant.get, resource, name)
             try:
@@ -163,6 +167,9 @@ def is_done(operation, obj):
     if operation in ("unbind", "deprovision"):
         return obj is None
     status = obj.get("status", {})
+    if operation == "rotate":
+        pending = {"retired", "successor"} & status.keys() or record_of(obj).others
+        return status.get("rotationRequests") == 1 and not pending
     current = status.get("reconciledGeneration") == obj["metadata"]["generation"]
     return current and status.get("lastConditionState") == "Ready"
 
@@ -227,3 +234,23 @@ def test_what_is_deleted_after_a_crash_at_any_point_of_its_creation_leaves_nothi
         trial.settle("unbind")
         trial.settle("deprovision")
         trial.assert_brokers_hold_what_the_cluster_holds()
+
+
+def test_a_crash_at_any_point_of_a_rotation_revokes_nothing_in_use_and_orphans_nothing(trial):
+    def in_secrets():
+        return {secret["password"] for secret in trial.secrets().values()}
+
+    def at_brokers():
+        return set().union(*(broker.passwords() for broker in trial.brokers))
+
+    trial.rehearse(("provision", "bind", "rotate"), ("sync-once", "async"))
+    for operation in ("provision", "bind"):
+        trial.ask(operation)
+        trial.settle(operation)
+    old = in_secrets()
+    trial.crash("rotate")
+    assert in_secrets() <= at_brokers()
+    trial.take_over()
+    trial.settle("rotate")
+    assert in_secrets() == at_brokers()
+    assert len(in_secrets() - old) == len(trial.broker_of)

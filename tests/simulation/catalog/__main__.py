@@ -4,7 +4,7 @@ import argparse
 import logging
 from collections import Counter
 
-from simulation.catalog.history import History
+from simulation.catalog.history import run_history
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--histories", type=int, default=5000)
@@ -12,7 +12,7 @@ parser.add_argument("--first", type=int, default=0, help="the first seed")
 args = parser.parse_args()
 logging.disable()
 seen = sum(
-    (History(seed).run() for seed in range(args.first, args.first + args.histories)), Counter()
+    (run_history(seed) for seed in range(args.first, args.first + args.histories)), Counter()
 )
 print(f"{args.histories} histories broke neither invariant")
 for what, count in seen.most_common():

@@ -1,6 +1,7 @@
 """One term of the shipped controllers of instances and bindings, a request at a time."""
 
 from contextlib import suppress
+from functools import partial
 from math import inf
 from types import SimpleNamespace
 
@@ -58,9 +59,9 @@ class Leader:
         for resource, *functions in self._controllers:
             for key, obj in self._objects.of(resource).items():
                 if (resource, key) not in self._running:
-                    yield lambda a=((resource, key), clone(obj), *functions): self._begin(*a)
+                    yield partial(self._begin, (resource, key), obj, *functions)
         for job in self._running:
-            yield lambda job=job: self._resume(job)
+            yield partial(self._resume, job)
 
     def finish(self):
         while self._running:
@@ -70,8 +71,8 @@ class Leader:
         for coroutine in self._running.values():
             coroutine.close()
 
-    def _begin(self, job, *arguments):
-        self._running[job] = self._reconcile(*arguments)
+    def _begin(self, job, obj, *functions):
+        self._running[job] = self._reconcile(clone(obj), *functions)
         self._resume(job)
 
     def _resume(self, job):

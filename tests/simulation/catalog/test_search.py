@@ -1,0 +1,61 @@
+"""The search finds nothing wrong with the catalog, and does find each guard that is taken away."""
+
+from collections import Counter
+
+import pytest
+
+from simulation.catalog.history import run_history
+from simulation.catalog.referee import Violation
+from tenure.catalog.provisioning import brokered_object, controller, deletion, rotation
+from tenure.catalog.shared import moves, references
+from tenure.catalog.shared.origins import Origin
+
+pytestmark = pytest.mark.slow
+
+
+async def nothing(*args):
+    return 0
+
+
+# What to replace with what, the violation that must follow, and a seed that shows it.
+MUTATIONS = {
+    "every id is ours": (
+        brokered_object,
+        "origin_of",
+        lambda _: Origin.CREATED,
+        "still wants it",
+        0,
+    ),
+    "any id may be deleted": (deletion, "is_unproven", lambda _: False, "did not create", 0),
+    "any broker's 410 counts": (moves, "doubt", lambda *_: "", "forgotten", 0),
+    "a deleted CRD is a request": (
+        controller.deletion,
+        "check_asked",
+        nothing,
+        "still wants it",
+        0,
+    ),
+    "old bindings are left": (rotation.Rotation, "unbind_others", nothing, "forgotten", 0),
+    "a backup keeps one id": (brokered_object, "other_ids", lambda _: [], "forgotten", 0),
+    "plans go by name": (references, "accepted_plan", lambda _: "", "plan of", 0),
+}
+
+
+def test_nothing_wanted_is_deleted_and_nothing_created_is_forgotten():
+    seen = sum(map(run_history, range(100)), Counter())
+    for outcome in ("Restored and Ready", "Imported and Ready", "cleaned up or retired"):
+        assert seen[outcome], seen
+
+
+@pytest.mark.parametrize("name", MUTATIONS)
+def test_the_search_catches(name, monkeypatch):
+    *patch, violation, hint = MUTATIONS[name]
+    monkeypatch.setattr(*patch)
+    for seed in (hint, *range(2000)):
+        try:
+            run_history(seed)
+        except Violation as found:
+            if violation in str(found):
+                print(f"caught by seed {seed}")
+                return
+    pytest.fail(f"no history ended in {violation!r}")
