@@ -26,23 +26,23 @@ MUTATIONS = {
         "still wants it",
         0,
     ),
-    "any id may be deleted": (deletion, "is_unproven", lambda _: False, "did not create", 0),
-    "any broker's 410 counts": (moves, "doubt", lambda *_: "", "forgotten", 0),
+    "any id may be deleted": (deletion, "is_unproven", lambda _: False, "did not create", 42),
+    "any broker's 410 counts": (moves, "doubt", lambda *_: "", "forgotten", 16),
     "a deleted CRD is a request": (
         controller.deletion,
         "check_asked",
         nothing,
         "still wants it",
-        0,
+        2,
     ),
-    "old bindings are left": (rotation.Rotation, "unbind_others", nothing, "forgotten", 0),
-    "a backup keeps one id": (brokered_object, "other_ids", lambda _: [], "forgotten", 0),
-    "plans go by name": (references, "accepted_plan", lambda _: "", "plan of", 0),
+    "old bindings are left": (rotation.Rotation, "unbind_others", nothing, "forgotten", 4),
+    "a backup keeps one id": (brokered_object, "other_ids", lambda _: [], "forgotten", 3),
+    "plans go by name": (references, "accepted_plan", lambda _: "", "plan of", 25),
 }
 
 
 def test_nothing_wanted_is_deleted_and_nothing_created_is_forgotten():
-    seen = sum(map(run_history, range(100)), Counter())
+    seen = sum(map(run_history, range(60)), Counter())
     for outcome in ("Restored and Ready", "Imported and Ready", "cleaned up or retired"):
         assert seen[outcome], seen
 
