@@ -1,5 +1,6 @@
 """The API's names. Brokers, classes and plans each come cluster-scoped and namespaced."""
 
+import functools
 import hashlib
 from dataclasses import dataclass
 
@@ -29,6 +30,7 @@ DEPROVISION_ALL = "tenure.dev/deprovision-all"
 FORMS = {"ExternalName": "externalName", "ExternalID": "externalID", "Name": "name"}
 
 
+@functools.cache
 def _resource(kind: str) -> Resource:
     plural = kind.lower() + ("es" if kind.endswith("s") else "s")
     return Resource(GROUP, VERSION, plural, kind, namespaced=not kind.startswith("Cluster"))

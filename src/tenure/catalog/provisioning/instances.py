@@ -24,6 +24,11 @@ from tenure.kube.resources import Object
 def install(manager: Manager, catalog: Catalog) -> None:
     offers = [*catalog.brokers.values(), *catalog.classes.values(), *catalog.plans.values()]
     controller, instances = BrokeredController(Instances(catalog)), catalog.instances
+
+    def waiting_for(binding: Object) -> list[str]:
+        key = join_key(binding["metadata"]["namespace"], binding["spec"]["instanceRef"]["name"])
+        return instances.keys("deleted", key)
+
     manager.controller(
         instances,
         watches={
@@ -31,9 +36,7 @@ def install(manager: Manager, catalog: Catalog) -> None:
                 offers, lambda offer: instances.keys("unsettled") + users_of(instances, offer)
             ),
             catalog.namespaces: lambda ns: instances.keys("namespace", key_of(ns)),
-            catalog.bindings: lambda b: [
-                join_key(b["metadata"]["namespace"], b["spec"]["instanceRef"]["name"])
-            ],
+            catalog.bindings: waiting_for,
         },
         finalizer=(FINALIZER, controller.finalize),
         workers=WORKERS,

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from tenure import Cache, Context, Manager
+from tenure import Cache, Context, Manager, key_of
 from tenure.catalog.api.kinds import (
     BINDINGS,
     CLUSTER,
@@ -91,6 +91,10 @@ def _unsettled(obj: Object) -> list[str]:
     return [] if settled else [""]
 
 
+def _if_deleted(obj: Object) -> list[str]:
+    return [key_of(obj)] if "deletionTimestamp" in obj["metadata"] else []
+
+
 def _claims(obj: Object) -> set[str]:
     placement = placement_of(obj)
     owed = placement and needs_deletion(obj["status"])
@@ -142,7 +146,7 @@ class Catalog:
             "namespace": lambda obj: [obj["metadata"]["namespace"]],
         }
         self.instances = manager.cache(
-            name_of(INSTANCES), indexes=common | {"unsettled": _unsettled}
+            name_of(INSTANCES), indexes=common | {"unsettled": _unsettled, "deleted": _if_deleted}
         )
         self.bindings = manager.cache(
             name_of(BINDINGS),
