@@ -201,7 +201,7 @@ def as_first_release_wrote(tenant):
     status = dict.fromkeys(("origin", "binding", "credentials", "secretVersion"))
     status["placement"] = {"brokerURL": None}
     status["externalProperties"] = dict.fromkeys(
-        ("requestedPlan", "secretChecksums", "maintenanceVersion")
+        ("requestedPlan", "requestedParameters", "secretChecksums", "maintenanceVersion")
     )
     for resource in (SECRETS, INSTANCES, BINDINGS):
         for obj in tenant.list(resource):

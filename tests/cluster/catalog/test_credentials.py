@@ -8,6 +8,7 @@ from support.waiting import until
 
 from tenure.catalog.api.kinds import BINDINGS
 from tenure.catalog.shared.rotations import written
+from tenure.kube.resources import EVENTS
 
 
 def password(tenant):
@@ -174,3 +175,22 @@ def test_a_backup_keeps_every_id_of_a_rotated_binding(
     assert (broker.passwords(), password(tenant)) == (passwords, rotated)
     catalog("unbind", "db")
     assert not broker.bindings
+
+
+def test_an_old_password_that_a_broker_quotes_reaches_no_event(
+    manager, tenant, broker, start_manager
+):
+    def complaints():
+        return [e["message"] for e in tenant.list(EVENTS) if e["reason"] == "UnbindCallFailed"]
+
+    tenant.order(broker)
+    old = password(tenant)
+    broker.fault = lambda c: (
+        (500, {"description": f"{old} is busy"}) if c.operation == "unbind" else None
+    )
+    tenant.edit(BINDINGS, "app", rotationRequests=1, rotation={"gracePeriod": "0s"})
+    until(lambda: "<redacted> is busy" in str(complaints()))
+    manager.vanish()
+    start_manager()
+    until(lambda: "withheld" in str(complaints()))
+    assert old not in str(complaints())

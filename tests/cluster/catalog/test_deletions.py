@@ -127,3 +127,28 @@ def test_past_the_polling_limit_only_the_brokers_word_ends_a_provision(
         failed = tenant.shows(INSTANCES, "db", "OrphanMitigationSuccessful")
         assert "did not finish within 1s" in message(failed)
     assert len(broker.instances) == finished
+
+
+def test_a_secret_that_is_to_stay_has_no_owner_that_could_take_it_along(
+    manager, tenant, broker, catalog
+):
+    def owned():
+        return [
+            s["metadata"]["name"]
+            for s in tenant.list(SECRETS)
+            if s["metadata"].get("ownerReferences")
+        ]
+
+    tenant.order(broker)
+    for number in range(8):
+        tenant.bind(f"app-{number}", "db", deletionPolicy="Retain" if number else "Delete")
+        tenant.shows(BINDINGS, f"app-{number}", "Ready")
+    assert owned() == ["app", "app-0"]
+    tenant.edit(BINDINGS, "app-0", deletionPolicy="Retain")
+    until(lambda: owned() == ["app"])
+    for number in range(8):
+        tenant.edit(BINDINGS, f"app-{number}", deletionPolicy="Delete")
+    until(lambda: len(owned()) == 9)
+    catalog("abandon", "--all", "--confirm")
+    until(lambda: not tenant.list(BINDINGS))
+    assert (len(tenant.list(SECRETS)), owned()) == (9, [])

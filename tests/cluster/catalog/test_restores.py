@@ -3,10 +3,10 @@
 import copy
 
 import pytest
-from support.catalog import SECRETS, Tenant, as_first_release_wrote, message
+from support.catalog import SECRETS, Tenant, as_first_release_wrote, message, register
 from support.waiting import until
 
-from tenure.catalog.api.kinds import BINDINGS, INSTANCES
+from tenure.catalog.api.kinds import BINDINGS, DELETE_ANYWAY, INSTANCES, NAMESPACED
 from tenure.kube.resources import NAMESPACES
 
 fetching = pytest.mark.parametrize("fetchable", [False, True], ids=["repeated", "fetched"])
@@ -105,8 +105,10 @@ def test_a_restored_instance_that_fails_is_left_alone(lost, tenant, broker, star
     tenant.restore(backup)
     start_manager()
     assert "nothing was cleaned up" in message(tenant.shows(INSTANCES, "db", "Failed"))
-    broker.fault = lambda call: None
+    broker.fail("provision", (409, {}))
     tenant.edit(INSTANCES, "db", updateRequests=1)
+    tenant.says(INSTANCES, "db", "has failed")
+    tenant.edit(INSTANCES, "db", updateRequests=2)
     tenant.shows(BINDINGS, "app", "Ready")
     assert not deletions(broker)
 
@@ -155,17 +157,18 @@ def test_an_old_backup_does_not_change_the_plan_back(lost, tenant, broker, start
 
 
 @fetching
-def test_a_change_of_plan_that_a_backup_caught_is_carried_out(
+def test_an_edit_that_a_backup_caught_is_carried_out(
     lost, tenant, broker, start_manager, fetchable
 ):
     broker.offer_fetching(fetchable)
     backup = lost()
-    dict(backup)[INSTANCES]["spec"]["clusterServicePlanExternalName"] = "large"
+    edit = {"clusterServicePlanExternalName": "large", "parameters": {"size": 50}}
+    dict(backup)[INSTANCES]["spec"] |= edit
     tenant.restore(backup)
     start_manager()
     tenant.shows(INSTANCES, "db", "InstanceUpdatedSuccessfully")
     (held,) = broker.instances.values()
-    assert held["asked"]["plan_id"] == broker.plan("large")["id"]
+    assert held["asked"] == {"plan_id": broker.plan("large")["id"], "parameters": {"size": 50}}
 
 
 @pytest.mark.parametrize("first_release", [False, True], ids=["current", "first-release"])
@@ -203,12 +206,17 @@ def test_objects_of_the_first_release_go_on_unchanged(tenant, broker, start_mana
     tenant.order(broker, parameters={"size": 1, "region": "eu"}, parametersFrom=source)
     manager.vanish()
     as_first_release_wrote(tenant)
+    tenant.patch(SECRETS, "app", {"stringData": {"mine": "added"}})
     calls, secret = len(broker.calls), tenant.secret("app")
     start_manager()
     for resource, name in ((INSTANCES, "db"), (BINDINGS, "app")):
         until(lambda r=resource, n=name: tenant.get(r, n)["metadata"].get("annotations"))
         assert tenant.get(resource, name)["status"]["lastConditionState"] == "Ready"
     assert (len(broker.calls), tenant.secret("app")) == (calls, secret)
+    tenant.patch(SECRETS, "app", {"stringData": {"mine": "edited"}})
+    tenant.edit(BINDINGS, "app", rotationRequests=1)
+    tenant.shows(BINDINGS, "app", "Rotated")
+    assert tenant.secret("app")["mine"] == "edited"
     tenant.edit(INSTANCES, "db", parameters={"size": 2})
     tenant.shows(INSTANCES, "db", "InstanceUpdatedSuccessfully")
     assert broker.last("update").body["parameters"] == {"size": 2}
@@ -261,3 +269,52 @@ def test_an_imported_instance_is_ours_from_then_on(
     for name in ("typo", "db"):
         catalog("deprovision", name)
     assert not broker.instances
+
+
+@pytest.mark.parametrize("status", [400, 503])
+def test_deleting_an_import_that_failed_leaves_the_service(manager, tenant, broker, status):
+    broker.hold("live")
+    broker.fault = lambda call: (status, {}) if call.operation == "provision" else None
+    tenant.provision("db", broker, externalID="live", adopt=True)
+    tenant.shows(INSTANCES, "db", "ProvisionCallFailed")
+    tenant.delete(INSTANCES, "db")
+    if status == 503:
+        # That request may have created it, so only the user can tell.
+        tenant.says(INSTANCES, "db", DELETE_ANYWAY)
+        assert not deletions(broker)
+        tenant.patch(INSTANCES, "db", {"metadata": {"annotations": {DELETE_ANYWAY: "true"}}})
+    tenant.gone(INSTANCES, "db")
+    assert bool(broker.instances) == (status == 400)
+
+
+def test_a_copy_with_a_broker_object_of_its_own_waits_too(
+    tenant, elsewhere, new_broker, start_manager, catalog
+):
+    start_manager("--allow-local-brokers")
+    broker = register(tenant, new_broker(), NAMESPACED.brokers)
+    names = {"serviceClassExternalName": broker.name, "servicePlanExternalName": "small"}
+    tenant.create(INSTANCES, "db", spec=names)
+    catalog("bind", "db")
+    backup = tenant.back_up(NAMESPACED.brokers, INSTANCES, BINDINGS)
+    catalog("rotate", "db")
+    before = contents(broker)
+    elsewhere.restore(backup)
+    for resource in (BINDINGS, INSTANCES):
+        elsewhere.says(resource, "db", "another object has this externalID")
+        elsewhere.delete(resource, "db")
+        elsewhere.gone(resource, "db")
+    assert (contents(broker), deletions(broker)) == (before, 0)
+
+
+def test_an_unusable_instance_is_still_unusable_after_a_restore(tenant, broker, start_manager):
+    manager = start_manager()
+    tenant.order(broker)
+    broker.fail("update", (422, {"instance_usable": False}))
+    tenant.edit(INSTANCES, "db", updateRequests=1)
+    until(lambda: "unusable" in str(tenant.get(INSTANCES, "db")["metadata"]["annotations"]))
+    manager.vanish()
+    backup = tenant.back_up()
+    tenant.lose()
+    tenant.restore(backup)
+    start_manager()
+    tenant.shows(INSTANCES, "db", "InstanceUnusable")

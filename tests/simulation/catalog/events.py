@@ -75,7 +75,7 @@ def restore(world):
             # Backups leave these out, and so their bindings lose their instance.
             world.referee.excused.add(name)
             continue
-        if status.get("origin") == "Unknown" and "externalProperties" not in status:
+        if status.get("origin") in ("Unknown", "Imported") and "externalProperties" not in status:
             # No backup can show whether an id that the user chose has been created for us.
             world.referee.excused.add(name)
         elif (

@@ -15,13 +15,15 @@ class Referee:
         self._brokers = brokers
         # The names that a user has deleted, and those whose services may stay at the broker.
         self.unwanted, self.excused = set(), set()
-        self.replanned, self.imported = set(), set()
+        self.replanned, self.imported, self.adopted = set(), set(), set()
         # By name, the `data` of an instance or the password of a binding that a customer relies on.
         self._in_use = {}
         self.seen = Counter()
 
     def observe(self, obj, secret):
         name, status = obj["metadata"]["name"], obj.get("status", {})
+        if "externalProperties" in status:
+            self.adopted.add(name)
         if status.get("lastConditionState") != "Ready":
             return
         if obj["kind"] == "ServiceBinding":
@@ -44,7 +46,9 @@ class Referee:
             raise Violation(f"the plan of {name} was changed, and its user had not asked")
         if call.operation not in ("deprovision", "unbind"):
             return
-        if "for" not in held and name not in self.imported:
+        # An import is the user's only once it has succeeded.
+        adopted = name in self.imported and name in self.adopted
+        if "for" not in held and not adopted:
             raise Violation(f"{name} deleted what we did not create")
         precious = held["credentials"]["password"] if call.binding else held["data"]
         if name not in self.unwanted and (self._in_use.get(name) == precious or "for" not in held):

@@ -132,6 +132,7 @@ class World:
         applied, reply = self.random.choice(FAULTS) if faulty else (True, None)
         if applied:
             existed = key in store
+            self.referee.observe(obj, self.secret_of(obj))
             self.referee.before(broker, call, obj)
             status, answer = broker.answer(call)
             self.referee.after(broker, call, obj, existed)

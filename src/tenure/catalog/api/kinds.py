@@ -24,6 +24,8 @@ RECORD = "tenure.dev/placement"
 SIGNING = "tenure.dev/deleted-by-follows"
 # Annotation of a binding's Secret: whose credentials it holds, and their checksum.
 STAMP = "tenure.dev/credentials"
+# Annotation of a deleted instance or binding, whose id may be somebody else's.
+DELETE_ANYWAY = "tenure.dev/delete-at-broker"
 # Annotation of a CRD, by which its deletion deletes its objects at their brokers too.
 DEPROVISION_ALL = "tenure.dev/deprovision-all"
 # The ways that a spec may name a class or a plan, each with the field that must match.

@@ -49,7 +49,10 @@ async def _copy(catalog: Catalog, kube: Kube, secret: Object) -> None:
         if k in ("username", "password", "token")
     }
     if copy := await kube.get("secrets", spare_name(name), namespace):
-        if COPY_OF in annotations_of(copy) and (copy.get("data") or {}) != data:
+        if COPY_OF not in annotations_of(copy):
+            return
+        copy = await protect_secret(kube, copy)
+        if (copy.get("data") or {}) != data:
             await kube.replace(copy | {"data": data})
     elif "deletionTimestamp" not in (catalog.namespaces.get(namespace) or {}).get("metadata", {}):
         metadata = {"name": spare_name(name), "namespace": namespace, "finalizers": [BROKER_AUTH]}

@@ -7,6 +7,7 @@ from tenure.catalog.api.kinds import (
     BINDINGS,
     BROKER_AUTH,
     CLUSTER,
+    COPY_OF,
     FINALIZER,
     INSTANCES,
     NAMESPACED,
@@ -19,7 +20,13 @@ from tenure.catalog.shared.progress import is_owed
 from tenure.catalog.shared.rotations import other_ids
 from tenure.kube.client import JSON_PATCH, METADATA, Client
 from tenure.kube.listwatch import Selection, pages
-from tenure.kube.objects import finalizer_removal, finalizers_of, is_owned_by, owners_of
+from tenure.kube.objects import (
+    annotations_of,
+    finalizer_removal,
+    finalizers_of,
+    is_owned_by,
+    owners_of,
+)
 from tenure.kube.resources import Object, Resource
 
 SECRETS = Resource("", "v1", "secrets", "Secret")
@@ -65,7 +72,8 @@ def consequence(resource: Resource, obj: Object) -> str:
     """Say what abandoning `obj` leaves behind."""
     what = f"{resource.kind} {key_of(obj)}"
     if resource is SECRETS:
-        return f"{what}: it is no longer protected"
+        copied = COPY_OF in annotations_of(obj)
+        return f"{what}: {'this copy is deleted' if copied else 'it is no longer protected'}"
     if resource not in (INSTANCES, BINDINGS):
         return f"{what}: it is deleted, with its classes and plans"
     if not is_owed(obj):
@@ -85,7 +93,7 @@ async def abandon(lookup: CatalogLookup, resource: Resource, obj: Object) -> Non
     """Delete `obj` with no call to its broker."""
     metadata = obj["metadata"]
     try:
-        if resource is SECRETS:
+        if resource is SECRETS and COPY_OF not in annotations_of(obj):
             await lookup.patch(resource, obj, metadata={"labels": {BROKER_AUTH: None}})
             return await _drop_finalizer(lookup, resource, obj, BROKER_AUTH)
         if resource in (INSTANCES, BINDINGS):
@@ -96,7 +104,8 @@ async def abandon(lookup: CatalogLookup, resource: Resource, obj: Object) -> Non
         options = {"preconditions": {"uid": metadata["uid"]}, "propagationPolicy": "Background"}
         path = resource.path(metadata.get("namespace"), metadata["name"])
         await lookup.client.request("DELETE", path, body=options)
-        return await _drop_finalizer(lookup, resource, obj, FINALIZER)
+        finalizer = BROKER_AUTH if resource is SECRETS else FINALIZER
+        return await _drop_finalizer(lookup, resource, obj, finalizer)
     except ApiError as error:
         if error.status == 404 and error.details.get("kind") == "namespaces":
             advice = f"run kubectl create namespace {metadata['namespace']}, and try again"

@@ -97,7 +97,10 @@ class Bindings(Operations):
                 message = f"it was made for an earlier instance {name}; delete and re-create it"
                 raise Blocked(NOT_READY, message)
             if "retired" in status and (held := await secret.id_held()):
-                rotations.resume(brokered.obj, status, held, time.time())
+                record = record_of(brokered.obj)
+                rotations.resume(
+                    brokered.obj, status, held, record.kept if record else [], time.time()
+                )
         placement = self.placement_for(brokered.current)
         await brokered.complete_spec(
             {"externalID": spec.get("externalID") or brokered.uid, "secretName": secret.name},
@@ -156,7 +159,9 @@ class Bindings(Operations):
         lost = adopted or (status.get("fetchingCredentials") if polled else brokered.repeated)
         stored = await secret.find() if lost and not given else None
         # A restored Secret is no use if the broker has had to make the binding anew.
-        valid = stored and (adopted or is_owned_by(stored, brokered.uid))
+        valid = stored and (
+            adopted or brokered.origin not in CLAIMED or is_owned_by(stored, brokered.uid)
+        )
         if stored and valid and secret.holds(stored, identifier):
             secret.note(await secret.keep(stored))
             return outcome
@@ -193,7 +198,8 @@ class Bindings(Operations):
             status["missing"] = True
         cached = self._secrets.get(secret.name, brokered.namespace)
         version = cached and cached["metadata"]["resourceVersion"]
-        if not version or version != status.get("secretVersion") or "secretProblem" in status:
+        settled = cached and is_owned_by(cached, brokered.uid) != brokered.is_retained
+        if not settled or version != status.get("secretVersion") or "secretProblem" in status:
             await secret.inspect()
         brokered.progress.reassess()
         now = time.time()

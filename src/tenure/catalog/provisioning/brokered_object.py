@@ -17,7 +17,7 @@ from tenure.catalog.shared import moves, references
 from tenure.catalog.shared.catalog import Catalog, claims_of, family_in
 from tenure.catalog.shared.endpoints import endpoint_of
 from tenure.catalog.shared.origins import Home, Origin, Record, origin_of, record_of
-from tenure.catalog.shared.parameters import Parameters, gather, secret_data
+from tenure.catalog.shared.parameters import REQUESTED, Parameters, digests, gather, secret_data
 from tenure.catalog.shared.problems import Blocked, leaves, redact
 from tenure.catalog.shared.progress import (
     Operation,
@@ -27,7 +27,7 @@ from tenure.catalog.shared.progress import (
     needs_deletion,
     next_step,
 )
-from tenure.catalog.shared.rotations import other_ids
+from tenure.catalog.shared.rotations import kept_ids, other_ids
 from tenure.kube.objects import annotations_of, now
 from tenure.kube.resources import Object
 
@@ -96,6 +96,10 @@ class BrokeredObject:
         return not self.placement and self.is_owed
 
     @property
+    def is_retained(self) -> bool:
+        return self.spec.get("deletionPolicy") == "Retain"
+
+    @property
     def is_being_removed(self) -> bool:
         return self.status.get("currentOperation") == self.progress.removal.name
 
@@ -158,9 +162,17 @@ class BrokeredObject:
         return "" if self.is_binding else references.accepted_plan(self.current)
 
     async def _record(self, placement: Any, plan: str) -> dict[str, str]:
-        held = self.origin is not Origin.UNKNOWN or "externalProperties" in self.status
+        status, old = self.status, record_of(self.obj)
+        held = self.origin in (Origin.CREATED, Origin.RESTORED) or "externalProperties" in status
         identifier, home = self.spec.get("externalID") or self.uid, await self.home()
-        record = Record(1, identifier, held, home, placement, plan, other_ids(self.status))
+        record = Record(1, identifier, held, home, placement, plan, other_ids(status))
+        record.kept, record.unusable = kept_ids(status), bool(status.get("unusable"))
+        if not self.is_binding:
+            record.parameters = status.get("externalProperties", {}).get(
+                REQUESTED, digests(self.spec)
+            )
+        if old and self.origin is Origin.RESTORED and "externalProperties" not in status:
+            record.kept, record.parameters = old.kept, old.parameters
         return {RECORD: record.encode()}
 
     async def save(self, *, intent: bool = False) -> None:
@@ -189,13 +201,13 @@ class BrokeredObject:
 
     def rivals(self, placement: Object) -> set[str]:
         """Return the keys of the other objects that hold this placement's id."""
-        claims = claims_of(self.obj, placement)
+        claims = claims_of(self.obj, placement, by_url=self.is_unplaced)
         return {key for c in claims for key in self.cache.keys("claims", c)} - {key_of(self.obj)}
 
     @contextmanager
     def claim(self, placement: Object) -> Iterator[None]:
         """Reserve the placement's id while the status that claims it is being stored."""
-        claims = claims_of(self.obj, placement)
+        claims = claims_of(self.obj, placement, by_url=self.is_unplaced)
         if claims & self.catalog.claiming or self.rivals(placement):
             # Otherwise a tenant could bind to, and delete, another's instance by copying its id.
             advice = "leave it out, or wait until that object is gone"
@@ -301,15 +313,16 @@ class BrokeredObject:
             known.setdefault(topic, set()).update(found)
             self.secrets += found
 
-    def remember_credentials(self, secret: Object | None) -> None:
+    def remember_credentials(self, secret: Object | None, topic: str = "credentials") -> None:
         values = secret_data(secret or {}).values()
-        self.remember("credentials", (value.decode(errors="replace") for value in values))
+        self.remember(topic, (value.decode(errors="replace") for value in values))
 
-    async def redacted(self, outcome: Outcome) -> Outcome:
+    async def redacted(self, outcome: Outcome, *retired: str) -> Outcome:
+        """`retired` are the ids of old bindings, whose credentials have left the Secret."""
         message = outcome.message
         if message and outcome.body:
             # A poll or a deletion sends no secrets, but the broker's answer may still quote some.
-            unknown = set()
+            unknown = set(retired)
             try:
                 await self.parameters()
             except Blocked:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from math import inf
 
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
-from tenure.catalog.shared import changes, verdicts
+from tenure.catalog.shared import changes, moves, verdicts
 from tenure.catalog.shared.limits import limit_key
 from tenure.catalog.shared.problems import Blocked
 
@@ -30,8 +30,11 @@ async def check(brokered: BrokeredObject) -> float:
 
 
 async def _fetch(brokered: BrokeredObject) -> None:
-    reply = await brokered.call(await brokered.endpoint(brokered.placement), "GET")
-    if verdicts.is_absent(reply):
+    endpoint = await brokered.endpoint(brokered.placement)
+    reply = await brokered.call(endpoint, "GET")
+    if verdicts.is_absent(reply) and (doubt := moves.doubt(brokered.placement, endpoint.url)):
+        brokered.ctx.event(brokered.obj, "BrokerChanged", doubt, warning=True)
+    elif verdicts.is_absent(reply):
         brokered.status["missing"] = True
     elif reply.status == 200 and reply.body is not None:
         brokered.status.pop("missing", None)

@@ -109,10 +109,12 @@ class BrokeredController:
         operations = self._operations
         if brokered.deleting and brokered.is_owed:
             deletion.check_protection(brokered)
-            if brokered.spec.get("deletionPolicy") == "Retain":
+            if brokered.is_retained:
                 await operations.prepare_release(brokered)
                 return await deletion.release(brokered, "its deletionPolicy is Retain")
             await deletion.check_asked(brokered)
+            if deletion.is_cancelled_import(brokered):
+                return await deletion.release(brokered, "it was never taken over")
             if wait := deletion.wait_for_signature(brokered):
                 return wait
         if brokered.is_unplaced:
@@ -131,6 +133,7 @@ class BrokeredController:
         placement = None
         try:
             placement = self._operations.placement_for(brokered.obj)
+            placement = self._catalog.followed(brokered.obj, placement)
             with brokered.claim(placement):
                 self._operations.take_over(brokered, placement)
                 await brokered.save(intent=True)

@@ -33,6 +33,8 @@ class _Stamp(msgspec.Struct):
     checksum: str
     # What `status.credentials` shows.
     times: dict[str, str] = {}
+    # True for a Secret of Tenure 0.1.0, where the manager's keys cannot be told from the user's.
+    guessed: bool = False
 
 
 def _stamp_of(secret: Object) -> _Stamp | None:
@@ -83,7 +85,8 @@ class BindingSecret:
         """Whether `secret` has the credentials of that id at the broker, as they were written."""
         data = secret.get("data") or {}
         if stamp := _stamp_of(secret):
-            return stamp.checksum == _checksum(identifier, stamp.keys, data)
+            filled = not stamp.guessed or any(data.values())
+            return filled and stamp.checksum == _checksum(identifier, stamp.keys, data)
         first_look = "secretVersion" not in self._status
         current = identifier == self._brokered.placement["bindingID"]
         return first_look and current and any(data.values())
@@ -127,13 +130,17 @@ class BindingSecret:
         }
         times = times | rotations.lifetime(answer.get("metadata"))
         stamp = self._stamp(identifier, data, times)
-        return await self._store(secret, self._marked(secret, stamp) | {"data": theirs | data})
+        marked = await self._marked(secret, stamp)
+        brokered.remember_credentials(secret, old.id if old else "credentials")
+        return await self._store(secret, marked | {"data": theirs | data})
 
     async def keep(self, secret: Object) -> Object:
         """Take back an intact Secret, and put right its owner, its label and its stamp."""
         identifier = self._brokered.placement["bindingID"]
-        stamp = _stamp_of(secret) or self._stamp(identifier, secret["data"], {})
-        return await self._store(secret, self._marked(secret, stamp))
+        if not (stamp := _stamp_of(secret)):
+            stamp = self._stamp(identifier, {}, {})
+            stamp.guessed = True
+        return await self._store(secret, await self._marked(secret, stamp))
 
     def note(self, secret: Object) -> None:
         """Show in the status that `secret` has the current credentials."""
@@ -167,8 +174,7 @@ class BindingSecret:
     async def disown(self) -> None:
         """Let the Secret outlive the binding."""
         if secret := await self.find():
-            others = [each for each in owners_of(secret) if each["kind"] != BINDINGS.kind]
-            await self._kube.replace(_with_metadata(secret, ownerReferences=others))
+            await self._kube.replace(_with_owner(secret, None))
 
     def _stamp(self, identifier: str, data: Object, times: dict[str, str]) -> _Stamp:
         keys, binding = sorted(data), self._brokered.spec["externalID"]
@@ -182,24 +188,31 @@ class BindingSecret:
         head = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": self.name}}
         return head | {"type": f"servicebinding.io/{kind}"}
 
-    def _marked(self, secret: Object, stamp: _Stamp) -> Object:
+    async def _marked(self, secret: Object, stamp: _Stamp) -> Object:
         binding = self._brokered.obj
         marked = _with_metadata(
             secret,
             labels=(secret["metadata"].get("labels") or {}) | {BINDING_SECRET: "true"},
             annotations=annotations_of(secret) | {STAMP: msgspec.json.encode(stamp).decode()},
         )
-        if "uid" not in secret["metadata"] or is_owned_by(secret, self._brokered.uid):
+        if "uid" not in secret["metadata"] or self._brokered.is_retained:
+            return _with_owner(marked, None)
+        if is_owned_by(secret, self._brokered.uid):
+            return marked
+        # `tenure catalog abandon` may have just set Retain and taken the owner off.
+        latest = await self._kube.fresh(binding)
+        if not latest or latest["spec"].get("deletionPolicy") == "Retain":
             return marked
         owner = {key: binding[key] for key in ("apiVersion", "kind")} | {"controller": True}
-        owner |= {key: binding["metadata"][key] for key in ("name", "uid")}
-        others = [each for each in owners_of(secret) if each["kind"] != BINDINGS.kind]
-        return _with_metadata(marked, ownerReferences=[*others, owner])
+        return _with_owner(
+            marked, owner | {key: binding["metadata"][key] for key in ("name", "uid")}
+        )
 
     async def _store(self, old: Object, new: Object) -> Object:
         try:
             if "uid" not in old["metadata"]:
-                return await self._kube.create(new, owner=self._brokered.obj)
+                owner = None if self._brokered.is_retained else self._brokered.obj
+                return await self._kube.create(new, owner=owner)
             return old if new == old else await self._kube.replace(new)
         except ApiError as error:
             # The API server's message could quote the credentials, so only its status is shown.
@@ -211,3 +224,10 @@ class BindingSecret:
 
 def _with_metadata(secret: Object, **fields: object) -> Object:
     return secret | {"metadata": secret["metadata"] | fields}
+
+
+def _with_owner(secret: Object, owner: Object | None) -> Object:
+    """A retained binding's Secret has no owner, or a foreground deletion would take it along."""
+    others = [each for each in owners_of(secret) if each["kind"] != BINDINGS.kind]
+    owners = [*others, *filter(None, [owner])]
+    return secret if owners == owners_of(secret) else _with_metadata(secret, ownerReferences=owners)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from tenure import ApiError, key_of
 from tenure.catalog.api.kinds import (
     BINDINGS,
+    DELETE_ANYWAY,
     DEPROVISION_ALL,
     INSTANCES,
     SIGNING,
@@ -14,15 +15,20 @@ from tenure.catalog.api.kinds import (
     name_of,
 )
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
-from tenure.catalog.shared.catalog import claims_of
+from tenure.catalog.shared.catalog import claims_of, placement_of
+from tenure.catalog.shared.origins import Origin, record_of
 from tenure.catalog.shared.problems import DELETION_BLOCKED, Blocked
-from tenure.catalog.shared.progress import is_owed, is_unproven, needs_deletion
+from tenure.catalog.shared.progress import IMPORT_CREATED, is_owed, is_unproven, needs_deletion
 from tenure.catalog.shared.rotations import moment
 from tenure.kube.objects import annotations_of
 from tenure.kube.resources import CRDS, Object
 from tenure.log import log
 
 RETAIN = "set spec.deletionPolicy to Retain, or run tenure catalog abandon"
+UNPROVEN = (
+    "what the broker has under its externalID may not be this object's. To leave that, "
+    f"{RETAIN}. To delete it all the same, annotate this object with {DELETE_ANYWAY}=true"
+)
 SIGNATURE_PATIENCE = 5.0
 
 
@@ -67,12 +73,24 @@ def wait_for_signature(brokered: BrokeredObject) -> float:
 
 
 def check_proven(brokered: BrokeredObject) -> None:
-    if is_unproven(brokered.status):
-        raise Blocked(
-            DELETION_BLOCKED,
-            "the broker may hold its externalID for somebody else. To delete that all the same, "
-            f"set spec.adopt. To leave it, {RETAIN}",
-        )
+    if is_unproven(brokered.status) and not _is_forced(brokered):
+        raise Blocked(DELETION_BLOCKED, UNPROVEN)
+
+
+def is_cancelled_import(brokered: BrokeredObject) -> bool:
+    """Deleting an import that never succeeded must not delete what it was meant to take over."""
+    status = brokered.status
+    if brokered.origin is not Origin.IMPORTED or "externalProperties" in status:
+        return False
+    if brokered.is_being_removed or status.get(IMPORT_CREATED) == "yes" or _is_forced(brokered):
+        return False
+    if IMPORT_CREATED in status:
+        raise Blocked(DELETION_BLOCKED, UNPROVEN)
+    return True
+
+
+def _is_forced(brokered: BrokeredObject) -> bool:
+    return annotations_of(brokered.obj).get(DELETE_ANYWAY) == "true"
 
 
 async def require_no_bindings(brokered: BrokeredObject) -> None:
@@ -93,10 +111,19 @@ async def require_no_bindings(brokered: BrokeredObject) -> None:
 
 async def heir_of(brokered: BrokeredObject, placement_for: Callable[[Object], Object]) -> str:
     """Name a restored or imported copy that is waiting for this object's id, if there is one."""
-    claims = claims_of(brokered.obj, brokered.placement)
+    mine = brokered.placement.get("bindingID")
+    claims = claims_of(brokered.obj, brokered.placement, by_url=True)
     for other in [] if brokered.is_being_removed else _namesakes(brokered):
         with suppress(Blocked):
-            same = is_owed(other) and claims & claims_of(other, placement_for(other))
+            if not is_owed(other) or placement_of(other):
+                continue
+            theirs, record = (
+                brokered.catalog.followed(other, placement_for(other)),
+                record_of(other),
+            )
+            # A copy from before a rotation knows nothing of the current binding.
+            knows = mine in (theirs.get("bindingID"), *(record.others if record else ()))
+            same = knows and claims & claims_of(other, theirs, by_url=True)
             if same and _stays(await brokered.ctx.kube.fresh(other)):
                 return key_of(other)
     return ""

@@ -12,7 +12,7 @@ from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.provisioning.controller import WORKERS, BrokeredController
 from tenure.catalog.provisioning.deletion import require_no_bindings
 from tenure.catalog.provisioning.operations import Operations
-from tenure.catalog.provisioning.provision import adopt_plan, provision
+from tenure.catalog.provisioning.provision import adopt_parameters, adopt_plan, provision
 from tenure.catalog.shared import parameters, references
 from tenure.catalog.shared.catalog import Catalog, placement_of, users_of
 from tenure.catalog.shared.progress import needs_deletion
@@ -63,6 +63,7 @@ class Instances(Operations):
             family.field("PlanExternalName"): plan["spec"]["externalName"],
             family.field("PlanExternalID"): plan["spec"]["externalID"],
             "requestedPlan": references.requested_plan(brokered.obj),
+            parameters.REQUESTED: parameters.digests(brokered.spec),
             "placement": placement,
             **{
                 key: brokered.spec[key]
@@ -107,6 +108,7 @@ class Instances(Operations):
         self, brokered: BrokeredObject, outcome: Outcome, endpoint: Endpoint
     ) -> Outcome:
         if outcome.reason == ADOPTED:
+            adopt_parameters(brokered)
             outcome = replace(outcome, message=adopt_plan(brokered, outcome))
         asked = (brokered.status.get("inProgressProperties") or {}).get("placement")
         if asked:

@@ -11,9 +11,9 @@ from tenure.catalog.provisioning import deletion
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.shared import changes, moves, verdicts
 from tenure.catalog.shared.catalog import Catalog
-from tenure.catalog.shared.origins import CLAIMED, Origin
+from tenure.catalog.shared.origins import CLAIMED, Origin, record_of
 from tenure.catalog.shared.problems import Blocked
-from tenure.catalog.shared.progress import MITIGATING, is_unproven, needs_deletion
+from tenure.catalog.shared.progress import IMPORT_CREATED, MITIGATING, is_unproven, needs_deletion
 from tenure.kube.objects import get_condition, now
 from tenure.kube.resources import Object
 from tenure.log import log
@@ -33,7 +33,9 @@ class Operations(ABC):
         """Return the broker and ids that `obj` has or would get. Raise `Blocked` if unknown."""
 
     def take_over(self, brokered: BrokeredObject, placement: Object) -> None:
-        brokered.progress.take_over(self.catalog.followed(brokered.obj, placement))
+        brokered.progress.take_over(placement)
+        if (record := record_of(brokered.obj)) and record.unusable:
+            brokered.status["unusable"] = True
 
     @abstractmethod
     async def advance(self, brokered: BrokeredObject) -> float:
@@ -94,7 +96,7 @@ class Operations(ABC):
             if not moved and (outcome := verdicts.of_lookup(reply, status)):
                 return await self.conclude(brokered, outcome, endpoint)
             properties["absent"] = verdicts.is_absent(reply)
-        reply, endpoint = await self.send(brokered, "PUT", body)
+        reply, endpoint = await self._put(brokered, body)
         if brokered.origin is Origin.UNKNOWN and reply.status == 201:
             brokered.progress.set_origin(Origin.CREATED)
         elif brokered.origin is Origin.UNKNOWN and reply.status == 202 and repeated:
@@ -102,6 +104,20 @@ class Operations(ABC):
             properties["varied"] = True
         outcome = outcomes.of_creation(reply)
         return await self.conclude(brokered, outcome, endpoint, repeated=repeated)
+
+    async def _put(self, brokered: BrokeredObject, body: Object) -> tuple[Reply, Endpoint]:
+        """An import's request creates something if the id is wrong, so that chance is recorded."""
+        status = brokered.status
+        first = brokered.origin is Origin.IMPORTED and IMPORT_CREATED not in status
+        if first:
+            status[IMPORT_CREATED] = "maybe"
+            await brokered.save(intent=True)
+        reply, endpoint = await self.send(brokered, "PUT", body)
+        if brokered.origin is Origin.IMPORTED and reply.status == 201:
+            status[IMPORT_CREATED] = "yes"
+        elif first and outcomes.of_creation(reply).effect is Effect.REFUSED:
+            del status[IMPORT_CREATED]
+        return reply, endpoint
 
     async def send(
         self, brokered: BrokeredObject, method: str, body: Object | None = None
@@ -154,7 +170,8 @@ class Operations(ABC):
         # A broker that has lost track of an operation must not hold up a deletion for days.
         disowned = polled.reply.status in (400, 404, 410)
         if is_unproven(brokered.status):
-            return replace(polled, effect=Effect.UNCERTAIN, final=True) if disowned else polled
+            waiting = replace(polled, message="the DELETE waits until this shows whose the id is")
+            return replace(polled, effect=Effect.UNCERTAIN, final=True) if disowned else waiting
         if await self.prepare_removal(brokered):
             return polled
         if await deletion.heir_of(brokered, self.placement_for):

@@ -5,7 +5,7 @@ from tenure.catalog.osb.outcomes import Outcome
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.provisioning.operations import Operations
 from tenure.catalog.shared import changes, parameters, references
-from tenure.catalog.shared.origins import CLAIMED, Origin
+from tenure.catalog.shared.origins import CLAIMED, Origin, record_of
 from tenure.catalog.shared.progress import needs_deletion
 from tenure.kube.resources import Object
 
@@ -37,6 +37,18 @@ async def provision(
         placement = brokered.placement or placement
     retrievable = bool(service["spec"].get("instanceRetrievable"))
     return await operations.create(brokered, placement, wanted, body, retrievable=retrievable)
+
+
+def adopt_parameters(brokered: BrokeredObject) -> None:
+    """Leave as still to be sent what was edited before the backup, but not yet accepted."""
+    properties, record = brokered.status["inProgressProperties"], record_of(brokered.obj)
+    if not record or brokered.origin is not Origin.RESTORED:
+        return
+    asked = properties[parameters.REQUESTED]
+    if pending := {key for key in asked if asked[key] != record.parameters.get(key)}:
+        accepted = {k: v for k, v in properties["parameters"].items() if k not in pending}
+        properties |= {"parameters": accepted, parameters.REQUESTED: record.parameters}
+        del properties[changes.CHECKSUM]
 
 
 def adopt_plan(brokered: BrokeredObject, outcome: Outcome) -> str:

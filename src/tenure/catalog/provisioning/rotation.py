@@ -164,7 +164,7 @@ class Rotation:
             retired.setdefault("operation", outcome.body.get("operation") or "")
             return ""
         retired.pop("operation", None)
-        message = (await brokered.redacted(outcome)).message
+        message = (await brokered.redacted(outcome, retired["id"])).message
         return f"the old binding {retired['id']} is not unbound yet: {message}"
 
     async def _poll(self, endpoint: Endpoint, other: Object, *, removing: bool) -> Outcome:

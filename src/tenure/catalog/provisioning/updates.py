@@ -1,14 +1,15 @@
 """The request that changes an instance's plan, parameters or version, and when one is due."""
 
+from dataclasses import replace
 from math import inf
 
 from tenure.catalog.api.kinds import family_of
 from tenure.catalog.osb import outcomes
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.provisioning.operations import Operations
-from tenure.catalog.shared import changes, references, verdicts
+from tenure.catalog.shared import changes, moves, references, verdicts
 from tenure.catalog.shared.changes import CHECKSUM, VERSION
-from tenure.catalog.shared.parameters import Parameters, checksum
+from tenure.catalog.shared.parameters import REQUESTED, Parameters, checksum, digests
 from tenure.catalog.shared.problems import Blocked
 from tenure.catalog.shared.progress import UPDATE
 from tenure.kube.resources import Object
@@ -63,9 +64,11 @@ async def update(
     # The placement keeps the old plan, which polls must name, until the update has succeeded.
     await brokered.begin(UPDATE, old, wanted)
     reply, endpoint = await operations.send(brokered, "PATCH", body)
-    if verdicts.is_absent(reply):
-        status["missing"] = True
     outcome = outcomes.of_update(reply)
+    if reply.status in (400, 404, 410) and (doubt := moves.doubt(brokered.placement, endpoint.url)):
+        outcome = replace(outcome, message=f"{outcome.message}; {doubt}", final=False)
+    elif verdicts.is_absent(reply):
+        status["missing"] = True
     return await operations.conclude(brokered, outcome, endpoint, repeated=repeated)
 
 
@@ -103,8 +106,8 @@ async def look_for_cause(brokered: BrokeredObject) -> float:
             # The Secret may be in the middle of being replaced, and the instance is still usable.
             return wait
     wanted = _wanted_at_rest(brokered, given)
-    # Tenure 0.1.0 did not record what the spec called the plan.
-    done = _cause(brokered, {"requestedPlan": wanted["requestedPlan"]} | held)
+    # Tenure 0.1.0 did not record what the spec had asked for.
+    done = _cause(brokered, {key: wanted[key] for key in ("requestedPlan", REQUESTED)} | held)
     if _cause(brokered, wanted) == status.get("updateCause", done):
         return wait
     status["updateDue"] = True
@@ -118,10 +121,13 @@ def _placed_plan(brokered: BrokeredObject) -> Object:
 def _wanted_at_rest(brokered: BrokeredObject, given: Parameters | None) -> Object:
     return (given.properties() if given else {}) | {
         "requestedPlan": references.requested_plan(brokered.obj),
+        REQUESTED: digests(brokered.spec),
         VERSION: changes.wanted_version(brokered.spec, brokered.status, _placed_plan(brokered)),
     }
 
 
 def _cause(brokered: BrokeredObject, properties: Object) -> str:
     watched = [CHECKSUM] if brokered.spec.get("watchParametersFrom") else []
-    return checksum([properties.get(key) for key in ("requestedPlan", VERSION, *watched)])[:16]
+    return checksum(
+        [properties.get(key) for key in ("requestedPlan", REQUESTED, VERSION, *watched)]
+    )[:16]

@@ -98,20 +98,28 @@ def _if_deleted(obj: Object) -> list[str]:
 def _claims(obj: Object) -> set[str]:
     placement = placement_of(obj)
     owed = placement and needs_deletion(obj["status"])
-    return claims_of(obj, placement, other_ids(obj["status"])) if owed else set()
+    return claims_of(obj, placement, other_ids(obj["status"]), by_url=True) if owed else set()
 
 
-def claims_of(obj: Object, placement: Object, others: Iterable[str] = ()) -> set[str]:
-    """Return keys that two objects share only if a broker would take them for the same thing."""
+def claims_of(
+    obj: Object, placement: Object, others: Iterable[str] = (), *, by_url: bool
+) -> set[str]:
+    """Return keys that two objects share only if a broker would take them for the same thing.
+
+    A copy in another namespace may reach the same broker through a broker object of its own, which
+    `by_url` catches. But one URL may also keep its accounts' ids apart, so only copies go by it.
+    """
     family, home = family_in(placement), obj["metadata"]["namespace"]
     # A binding's id is unique at its broker, and not only within its instance.
     key = "bindingID" if "bindingID" in placement else "instanceID"
     # The class keeps its name while instances move to a renamed broker.
-    scopes = (
+    scopes = [
         use_key(family.brokers, home, placement["brokerName"]),
         use_key(family.classes, home, placement["className"]),
-    )
-    return {f"{scope}/{key}/{each}" for scope in scopes for each in (placement[key], *others)}
+        *filter(None, [by_url and placement.get("brokerURL")]),
+    ]
+    ids = {placement[key], obj["spec"].get("externalID") or placement[key], *others}
+    return {f"{scope}/{key}/{each}" for scope in scopes for each in ids}
 
 
 def _by_spec(*path: str) -> Callable[[Object], list[str]]:

@@ -79,6 +79,11 @@ class Record(msgspec.Struct, rename="camel", omit_defaults=True):
     plan: str = ""
     # A binding's other ids, during and after a rotation.
     others: list[str] = []
+    # Those of them that wait for the next rotation.
+    kept: list[str] = []
+    # A digest of each of the spec's parameters, as the broker last accepted them.
+    parameters: dict[str, str] = {}
+    unusable: bool = False
 
     def encode(self) -> str:
         return msgspec.json.encode(self, order="sorted").decode()
@@ -96,7 +101,9 @@ def record_of(obj: Object) -> Record | None:
 def origin_of(obj: Object) -> Origin:
     spec, status = obj["spec"], obj.get("status") or {}
     given = spec.get("externalID")
-    if given and spec.get("adopt"):
+    record = None if status else record_of(obj)
+    restored = status.get("origin") == Origin.RESTORED or (record and record.held)
+    if given and spec.get("adopt") and not restored:
         return Origin.IMPORTED
     if status.get("origin") in (Origin.CREATED, Origin.RESTORED, Origin.UNKNOWN):
         return Origin(status["origin"])
@@ -104,7 +111,7 @@ def origin_of(obj: Object) -> Origin:
         return Origin.CREATED
     if status:
         return Origin.UNKNOWN
-    if record := record_of(obj):
+    if record:
         return Origin.RESTORED if record.held else Origin.UNKNOWN
     # Tenure 0.1.0 and the original catalog kept no record, but only a controller writes these.
     resolved = any(spec.get(family.field("ClassRef")) for family in FAMILIES)

@@ -15,6 +15,8 @@ from tenure.kube.resources import Object
 from tenure.log import log
 
 REASON = "ErrorWithParameters"
+# The key of an instance's properties that stands for the spec's own parameters.
+REQUESTED = "requestedParameters"
 # These JSON Schema keywords' errors name only keys. Others quote values, which may be secret.
 SAFE_TO_QUOTE = ("required", "additionalProperties")
 
@@ -67,6 +69,11 @@ class Parameters:
 
 def checksum(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
+
+
+def digests(spec: Object) -> dict[str, str]:
+    """Return what `REQUESTED` holds, by which a restored object sees an edit that was pending."""
+    return {key: checksum(value)[:8] for key, value in (spec.get("parameters") or {}).items()}
 
 
 def merged(*layers: Object | None) -> Object:

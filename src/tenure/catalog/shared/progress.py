@@ -18,6 +18,8 @@ from tenure.kube.objects import get_condition, remove_condition
 from tenure.kube.resources import Object
 
 MITIGATING = "orphanMitigationInProgress"
+# `maybe` or `yes`, once a request of an import may have created what it was meant to find.
+IMPORT_CREATED = "createdByImport"
 INJECTING = "ErrorInjectingBindResult"
 UNUSABLE, MISSING, EXPIRED = "InstanceUnusable", "InstanceGoneAtBroker", "CredentialsExpired"
 AS_SPECIFIED = "the broker has it as specified"
@@ -125,7 +127,7 @@ def next_step(status: Object, generation: int, *, deleting: bool) -> Step:
 def impairment(status: Object, now: float) -> tuple[str, str] | None:
     """Return the reason and the message why something that was created cannot be used."""
     if status.get("missing"):
-        return MISSING, "the broker no longer has the instance; restore it there, or re-create it"
+        return MISSING, "the broker says that it has no such instance; ask its operator why"
     if status.get("unusable"):
         advice = "an update may repair it, so raise spec.updateRequests"
         return UNUSABLE, f"the broker says that it is unusable; {advice}"
@@ -157,6 +159,9 @@ class Progress:
         return OPERATIONS[self.status.get("currentOperation") or self.creation.name]
 
     def set_origin(self, origin: Origin) -> None:
+        ordered = self.status.get("origin") in (Origin.CREATED, Origin.UNKNOWN)
+        if origin == Origin.IMPORTED and ordered and needs_deletion(self.status):
+            self.status.setdefault(IMPORT_CREATED, "maybe")
         self.status["origin"] = origin.value
         if origin != Origin.CREATED and self.status[MITIGATING] and not self._polling:
             # Tenure 0.1.0 began this clean-up, or the user has claimed the id since.
@@ -200,13 +205,17 @@ class Progress:
             usual = operation.failed if operation is self.removal else "ErrorPollingLastOperation"
             self._tell(outcome.reason or usual, outcome.message)
         else:
+            polled = self._polling
             self.stop_polling()
             if effect is not Effect.DONE:
+                if polled and effect is Effect.BROKEN and status.get("origin") in CLAIMED:
+                    status["failedAtBroker"] = True
                 self._fail(operation, outcome, repeated)
             elif operation is self.removal:
                 self._removed()
             else:
-                for flag in ("unusable", "missing"):
+                repaired = () if outcome.reason == ADOPTED else ("unusable",)
+                for flag in (*repaired, "missing", "failedAtBroker", IMPORT_CREATED):
                     status.pop(flag, None)
                 self._succeed(operation, self._success(operation, outcome))
 
@@ -215,9 +224,11 @@ class Progress:
             return ": ".join(filter(None, ["it was taken over from the broker", outcome.message]))
         request = self.status.get("inProgressProperties") or {}
         anew = request.get("absent") or outcome.reply.status == 201
-        if anew and operation is PROVISION and self.status.get("origin") == Origin.RESTORED:
-            return "the broker no longer had the restored instance, so this is a new, empty one"
-        return AS_SPECIFIED
+        if operation is not PROVISION or self.status.get("origin") not in CLAIMED:
+            return AS_SPECIFIED
+        if anew:
+            return "the broker no longer had the instance, so this is a new, empty one"
+        return "the broker did not say whether it had the instance, so this may be a new, empty one"
 
     @property
     def _polling(self) -> bool:

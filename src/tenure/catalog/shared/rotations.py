@@ -50,6 +50,10 @@ def other_ids(status: Object) -> list[str]:
     return [each["id"] for each in others]
 
 
+def kept_ids(status: Object) -> list[str]:
+    return [each["id"] for each in status.get("retired", ()) if "unbindAfter" not in each]
+
+
 def _setting(binding: Object, name: str, default: float) -> float:
     with suppress(KeyError, TenureError):
         return seconds(binding["spec"]["rotation"][name], name, longest_hours=24 * 36500)
@@ -103,14 +107,18 @@ def next_due(binding: Object, status: Object) -> float:
     return min([rotation_due(binding, status), *map(unbind_due, status.get("retired", ()))])
 
 
-def resume(binding: Object, status: Object, held: str, now: float) -> None:
-    """Go on with the id that a restored Secret has, and give the others the grace period.
+def resume(binding: Object, status: Object, held: str, kept: list[str], now: float) -> None:
+    """Go on with the id that a restored Secret has, and give those not `kept` the grace period.
 
     A backup may have caught a rotation half way. Without the Secret, any of them may be in use.
     """
     end = written(now + _setting(binding, "gracePeriod", GRACE) + 1)
     ids = [status["placement"]["bindingID"], *other_ids(status)]
-    status["retired"] = [{"id": each, "unbindAfter": end} for each in ids if each != held]
+    status["retired"] = [
+        {"id": each} | ({} if each in kept else {"unbindAfter": end})
+        for each in ids
+        if each != held
+    ]
     status["placement"]["bindingID"] = held
 
 

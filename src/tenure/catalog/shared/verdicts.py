@@ -50,11 +50,20 @@ def of_creation(outcome: Outcome, status: Object, *, repeated: bool) -> Outcome:
         again = conflict and repeated
         return replace(outcome, effect=Effect.BROKEN, final=False) if again else outcome
     if conflict or (failed and CONFLICT.search(outcome.message)):
+        if origin in CLAIMED and status.get("failedAtBroker"):
+            message = (
+                "what the broker has under this id has failed; delete and re-create the object"
+            )
+            return Outcome(Effect.UNCERTAIN, reply, message, final=True)
         if origin in CLAIMED and not request.get("absent"):
             return Outcome(Effect.DONE, Reply(409, {}), reason=ADOPTED)
         if origin in CLAIMED:
             # The fetch found nothing, so it is still being created. A later fetch will tell.
-            return replace(outcome, effect=Effect.UNCERTAIN, final=False)
+            message = (
+                "the broker says that the id is in use, but a fetch does not find it. Unless it is "
+                "still being created, the broker's catalog is wrong to call it retrievable"
+            )
+            return Outcome(Effect.UNCERTAIN, reply, message)
         # A request that differs from our earlier one may conflict with what that one created.
         effect = Effect.UNCERTAIN if request.get("varied") else Effect.TAKEN
         return Outcome(effect, reply, f"{outcome.message}; {NOT_OURS}", final=True)
