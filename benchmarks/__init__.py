@@ -11,6 +11,7 @@ BENCHMARKS = [
     "scale",
     "handover",
     "leaders",
+    "doctor",
     "operators",
     "catalog",
     "migration",

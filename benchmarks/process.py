@@ -26,12 +26,14 @@ class Cost:
     output: bytes
 
 
-def measure(argv: Sequence[object], **options) -> Cost:
+def measure(argv: Sequence[object], status: int = 0, **options) -> Cost:
     reading, writing = os.pipe()
     started = time.perf_counter()
     launch = [sys.executable, "-IS", "-c", LAUNCHER, str(writing), *map(str, argv)]
-    done = subprocess.run(launch, pass_fds=[writing], stdout=subprocess.PIPE, check=True, **options)
+    done = subprocess.run(launch, pass_fds=[writing], stdout=subprocess.PIPE, **options)
     seconds = time.perf_counter() - started
+    if done.returncode != status:
+        raise subprocess.CalledProcessError(done.returncode, done.args)
     os.close(writing)
     with open(reading) as usage:
         cpu, kibibytes = usage.read().split()

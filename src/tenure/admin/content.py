@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.listwatch import Selection, pages
-from tenure.kube.resources import Object, Resource
+from tenure.kube.resources import Object, Resource, plural_of
 from tenure.kube.throttle import Throttle
 
 AT_ONCE = 8
@@ -84,6 +84,16 @@ async def list_content(
     content.items.sort(key=lambda item: (item.namespace, item.resource.name, item.name))
     content.gaps.sort()
     return content
+
+
+def item_of(obj: Object) -> Item:
+    """Make an item of a saved object, whose fields may have any type."""
+    group, _, version = str(obj.get("apiVersion") or "v1").rpartition("/")
+    kind, metadata = str(obj["kind"]), obj["metadata"]
+    text = {key: str(value) for key, value in metadata.items() if isinstance(value, str | int)}
+    finalizers = metadata.get("finalizers")
+    held = {"finalizers": list(map(str, finalizers))} if isinstance(finalizers, list) else {}
+    return _item(Resource(group, version, plural_of(kind), kind), text | held)
 
 
 def _item(resource: Resource, metadata: Object) -> Item:

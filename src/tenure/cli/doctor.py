@@ -5,85 +5,173 @@ status is 0 when all is well, 1 with findings, and 2 when it could not look.
 """
 
 import argparse
+import re
 import shlex
-from dataclasses import asdict
+from collections.abc import Iterator
+from itertools import zip_longest
+from pathlib import Path
 
+from tenure.admin.content import some_of
 from tenure.cli.gathering import add_source_flags, gather, report_gaps, wants_cluster
-from tenure.cli.output import add_output_flag, paint, print_document, warn, width, wrap
+from tenure.cli.output import (
+    LONGEST_CELL,
+    LONGEST_MESSAGE,
+    add_output_flag,
+    paint,
+    print_document,
+    warn,
+    width,
+    wrap,
+)
 from tenure.errors import TenureError
 from tenure.inspection.analysis.summary import State
-from tenure.inspection.doctor import Case, Finding, diagnose
+from tenure.inspection.doctor import Case, Finding, diagnose, version, wanted_logs
+from tenure.inspection.doctor.groups import grouped
 from tenure.inspection.doctor.reviews import questions
+from tenure.inspection.evidence import Scope
 from tenure.inspection.sources.live.access import review_access
 from tenure.inspection.sources.live.cluster import Cluster
+from tenure.inspection.sources.live.logs import read_logs
 from tenure.inspection.sources.live.upgrade import read_upgrade_facts
-from tenure.text import printable
+from tenure.text import clip
 
 WIDTH = 80
+NAMED = 8
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "examples:\n  tenure doctor -n billing\n  tenure doctor --from must-gather.tar.gz"
+        "examples:\n  tenure doctor -n billing\n  tenure doctor --upgrade-to 1.34\n"
+        "  tenure doctor --from must-gather.tar.gz --report ticket.html"
     )
     add_output_flag(parser)
+    add = parser.add_argument
+    add(
+        "--upgrade-to",
+        metavar="VERSION",
+        type=version.parse_target,
+        default=0,
+        help="also check for an upgrade to this release of Kubernetes (1.x) or OpenShift (4.x)",
+    )
+    add(
+        "--report", metavar="FILE.html", type=_report_path, help="also write a page with a timeline"
+    )
     add_source_flags(parser)
+
+
+def _report_path(text: str) -> Path:
+    path = Path(text)
+    # Otherwise a slip such as `--report a.log b.log` would overwrite evidence.
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise TenureError(f"--report writes a web page; give a name that ends in .html, not {text}")
+    return path
 
 
 def execute(args: argparse.Namespace) -> int:
     async def more(cluster: Cluster) -> None:
+        for choose in (wanted_logs.of_candidates, wanted_logs.of_neighbours):
+            await read_logs(cluster, choose(Case(cluster.evidence, args.namespace)))
         await review_access(cluster, questions(Case(cluster.evidence, args.namespace)))
         await read_upgrade_facts(cluster, args.namespace)
 
-    evidence = gather(args, events=True, more=more)
-    case = Case(evidence, args.namespace)
+    scope = Scope(clues=True, obstacles=True, upgrade=bool(args.upgrade_to))
+    evidence = gather(args, scope=scope, more=more)
+    if args.upgrade_to:
+        for message in version.unchecked(evidence, args.upgrade_to, live=wants_cluster(args)):
+            evidence.gap(message)
+    case = Case(evidence, args.namespace, args.upgrade_to)
     findings = diagnose(case)
-    report_gaps(evidence, found=bool(findings or case.contests))
-    unknown = [each for each in case.elections if each.state is State.UNKNOWN]
-    for election in unknown:
-        for note in election.notes:
-            warn(f"{election.lock}: {note}")
+    report_gaps(evidence, found=bool(findings or case.contests or args.upgrade_to))
+    doubts = _doubts(case, findings)
+    for doubt in doubts:
+        warn(doubt)
+    if not findings:
+        _require_a_basis(args, case)
+    verdict = (
+        f"Checked {_count(len(case.troubled), 'election')}: {_count(len(findings), 'finding')}."
+    )
+    if args.output == "text":
+        for group in grouped(findings):
+            print(*_lines(group, width() or WIDTH), "", sep="\n")
+        print(verdict)
+    else:
+        print_document([finding.document() for finding in findings], args.output)
+    if args.report:
+        _write_report(args.report, case, findings, doubts, verdict)
+    return 1 if findings else 0
+
+
+def _doubts(case: Case, findings: list[Finding]) -> list[str]:
+    """Say what the findings are silent about."""
+    named = {name for finding in findings for name in finding.objects}
+    unknown = [e for e in case.elections if e.state is State.UNKNOWN and e.lock not in named]
+    doubts = [f"{each.lock}: {note}" for each in unknown for note in each.notes][:NAMED]
     if unknown:
-        warn(
+        doubts.append(
             f"{len(unknown)} of {_count(len(case.contests), 'election')} could not be judged; "
             "tenure leaders shows each as unknown"
         )
-    if not findings and any(gap.hides_elections for gap in evidence.gaps):
+    if old := [lock for lock, losses in case.losses.items() if losses and lock not in named]:
+        doubts.append(f"{some_of(old, 3)} lost a lease earlier; tenure history shows when and why")
+    return doubts
+
+
+def _require_a_basis(args: argparse.Namespace, case: Case) -> None:
+    """Refuse to call evidence healthy if it is incomplete, or shows nothing to judge."""
+    if any(gap.hides_elections for gap in case.evidence.gaps):
         raise TenureError("nothing is wrong in what was read, but not everything could be read")
-    if not findings and not case.contests and not wants_cluster(args):
+    if not (case.contests or wants_cluster(args) or args.upgrade_to):
         where = f" in {args.namespace}" if args.namespace else ""
         raise TenureError(
             f"the evidence shows no election{where}; collect kubectl get leases,pods -A -o yaml"
         )
-    if args.output == "text":
-        for finding in findings:
-            print(*_lines(finding, width() or WIDTH), "", sep="\n")
-        print(
-            f"Checked {_count(len(case.contests), 'election')}: {_count(len(findings), 'finding')}."
-        )
-    else:
-        print_document(list(map(asdict, findings)), args.output)
-    return 1 if findings else 0
+
+
+def _write_report(
+    path: Path, case: Case, findings: list[Finding], doubts: list[str], verdict: str
+) -> None:
+    from tenure.inspection.report.page import render
+
+    warnings = [*dict.fromkeys(gap.message for gap in case.evidence.gaps), *doubts]
+    try:
+        path.write_text(render(case, findings, warnings, verdict), "utf-8")
+    except OSError as error:
+        raise TenureError(
+            f"cannot write {path}: {error.strerror}; give --report another path"
+        ) from None
 
 
 def _count(number: int, noun: str) -> str:
     return f"{number or 'no'} {noun}{'' if number == 1 else 's'}"
 
 
-def _lines(finding: Finding, limit: int) -> list[str]:
+def _lines(group: list[Finding], limit: int) -> list[str]:
     def hang(text: str, lead: str) -> list[str]:
         return wrap(text, limit, lead, " " * len(lead))
 
+    finding, *others = group
     advice, *commands = finding.fix.split("\n")
-    name = printable(finding.object)
+    name = clip(finding.object, LONGEST_CELL)
     between = " " if len(finding.rule) + len(name) + 2 <= limit else "\n  "
+    more = some_of([each.object for each in others], NAMED)
     return [
         f"{paint(finding.rule, 'red')}:{between}{paint(name, 'bold')}",
         *hang(finding.summary, "  "),
-        *(line for fact in finding.evidence for line in hang(fact, "  - ")),
+        *([f"  Root cause: {paint(finding.root_cause, 'yellow')}"] if finding.root_cause else []),
+        *(hang(some_of(finding.objects, NAMED), "  Of: ") if finding.rule == "incident" else []),
+        *(line for fact in _brief(finding.evidence[: 2 * NAMED]) for line in hang(fact, "  - ")),
         *hang(advice, "  Fix: "),
-        *(_continued(command, limit) for command in commands),
+        *(_continued(command, limit) for command in commands if len(command) < LONGEST_CELL * 4),
+        *(hang(f"{more}. Give -o json for each in full.", "  Likewise: ") if others else []),
     ]
+
+
+def _brief(evidence: list[str]) -> Iterator[str]:
+    """Name a source once for a run of lines, and a bundle's log by its last folders alone."""
+    parts = [line.rpartition(" [") for line in evidence]
+    for (fact, _, source), following in zip_longest(parts, parts[1:]):
+        short = re.sub(r".*/pods/([^/]+)/([^/]+)/\2/logs/", r".../\1/\2/", source[:LONGEST_MESSAGE])
+        yield fact if following and following[2] == source else f"{fact} [{short}"
 
 
 def _continued(command: str, limit: int) -> str:

@@ -8,13 +8,19 @@ from tenure.cli.cluster import add_namespace_flags, connect
 from tenure.cli.output import warn
 from tenure.election.flags import add_cluster_flags
 from tenure.errors import TenureError
-from tenure.inspection.evidence import Evidence
+from tenure.inspection.evidence import Evidence, Scope
 from tenure.inspection.sources.live.cluster import Cluster
 
 
 def add_source_flags(parser: argparse.ArgumentParser) -> None:
     add_namespace_flags(parser)
     add = parser.add_argument_group("evidence, in place of a cluster").add_argument
+    add_from_flag(add)
+    add("--prometheus", metavar="URL", help="ask a Prometheus server which replicas say they lead")
+    add_cluster_flags(parser)
+
+
+def add_from_flag(add: Callable[..., object]) -> None:
     add(
         "--from",
         dest="paths",
@@ -23,8 +29,6 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
         action="extend",
         help="saved objects, logs, metrics, folders or archives; - is standard input",
     )
-    add("--prometheus", metavar="URL", help="ask a Prometheus server which replicas say they lead")
-    add_cluster_flags(parser)
 
 
 def wants_cluster(args: argparse.Namespace) -> bool:
@@ -37,20 +41,21 @@ def wants_cluster(args: argparse.Namespace) -> bool:
 def gather(
     args: argparse.Namespace,
     *,
-    events: bool,
+    scope: Scope,
     more: Callable[[Cluster], Awaitable[None]] | None = None,
 ) -> Evidence:
     """Read every source. `more` may ask the cluster further questions."""
 
-    async def from_cluster() -> Evidence:
+    async def from_cluster() -> None:
         async with connect(args) as client:
-            cluster = Cluster(client, args.namespace)
-            await cluster.read(events=events)
+            cluster = Cluster(client, args.namespace, evidence)
+            await cluster.read(events=scope.clues)
             if more:
                 await more(cluster)
-            return cluster.evidence
 
-    evidence = asyncio.run(from_cluster()) if wants_cluster(args) else Evidence()
+    evidence = Evidence(scope)
+    if wants_cluster(args):
+        asyncio.run(from_cluster())
     if args.prometheus:
         from tenure.inspection.sources.metrics.prometheus import ask_prometheus
 

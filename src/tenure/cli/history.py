@@ -12,10 +12,15 @@ from tenure.cli.output import Table, add_output_flag, paint, print_document, war
 from tenure.election.settings import check_namespace
 from tenure.inspection.analysis.elections import elections
 from tenure.inspection.analysis.history import History, PastTerm, history_of
-from tenure.inspection.analysis.places import Places
-from tenure.inspection.evidence import ElectionEvent
+from tenure.inspection.analysis.incidents import incidents, share_causes
+from tenure.inspection.analysis.quotes import quotes
+from tenure.inspection.clues import RootCause
+from tenure.inspection.doctor import Case
+from tenure.inspection.doctor.advice import advice_for
+from tenure.inspection.evidence import ElectionEvent, Scope
+from tenure.inspection.sources.logs.zones import UNDATED
 from tenure.inspection.times import format_span, format_time
-from tenure.text import printable
+from tenure.text import clip, printable
 
 LEGEND = "= leading   ? end not recorded   x errors"
 LONGEST_LABEL = 36
@@ -32,12 +37,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     namespace, _, name = args.lock.rpartition("/")
     args.namespace = check_namespace(namespace) if namespace else args.namespace
-    evidence = gather(args, events=True)
-    places = Places(evidence)
+    case = Case(evidence := gather(args, scope=Scope(clues=True)), args.namespace)
+    found = [each for each in elections(evidence) if args.namespace in (None, each.namespace)]
+    losses = {each.lock: case.finder.of(each) for each in found}
+    share_causes(incidents([loss for each in losses.values() for loss in each]))
     histories = [
-        history_of(election, places)
-        for election in elections(evidence)
-        if args.namespace in (None, election.namespace) and name in ("", election.name)
+        history_of(election, case.places, losses[election.lock])
+        for election in found
+        if name in ("", election.name)
     ]
     report_gaps(evidence, found=bool(histories))
     if not histories:
@@ -53,7 +60,7 @@ def execute(args: argparse.Namespace) -> int:
 
 def _time(history: History, time: float | None) -> str | None:
     """Format a time. An unknown year gives ISO 8601's yearless form, `--03-01T10:00:00Z`."""
-    text = format_time(time)
+    text = None if history.only_ages else format_time(time)
     return text if history.year_known or not text else f"-{text[4:]}"
 
 
@@ -73,6 +80,10 @@ def _document(history: History) -> dict[str, object]:
             "gapSeconds": None if term.gap is None else round(term.gap, 3),
             "cause": term.cause,
             "sources": _sources(term),
+            "uncertain": term.uncertain,
+            "rootCause": term.verdict and str(term.verdict.cause),
+            "evidence": quotes(term.verdict) if term.verdict else [],
+            "fix": term.verdict and advice_for(term.verdict.cause),
         }
         for term in history.terms
     ]
@@ -107,13 +118,17 @@ def _print(history: History, *, wide: bool) -> None:
         return
 
     def when(time: float | None) -> str | None:
+        if time and history.only_ages:
+            return f"{format_span(UNDATED - time)} ago"
         text = _time(history, time and time // 1)
         return text and text.removeprefix("--").replace("T", " ").removesuffix("Z")
 
     spans = [(term.first_seen, term.last_seen) for term in history.terms]
     spans += [(error.time or 0, error.until or error.time or 0) for error in history.errors]
     first, last = min(start for start, _ in spans), max(end for _, end in spans)
-    print(f"{when(first)} to {when(last)} UTC")
+    doubts = {term.uncertain for term in history.terms}
+    zone = " UTC, if the log's clock is" if "zone" in doubts else " UTC" * (not history.only_ages)
+    print(f"{when(first)} to {when(last)}{zone}{', roughly' * ('age' in doubts)}")
     print("\n".join(_lanes(history, first, last)))
     print(paint(LEGEND, "dim"))
     if history.terms:
@@ -136,7 +151,7 @@ def _print(history: History, *, wide: bool) -> None:
 
 def _lanes(history: History, first: float, last: float) -> Iterator[str]:
     names = [term.replica for term in history.terms] + list(map(_who, history.errors))
-    labels = {name: printable(name) for name in names}
+    labels = {name: clip(name, 253) for name in names}
     indent = min(max(map(len, labels.values())), LONGEST_LABEL)
     cells = max((width() or 80) - indent - 3, 10)
     lanes = {name: ["."] * cells for name in labels}
@@ -174,4 +189,6 @@ def _length(term: PastTerm) -> str:
 def _ending(term: PastTerm) -> str:
     if term.ongoing:
         return "still leading"
+    if term.verdict and term.verdict.cause is not RootCause.UNKNOWN:
+        return f"{term.cause or 'loss'} ({term.verdict.cause})"
     return term.cause or ("not recorded" if term.end is None else "stopped")

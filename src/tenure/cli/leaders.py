@@ -12,7 +12,7 @@ from tenure.cli.output import Table, add_output_flag, print_document, warn
 from tenure.errors import TenureError
 from tenure.inspection.analysis.elections import elections
 from tenure.inspection.analysis.summary import Election
-from tenure.inspection.evidence import Evidence
+from tenure.inspection.evidence import Evidence, Scope
 from tenure.inspection.sources.live.cluster import Cluster
 from tenure.inspection.sources.live.watch import follow
 from tenure.inspection.times import format_span, format_time
@@ -36,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     view = View(args)
     if not args.watch:
-        view.show_all(gather(args, events=False))
+        view.show_all(gather(args, scope=Scope()))
     elif args.paths or args.prometheus:
         raise TenureError("--watch follows a cluster; leave out --from and --prometheus")
     else:

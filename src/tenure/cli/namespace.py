@@ -13,10 +13,12 @@ from tenure.admin.namespaces.blockers import Blocker, judge, seconds_since
 from tenure.admin.namespaces.explain import Catalog, NamespaceFacts, gather
 from tenure.catalog.api.kinds import BROKER_AUTH, FINALIZER, GROUP
 from tenure.cli.cluster import connect
+from tenure.cli.gathering import add_from_flag
 from tenure.cli.output import add_output_flag, paint, print_document, warn, width, wrap
 from tenure.controllers import LOCK
 from tenure.election.flags import add_cluster_flags
 from tenure.election.settings import check_namespace
+from tenure.errors import TenureError
 from tenure.inspection.times import format_span
 from tenure.kube.resources import Object
 
@@ -25,18 +27,19 @@ NAMED = 3
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "example:\n  tenure namespace explain billing"
+    parser.epilog = "examples:\n  tenure namespace explain billing\n"
+    parser.epilog += "  tenure namespace explain billing --from saved.yaml"
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     explain = commands.add_parser("explain", help="show what holds it", description=__doc__)
     explain.epilog = parser.epilog
     explain.add_argument("name", metavar="NAME", type=check_namespace)
     add_output_flag(explain)
+    add_from_flag(explain.add_argument)
     add_cluster_flags(explain)
 
 
 def execute(args: argparse.Namespace) -> int:
-    found = asyncio.run(_gather(args))
-    blockers = judge(found)
+    found, blockers = _from_files(args) if args.paths else asyncio.run(_from_cluster(args))
     if args.output == "text":
         _show(found, blockers)
     else:
@@ -48,9 +51,28 @@ def execute(args: argparse.Namespace) -> int:
     return 1 if blockers or (found.items and not found.namespace) else 0
 
 
-async def _gather(args: argparse.Namespace) -> NamespaceFacts:
+async def _from_cluster(args: argparse.Namespace) -> tuple[NamespaceFacts, list[Blocker]]:
     async with connect(args) as client:
-        return await gather(client, args.name, CATALOG)
+        found = await gather(client, args.name, CATALOG)
+    return found, judge(found)
+
+
+def _from_files(args: argparse.Namespace) -> tuple[NamespaceFacts, list[Blocker]]:
+    from tenure.inspection.sources.files.namespace import saved_facts
+
+    if args.kubeconfig or args.context or args.server:
+        raise TenureError(
+            "--from replaces the cluster; leave out --kubeconfig, --context and --server"
+        )
+    try:
+        found = saved_facts(args.paths, args.name, CATALOG)
+        blockers = judge(found)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        advice = "collect it again with kubectl get -o yaml"
+        raise TenureError(f"an object in the evidence is malformed ({error!r}); {advice}") from None
+    found.gaps.append(found.partial)
+    found.explained_gaps |= {found.partial} if blockers else set()
+    return found, blockers
 
 
 def _deleted(found: NamespaceFacts) -> str | None:

@@ -3,15 +3,18 @@
 import argparse
 import json
 import os
+import re
 import shutil
 import sys
 import textwrap
 from collections.abc import Sequence
 
-from tenure.text import printable
+from tenure.text import clip
 
 COLOURS = {"green": 32, "yellow": 33, "red": 31, "bold": 1, "dim": 2}
 GUTTER = "  "
+# No name in Kubernetes is cut. A cell past `WIDEST_COLUMN` sticks out, and widens no other row.
+LONGEST_CELL, WIDEST_COLUMN, LONGEST_MESSAGE = 320, 120, 2000
 
 
 def add_output_flag(parser: argparse.ArgumentParser, *, wide: bool = False) -> None:
@@ -27,7 +30,7 @@ def add_output_flag(parser: argparse.ArgumentParser, *, wide: bool = False) -> N
 
 
 def warn(message: str) -> None:
-    print(f"tenure: {printable(message)}", file=sys.stderr, flush=True)
+    print(f"tenure: {clip(message, LONGEST_MESSAGE)}", file=sys.stderr, flush=True)
 
 
 def paint(text: str, colour: str | None) -> str:
@@ -45,9 +48,18 @@ def width() -> int | None:
 
 
 def wrap(text: str, limit: int, first: str, rest: str) -> list[str]:
-    """Wrap text, indented by `first` and then `rest`. Names stay whole, for copying."""
+    """Wrap text, indented by `first` and then `rest`. A name that fits a line stays whole."""
+    room = max(limit - len(rest), 20)
+    # A path is broken after a slash.
+    broken = re.sub(
+        rf"\S{{{room + 1},}}",
+        lambda word: " ".join(
+            re.findall(rf".{{1,{room}}}$|.{{1,{room - 1}}}[/:]|.{{1,{room}}}", word[0])
+        ),
+        clip(text, LONGEST_MESSAGE),
+    )
     return textwrap.wrap(
-        printable(text),
+        broken,
         limit,
         initial_indent=first,
         subsequent_indent=rest,
@@ -68,7 +80,7 @@ def print_document(document: object, style: str, *, stream: bool = False) -> Non
 
 
 class Table:
-    """Columns as kubectl prints them. Nothing is ever cut short.
+    """Columns as kubectl prints them. Only a cell that is longer than any name is cut short.
 
     If the rows are too wide for the terminal, the first `keys` cells of each, joined by a slash,
     get a line of their own.
@@ -83,11 +95,11 @@ class Table:
 
     def print(self, rows: Sequence[Sequence[str | None]]) -> None:
         """Print rows, under the header the first time."""
-        lines = [[printable(cell or "-") for cell in row] for row in rows]
+        lines = [[clip(cell or "-", LONGEST_CELL) for cell in row] for row in rows]
         first = not self._widths
         if first:
             lines.insert(0, list(self._header))
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        widths = [min(max(map(len, column)), WIDEST_COLUMN) for column in zip(*lines, strict=True)]
         self._widths = list(map(max, widths, self._widths or widths))
         limit = width()
         if first and limit:

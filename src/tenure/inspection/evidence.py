@@ -5,10 +5,14 @@ from enum import StrEnum
 from math import inf
 
 from tenure.admin.content import Item
+from tenure.inspection.clues import Symptom
+from tenure.kube.resources import Object
 
 # A capture's files are collected in turn, so each may be this much older than the capture.
 SLACK_FROM_START = 300
 SLACK_FROM_NEWEST = 1800
+# No time zone is further from UTC.
+WIDEST_ZONE = 14 * 3600
 # Why a term ended, or a request failed.
 REFUSED, FORBIDDEN, TIMEOUT, CLEAN_STOP = "connection refused", "forbidden", "timeout", "clean stop"
 
@@ -34,6 +38,14 @@ class Source:
     # The API server's clock at the read, for a live cluster only.
     read_at: float | None = None
     newest: float = -inf
+    # True for a pod's log that was collected along with the rest of its capture.
+    bundled: bool = False
+    # For a termination message, when its container ended.
+    ended_at: float | None = None
+    # The last time in a log that has a year but no zone. It only gives klog's times their year.
+    local_time: float | None = None
+    # By pod, how many seconds its times without a zone are ahead of UTC, where that is known.
+    zones: dict[str | None, float] = field(default_factory=dict)
 
     def dated(self, time: float | None, subject: object = None) -> None:
         """Note a time that had passed when this source was read. A repeat adds nothing."""
@@ -90,6 +102,17 @@ class Container:
 
 
 @dataclass(slots=True)
+class Exit:
+    """How often one container of a pod has restarted, and how it last ended, if it has."""
+
+    container: str
+    restarts: int
+    finished: float | None = None
+    reason: str = ""
+    message: str = ""
+
+
+@dataclass(slots=True)
 class Pod:
     """The parts of a pod that tie it to a lock's holder, and to its fellow replicas."""
 
@@ -107,6 +130,8 @@ class Pod:
     workload: str = ""
     service_account: str = "default"
     containers: tuple[Container, ...] = ()
+    # One for each container that has a status.
+    exits: tuple[Exit, ...] = ()
 
     @property
     def finished(self) -> bool:
@@ -120,6 +145,7 @@ class Node:
     source: Source
     name: str
     aliases: tuple[str, ...] = ()
+    kubelet_version: str = ""
 
 
 class What(StrEnum):
@@ -136,8 +162,47 @@ class What(StrEnum):
     ERROR = "error"
 
 
+class _Run:
+    """A line, or a run of like lines that lasts from `time` to `until`."""
+
+    __slots__ = ()
+    time: float | None
+    until: float | None
+
+    @property
+    def start(self) -> float:
+        """The time to sort by, as is `end`. An undated line sorts before all others."""
+        return self.time or -inf
+
+    @property
+    def end(self) -> float:
+        return self.until or self.start
+
+
+@dataclass(slots=True, eq=False)
+class Clue(_Run):
+    """A line or a status that is not about a lock, but may show why one was lost."""
+
+    source: Source
+    symptom: Symptom
+    time: float | None
+    quote: str = ""
+    # The pod that logged the line, and the node that the line or the status is from.
+    pod: str | None = None
+    host: str | None = None
+    until: float | None = None
+    count: int = 1
+    # The delay, or the step of the clock, that the line reports.
+    seconds: float = 0
+    # The API server that a failed request was for, and whether a slow request was for a Lease.
+    server: str = ""
+    about_a_lock: bool = False
+    year_known: bool = True
+    zone_known: bool = True
+
+
 @dataclass(slots=True)
-class ElectionEvent:
+class ElectionEvent(_Run):
     """A Kubernetes event or a log line about an election.
 
     A run of like lines is folded into one event, which counts them and lasts from `time` to
@@ -165,15 +230,17 @@ class ElectionEvent:
     zone_known: bool = True
     # True for the first line of a campaign, which shows that its writer's last term is over.
     afresh: bool = False
-
-    @property
-    def start(self) -> float:
-        """The time to sort by, as is `end`. An undated event sorts before all others."""
-        return self.time or -inf
-
-    @property
-    def end(self) -> float:
-        return self.until or self.start
+    # The node and the unit that wrote a journal's line.
+    host: str | None = None
+    unit: str | None = None
+    # The line's own words, and what its error says of the cause.
+    quote: str = ""
+    symptom: Symptom | None = None
+    # True for a stop whose wording says that the lease was lost, and not given up.
+    lost: bool = False
+    # The age that kubectl printed in place of a time, and how far off `time` may therefore be.
+    age: float | None = None
+    slack: float = 0
 
 
 @dataclass(slots=True)
@@ -243,6 +310,18 @@ class MasterAddress:
     address: str
 
 
+@dataclass
+class OldApi:
+    """A sign that something uses an API version which the minor release `removed_in` removes."""
+
+    source: Source
+    # As `group/version`, and a plural.
+    api: str
+    resource: str
+    removed_in: int
+    user: str
+
+
 @dataclass(frozen=True)
 class Gap:
     """Something that could not be read, with advice on how to collect it."""
@@ -252,16 +331,37 @@ class Gap:
     hides_elections: bool = True
 
 
+@dataclass(frozen=True)
+class Scope:
+    """What a command needs beyond the elections themselves. The rest of a bundle is not parsed."""
+
+    clues: bool = False
+    # Whatever the doctor's upgrade rules look at, without and with a target version.
+    obstacles: bool = False
+    upgrade: bool = False
+    # The namespace to explain.
+    namespace: str | None = None
+
+
 # Python 3.11's asyncio.run takes the repr of its result, which can double a command's memory.
 @dataclass(repr=False)
 class Evidence:
     """All the facts that one command has gathered, from every source."""
 
+    scope: Scope = Scope(clues=True)
     locks: list[Lock] = field(default_factory=list)
     pods: list[Pod] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     events: list[ElectionEvent] = field(default_factory=list)
+    # Stops and errors in logs that never name their lock.
+    unplaced: list[ElectionEvent] = field(default_factory=list)
+    clues: list[Clue] = field(default_factory=list)
     gauges: list[Gauge] = field(default_factory=list)
+    # The whole objects that `scope` asks for, and the kinds that were listed, each with the
+    # namespace of its list. None stands for all.
+    objects: list[tuple[Source, Object]] = field(default_factory=list)
+    listed: set[tuple[str, str | None]] = field(default_factory=set)
+    old_apis: list[OldApi] = field(default_factory=list)
     # The API server's answers to access reviews.
     allowed: dict[Access, bool] = field(default_factory=dict)
     terminating: list[Terminating] = field(default_factory=list)
@@ -272,6 +372,10 @@ class Evidence:
     gaps: list[Gap] = field(default_factory=list)
     # Namespaces whose pods were all listed, so a missing pod is gone. None stands for all.
     pods_listed: set[str | None] = field(default_factory=set)
+
+    @property
+    def lines(self) -> list[ElectionEvent | Clue]:
+        return [*self.events, *self.unplaced, *self.clues]
 
     def gap(self, message: str, *, hides_elections: bool = True) -> None:
         self.gaps.append(Gap(message, hides_elections))

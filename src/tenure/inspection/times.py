@@ -1,10 +1,19 @@
 """Times as electors write them, and as we print them."""
 
+import re
 from datetime import UTC, datetime
 
 # Earlier than Kubernetes: a zero time, as Go and Java write for "never".
 EARLIEST = datetime(2014, 1, 1, tzinfo=UTC)
 LATEST = datetime(9999, 1, 1, tzinfo=UTC)
+AGE = r"(?:\d{1,6}[smhdy])+"
+UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "y": 365 * 86400}
+
+
+def parse_age(text: str) -> tuple[float, float]:
+    """Return the seconds in an age that kubectl printed, and how many it may have left out."""
+    parts = re.findall(r"(\d+)(\D)", text)
+    return sum(int(number) * UNITS[unit] for number, unit in parts), UNITS[parts[-1][1]]
 
 
 def parse_time(value: object, *, assume_utc: bool = False) -> float | None:

@@ -135,12 +135,21 @@ class Client:
         ) -> tuple[Object | None, int]:
             async with response:
                 await self._check(server, response)
-                content = bytearray()
-                while len(content) <= most_bytes and (chunk := await response.content.readany()):
-                    content += chunk
+                content = await _read_up_to(response, most_bytes)
                 return None if len(content) > most_bytes else _decode_object(content), len(content)
 
         request = Request("GET", path, _query(params), {"Accept": accept}, None, receive)
+        return await self._send(request, timeout)
+
+    async def read_bytes(self, path: str, params: Params, timeout: float, most_bytes: int) -> bytes:
+        """Return the first `most_bytes` of an answer that is not JSON, such as a log."""
+
+        async def receive(server: str, response: aiohttp.ClientResponse) -> bytes:
+            async with response:
+                await self._check(server, response)
+                return bytes((await _read_up_to(response, most_bytes))[:most_bytes])
+
+        request = Request("GET", path, _query(params), {"Accept": "*/*"}, None, receive)
         return await self._send(request, timeout)
 
     @asynccontextmanager
@@ -243,3 +252,10 @@ async def _next_chunk(response: aiohttp.ClientResponse) -> bytes:
 
 def _query(params: Params | None) -> str:
     return f"?{urlencode(params)}" if params else ""
+
+
+async def _read_up_to(response: aiohttp.ClientResponse, most_bytes: float) -> bytearray:
+    content = bytearray()
+    while len(content) <= most_bytes and (chunk := await response.content.readany()):
+        content += chunk
+    return content

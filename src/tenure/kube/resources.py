@@ -1,5 +1,6 @@
 """Kinds of object, and where the API serves them."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -34,6 +35,12 @@ class Resource:
         segments = [self.group, self.version, *scope, self.plural, name, subresource]
         root = "/apis/" if self.group else "/api/"
         return root + "/".join(quote(segment, safe="") for segment in segments if segment)
+
+
+def plural_of(kind: str) -> str:
+    """Return a kind's usual plural, for when there is no cluster to ask."""
+    name = re.sub(r"(?<![aeou])y$", "ie", kind.lower())
+    return name if name == "endpoints" else name + "e" * name.endswith("s") + "s"
 
 
 LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease")

@@ -52,7 +52,7 @@ def test_a_legacy_record_is_found_and_its_fix_cures_it(fleet, doctor):
     old = objects.legacy("job", "old\x1b[2J", 0, fleet.namespace) | {"data": {"keep": "me"}}
     create(fleet, old)
     (finding,) = json.loads(doctor("-o", "json").stdout)
-    assert list(finding) == ["rule", "object", "summary", "evidence", "fix"]
+    assert list(finding) == ["rule", "object", "summary", "evidence", "fix", "rootCause", "objects"]
     assert (finding["rule"], finding["object"]) == ("legacy-lock", fleet.lock)
     assert yaml.safe_load(doctor("-o", "yaml").stdout)[0]["fix"] == finding["fix"]
 

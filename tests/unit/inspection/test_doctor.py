@@ -111,7 +111,11 @@ def terms(names, cause, start=-600):
 
 
 def test_repeated_losses_are_flapping_and_the_fix_follows_their_cause():
-    assert "etcd latency" in only("flapping", LOCK, events=terms("abc", "timeout")).fix
+    assert "logs of etcd" in only("flapping", LOCK, events=terms("abc", "timeout")).fix
+
+
+def test_a_log_that_is_given_twice_counts_once():
+    assert rules(LOCK, events=[*terms("ab", "timeout"), *terms("ab", "timeout")]) == ["lost-lease"]
 
 
 def test_leaders_that_keep_coming_back_are_flapping():
@@ -131,9 +135,8 @@ def test_a_counter_that_races_between_two_captures_is_flapping():
         terms("abcabcab", "clean stop"),
         terms("ababab", "timeout", start=-86400),
         [logged(What.ACQUIRED, -10 * n, holder="op-0_1") for n in range(9)],
-        [*terms("ab", "timeout"), *terms("ab", "timeout")],
     ],
-    ids=["new pods", "clean stops", "yesterday", "announced renewals", "one log given twice"],
+    ids=["new pods", "clean stops", "yesterday", "announced renewals"],
 )
 def test_what_only_resembles_flapping_is_not(events):
     assert rules(LOCK, events=events) == []

@@ -188,10 +188,12 @@ def test_an_empty_list_is_an_answer(read):
 
 
 @pytest.mark.parametrize("content", ["", "hello\n", "kind: Service\n", bytes(range(256)) * 9])
-def test_a_useless_path_is_named_but_a_useless_file_in_a_folder_is_not(read, content):
+def test_a_useless_path_is_named_and_so_is_a_useless_file_among_a_few(read, content):
     evidence = read({"junk": content, "case/junk": content, "case/a.yaml": FORMS["yaml list"]})
     assert leaders(evidence) == BOTH
-    assert the_gap(evidence).startswith("junk holds no lock")
+    path, file = evidence.gaps
+    assert path.message.startswith("junk holds no lock") and path.hides_elections
+    assert (file.message, file.hides_elections) == ("no usable fact is in case/junk", False)
 
 
 def test_a_missing_path_is_an_error(tmp_path):

@@ -87,7 +87,7 @@ def _pod(found: NamespaceFacts, item: Item, pod: Object) -> tuple[list[str], lis
         return [cause], [step]
     # A pod's deletion timestamp is the end of its grace period.
     overdue = seconds_since(found, item.deleted)
-    if overdue is None or pod["metadata"].get("deletionGracePeriodSeconds") == 0:
+    if overdue is None or str(pod["metadata"].get("deletionGracePeriodSeconds")) == "0":
         return [], []
     if overdue < 0:
         return [f"It is stopping on {name}, with {-overdue:.0f}s of grace left."], ["Wait for it."]
@@ -121,7 +121,7 @@ def _leading(found: NamespaceFacts) -> list[str]:
     for lease in found.leases or []:
         spec = lease.get("spec") or {}
         holder, age = spec.get("holderIdentity"), seconds_since(found, spec.get("renewTime"))
-        if holder and age is not None and age < (spec.get("leaseDurationSeconds") or 0):
+        if holder and age is not None and age < int(spec.get("leaseDurationSeconds") or 0):
             leading.append(f"A manager leads in {lease['metadata']['namespace']}: {holder}")
     return leading
 
@@ -252,12 +252,13 @@ def _controller(
         f"It last reported: {each.get('message')}"
         for each in namespace.get("status", {}).get("conditions") or []
         if each["status"] == "True"
-        and each["type"].endswith("Failure")
+        # In saved evidence, its report may be the only trace of what remains.
+        and (each["type"].endswith("Failure") or found.partial)
         and (unexplained or each["type"] == "NamespaceDeletionContentFailure")
     ]
     age = seconds_since(found, namespace["metadata"].get("deletionTimestamp")) or 0
     if failures:
         yield Blocker("controller", subject, failures, "Mend that; it retries within a minute.")
-    elif unexplained and age > STALLED_AFTER and not found.gaps:
+    elif unexplained and age > STALLED_AFTER and not (found.gaps or found.partial):
         step = "If it stays so for a minute, check that kube-controller-manager leads, and its log."
         yield Blocker("controller", subject, ["Nothing holds it, yet it has not finished."], step)

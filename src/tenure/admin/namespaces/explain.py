@@ -24,6 +24,7 @@ from tenure.kube.survey import survey
 
 SERVICES = Resource("", "v1", "services", "Service")
 SLICES = Resource("discovery.k8s.io", "v1", "endpointslices", "EndpointSlice")
+NO_SERVICE, NO_ENDPOINTS = "does not exist", "has no ready endpoints"
 WEBHOOKS = [
     Resource("admissionregistration.k8s.io", "v1", f"{kind.lower()}s", kind, namespaced=False)
     for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
@@ -75,13 +76,33 @@ class NamespaceFacts:
     # Everything that could not be read, and the gaps among those that a blocker accounts for.
     gaps: list[str] = field(default_factory=list)
     explained_gaps: set[str] = field(default_factory=set)
+    # For saved evidence, a warning that whatever was not collected is missing.
+    partial: str = ""
 
     def closed_webhooks(self) -> Iterator[tuple[Object, Object]]:
-        """Yield each configuration with each webhook in it that fails closed, so can block."""
-        for configuration in self.webhook_configurations:
-            for hook in configuration.get("webhooks") or []:
-                if hook.get("failurePolicy") != "Ignore":
-                    yield configuration, hook
+        return closed_webhooks(self.webhook_configurations)
+
+    def services(self) -> list[str]:
+        """Return the Services that a deletion may depend on."""
+        configs = [
+            *(each["spec"] for each in self.api_services if unavailable(each)),
+            *(hook["clientConfig"] for _, hook in self.closed_webhooks()),
+            *(each.client_config for each in self.conversions),
+        ]
+        return sorted(set(filter(None, map(service_name, configs))))
+
+
+def closed_webhooks(configurations: list[Object]) -> Iterator[tuple[Object, Object]]:
+    """Yield each configuration with each webhook in it that fails closed, so can block."""
+    for configuration in configurations:
+        for hook in configuration.get("webhooks") or []:
+            if hook.get("failurePolicy") != "Ignore":
+                yield configuration, hook
+
+
+def has_ready(slices: list[Object]) -> bool:
+    endpoints = (endpoint for each in slices for endpoint in each.get("endpoints") or [])
+    return any((each.get("conditions") or {}).get("ready", True) for each in endpoints)
 
 
 def service_name(config: Object) -> str:
@@ -185,23 +206,15 @@ class _Reader:
         return ""
 
     async def services(self) -> None:
-        found = self.found
-        configs = [
-            *(each["spec"] for each in found.api_services if unavailable(each)),
-            *(hook["clientConfig"] for _, hook in found.closed_webhooks()),
-            *(each.client_config for each in found.conversions),
-        ]
-        names = sorted(set(filter(None, map(service_name, configs))))
+        found, names = self.found, self.found.services()
         faults = await asyncio.gather(*(self._fault(*name.split("/", 1)) for name in names))
         found.dead_services = {name: why for name, why in zip(names, faults, strict=True) if why}
 
     async def _fault(self, namespace: str, name: str) -> str:
         services = await self.read(Selection(SERVICES, namespace, fields=f"metadata.name={name}"))
         if services == []:
-            return "does not exist"
+            return NO_SERVICE
         if services is None or services[0]["spec"].get("type") == "ExternalName":
             return ""
         slices = await self.read(Selection(SLICES, namespace, f"kubernetes.io/service-name={name}"))
-        endpoints = (endpoint for each in slices or [] for endpoint in each.get("endpoints") or [])
-        ready = any(each.get("conditions", {}).get("ready", True) for each in endpoints)
-        return "" if ready or slices is None else "has no ready endpoints"
+        return "" if slices is None or has_ready(slices) else NO_ENDPOINTS

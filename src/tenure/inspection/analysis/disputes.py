@@ -2,10 +2,10 @@
 
 from math import inf
 
-from tenure.inspection.analysis.from_logs import NO_ZONE, WIDEST_ZONE, ends_a_term
+from tenure.inspection.analysis.from_logs import NO_ZONE, ends_a_term
 from tenure.inspection.analysis.places import names_pod
 from tenure.inspection.analysis.summary import ROUNDING, USUAL_LEASE, Election, State
-from tenure.inspection.evidence import ElectionEvent, What
+from tenure.inspection.evidence import WIDEST_ZONE, ElectionEvent, What
 
 # Logs are collected in turn, so a rival's log may end this many seconds sooner.
 STILL_RENEWING = 150

@@ -14,7 +14,7 @@ from tenure.inspection.analysis.summary import (
     State,
     kind_of,
 )
-from tenure.inspection.evidence import Evidence, Lock, Pod
+from tenure.inspection.evidence import SLACK_FROM_NEWEST, Evidence, Lock, Pod
 from tenure.inspection.times import format_span
 
 # A log is collected by a command of its own, so it may end this long after a fresh lease.
@@ -97,6 +97,7 @@ def _in_step(lock: Lock, record: Lock) -> bool:
         return False
     one_term = abs((lock.acquire_time or inf) - (record.acquire_time or 0)) <= ROUNDING
     read_apart = lock.source is not record.source and _state_of(lock) is not State.EXPIRED
+    read_apart &= _renewed(record) - _renewed(lock) <= SLACK_FROM_NEWEST
     return _expiry(lock) >= _renewed(record) or (one_term and read_apart)
 
 

@@ -5,12 +5,10 @@ from math import inf
 
 from tenure.inspection.analysis.places import names_pod
 from tenure.inspection.analysis.summary import ROUNDING, Election, State, kind_of
-from tenure.inspection.evidence import ElectionEvent, What
+from tenure.inspection.evidence import WIDEST_ZONE, ElectionEvent, What
 
 # A log line, an event and the record may date one acquisition this many seconds apart.
 SAME_MOMENT = 5
-# No time zone is further from UTC.
-WIDEST_ZONE = 14 * 3600
 NO_ZONE = "but its times have no zone; collect it with --timestamps"
 
 

@@ -1,11 +1,13 @@
 """Who led when: terms pieced together from records, events and logs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from math import inf
 
 from tenure.election.core.record import identity_of
+from tenure.inspection.analysis.causes import Verdict
+from tenure.inspection.analysis.losses import Loss
 from tenure.inspection.analysis.places import Places, names_pod
 from tenure.inspection.analysis.summary import Election, State
 from tenure.inspection.evidence import CLEAN_STOP, ElectionEvent, Source, What
@@ -30,6 +32,10 @@ class PastTerm:
     # Seconds since the previous term's end, which are negative when the two terms overlap.
     gap: float | None = None
     ongoing: bool = False
+    # `zone` or `age`, if its times are a log's with no zone or come from kubectl's ages.
+    uncertain: str | None = None
+    # Why its lease was lost, if it was.
+    verdict: Verdict | None = None
     sources: list[Source] = field(default_factory=list)
 
     @property
@@ -46,8 +52,14 @@ class History:
     errors: list[ElectionEvent]
     year_known: bool
 
+    @property
+    def only_ages(self) -> bool:
+        """Whether its times only order and space its terms, since nothing dates its ages."""
+        events = self.election.events
+        return bool(events) and all(e.age is not None and not e.year_known for e in events)
 
-def history_of(election: Election, places: Places) -> History:
+
+def history_of(election: Election, places: Places, losses: Sequence[Loss] = ()) -> History:
     signs = [s for s in (*election.events, *_signs_in_records(election)) if s.time is not None]
     signs.sort(key=lambda sign: sign.time or 0)
 
@@ -58,11 +70,16 @@ def history_of(election: Election, places: Places) -> History:
         return None if sign.what is What.SEEN_LEADING else sign.pod
 
     terms: list[PastTerm] = []
+    verdicts = {id(loss.event): loss.verdict for loss in losses}
     # Acquisitions go first, so that every other sign finds the term that it belongs to.
     for what in (What.ACQUIRED, What.RENEWED, What.STOPPED, What.SEEN_LEADING):
         for sign in signs:
-            if sign.what is what:
-                _add(terms, sign, pod_of(sign))
+            if sign.what is what and sign.age is None:
+                term = _add(terms, sign, pod_of(sign))
+                term.verdict = verdicts.get(id(sign)) or term.verdict
+        for sign in signs:
+            if sign.what is what and sign.age is not None:
+                _add_by_age(terms, sign, pod_of(sign))
     terms.sort(key=lambda term: (term.first_seen, term.end or inf))
     _end_at_restarts(terms, [sign for sign in signs if sign.afresh and sign.pod])
     _close(terms, election)
@@ -80,7 +97,27 @@ def _signs_in_records(election: Election) -> Iterator[ElectionEvent]:
                 yield ElectionEvent(lock.source, lock.namespace, lock.name, what, time, lock.holder)
 
 
-def _add(terms: list[PastTerm], sign: ElectionEvent, pod: str | None) -> None:
+def _add_by_age(terms: list[PastTerm], sign: ElectionEvent, pod: str | None) -> None:
+    """An age is rounded, so a term with exact times that fits it stays as it is."""
+    for term in terms:
+        time = term.first_seen if sign.what is What.ACQUIRED else term.end
+        near = time is not None and abs(time - sign.start) <= sign.slack + SAME_MOMENT
+        if (
+            near
+            and (not term.uncertain or time == sign.start)
+            and _is_same_replica(term, sign, pod)
+        ):
+            term.holder = term.holder or sign.holder
+            term.sources += [sign.source] * (sign.source not in term.sources)
+            return
+    if sign.what is What.ACQUIRED:
+        terms.append(PastTerm(sign.start, sign.start, sign.holder, pod, sign.start))
+        terms[-1].sources, terms[-1].uncertain = [sign.source], "age"
+    else:
+        _add(terms, sign, pod).uncertain = "age"
+
+
+def _add(terms: list[PastTerm], sign: ElectionEvent, pod: str | None) -> PastTerm:
     time = sign.time or 0
     term = (
         _same_beginning(terms, sign, pod)
@@ -89,6 +126,9 @@ def _add(terms: list[PastTerm], sign: ElectionEvent, pod: str | None) -> None:
     )
     if not term:
         terms.append(term := PastTerm(time, time))
+        term.uncertain = None if sign.zone_known else "zone"
+    elif sign.zone_known and term.uncertain == "zone":
+        term.uncertain = None
     term.holder, term.pod = term.holder or sign.holder, term.pod or pod
     if sign.what is What.ACQUIRED:
         term.start = term.first_seen = _finer(term.start, time)
@@ -100,6 +140,7 @@ def _add(terms: list[PastTerm], sign: ElectionEvent, pod: str | None) -> None:
         term.last_seen = max(term.last_seen, sign.until or time)
     if sign.source not in term.sources and (sign.what is not What.SEEN_LEADING or not term.sources):
         term.sources.append(sign.source)
+    return term
 
 
 def _finer(known: float | None, time: float) -> float:

@@ -2,19 +2,31 @@
 
 from collections.abc import Callable, Iterable
 
-from tenure.inspection.doctor import access, flapping, locks, metrics, replicas, upgrade
+from tenure.inspection.doctor import (
+    access,
+    flapping,
+    locks,
+    losses,
+    metrics,
+    replicas,
+    upgrade,
+    version,
+)
 from tenure.inspection.doctor.case import Case
 from tenure.inspection.doctor.finding import Finding
 
 __all__ = ["RULES", "Case", "Finding", "diagnose"]
 
-# In the order of the report: two leaders, then none, then risks and obstacles, then litter.
+# In the order of the report: incidents, two leaders, none, risks and obstacles, and litter.
 RULES: tuple[Callable[[Case], Iterable[Finding]], ...] = (
+    losses.incident,
     locks.split_election,
     locks.two_renewing,
     metrics.two_leaders,
     metrics.wrong_leader,
     access.locked_out,
+    losses.cannot_elect,
+    losses.lost_leases,
     locks.dead_holder,
     locks.expired_lock,
     metrics.no_leader,
@@ -22,6 +34,11 @@ RULES: tuple[Callable[[Case], Iterable[Finding]], ...] = (
     replicas.unsafe_flags,
     replicas.flags_disagree,
     replicas.one_node,
+    version.dead_webhook,
+    version.removed_api,
+    version.removed_lock,
+    version.kubelet_skew,
+    version.blocked_drain,
     upgrade.unavailable_api,
     upgrade.stuck_namespace,
     upgrade.orphans,

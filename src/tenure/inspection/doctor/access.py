@@ -4,16 +4,21 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import inf
 
+from tenure.inspection.analysis.quotes import cite, when
 from tenure.inspection.analysis.summary import CLIENT_GO
+from tenure.inspection.clues import RootCause
 from tenure.inspection.doctor.candidates import Contest
-from tenure.inspection.doctor.case import Case, recent, when
-from tenure.inspection.doctor.finding import Finding, cite, fix, kubectl
+from tenure.inspection.doctor.case import Case, recent
+from tenure.inspection.doctor.finding import Finding, fix, kubectl
 from tenure.inspection.doctor.reviews import is_renewing, needs
-from tenure.inspection.evidence import FORBIDDEN, ElectionEvent, What
+from tenure.inspection.evidence import FORBIDDEN, REFUSED, ElectionEvent, What
 
 # A refused candidate logs every try, and a crash loop restarts within this many seconds.
 STILL_FAILING = 600
+# Fewer 403s than this, so soon after a refused connection, are those of a restarting API server.
+LASTING, RESTART = 3, 90
 ACCOUNT = "system:serviceaccount:"
 USER = re.compile(r'User \\*"([^"\\]+)\\*" cannot')
 RESOURCE = re.compile(rf'cannot \w+ (?:resource \\*")?({"|".join(CLIENT_GO)})')
@@ -41,6 +46,7 @@ def locked_out(case: Case) -> Iterator[Finding]:
                 f"RBAC keeps {user or 'a candidate'} from the lock, so it cannot lead.",
                 list(dict.fromkeys(refusal.evidence for refusal in refusals)),
                 _grant(contest, user, resources),
+                RootCause.FORBIDDEN,
             )
 
 
@@ -59,11 +65,12 @@ def _logged(case: Case, contest: Contest) -> Iterator[Refusal]:
     last = {
         each.pod or each.source.name: each
         for each in recent(contest.election, STILL_FAILING)
-        if each.cause == FORBIDDEN or each.what in (What.ACQUIRED, What.RENEWED, What.SEEN_LEADING)
+        # A stop that only takes its cause from the errors before it adds nothing to them.
+        if (each.cause == FORBIDDEN and (each.what is What.ERROR or each.symptom))
+        or each.what in (What.ACQUIRED, What.RENEWED, What.SEEN_LEADING)
     }
     for error in last.values():
-        # A Terminating namespace also answers 403, but that is no fault of RBAC.
-        if error.cause != FORBIDDEN or "being terminated" in error.detail:
+        if error.cause != FORBIDDEN or not _is_lasting_denial(case, contest, error):
             continue
         own = next((each.user for each in contest.candidates if each.pod.name == error.pod), None)
         user = found[1] if (found := USER.search(error.detail)) else own
@@ -73,6 +80,17 @@ def _logged(case: Case, contest: Contest) -> Iterator[Refusal]:
             times = f" ({error.count} times)" if error.count > 1 else ""
             fact = f"{when(error)}{who}{times}: {error.detail or 'forbidden'}"
             yield Refusal(user, resource, cite(fact, error.source.name))
+
+
+def _is_lasting_denial(case: Case, contest: Contest, error: ElectionEvent) -> bool:
+    """A Terminating namespace, a webhook and an API server that is starting answer 403 too."""
+    if error.symptom not in (None, RootCause.FORBIDDEN) or "being terminated" in error.detail:
+        return False
+    restarted = error.count < LASTING and any(
+        each.cause == REFUSED and each.pod == error.pod and 0 <= error.start - each.end <= RESTART
+        for each in contest.election.events
+    )
+    return not restarted and case.is_current(error, inf)
 
 
 def _cured(

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from tenure.inspection.analysis.summary import Election
 from tenure.inspection.doctor.flags import Flags, read_flags
@@ -48,7 +49,7 @@ class Contest:
     election: Election
     candidates: list[Candidate]
 
-    @property
+    @cached_property
     def leader(self) -> Candidate | None:
         return next((each for each in self.candidates if each.pod is self.election.pod), None)
 
@@ -82,16 +83,19 @@ def contests(elections: list[Election], pods: list[Pod]) -> Iterator[Contest]:
                 continue
             if named in known or sure or (candidate.flags.elects and named[1] not in names):
                 seeds[named].append(candidate)
+    # The elections of one workload share one list, however many there are.
+    teams: dict[object, list[Candidate]] = {}
     for lock, found in seeds.items():
         # The replicas of a candidate are candidates, whatever their own flags say.
         roles = {_workload(seed.pod): seed.container for seed in found}
-        replicas = [
-            next((each for each in _containers(pod) if each.container == role), Candidate(pod))
-            for workload, role in roles.items()
-            for pod in workloads.get(workload, [])
-        ]
-        replicas.sort(key=lambda each: (each.pod.namespace, each.pod.name))
-        yield Contest(known.get(lock) or Election(*lock), replicas)
+        if (key := frozenset(roles.items())) not in teams:
+            replicas = [
+                next((each for each in _containers(pod) if each.container == role), Candidate(pod))
+                for workload, role in roles.items()
+                for pod in workloads.get(workload, [])
+            ]
+            teams[key] = sorted(replicas, key=lambda each: (each.pod.namespace, each.pod.name))
+        yield Contest(known.get(lock) or Election(*lock), teams[key])
 
 
 def _workload(pod: Pod) -> tuple[str | None, str]:

@@ -5,10 +5,17 @@ from functools import cached_property
 from math import inf
 
 from tenure.inspection.analysis.elections import elections
+from tenure.inspection.analysis.incidents import Incident, incidents, share_causes
+from tenure.inspection.analysis.losses import Loss, Losses, unnamed_elections
+from tenure.inspection.analysis.places import Places
 from tenure.inspection.analysis.summary import Election
 from tenure.inspection.doctor.candidates import Contest, contests
 from tenure.inspection.evidence import ElectionEvent, Evidence
-from tenure.inspection.times import format_time
+
+# How far before the end of the evidence a lost lease is still a finding.
+WINDOW = 3600
+# The slowest usual electors try again within this many seconds.
+NEXT_TRY = 180
 
 
 @dataclass
@@ -18,6 +25,8 @@ class Case:
     evidence: Evidence
     # Findings are limited to this namespace. None means every namespace.
     namespace: str | None = None
+    # The minor release of Kubernetes to upgrade to, or 0.
+    target: int = 0
 
     @cached_property
     def contests(self) -> list[Contest]:
@@ -27,6 +36,55 @@ class Case:
     @property
     def elections(self) -> list[Election]:
         return [contest.election for contest in self.contests]
+
+    @cached_property
+    def troubled(self) -> list[Election]:
+        """The elections, and a stand-in for each lock that a log has lost but not named."""
+        return [*self.elections, *([] if self.namespace else unnamed_elections(self.evidence))]
+
+    @cached_property
+    def places(self) -> Places:
+        return Places(self.evidence)
+
+    @cached_property
+    def finder(self) -> Losses:
+        return Losses(self.evidence, self.places)
+
+    @cached_property
+    def losses(self) -> dict[str, list[Loss]]:
+        return {election.lock: self.finder.of(election) for election in self.troubled}
+
+    @cached_property
+    def incidents(self) -> list[Incident]:
+        """The incidents that went on until near the end of the evidence."""
+        found = incidents([loss for losses in self.losses.values() for loss in losses])
+        share_causes(found)
+        return [each for each in found if self.is_recent(each.losses[-1].event)]
+
+    def is_recent(self, event: ElectionEvent, span: float = WINDOW) -> bool:
+        """Whether `event` is near the end of its evidence.
+
+        A log that a user chose is judged by its own end. A bundle or a cluster has old logs too.
+        """
+        source, end = event.source, self.finder.around.log_end(event.source)
+        taken = source.read_at or source.capture.started_at
+        if not taken and end is None:
+            taken = self._newest.get(event.name)
+        elif not taken and source.bundled:
+            taken = source.capture.newest
+        return not event.time or max(taken or -inf, end or -inf) - event.end <= span
+
+    def is_current(self, error: ElectionEvent, span: float) -> bool:
+        """Whether an error may still be happening. A replica that fails logs every try."""
+        end = self.finder.around.log_end(error.source) or -inf
+        return self.is_recent(error, span) and not end - error.end > NEXT_TRY
+
+    @cached_property
+    def _newest(self) -> dict[str, float]:
+        newest = {lock.name: lock.source.time for lock in self.evidence.locks}
+        for event in self.evidence.events:
+            newest[event.name] = max(newest.get(event.name, -inf), event.end)
+        return newest
 
 
 def recent(election: Election, span: float) -> list[ElectionEvent]:
@@ -38,8 +96,3 @@ def recent(election: Election, span: float) -> list[ElectionEvent]:
         now[each.year_known] = max(now[each.year_known], each.end, read)
     found = [e for e in election.events if not e.time or e.end >= now[e.year_known] - span]
     return sorted(found, key=lambda event: event.end)
-
-
-def when(event: ElectionEvent) -> str:
-    time = format_time(event.end // 1) if event.time else None
-    return (time if event.year_known else time[5:-1].replace("T", " ")) if time else "undated"

@@ -1,12 +1,14 @@
 """What a rule reports."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from tenure.inspection.clues import RootCause
+from tenure.kube.resources import Object
 from tenure.text import printable
 
 
-@dataclass(frozen=True)
+@dataclass
 class Finding:
     """One fault: the rule that found it, the faulty object, the evidence and the fix."""
 
@@ -17,10 +19,22 @@ class Finding:
     evidence: list[str]
     # One line of advice, then a shell command on each further line, as `fix()` builds.
     fix: str
+    # Set by the rules on lost leases.
+    root_cause: RootCause | None = None
+    # Every object that it is about, which for most rules is `object` alone.
+    objects: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self.objects = self.objects or [self.object]
 
-def cite(fact: str, source: str) -> str:
-    return f"{fact} [{source}]"
+    def document(self) -> Object:
+        first = {
+            key: getattr(self, key) for key in ("rule", "object", "summary", "evidence", "fix")
+        }
+        return first | {
+            "rootCause": self.root_cause and str(self.root_cause),
+            "objects": self.objects,
+        }
 
 
 def fix(advice: str, *commands: str) -> str:

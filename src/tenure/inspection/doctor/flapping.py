@@ -1,34 +1,25 @@
-"""The rule for leadership that keeps changing hands. A rollout's handovers do not count."""
+"""The rule for leadership that keeps changing hands with no logged loss. Rollouts do not count."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
+from tenure.inspection.analysis.quotes import cite, when
 from tenure.inspection.analysis.summary import Election
-from tenure.inspection.doctor.case import Case, recent, when
-from tenure.inspection.doctor.finding import Finding, cite, fix
-from tenure.inspection.evidence import CLEAN_STOP, FORBIDDEN, REFUSED, TIMEOUT, ElectionEvent, What
+from tenure.inspection.clues import Hint, RootCause
+from tenure.inspection.doctor.case import WINDOW, Case, recent
+from tenure.inspection.doctor.finding import Finding, fix
+from tenure.inspection.evidence import CLEAN_STOP, ElectionEvent, What
 from tenure.inspection.times import format_span
 
-WINDOW = 3600
 TIMES = 3
 # A lock's counter includes clean handovers, so the threshold is above any rollout's count.
 COUNTED_CHANGES = 10
 # A log line and an event can report the same change, up to this many seconds apart.
 SAME_MOMENT = 2
 SHOWN = 6
-ADVICE = {
-    FORBIDDEN: "Find what keeps changing the candidates' Role or RoleBinding.",
-    REFUSED: (
-        "Check the API servers for restarts. To ride them out, lengthen the lease duration, "
-        "renew deadline and retry period on every replica, as to 137s, 107s and 26s."
-    ),
-    TIMEOUT: (
-        "Check API server and etcd latency, and CPU throttling of the leader. To ride out stalls, "
-        "lengthen the lease duration, renew deadline and retry period on every replica, as to "
-        "137s, 107s and 26s."
-    ),
-}
+# An incident's leaders are back within this many seconds.
+RECOVERY = 300
 GENERAL = "Check the replicas for restarts. Their previous logs say why each term ended."
 
 
@@ -38,6 +29,8 @@ class Takeover:
 
     start: ElectionEvent
     after_clean_stop: bool
+    # The acquisition before it.
+    before: ElectionEvent
 
     @property
     def replica(self) -> str:
@@ -49,20 +42,11 @@ class Takeover:
 def flapping(case: Case) -> Iterator[Finding]:
     for election in case.elections:
         events = [each for each in recent(election, WINDOW) if each.time]
-        losses, returns = _losses(events), _returns(events)
-        advice = GENERAL
-        if (count := sum(each.count for each in losses)) >= TIMES:
-            summary = f"Leadership was lost {count} times within an hour."
-            evidence = [
-                cite(
-                    f"{when(e)} {e.pod or e.holder or 'the leader'} lost it: {e.cause}",
-                    e.source.name,
-                )
-                for e in losses
-            ]
-            causes = [each.cause or "" for each in losses]
-            advice = ADVICE.get(max(causes, key=causes.count), GENERAL)
-        elif len(returns) >= TIMES:
+        if sum(case.is_recent(loss.event) for loss in case.losses[election.lock]) >= TIMES:
+            # The rules on lost leases know more.
+            continue
+        returns = [term for term in _returns(events) if not _is_explained(case, term)]
+        if len(returns) >= TIMES:
             summary = f"Leadership went back to an earlier leader {len(returns)} times in an hour."
             evidence = [
                 cite(f"{when(term.start)} {term.replica} led again", term.start.source.name)
@@ -72,16 +56,23 @@ def flapping(case: Case) -> Iterator[Finding]:
             summary = "The lock's own counter shows leadership changing hands over and over."
         else:
             continue
-        yield Finding("flapping", election.lock, summary, evidence[-SHOWN:], fix(advice))
+        yield Finding(
+            "flapping", election.lock, summary, evidence[-SHOWN:], fix(GENERAL), RootCause.UNKNOWN
+        )
 
 
-def _losses(events: list[ElectionEvent]) -> list[ElectionEvent]:
-    losses: list[ElectionEvent] = []
-    for each in events:
-        repeated = losses and each.end - losses[-1].end <= SAME_MOMENT
-        if each.what is What.STOPPED and each.cause not in (None, CLEAN_STOP) and not repeated:
-            losses.append(each)
-    return losses
+def _is_explained(case: Case, term: Takeover) -> bool:
+    """Whether it followed an incident, or a rollout's stopping of the last leader's pod."""
+    time, before = term.start.end, term.before
+    if any(
+        start - RECOVERY <= time <= end + RECOVERY
+        for start, end in (i.span for i in case.incidents)
+    ):
+        return True
+    signals = case.finder.around.near(Hint.SIGNAL, max(before.end, time - RECOVERY), time)
+    place = case.places.find(before.holder or "", before.namespace, before.name)
+    pod = before.pod or (place.pod and place.pod.name)
+    return bool(pod) and any(clue.pod == pod for clue in signals)
 
 
 def _returns(events: list[ElectionEvent]) -> list[Takeover]:
@@ -101,7 +92,7 @@ def _returns(events: list[ElectionEvent]) -> list[Takeover]:
                 continue
             # Some electors announce every renewal as an acquisition.
             if not last or interrupted or _replica_of(each) != _replica_of(last):
-                terms.append(Takeover(each, clean))
+                terms.append(Takeover(each, clean, last or each))
             clean = interrupted = False
     first = {term.replica: term for term in reversed(terms)}
     return [term for term in terms if first[term.replica] is not term and not term.after_clean_stop]

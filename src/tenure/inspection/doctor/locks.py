@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from tenure.election.lock.annotation import LEADER
 from tenure.election.lock.locks import MARK
+from tenure.inspection.analysis.quotes import cite, when
 from tenure.inspection.analysis.summary import CLIENT_GO, HELD_FOR_LIFE, State
-from tenure.inspection.doctor.case import Case, when
-from tenure.inspection.doctor.finding import Finding, cite, fix, kubectl
+from tenure.inspection.doctor.case import Case
+from tenure.inspection.doctor.finding import Finding, fix, kubectl
 from tenure.inspection.evidence import ElectionEvent, Lock
 from tenure.inspection.times import format_span, format_time
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from tenure.inspection.analysis.gauges import leading_gauges
+from tenure.inspection.analysis.quotes import cite
 from tenure.inspection.analysis.summary import State
 from tenure.inspection.doctor.candidates import Contest
 from tenure.inspection.doctor.case import Case
-from tenure.inspection.doctor.finding import Finding, cite, fix, kubectl
+from tenure.inspection.doctor.finding import Finding, fix, kubectl
 from tenure.inspection.evidence import Gauge, Lock
 
 # A new leader shows in the metrics only after its next scrape.

@@ -6,9 +6,10 @@ from itertools import combinations
 
 from tenure.election.core.timings import PRESETS
 from tenure.election.lock.formats import KINDS
+from tenure.inspection.analysis.quotes import cite
 from tenure.inspection.doctor.candidates import Candidate, Contest
 from tenure.inspection.doctor.case import Case
-from tenure.inspection.doctor.finding import Finding, cite, fix
+from tenure.inspection.doctor.finding import Finding, fix
 from tenure.inspection.doctor.flags import DURATIONS, by_flag
 
 # client-go's jitter on the retry period.
@@ -82,9 +83,8 @@ def _distinct(case: Case) -> Iterator[Contest]:
     """
     seen = set()
     for contest in case.contests:
-        members = tuple((c.pod.namespace, c.pod.name, c.container) for c in contest.candidates)
-        if members and members not in seen:
-            seen.add(members)
+        if contest.candidates and id(contest.candidates) not in seen:
+            seen.add(id(contest.candidates))
             yield contest
 
 

@@ -8,6 +8,9 @@ from tenure.inspection.doctor.candidates import Candidate, Contest
 from tenure.inspection.doctor.case import Case
 from tenure.inspection.evidence import Access
 
+# Replicas share their account, so a few of them stand for a large workload.
+MOST_CANDIDATES = 10
+
 
 def questions(case: Case) -> set[Access]:
     return {access for contest in case.contests for _, access in needs(case, contest)}
@@ -18,7 +21,7 @@ def needs(case: Case, contest: Contest) -> Iterator[tuple[Candidate, Access]]:
     election = contest.election
     existing = {lock.kind for lock in election.locks}
     complete = not any(gap.hides_elections for gap in case.evidence.gaps)
-    for candidate in contest.candidates:
+    for candidate in contest.candidates[:MOST_CANDIDATES]:
         if not (candidate.user and election.namespace) or candidate.flags.elects is False:
             continue
         for resource in _resources(contest, candidate):

@@ -4,10 +4,11 @@ import shlex
 from collections.abc import Iterator
 from itertools import groupby
 
+from tenure.inspection.analysis.quotes import cite
 from tenure.inspection.doctor.case import Case
-from tenure.inspection.doctor.finding import Finding, cite, fix, kubectl
+from tenure.inspection.doctor.finding import Finding, fix, kubectl
 from tenure.inspection.evidence import MasterAddress
-from tenure.inspection.times import format_span
+from tenure.inspection.times import format_span, format_time
 
 # A stuck pod can leave every condition False, so a deletion this old counts as stuck too.
 USUAL_DELETION = 120
@@ -16,9 +17,14 @@ NAMED = 5
 
 def stuck_namespace(case: Case) -> Iterator[Finding]:
     for each in case.evidence.terminating:
-        age = each.source.time - each.since
+        age = max(each.source.time, each.source.capture.newest) - each.since
         if case.namespace in (None, each.name) and (each.complaints or age > USUAL_DELETION):
-            facts = [f"Terminating for {format_span(age)}", *each.complaints]
+            since = (
+                f"for {format_span(age)}"
+                if each.source.read_at
+                else f"since {format_time(each.since)}"
+            )
+            facts = [f"Terminating {since}", *each.complaints]
             yield Finding(
                 "stuck-namespace",
                 each.name,
@@ -51,7 +57,7 @@ def orphans(case: Case) -> Iterator[Finding]:
             "orphans",
             namespace,
             f"The namespace is gone, but {len(items)} objects remain and cannot be migrated.",
-            [cite(str(item), "cluster") for item in items[:NAMED]],
+            [cite(str(item), "object list") for item in items[:NAMED]],
             fix("Read the plan of a repair:", "tenure orphans --repair"),
         )
 

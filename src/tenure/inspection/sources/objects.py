@@ -2,7 +2,7 @@
 
 import re
 
-from tenure.admin.namespaces.explain import service_name, unavailable
+from tenure.admin.namespaces.explain import closed_webhooks, service_name, unavailable
 from tenure.deployer.names import POD_FOR
 from tenure.inspection.evidence import (
     Container,
@@ -16,52 +16,74 @@ from tenure.inspection.evidence import (
     UnavailableApi,
     What,
 )
-from tenure.inspection.sources.shapes import locks_in
+from tenure.inspection.sources import scopes, statuses
+from tenure.inspection.sources.old_apis import KINDS, old_apis_of
+from tenure.inspection.sources.shapes import HIDDEN, LOCK_KINDS, locks_in
 from tenure.inspection.sources.workloads import WORKLOAD_KINDS, master_addresses
 from tenure.inspection.times import parse_time
-from tenure.kube.objects import owners_of
+from tenure.kube.objects import key_of, owners_of
 from tenure.kube.resources import Object
 
-LOCK_KINDS = {"Lease": "leases", "ConfigMap": "configmaps", "Endpoints": "endpoints"}
 CONTENT_REMAINING = "NamespaceContentRemaining"
 EVENT = re.compile(r"(?P<holder>.+) (?P<what>became leader|stopped leading)")
 
 
 def absorb(evidence: Evidence, obj: Object, source: Source) -> bool:
-    """Add the facts in `obj` to the evidence. Return False if none bears on elections."""
+    """Add the facts in `obj` to the evidence. Return False if it has none that are wanted."""
     try:
-        match obj.get("kind"):
-            case "Pod":
-                evidence.pods.append(pod := _pod(obj, source))
-                if not pod.finished:
-                    evidence.master_addresses += master_addresses(obj, pod.workload, source)
-            case str(kind) if kind in WORKLOAD_KINDS:
-                found = list(master_addresses(obj, str(obj["metadata"]["name"]), source))
-                evidence.master_addresses += found
-                return bool(found)
-            case "Node":
-                evidence.nodes.append(_node(obj, source))
-            case "Namespace" | "APIService" | "CustomResourceDefinition":
-                _absorb_obstacle(evidence, obj, source)
-                return False
-            case "Event":
-                return _absorb_event(evidence, obj, source)
-            case "Lease" if obj["metadata"].get("namespace") == "kube-node-lease":
-                # A node's heartbeat is no election, but its renewal dates the capture.
-                source.dated(parse_time((obj.get("spec") or {}).get("renewTime")))
-                return False
-            case str():
-                locks = list(locks_in(obj, source))
-                for lock in locks:
-                    source.dated(lock.renew_time, (lock.namespace, lock.name))
-                evidence.locks += locks
-                return bool(locks)
-            case _:
-                return False
+        return _absorb_election(evidence, obj, source) | _absorb_for_scope(evidence, obj, source)
     except (AttributeError, KeyError, TypeError, ValueError):
         advice = "collect it again with kubectl get -o yaml"
         evidence.gap(f"{source.name}: a {obj['kind']} is malformed; {advice}")
         return False
+
+
+def _absorb_for_scope(evidence: Evidence, obj: Object, source: Source) -> bool:
+    if not (obj.get("kind") and obj.get("metadata")):
+        return False
+    found = list(old_apis_of(obj, source)) if evidence.scope.upgrade else []
+    evidence.old_apis += found
+    if kept := scopes.keeps(evidence.scope, obj, source):
+        # A malformed object is refused here, where it can be named.
+        key_of(obj), [service_name(h["clientConfig"]) for _, h in closed_webhooks([obj])]
+        evidence.objects.append((source, obj))
+    return kept or (evidence.scope.upgrade and (bool(found) or obj["kind"] in KINDS))
+
+
+def _absorb_election(evidence: Evidence, obj: Object, source: Source) -> bool:
+    match obj.get("kind"):
+        case "Pod" | "Node" | "Namespace" if "/" in str(obj.get("apiVersion")):
+            # A custom resource may have the name of a core kind.
+            return False
+        case "Pod":
+            evidence.pods.append(pod := _pod(obj, source))
+            evidence.clues += statuses.pod_clues(pod)
+            if not pod.finished:
+                evidence.master_addresses += master_addresses(obj, pod.workload, source)
+        case str(kind) if kind in WORKLOAD_KINDS:
+            found = list(master_addresses(obj, str(obj["metadata"]["name"]), source))
+            evidence.master_addresses += found
+            return bool(found)
+        case "Node":
+            evidence.nodes.append(_node(obj, source))
+            evidence.clues += statuses.node_clues(obj, source)
+        case "Namespace" | "APIService" | "CustomResourceDefinition":
+            _absorb_obstacle(evidence, obj, source)
+            return evidence.scope.obstacles
+        case "Event":
+            return _absorb_event(evidence, obj, source)
+        case "Lease" if obj["metadata"].get("namespace") == "kube-node-lease":
+            # A node's heartbeat is no election, but its renewal dates the capture.
+            source.dated(parse_time((obj.get("spec") or {}).get("renewTime")))
+            return False
+        case str():
+            locks = list(locks_in(obj, source))
+            for lock in locks:
+                source.dated(lock.renew_time, (lock.namespace, lock.name))
+            evidence.locks += locks
+            return bool(locks)
+        case _:
+            return False
     return True
 
 
@@ -74,7 +96,8 @@ def _pod(obj: Object, source: Source) -> Pod:
         str(metadata["name"]),
         uid=str(metadata.get("uid") or ""),
         node=str(spec.get("nodeName") or "") or None,
-        ips=tuple(dict.fromkeys(map(str, filter(None, ips)))),
+        ips=_known(ips),
+        exits=tuple(statuses.exits_of(status)),
         hostname=str(spec.get("hostname") or "") or None,
         host_network=bool(spec.get("hostNetwork")),
         phase=str(status.get("phase") or ""),
@@ -111,7 +134,13 @@ def _node(obj: Object, source: Source) -> Node:
     metadata, status = obj["metadata"], obj.get("status") or {}
     aliases = [entry["address"] for entry in status.get("addresses") or []]
     aliases.append((metadata.get("labels") or {}).get("kubernetes.io/hostname"))
-    return Node(source, str(metadata["name"]), tuple(map(str, filter(None, aliases))))
+    version = str((status.get("nodeInfo") or {}).get("kubeletVersion") or "")
+    return Node(source, str(metadata["name"]), _known(aliases), version)
+
+
+def _known(names: list[object]) -> tuple[str, ...]:
+    """A support bundle gives every address the same stand-in."""
+    return tuple(dict.fromkeys(str(name) for name in names if name and name != HIDDEN))
 
 
 def _absorb_obstacle(evidence: Evidence, obj: Object, source: Source) -> None:
@@ -125,6 +154,8 @@ def _absorb_obstacle(evidence: Evidence, obj: Object, source: Source) -> None:
     elif obj["kind"] == "Namespace" and (
         since := parse_time(obj["metadata"].get("deletionTimestamp"))
     ):
+        for each in status.get("conditions") or []:
+            source.dated(parse_time(each.get("lastTransitionTime")))
         # NamespaceContentRemaining is True for a while in every deletion, so it is no complaint.
         true = [each for each in status.get("conditions") or [] if each["status"] == "True"]
         complaints = [str(c.get("message")) for c in true if c["type"] != CONTENT_REMAINING]
@@ -141,10 +172,14 @@ def _absorb_event(evidence: Evidence, obj: Object, source: Source) -> bool:
     last = time_of("lastTimestamp", "deprecatedLastTimestamp") or first
     last = last or parse_time((obj.get("metadata") or {}).get("creationTimestamp"))
     source.dated(last)
+    evidence.clues += statuses.event_clues(obj, last, source)
     message = EVENT.fullmatch(str(obj.get("message") or obj.get("note")))
     if obj.get("reason") != "LeaderElection" or not message:
         return False
     lock = obj.get("involvedObject") or obj["regarding"]
+    if not lock.get("name"):
+        # client-go reports a stop on an empty object, if its last read of the lock failed.
+        return False
     what = What.ACQUIRED if message["what"] == "became leader" else What.STOPPED
     # A repeated event keeps only its first and its last time.
     for time in dict.fromkeys([first or last, last]):

@@ -14,6 +14,9 @@ from tenure.inspection.times import format_span, parse_time
 from tenure.kube.objects import owners_of
 from tenure.kube.resources import Object
 
+LOCK_KINDS = {"Lease": "leases", "ConfigMap": "configmaps", "Endpoints": "endpoints"}
+# What a support bundle has in place of an address or a secret.
+HIDDEN = "***HIDDEN***"
 SPRING_PREFIX = "leader.id."
 # Matches an API server's identity Lease by name, since tables and metrics lack its labels.
 API_SERVER = re.compile(r"(?:kube-)?apiserver-[a-z0-9]{26}")

@@ -10,6 +10,10 @@ KINDS = {
     **dict.fromkeys(("cm", "configmap", "configmaps"), "ConfigMap"),
     **dict.fromkeys(("ep", "endpoints"), "Endpoints"),
     **dict.fromkeys(("po", "pod", "pods"), "Pod"),
+    **dict.fromkeys(("ev", "event", "events"), "Event"),
+    **dict.fromkeys(("ns", "namespace", "namespaces"), "Namespace"),
+    **dict.fromkeys(("svc", "service", "services"), "Service"),
+    **dict.fromkeys(("pdb", "poddisruptionbudget", "poddisruptionbudgets"), "PodDisruptionBudget"),
 }
 TAKE_A_VALUE = {
     *("-n", "--namespace", "-o", "--output", "-c", "--container", "-l", "--selector", "-s"),

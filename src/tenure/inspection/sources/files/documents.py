@@ -6,11 +6,15 @@ from typing import Any
 
 import yaml
 
+from tenure.inspection.sources.shapes import HIDDEN
+
 MAX_DEPTH = 100
 MAX_ALIASED = 1_000_000
 # Numbers and times stay text, so that a holder named 0123 keeps its name.
 WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 NO_KEY = object()
+# To YAML, an unquoted `HIDDEN` would be an alias.
+STAND_IN = "x-hidden-by-troubleshoot"
 
 
 @dataclass
@@ -67,7 +71,8 @@ def _whole_items(top: list[Any]) -> Any:
 
 def _build(text: str, top: list[Any]) -> None:
     """Build from events: PyYAML's own loader is slower, and deep nesting overflows its stack."""
-    parser = yaml.CSafeLoader(text)
+    redacted = HIDDEN in text
+    parser = yaml.CSafeLoader(text.replace(HIDDEN, STAND_IN) if redacted else text)
     anchors: dict[str, tuple[Any, int, int]] = {}
     stack: list[tuple[Any, str | None, int]] = []
     parent: Any = top
@@ -78,7 +83,7 @@ def _build(text: str, top: list[Any]) -> None:
     for event in iter(parser.get_event, None):
         kind, opens = type(event), False
         if kind is yaml.ScalarEvent:
-            value = event.value
+            value = event.value.replace(STAND_IN, HIDDEN) if redacted else event.value
             size += len(value) + 1
             if event.anchor:
                 anchors[event.anchor] = value, len(value) + 1, 0

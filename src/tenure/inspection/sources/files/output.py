@@ -6,10 +6,12 @@ from typing import Any
 from tenure.election.lock.annotation import LEADER
 from tenure.inspection.evidence import Capture, Evidence, Source
 from tenure.inspection.sources.files.commands import Command
+from tenure.inspection.sources.files.orphans import Contents
 from tenure.inspection.sources.files.printed import named_by
 from tenure.inspection.sources.logs.reader import LogReader
 from tenure.inspection.sources.metrics.reader import MetricsReader
-from tenure.inspection.sources.objects import LOCK_KINDS, absorb
+from tenure.inspection.sources.objects import absorb
+from tenure.inspection.sources.shapes import LOCK_KINDS
 from tenure.kube.resources import Object
 
 MAX_LINE = 1 << 20
@@ -23,11 +25,16 @@ class PathResult:
     evidence: Evidence
     name: str
     capture: Capture = field(default_factory=Capture)
+    # The later parts of a paste, each of which may be from another day.
+    parts: list[Capture] = field(default_factory=list)
+    contents: Contents = field(default_factory=Contents)
     # Whether the path gave a fact, a list of locks (even empty), or a gap that says why not.
     usable: bool = False
     listed_locks: bool = False
     explained: bool = False
     is_dump: bool = False
+    # The files and the pasted commands that gave nothing.
+    silent: list[str] = field(default_factory=list)
     gaps: int = 0
 
     def gap(self, message: str, *, hides_elections: bool = True) -> None:
@@ -41,9 +48,13 @@ class PathResult:
 class Output:
     """Turns the text and documents of one file, or of one pasted command, into evidence."""
 
-    def __init__(self, result: PathResult, name: str, command: Command) -> None:
+    def __init__(
+        self, result: PathResult, name: str, command: Command, capture: Capture | None = None
+    ) -> None:
         self.command = command
-        self.source = Source(name, result.capture)
+        self.source = Source(name, capture or result.capture)
+        # Whether it gave a fact, and whether it has had any text that is not blank.
+        self.usable = self.has_text = False
         # The namespaces in each complete PodList. `kubectl get` prints a plain List instead.
         self.pod_lists: list[set[str]] = []
         self._result = result
@@ -58,6 +69,7 @@ class Output:
             end = rest.rfind("\n") + 1
             lines, self._partial = f"{self._partial}\n{rest[:end]}", rest[end:]
             if not lines.isspace():
+                self.has_text = self.has_text or bool(lines.strip("-. \t\r\n"))
                 self._feed(lines)
 
     def _feed(self, lines: str) -> None:
@@ -66,7 +78,12 @@ class Output:
             pod = command.name if command.kind == "Pod" else None
             scraped = (command.namespace, pod) if command.scrapes_itself else ()
             self._readers = [
-                LogReader(evidence, self.source, pod if command.verb == "logs" else None),
+                LogReader(
+                    evidence,
+                    self.source,
+                    pod if command.verb == "logs" else None,
+                    command.namespace,
+                ),
                 MetricsReader(evidence, self.source, *scraped),
             ]
         for reader in self._readers:
@@ -74,8 +91,9 @@ class Output:
 
     def close(self) -> None:
         self.text("\n")
-        for reader in self._readers:
-            self._result.usable |= reader.close()
+        while self._readers:
+            self.usable |= self._readers.pop(0).close()
+        self._result.usable |= self.usable
 
     def document(self, value: Any, *, whole: bool) -> None:
         value = {"items": value} if isinstance(value, list) and value else value
@@ -93,15 +111,18 @@ class Output:
         items = value["items"] if isinstance(value["items"], list) else []
         objects = [item for item in items if isinstance(item, dict)]
         for obj in objects:
-            obj["kind"] = obj.get("kind") or kind
+            obj["kind"] = obj.get("kind") or kind or self.command.kind or ""
             self.object(obj)
         if not whole:
             return
         kinds = {str(obj["kind"]) for obj in objects} or {kind or self.command.kind or "Lease"}
         self._result.listed_locks |= bool(kinds & LOCK_KINDS.keys())
-        self._result.usable |= self._result.listed_locks or not items
-        if kind == "Pod" and not _metadata(value).get("continue"):
+        self.usable |= bool(kinds & LOCK_KINDS.keys()) or not items
+        if _metadata(value).get("continue"):
+            return
+        if kind == "Pod":
             self.pod_lists.append({str(_metadata(obj).get("namespace")) for obj in objects})
+        self._result.contents.add_list(self._result.evidence, objects, kinds)
 
     def object(self, obj: Object) -> None:
         spec, gaps = obj.get("spec"), len(self._result.evidence.gaps)
@@ -112,7 +133,7 @@ class Output:
                 f"{self.source.name}: a Lease ends before its holder; collect all of it"
             )
         else:
-            self._result.usable |= absorb(self._result.evidence, obj, self.source)
+            self.usable |= absorb(self._result.evidence, obj, self.source)
             self._result.explained |= len(self._result.evidence.gaps) > gaps
 
     def partial_object(self, obj: Object) -> None:

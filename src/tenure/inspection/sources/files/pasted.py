@@ -5,11 +5,14 @@ from functools import lru_cache
 from typing import TextIO
 
 from tenure.election.lock.annotation import LEADER
+from tenure.inspection.evidence import Capture
 from tenure.inspection.sources.files.commands import PROGRAM, Command, parse_command
 from tenure.inspection.sources.files.cursor import Cursor
 from tenure.inspection.sources.files.documents import Document, parse_json, parse_yaml
+from tenure.inspection.sources.files.exports import KEPT, Export
 from tenure.inspection.sources.files.output import Output, PathResult
-from tenure.inspection.sources.files.printed import described, lease_rows, pod_rows
+from tenure.inspection.sources.files.printed import described, event_rows, lease_rows, pod_rows
+from tenure.inspection.sources.scopes import relevant
 
 MAX_DOCUMENT = 256 << 20
 
@@ -30,6 +33,7 @@ START = re.compile(
       (?P<yaml>(?:-[ ])?(?:{KEYS}):\s)
     | (?P<json>\{{[ ]*\n | \[\s*\{{\s*"(?:{KEYS})"
         | \{{[ ]*"(?:{KEYS}|{RECORD_KEYS})"(?!:"Event","apiVersion":"audit))
+    | (?P<export>\[\s*\{{\s*")
     | (?P<annotation>"?{re.escape(LEADER)}"?:[ ])
     | (?P<table>(?:NAMESPACE\s+)?NAME[ \t]+(?:HOLDER[ \t]+AGE|READY)\s)
     | (?P<description>Name:[ \t]+\S+[\s>]+Namespace:)
@@ -41,10 +45,10 @@ START = re.compile(
 )
 LINE_END = re.compile(r"(?<![\\`])\n|(?<=``)\n")
 DUMPED_END = re.compile("==== END logs ")
-RELEVANT = re.compile(
-    r"""kind["']?\s*:\s*["']?(?:Lease|ConfigMap|Endpoints|Pod|Node|Event|\w*KopfPeering|List)"""
-    r"(?:List)?\b|holderIdentity"
-)
+EXPORT_END = re.compile(r'\n(?![ \t>]*[\n{}\[\]",\d])')
+# kubectl does not indent the lines of a container's termination message.
+OPEN_MESSAGE = re.compile(r"\n {6}Message: (?!(?s:.*)\n {6}Exit Code:)")
+MESSAGE_END = re.compile(rf"\n[ \t>]*(?:Exit Code:|Events:|{SHELL})")
 
 
 @lru_cache(maxsize=64)
@@ -64,14 +68,20 @@ def _end_of(block: str, margin: str) -> re.Pattern[str]:
 class Paste:
     """Reads one text block by block, and gives each block to the `Output` of its command."""
 
-    def __init__(self, result: PathResult, name: str, file: TextIO) -> None:
+    def __init__(
+        self, result: PathResult, name: str, file: TextIO, kind: str | None = None
+    ) -> None:
+        """`kind` is that of the file's objects, if the file's place in a bundle shows it."""
         self._result, self._name, self._cursor = result, name, Cursor(file)
-        self.output = Output(result, name, Command())
+        self._relevant = relevant(result.evidence.scope)
+        self.output = Output(result, name, Command(kind=kind))
+        self.usable = False
+        self._after_document = self._answered = False
 
     def read(self) -> None:
         while True:
             for piece in self._cursor.until(START):
-                self.output.text(piece)
+                self._text(piece)
             if not (start := self._cursor.match):
                 break
             block, margin = start.lastgroup or "", start["margin"]
@@ -79,11 +89,52 @@ class Paste:
                 self._command(margin)
             elif block == "dumped":
                 self._dumped_log()
+            elif block == "export":
+                self._export()
             elif block == "refusal":
                 self._refusal()
             else:
                 self._block(block, margin)
-        self.output.close()
+        self._close_part(last=True)
+
+    def _close_part(self, *, last: bool) -> None:
+        """`last` means that its command has no more output."""
+        output = self.output
+        output.close()
+        self.usable |= output.usable
+        self._answered |= output.usable
+        asked = output.command.verb == "logs" or output.command.kind in ("Lease", "Event")
+        if last and asked and output.command.verb and output.has_text and not self._answered:
+            self._result.silent.append(f"the output at {output.source.name}")
+        self._answered &= not last
+
+    def _text(self, piece: str) -> None:
+        if self._after_document and piece.strip("-. \t\r\n"):
+            self._next_part()
+        self.output.text(piece)
+
+    def _next_part(self, name: str = "", command: Command | None = None) -> None:
+        """Go on in a capture of its own, since a ticket's parts may be from different days."""
+        old, self._after_document = self.output, False
+        if not command and (old.pod_lists or self._result.is_dump):
+            return
+        self._close_part(last=bool(command))
+        capture = old.source.capture
+        if old.usable and capture.started_at is None:
+            self._result.parts.append(capture := Capture())
+        self.output = Output(self._result, name or old.source.name, command or old.command, capture)
+
+    def _export(self) -> None:
+        export, line = Export(), self._cursor.line
+        for rest in export.read(self._cursor.until(EXPORT_END, skip=1)):
+            self.output.text(rest)
+        self.output.text(export.lines())
+        if export.wanted > KEPT:
+            self._result.gap(
+                f"{self._name}: only {KEPT:,} entries were read; export a shorter time"
+            )
+        elif export.wanted and not export.closed:
+            self._result.gap(f"{self._name}:{line}: a JSON array is cut short; export it again")
 
     def _take(self, end: re.Pattern[str], skip: int = 1) -> str:
         """Return the text from the cursor to `end`, or nothing if that text is over the limit."""
@@ -102,11 +153,14 @@ class Paste:
         return "".join(pieces)
 
     def _command(self, margin: str) -> None:
-        self.output.close()
         name = f"{self._name}:{self._cursor.line}"
         command = parse_command(re.sub(r"[\\`]\n>?", " ", self._take(LINE_END)[:4096]))
-        self.output = Output(self._result, name, command)
-        if command.verb == "get" and command.kind and command.output in (None, "wide"):
+        self._next_part(name, command)
+        if (
+            command.verb == "get"
+            and command.kind in ("Lease", "Pod")
+            and command.output in (None, "wide")
+        ):
             # grep drops a table's header, so rows are read straight after the command.
             self._table(_dedent(self._take(_end_of("table", margin), 0), margin), command.kind)
 
@@ -128,14 +182,28 @@ class Paste:
     def _block(self, block: str, margin: str) -> None:
         line = self._cursor.line
         text = _dedent(self._take(_end_of(block, margin)), margin)
+        while block == "description" and OPEN_MESSAGE.search(text):
+            text += "\n" + _dedent(self._take(MESSAGE_END, 0), margin)
+            if not self._cursor.match or "Exit Code:" not in self._cursor.match[0]:
+                break
+            text += "\n" + _dedent(self._take(_end_of(block, margin)), margin)
         text = re.sub(rf"\A(?:{FENCE})", "", text)
         if text.endswith(("{code}", "{noformat}", "```")):
             text = re.sub(rf"(?:{FENCE})\Z", "", text)
+        bundled = self.output.command.kind and not self.output.command.verb
+        wanted = bool(
+            block in ("table", "description")
+            or bundled
+            or any(each.search(text) for each in self._relevant)
+        )
+        if wanted and self.output.has_text:
+            self._next_part()
+        self._after_document |= wanted
         if block == "table":
             self._table(text, "Lease" if "HOLDER" in text.partition("\n")[0] else "Pod")
         elif block == "description":
             self._description(text)
-        elif not RELEVANT.search(text):
+        elif not wanted:
             # An object of an irrelevant kind is dropped unparsed. Other text may still be a log.
             self.output.text("" if "apiVersion" in text else f"\n{text}")
         elif block == "json":
@@ -166,7 +234,7 @@ class Paste:
         command = self.output.command
         namespaced = text.startswith("NAMESPACE") or command.all_namespaces
         if kind == "Lease" and text:
-            self._result.usable = self._result.listed_locks = True
+            self.output.usable = self._result.listed_locks = True
             rows = lease_rows(text, command, namespaced=namespaced)
         else:
             rows = pod_rows(text, command)
@@ -174,9 +242,12 @@ class Paste:
             self.output.partial_object(row)
 
     def _description(self, text: str) -> None:
+        text = "\n".join(map(str.rstrip, text.split("\n")))
         obj, cut = described(text, self.output.command)
         if obj:
             self.output.partial_object(obj)
+            self.output.text(event_rows(text, obj))
+            self.output.has_text = False
         if obj and cut:
             what = f"{obj['kind'].lower()} {obj['metadata']['name']}"
             where = f" -n {ns}" if (ns := obj["metadata"]["namespace"]) else ""

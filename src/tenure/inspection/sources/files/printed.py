@@ -3,17 +3,26 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 
 from tenure.election.lock.annotation import LEADER
 from tenure.inspection.sources.files.commands import Command
 from tenure.inspection.sources.shapes import API_SERVER
+from tenure.inspection.times import AGE
 from tenure.kube.resources import Object
 
-AGE = r"(?:\d+[smhdy])+"
 LEASE_ROW = re.compile(rf"(?P<cells>\S+(?:\s+\S+){{0,2}}?)\s+{AGE}(?:\s+(?:<none>|\S+=\S*))?")
 POD_ROW = re.compile(
-    rf"(?:(?P<ns>\S+)\s+)?(?:pod/)?(?P<name>\S+)\s+\d+/\d+\s+(?P<status>\S+)\s+\d+(?: \(.*?\))?"
-    rf"\s+{AGE}\s+(?P<ip>\S+)\s+(?P<node>\S+)"
+    rf"(?:(?P<ns>\S+)\s+)?(?:pod/)?(?P<name>\S+)\s+\d+/\d+\s+(?P<status>\S+)"
+    rf"\s+(?P<restarts>\d+)(?: \(.*?\))?\s+{AGE}(?:\s+(?P<ip>[^\s=]+)\s+(?P<node>\S+))?"
+)
+TERMINATED = re.compile(
+    r"State: +Terminated\n +Reason: +(?P<reason>.*)(?:\n {6}Message: +(?P<message>(?s:.*?)))?"
+    r"\n {6}Exit Code:(?s:.{0,200}?)Finished: +(?P<finished>.*)"
+)
+DESCRIBED_EVENT = re.compile(
+    rf"\n +Normal +LeaderElection +({AGE}) .*? (\S+ (?:became leader|stopped leading))"
 )
 PHASES = {"Running": "Running", "Completed": "Succeeded", "Evicted": "Failed"}
 WHOLE_FIELD = re.compile(r'"\w+":\s*(?:"[^"\\\x00-\x1f]*"|(?:0|[1-9]\d{0,11})(?=[,}]))')
@@ -43,10 +52,14 @@ def lease_rows(text: str, command: Command, *, namespaced: bool) -> Iterator[Obj
 
 
 def pod_rows(text: str, command: Command) -> Iterator[Object]:
-    """The rows of `get pods -o wide`."""
+    """The rows of `get pods -o wide`. Without `-o wide`, a row tells only of restarts."""
     for line in text.splitlines():
         if (row := POD_ROW.match(line.strip())) and (namespace := row["ns"] or command.namespace):
-            yield _pod(namespace, row["name"], row["node"], row["ip"], PHASES.get(row["status"]))
+            phase = PHASES.get(row["status"])
+            pod = _pod(namespace, row["name"], row["node"] or "", row["ip"] or "", phase)
+            pod["status"]["containerStatuses"] = [{"name": "", "restartCount": row["restarts"]}]
+            if row["node"] or row["restarts"] != "0":
+                yield pod
 
 
 def _pod(namespace: str, name: str, node: str, ip: str, phase: str | None) -> Object:
@@ -78,8 +91,31 @@ def described(text: str, command: Command) -> tuple[Object | None, bool]:
         return _annotated(kind, namespace, name, record), cut
     if namespace and field("Node"):
         node = field("Node").partition("/")[0]
-        return _pod(namespace, name, node, field("IP"), field("Status").partition(" ")[0]), False
+        pod = _pod(namespace, name, node, field("IP"), field("Status").partition(" ")[0])
+        pod["status"]["containerStatuses"] = list(_containers(text))
+        return pod, False
     return None, False
+
+
+def _containers(text: str) -> Iterator[Object]:
+    _, *parts = re.split(r"\n  ([a-z0-9-]+):(?=\n {4}[A-Z])", text.partition("\nContainers:")[2])
+    for name, part in zip(parts[::2], parts[1::2], strict=True):
+        restarts = re.search(r"\n {4}Restart Count: +(\d+)", part)
+        status: Object = {"name": name, "restartCount": restarts and restarts[1]}
+        if found := TERMINATED.search(part):
+            ended = {"reason": found["reason"], "message": found["message"]}
+            with suppress(ValueError):
+                ended["finishedAt"] = parsedate_to_datetime(found["finished"])
+            status["lastState"] = {"terminated": ended}
+        yield status
+
+
+def event_rows(text: str, obj: Object) -> str:
+    """Return the events under a lock's description, as `kubectl get events -A` would print them."""
+    namespace, name = obj["metadata"]["namespace"] or "", obj["metadata"]["name"]
+    rows = DESCRIBED_EVENT.findall(text) if obj["kind"] != "Pod" else []
+    about = f"Normal LeaderElection {obj['kind']}/{name}"
+    return "".join(f"\n{namespace} {age} {about} {words}\n" for age, words in rows)
 
 
 def named_by(command: Command, fragment: Object) -> Object | None:

@@ -6,6 +6,7 @@ import os
 import sys
 from math import inf
 
+from tenure.admin.content import some_of
 from tenure.errors import TenureError
 from tenure.inspection.evidence import Capture, Evidence
 from tenure.inspection.sources.files import layouts
@@ -14,11 +15,12 @@ from tenure.inspection.sources.files.cursor import CHUNK
 from tenure.inspection.sources.files.output import Output, PathResult
 from tenure.inspection.sources.files.pasted import Paste
 from tenure.inspection.sources.files.walking import Stream, Walk
-from tenure.inspection.sources.logs.years import settle_years
+from tenure.inspection.sources.settling import settle
 from tenure.inspection.times import parse_time
 
 # Plain files whose newest times are this close were collected in one go.
 SIDE_BY_SIDE = 300
+A_FEW_FILES = 20
 COLLECT = "collect kubectl get leases,configmaps,endpoints,pods -A -o yaml"
 
 
@@ -28,9 +30,16 @@ def read_paths(evidence: Evidence, paths: list[str]) -> None:
     }
     for path, reader in readers.items():
         reader.read(path)
-    settle_years(evidence)
-    _join_captures(evidence, [r.result.capture for r in readers.values() if r.is_plain_file])
-    _name_what_is_missing(evidence, [reader.result for reader in readers.values()])
+    settle(evidence)
+    results = [reader.result for reader in readers.values()]
+    alone = [r.result.capture for r in readers.values() if r.is_plain_file or r.result.parts]
+    _join_captures(evidence, [*alone, *(part for result in results for part in result.parts)])
+    for result in results:
+        evidence.orphans += result.contents.orphans()
+    if not evidence.scope.namespace:
+        _name_what_is_missing(evidence, results)
+        for reader in readers.values():
+            reader.name_unusable_files()
 
 
 def _names(paths: list[str]) -> dict[str, str]:
@@ -58,32 +67,50 @@ class _PathReader:
         # The namespaces whose pods were listed here, by must-gather and by a dump.
         self._gathered: set[str] = set()
         self._dumped: set[str] = set()
+        self._files, self._is_bundle = 0, False
 
     def read(self, path: str) -> None:
         Walk(self.result.name, self._wanted, self._visit, self.result.gap).run(path)
         self.result.evidence.pods_listed |= self._gathered | self._dumped
         self.result.is_dump |= bool(self._dumped)
 
+    def name_unusable_files(self) -> None:
+        """In a bundle most files are of no use. In a folder of a few, each was meant to be."""
+        few = self._files <= A_FEW_FILES and not (self._is_bundle or self.result.is_dump)
+        if self.result.usable and self.result.silent and few:
+            message = f"no usable fact is in {some_of(self.result.silent, 5)}"
+            self.result.evidence.gap(message, hides_elections=False)
+
     def _wanted(self, path: str) -> bool:
         # must-gather saves each pod in a list and in a file of its own, so the second is skipped.
         pod = layouts.GATHERED_POD.search(path)
-        return pod["ns"] not in self._gathered if pod else layouts.may_matter(path)
+        return (
+            pod["ns"] not in self._gathered
+            if pod
+            else layouts.may_matter(path, self.result.evidence.scope)
+        )
 
     def _visit(self, stream: Stream) -> None:
         path, name = stream.entry.path, layouts.shorten(stream.entry.name)
         self.is_plain_file = stream.entry.name == self.result.name
+        self._is_bundle |= layouts.is_in_a_bundle(path)
         encoding = json.detect_encoding(stream.head)
         with io.TextIOWrapper(io.BufferedReader(stream), encoding, errors="replace") as file:
             if os.path.basename(path) == "timestamp":
                 self._timestamp(file.readline(200))
             elif pod := layouts.pod_of_log(path, self._dumped):
                 output = Output(self.result, name, Command("logs", "Pod", pod))
+                output.source.bundled = True
                 while piece := file.read(CHUNK):
                     output.text(piece)
                 output.close()
             else:
-                paste = Paste(self.result, name, file)
+                paste = Paste(self.result, name, file, layouts.kind_at(path))
+                gaps = self.result.gaps
                 paste.read()
+                self._files += 1
+                if not paste.usable and gaps == self.result.gaps:
+                    self.result.silent += [name] * (self._files <= A_FEW_FILES)
                 if paste.output.pod_lists and not stream.damaged():
                     self._listed(path, paste.output.pod_lists[0])
 
@@ -96,8 +123,8 @@ class _PathReader:
             capture.started_at = min(time, capture.started_at or inf)
 
     def _listed(self, path: str, namespaces: set[str]) -> None:
-        if found := layouts.GATHERED_PODS.search(path):
-            self._gathered.add(found["ns"])
+        if found := layouts.GATHERED_PODS.search(path) or layouts.BUNDLED_LIST.search(path):
+            self._gathered.add(found["ns"] or "")
         elif (found := layouts.DUMPED_PODS.search(path)) and namespaces <= {found["ns"]}:
             self._dumped.add(found["ns"])
 
@@ -113,7 +140,13 @@ def _join_captures(evidence: Evidence, captures: list[Capture]) -> None:
             joined[capture] = latest
         else:
             latest = capture
-    for facts in (evidence.locks, evidence.pods, evidence.events, evidence.gauges):
+    for facts in (
+        evidence.locks,
+        evidence.pods,
+        evidence.events,
+        evidence.gauges,
+        evidence.terminating,
+    ):
         for fact in facts:
             fact.source.capture = joined.get(fact.source.capture, fact.source.capture)
 
@@ -132,5 +165,8 @@ def _name_what_is_missing(evidence: Evidence, results: list[PathResult]) -> None
                 f"{result.name} holds no lock, election log line or election metric; "
                 f"{COLLECT}, or the replicas' logs"
             )
-        elif not (has_locks or evidence.events or evidence.gauges):
-            result.gap(f"{result.name} holds no locks; {COLLECT}")
+        elif not (has_locks or evidence.events or evidence.gauges or evidence.unplaced):
+            result.gap(
+                f"{result.name} holds no locks; {COLLECT}",
+                hides_elections=not evidence.scope.upgrade,
+            )

@@ -153,12 +153,15 @@ class Walk:
         def unreadable(error: OSError) -> None:
             self.report(f"cannot read {shown(error.filename)}: {error.strerror}")
 
+        real_root = os.path.join(os.path.realpath(root), "")
         for folder, folders, files in os.walk(root, onerror=unreadable):
             folders.sort()
             for path in sorted(os.path.join(folder, file) for file in files):
                 entry = Entry(shown(path), path)
                 # A pipe or a device in a folder might never end.
-                if self._admit(entry) and os.path.isfile(path):
+                # A link to another of the folder's files would have that file read twice.
+                twice = os.path.islink(path) and os.path.realpath(path).startswith(real_root)
+                if not twice and self._admit(entry) and os.path.isfile(path):
                     self._file(entry)
             if self.stopped:
                 return

@@ -1,6 +1,7 @@
 """Asking a cluster, through access reviews, what each candidate may do to its lock."""
 
 import asyncio
+from dataclasses import astuple, replace
 
 from tenure.election.lock.formats import KINDS
 from tenure.inspection.evidence import Access
@@ -13,6 +14,7 @@ from tenure.kube.resources import Resource
 REVIEWS = Resource(
     "authorization.k8s.io", "v1", "localsubjectaccessreviews", "LocalSubjectAccessReview"
 )
+MOST_REVIEWS = 300
 
 
 async def review_access(cluster: Cluster, questions: set[Access]) -> None:
@@ -20,9 +22,14 @@ async def review_access(cluster: Cluster, questions: set[Access]) -> None:
     evidence = cluster.evidence
     slots = asyncio.Semaphore(AT_ONCE)
 
+    left = MOST_REVIEWS
+
     async def ask(access: Access) -> None:
+        nonlocal left
         # Some electors renew with a patch.
         verbs = ("update", "patch") if access.verb == "update" else (access.verb,)
+        if (left := left - 1) < 0:
+            return
         try:
             async with slots:
                 evidence.allowed[access] = await _may_any(cluster.client, access, verbs)
@@ -31,7 +38,15 @@ async def review_access(cluster: Cluster, questions: set[Access]) -> None:
             message = f"cannot check the candidates' rights in {access.namespace}: {cause}"
             evidence.gap(message, hides_elections=False)
 
-    await asyncio.gather(*map(ask, questions))
+    # Most roles name no object, so one answer for a resource settles all its locks.
+    ordered = sorted(questions, key=astuple)
+    await asyncio.gather(*map(ask, dict.fromkeys(replace(each, name="") for each in ordered)))
+    wide = {each: evidence.allowed.get(replace(each, name="")) for each in ordered if each.name}
+    evidence.allowed |= {each: True for each, allowed in wide.items() if allowed}
+    await asyncio.gather(*(ask(each) for each, allowed in wide.items() if allowed is False))
+    if left < 0:
+        message = f"only {MOST_REVIEWS} of the candidates' rights were checked; narrow it with -n"
+        evidence.gap(message, hides_elections=False)
 
 
 async def _may_any(client: Client, access: Access, verbs: tuple[str, ...]) -> bool:

@@ -7,8 +7,9 @@ from typing import TypeVar
 
 from tenure.admin.content import some_of
 from tenure.errors import TenureError
-from tenure.inspection.evidence import Evidence, Lock, Source
+from tenure.inspection.evidence import Evidence, Lock, Scope, Source
 from tenure.inspection.sources.objects import absorb
+from tenure.inspection.sources.settling import settle
 from tenure.inspection.sources.shapes import needs_data
 from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError
@@ -39,9 +40,11 @@ T = TypeVar("T")
 class Cluster:
     """Lists a cluster's locks, pods, nodes and events into `evidence`. A failed list is a gap."""
 
-    def __init__(self, client: Client, namespace: str | None) -> None:
+    def __init__(
+        self, client: Client, namespace: str | None, evidence: Evidence | None = None
+    ) -> None:
         self.client = client
-        self.evidence = Evidence()
+        self.evidence = evidence or Evidence(Scope())
         # What could be listed, which is what `--watch` then follows.
         self.readable: list[Selection] = []
         self._namespace = namespace
@@ -66,6 +69,8 @@ class Cluster:
         )
         await self._confirm_disagreements()
         await self._check_namespace()
+        if events:
+            settle(self.evidence)
         return self.evidence
 
     async def collect(self, selection: Selection, *, hides_elections: bool) -> None:
@@ -109,6 +114,7 @@ class Cluster:
         self.readable.append(selection)
         if selection.resource == PODS:
             self.evidence.pods_listed.add(selection.namespace)
+        self.evidence.listed.add((selection.resource.kind, selection.namespace))
         return None
 
     def _source(self, resource: Resource) -> Source:

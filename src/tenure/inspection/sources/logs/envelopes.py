@@ -13,8 +13,22 @@ from tenure.inspection.times import EARLIEST, LATEST, parse_time
 ISO = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:?\d\d)"
 COLOUR = re.compile(r"\x1b\[[\d;]*m")
 PREFIX = re.compile(
-    r"\s*(?:\[pod/(?P<pod>[\w.-]{1,253})/(?P<container>[\w.-]{1,253})\] )?"
+    r"[\s>]*(?:\[pod/(?P<pod>[\w.-]{1,253})/(?P<container>[\w.-]{1,253})\] )?"
     rf"(?:(?P<time>{ISO})\s(?:std(?:out|err) [FP] )?)?"
+)
+MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
+CLOCK = (
+    rf"(?P<month>{'|'.join(MONTHS)}) +(?P<day>\d\d?) (?P<h>\d\d):(?P<m>\d\d):(?P<s>\d\d(?:\.\d+)?)"
+)
+# journalctl and syslog, where an ISO time has been taken off already, and dmesg -T.
+JOURNAL = re.compile(
+    rf"(?:{CLOCK} )?(?P<host>[\w.-]{{1,253}}) (?P<unit>[\w.@/-]{{1,64}})(?P<pid>\[\d+\])?: "
+)
+DMESG = re.compile(rf"\[\w{{3}} {CLOCK} \d{{4}}\] ")
+# stern puts the pod and the container, and perhaps the namespace, before each line.
+STERN = re.compile(
+    r"(?:[a-z0-9-]{1,63} )?([a-z0-9]+-[a-z0-9.-]{1,250}) ([a-z0-9-]{1,63}) "
+    r'(?=[IWEF]\d{4} |time="|\{"|\d{4}-\d\d-\d\dT)'
 )
 KLOG = re.compile(r"\b[IWEF](\d\d)(\d\d) (\d\d):(\d\d):(\d\d(?:\.\d+)?) ")
 # How zap, Python, Java and Go's own log package begin a line.
@@ -24,6 +38,17 @@ LEADING_TIME = re.compile(
 )
 PAIR = re.compile(r'(?:^|\s)(\w+)=("(?:[^"\\]|\\.)*+"|\S*)')
 TIME_KEYS = ("ts", "time", "timestamp", "@timestamp")
+# Where Docker and the log stores keep a container's line, its pod, its container and its node.
+WRAPPED = ("log", "textPayload", "line", "@message", "LogMessage", "MESSAGE")
+PODS = (
+    *("resource.labels.pod_name", "kubernetes.pod_name", "kubernetes.pod.name", "PodName"),
+    *("labels.pod", "fields.pod", "stream.pod"),
+)
+CONTAINERS = (
+    *("resource.labels.container_name", "kubernetes.container_name", "kubernetes.container.name"),
+    *("ContainerName", "labels.container", "fields.container", "stream.container"),
+)
+HOSTS = ("_HOSTNAME", "kubernetes.host", "kubernetes.node.name")
 
 
 @dataclass(slots=True)
@@ -38,6 +63,9 @@ class Line:
     zone_known: bool = True
     pod: str | None = None
     container: str | None = None
+    host: str | None = None
+    # True for the continuation of another line, which may be quoting anything.
+    continued: bool = False
 
     def text(self, *keys: str) -> str:
         """Return the first of these fields that holds text."""
@@ -52,27 +80,77 @@ def unwrap(raw: str) -> Line:
     line = Line(raw)
     _strip_prefix(line)
     fields = _json(line.message)
-    if isinstance(inner := fields.get("log"), str):
-        line.message, line.time = inner, line.time or parse_time(fields.get("time"))
-        _strip_prefix(line)
-        fields = _json(line.message)
+    fields = _open_entry(line, fields) if fields else fields
     line.fields = fields or _fields(line.message)
-    if line.time is None and not fields:
+    if not fields and not (line.time and line.zone_known):
         _read_header(line)
-    if line.time is None:
+    if line.time is None or not line.year_known:
         _set_time(line, next((line.fields[key] for key in TIME_KEYS if key in line.fields), None))
     line.message = line.text("msg", "message") if fields else line.text("msg") or line.message
     return line
 
 
+def _open_entry(line: Line, entry: dict[str, Any]) -> dict[str, Any]:
+    """Take the container's own line out of a log store's entry, and return that line's fields."""
+    entry = source if isinstance(source := entry.get("_source"), dict) else entry
+    line.pod, line.container = (
+        _first(entry, PODS) or line.pod,
+        _first(entry, CONTAINERS) or line.container,
+    )
+    line.host = _first(entry, HOSTS) or line.host
+    payload, inner = entry.get("jsonPayload"), _first(entry, WRAPPED)
+    if "msg" in entry or not (inner or isinstance(payload, dict)):
+        # A message that is a whole line, with a header of its own, was wrapped too.
+        inner = _first(entry, ("message",))
+        if not (
+            inner and (inner.startswith('{"') or KLOG.match(inner) or LEADING_TIME.match(inner))
+        ):
+            return entry
+    if line.time is None:
+        keys = (*TIME_KEYS, "TimeGenerated", "__REALTIME_TIMESTAMP")
+        _set_time(line, next((entry[key] for key in keys if key in entry), None))
+    if isinstance(payload, dict):
+        return _open_entry(line, payload) if "jsonPayload" not in payload else payload
+    line.message = inner or ""
+    _strip_prefix(line)
+    return _json(line.message)
+
+
+def _first(entry: dict[str, Any], paths: tuple[str, ...]) -> str | None:
+    for path in paths:
+        value = entry.get(path)
+        if value is None and path.partition(".")[0] in entry:
+            value = entry
+            for key in path.split("."):
+                value = value.get(key) if isinstance(value, dict) else None
+        if value and isinstance(value, str):
+            return value
+    return None
+
+
 def _strip_prefix(line: Line) -> None:
     text = COLOUR.sub("", line.message) if "\x1b" in line.message else line.message
+    if stern := STERN.match(text):
+        (line.pod, line.container), text = stern.groups(), text[stern.end() :]
     if prefix := PREFIX.match(text):
         line.message = text[prefix.end() :].strip()
+        line.continued = bool(prefix["time"]) and text.startswith(" \t", prefix.end() - 1)
         if prefix["pod"]:
             line.pod, line.container = prefix["pod"], prefix["container"]
         if prefix["time"]:
             line.time = line.time or parse_time(prefix["time"])
+    found = JOURNAL.match(line.message) or DMESG.match(line.message)
+    parts = found.groupdict() if found else {}
+    if found and (parts["month"] or (line.time and (parts["pid"] or parts["unit"] == "kernel"))):
+        line.message, line.host = line.message[found.end() :], parts.get("host")
+        line.container = parts.get("unit")
+        if parts["month"] and line.time is None:
+            month, day, hour, minute = (
+                MONTHS.index(parts["month"]) + 1,
+                *map(int, found.group("day", "h", "m")),
+            )
+            line.time = yearless(month, day, hour, minute, float(parts["s"]))
+            line.year_known = line.zone_known = line.time is None
 
 
 def _json(text: str) -> dict[str, Any]:
@@ -94,7 +172,7 @@ def _fields(text: str) -> dict[str, Any]:
 def _read_header(line: Line) -> None:
     if stamp := LEADING_TIME.match(line.message):
         _set_time(line, stamp[1])
-    elif klog := KLOG.search(line.message, 0, 200):
+    elif line.time is None and (klog := KLOG.search(line.message, 0, 200)):
         month, day, hour, minute, second = klog.groups()
         line.time = yearless(int(month), int(day), int(hour), int(minute), float(second))
         line.year_known, line.zone_known = line.time is None, False
@@ -108,8 +186,10 @@ def _set_time(line: Line, value: object) -> None:
         number = float(text)
     except ValueError:
         zoned = parse_time(text)
-        line.time, line.zone_known = zoned or parse_time(text, assume_utc=True), bool(zoned)
+        if time := zoned or parse_time(text, assume_utc=True):
+            line.time, line.zone_known, line.year_known = time, bool(zoned), True
         return
     # The unit may be anything from seconds to nanoseconds, but only one gives a plausible date.
     times = (number / scale for scale in (1, 1e3, 1e6, 1e9))
-    line.time = next((t for t in times if EARLIEST.timestamp() < t < LATEST.timestamp()), None)
+    if time := next((t for t in times if EARLIEST.timestamp() < t < LATEST.timestamp()), None):
+        line.time, line.zone_known, line.year_known = time, True, True

@@ -5,11 +5,15 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from tenure.inspection.clues import Hint
 from tenure.inspection.evidence import ElectionEvent, Evidence, Source, What
+from tenure.inspection.sources.logs import symptoms
 from tenure.inspection.sources.logs.envelopes import Line, unwrap
+from tenure.inspection.sources.logs.neighbours import Neighbours
 from tenure.inspection.sources.logs.replica_log import ReplicaLog
-from tenure.inspection.sources.logs.wordings import NEEDLES, ParsedLine, parse_line
-from tenure.inspection.sources.scanning import LINE_LIMIT, lines_with
+from tenure.inspection.sources.logs.wordings import NEEDLES, ParsedLine, is_quoted, parse_line
+from tenure.inspection.sources.logs.zones import offset_between
+from tenure.inspection.sources.scanning import LINE_LIMIT, spans_with
 
 # Each log keeps this many of its last changes of leader, and as many other events.
 KEPT = 10_000
@@ -17,6 +21,11 @@ KEPT = 10_000
 CONTAINERS, LOCKS = 1000, 100
 # How many lines wait for their log to name a lock, and how far from its end a time is sought.
 WAITING, TAIL = 8, 20
+# How often a log's lines with no zone are compared with the lines around them.
+COMPARISONS, AROUND = 30, 2000
+# A clock that is set back by this many seconds would put a log's lines out of order.
+BIG_STEP = 60
+EVERY_NEEDLE = (*NEEDLES, *symptoms.NEEDLES)
 LEADING = (What.ACQUIRED, What.RENEWED, What.SEEN_LEADING)
 
 MARKER = re.compile(
@@ -24,7 +33,7 @@ MARKER = re.compile(
 )
 CRI = re.compile(r"\S+ (stdout|stderr) ([FP]) ")
 
-# A namespace, a pod and a container.
+# A namespace or a host, a pod, and a container or a unit.
 Origin = tuple[str | None, str | None, str | None]
 K = TypeVar("K")
 V = TypeVar("V")
@@ -45,8 +54,19 @@ class ContainerLog:
 class LogReader:
     """Turns one log into events. `pod` is the writer, unless a marker or prefix names another."""
 
-    def __init__(self, evidence: Evidence, source: Source, pod: str | None = None) -> None:
-        self._evidence, self._source = evidence, source
+    def __init__(
+        self,
+        evidence: Evidence,
+        source: Source,
+        pod: str | None = None,
+        namespace: str | None = None,
+    ) -> None:
+        self._evidence, self._source, self._namespace = evidence, source, namespace
+        self._neighbours = Neighbours(source) if evidence.scope.clues else None
+        self._last: Line | None = None
+        self._comparisons = 0
+        # By host, how far its clock has been set back so far.
+        self._set_back: dict[str | None, float] = {}
         self._given: Origin = (None, pod, None)
         self._origin: Origin = self._given
         self._containers: dict[Origin, ContainerLog] = {}
@@ -61,20 +81,23 @@ class LogReader:
         """Read any number of whole lines."""
         if self._partial or "stderr P " in text or "stdout P " in text:
             text = self._join_partial_lines(text)
-        for raw in lines_with(text, (*NEEDLES, " logs for container ")):
+        marked = spans_with(text, (*NEEDLES, " logs for container "))
+        others = spans_with(text, symptoms.NEEDLES) if self._neighbours else {}
+        for start, end in sorted((marked | others).items()):
+            raw = text[start:end]
             if marker := MARKER.match(raw):
                 edge, container, namespace, pod = marker.groups()
                 self._origin = (namespace, pod, container) if edge == "START" else self._given
-            else:
-                self._read(raw)
+            elif line := self._read(raw, elections=start in marked, clues=start in others):
+                self._find_zone(line, text, start, end)
         for raw in reversed(text[-LINE_LIMIT:].rsplit("\n", TAIL)[-TAIL:]):
-            if self._note_time(unwrap(raw)):
+            if self._note_time(self._unwrap(raw)):
                 break
 
     def close(self) -> bool:
-        """Add the events to the evidence, and return whether there were any."""
+        """Add the events and clues to the evidence, and return whether there were any."""
         while self._partial:
-            self._read(self._partial.popitem()[1])
+            self._read(self._partial.popitem()[1], elections=True, clues=False)
         if self._newest:
             self._source.logged(self._newest)
         kept = sorted([*self._changes, *self._others], key=lambda pair: pair[0])
@@ -84,12 +107,26 @@ class LogReader:
                 f"left out its {dropped:,} oldest entries, past the limit of {KEPT:,} for one "
                 "log; split the file to see them"
             )
-        for (_, pod, _), container in self._containers.items():
-            leading = [s for _, s in container.waiting if s.what in LEADING]
-            if leading:
-                who = leading[-1].holder or pod or "its writer"
-                self._gap(f"it says that {who} led, but not on which lock; collect the lock too")
-        return bool(kept)
+        unplaced = [
+            e for (_, pod, _), each in self._containers.items() for e in self._unplaced(pod, each)
+        ]
+        self._evidence.unplaced += unplaced
+        last = self._last if kept or unplaced else None
+        clues = self._neighbours.close(last, self._given[1]) if self._neighbours else []
+        self._evidence.clues += clues
+        return bool(kept or clues)
+
+    def _unplaced(self, pod: str | None, container: ContainerLog) -> list[ElectionEvent]:
+        """Return the stops and errors of a container that never named its lock."""
+        if leading := [s for _, s in container.waiting if s.what in LEADING]:
+            who = leading[-1].holder or pod or "its writer"
+            self._gap(f"it says that {who} led, but not on which lock; collect the lock too")
+        log, troubles = ReplicaLog(), [p for p in container.waiting if p[1].what not in LEADING]
+        return [
+            e
+            for line, parsed in troubles
+            if log.add(e := self._event(pod, "", line, parsed), parsed)
+        ]
 
     def _gap(self, message: str) -> None:
         self._evidence.gap(f"{self._source.name}: {message}", hides_elections=False)
@@ -106,17 +143,62 @@ class LogReader:
                 whole.append(raw)
         return "\n".join(whole)
 
-    def _note_time(self, line: Line) -> bool:
-        if line.time and line.zone_known:
-            self._newest = max(self._newest, line.time)
-        return line.time is not None
-
-    def _read(self, raw: str) -> None:
+    def _unwrap(self, raw: str) -> Line:
         line = unwrap(raw)
-        if not (parsed := parse_line(line)):
+        if line.time and line.host in self._set_back:
+            line.time, line.zone_known = line.time + self._set_back[line.host], False
+        return line
+
+    def _note_time(self, line: Line) -> bool:
+        if line.time is None:
+            return False
+        if line.zone_known:
+            self._newest = max(self._newest, line.time)
+        elif line.year_known:
+            self._source.local_time = max(self._source.local_time or 0, line.time)
+        last = self._last
+        if not last or last.year_known != line.year_known or line.time >= (last.time or 0):
+            self._last = line
+        return True
+
+    def _find_zone(self, line: Line, text: str, start: int, end: int) -> None:
+        """Programs often mix klog's local times with another logger's, which have a zone."""
+        pod = line.pod or self._origin[1]
+        known = line.zone_known or pod in self._source.zones or self._set_back
+        if known or self._comparisons >= COMPARISONS:
             return
-        self._note_time(line)
-        origin = (self._origin[0], line.pod, line.container) if line.pod else self._origin
+        self._comparisons += 1
+        before = text[max(start - AROUND, 0) : start].split("\n")[-3:-1]
+        for raw in (*text[end : end + AROUND].split("\n")[1:3], *reversed(before)):
+            other = unwrap(raw)
+            comparable = other.zone_known and (other.pod, other.host) == (line.pod, line.host)
+            if comparable and (offset := offset_between(line, other, raw)) is not None:
+                self._source.zones[pod] = offset
+                return
+
+    def _read(self, raw: str, *, elections: bool, clues: bool) -> Line | None:
+        """Take in a line, and return it if it meant anything."""
+        line = self._unwrap(raw) if elections else None
+        if line and (parsed := parse_line(line, self._namespace)):
+            self._note_time(line)
+            self._place(line, parsed, go=".go:" in raw)
+            return line
+        if not (clues and self._neighbours and (sign := symptoms.sign_in(raw))):
+            return None
+        line = line or self._unwrap(raw)
+        if line.continued or is_quoted(line.message, line.message.find(raw[sign.at :][:12]) + 1):
+            return None
+        if sign.symptom is Hint.CLOCK_STEP and sign.seconds <= -BIG_STEP and line.time:
+            # The later lines stay on the clock of the earlier ones, so that their order holds.
+            self._set_back[line.host] = self._set_back.get(line.host, 0) - sign.seconds
+            line = self._unwrap(raw)
+        self._neighbours.add(sign, raw, line, line.pod or self._origin[1])
+        return line
+
+    def _place(self, line: Line, parsed: ParsedLine, *, go: bool) -> None:
+        origin = self._origin
+        if line.pod or line.host:
+            origin = (line.host or origin[0], line.pod or origin[1], line.container)
         container = self._containers.get(origin) or _admit(
             self._containers, origin, ContainerLog(), CONTAINERS
         )
@@ -128,7 +210,7 @@ class LogReader:
             lock = next((known for known in container.logs if known.endswith(f"/{lock}")), lock)
         container.last_lock = lock
         log = container.logs.get(lock) or _admit(container.logs, lock, ReplicaLog(), LOCKS)
-        if ".go:" in raw:
+        if go:
             # A Go program wrote this line, so the identity of an earlier Tenure replica is stale.
             log.identity = None
         while container.waiting:
@@ -141,8 +223,14 @@ class LogReader:
     def _add(
         self, log: ReplicaLog, pod: str | None, lock: str, line: Line, parsed: ParsedLine
     ) -> None:
+        if log.add(event := self._event(pod, lock, line, parsed), parsed):
+            self._count += 1
+            is_change = parsed.what in (What.ACQUIRED, What.STOPPED)
+            (self._changes if is_change else self._others).append((self._count, event))
+
+    def _event(self, pod: str | None, lock: str, line: Line, parsed: ParsedLine) -> ElectionEvent:
         namespace, _, name = lock.rpartition("/")
-        event = ElectionEvent(
+        return ElectionEvent(
             self._source,
             namespace or None,
             name,
@@ -155,11 +243,13 @@ class LogReader:
             year_known=line.year_known,
             zone_known=line.zone_known,
             afresh=parsed.afresh,
+            host=line.host,
+            unit=line.host and line.container,
+            symptom=parsed.symptom,
+            lost=parsed.lost,
+            age=parsed.age,
+            slack=parsed.slack,
         )
-        if log.add(event, parsed):
-            self._count += 1
-            is_change = parsed.what in (What.ACQUIRED, What.STOPPED)
-            (self._changes if is_change else self._others).append((self._count, event))
 
 
 def _admit(table: dict[K, V], key: K, value: V, limit: int) -> V:

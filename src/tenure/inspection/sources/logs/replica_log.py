@@ -1,7 +1,7 @@
 """One replica's lines about one lock: folding runs, and finding why a term ended."""
 
 from tenure.inspection.evidence import CLEAN_STOP, FORBIDDEN, REFUSED, TIMEOUT, ElectionEvent, What
-from tenure.inspection.sources.logs.wordings import ParsedLine, detail_of
+from tenure.inspection.sources.logs.wordings import ParsedLine, detail_of, quote_of
 from tenure.inspection.sources.logs.years import YEAR
 
 # A longer silence ends a run. The slowest usual retry is single-node OpenShift's 60 s.
@@ -11,7 +11,7 @@ JUST_BEFORE = 70
 OPEN_RUNS = 32
 OWN = (What.ACQUIRED, What.RENEWED, What.STOPPED)
 
-Key = tuple[What, str | None, str | None, str | None, bool]
+Key = tuple[What, str | None, str | None, str | None, bool, str | None]
 
 
 class ReplicaLog:
@@ -35,6 +35,7 @@ class ReplicaLog:
             new.holder = new.holder or self.identity
         match new.what:
             case What.ACQUIRED:
+                new.quote = quote_of(parsed.words)
                 self._runs.clear()
                 self._errors.clear()
                 self._stops, self._standing_by = [], False
@@ -50,14 +51,14 @@ class ReplicaLog:
                 self._runs = {k: run for k, run in self._runs.items() if run.what is not new.what}
                 self._seen = new.holder
         run = self._fold(new)
-        if run is new and parsed.error:
-            new.detail = detail_of(parsed.error)
+        if run is new:
+            new.detail, new.quote = detail_of(parsed.error), quote_of(parsed.words)
         if run.cause:
             self._errors[run.cause] = run
         return run is new
 
     def _fold(self, new: ElectionEvent) -> ElectionEvent:
-        key = (new.what, new.cause, new.holder, new.kind, new.afresh)
+        key = (new.what, new.cause, new.holder, new.kind, new.afresh, new.symptom)
         run = self._runs.get(key)
         if run and run.year_known == new.year_known and 0 <= _since(run, new) <= RUN_BREAK:
             run.count, run.until = run.count + 1, new.time
@@ -73,6 +74,7 @@ class ReplicaLog:
             # controller-runtime says "leader election lost" when a standby shuts down too.
             return False
         self._runs.clear()
+        new.quote = quote_of(parsed.words)
         self._stops = [s for s in self._stops[-OPEN_RUNS:] if abs(_since(s, new)) <= JUST_BEFORE]
         if parsed.echo and self._stops:
             new.cause, new.detail = self._stops[-1].cause, self._stops[-1].detail

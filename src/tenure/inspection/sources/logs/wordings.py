@@ -3,15 +3,27 @@
 import re
 from dataclasses import dataclass
 
+from tenure.inspection.clues import Hint, RootCause, Symptom
 from tenure.inspection.evidence import CLEAN_STOP, FORBIDDEN, REFUSED, TIMEOUT, What
-from tenure.inspection.sources.logs.envelopes import Line
-from tenure.inspection.sources.objects import LOCK_KINDS
-from tenure.text import printable
+from tenure.inspection.sources.logs.envelopes import KLOG, Line
+from tenure.inspection.sources.logs.symptoms import symptom_of
+from tenure.inspection.sources.shapes import LOCK_KINDS
+from tenure.inspection.times import AGE, parse_age
+from tenure.text import clip
 
-DETAIL_LIMIT = 240
+DETAIL_LIMIT, QUOTE_LIMIT = 240, 320
 
 # Every wording below contains one of these. Other lines are never parsed.
-NEEDLES = (" lease", "Lease ", "lock ", " lock", "leader", "stopped leading", " is led by ")
+NEEDLES = (
+    " lease",
+    "Lease ",
+    "lock ",
+    " lock",
+    "leader",
+    "Leader",
+    "stopped leading",
+    " is led by ",
+)
 
 NAME = r"[\w.:-]{0,252}\w"
 LOCK = rf"(?P<lock>[\w-]{{0,63}}/{NAME})"
@@ -26,7 +38,7 @@ TEXT = [
     (What.CAMPAIGNING, rf"attempting to acquire leader lease(?: +{LOCK})?"),
     (What.ACQUIRED, rf"successfully acquired lease {LOCK}"),
     (What.STOPPED, rf"failed to renew lease {LOCK}{ERROR}"),
-    (What.ERROR, rf"error retrieving resource lock {LOCK}{ERROR}"),
+    (What.ERROR, rf"error retrieving (?:resource|lease) lock {LOCK}{ERROR}"),
     (What.ERROR, rf"error initially creating leader election record{ERROR}"),
     (What.ERROR, rf"Failed to (?:update|release) lock\b(?: optimi\w+)?{ERROR}"),
     (What.CAMPAIGNING, rf"lease lock not found: {LOCK}"),
@@ -38,7 +50,8 @@ TEXT = [
     (What.ERROR, rf"cannot use the lock {LOCK}{ERROR}"),
     (What.ACQUIRED, rf"leader election lock obtained: (?P<lock>{NAME})"),
     (What.STOPPED, rf"leader election lock lost: (?P<lock>{NAME})"),
-    (What.STOPPED, r"leader ?election lost"),
+    (What.STOPPED, r"(?i)leader ?(?:election|lease) lost|lost leader ?election"),
+    (What.STOPPED, r'\] "?[Ss]topped leading"?$'),
     (What.ACQUIRED, r"Became the leader\."),
     (What.RENEWED, rf"leader {HOLDER} has successfully acquired lease"),
 ]
@@ -63,9 +76,26 @@ EVENT = re.compile(r"""(?<![^\s'"])([^\s'"]{1,300}) (became leader|stopped leadi
 # An event's object: as Go prints a reference or a whole object, and as `kubectl get events` does.
 GO_FIELD = re.compile(r'\b(Kind|Namespace|Name):\\?"([\w.:-]{1,253})')
 GO_TYPE = re.compile(r"&v1\.(Lease|ConfigMap|Endpoints)\{")
-EVENT_ROW = re.compile(rf"LeaderElection\s+(lease|configmap|endpoints)/({NAME})")
+EVENT_ROW = re.compile(rf"(?i)LeaderElection\s+(lease|configmap|endpoints)/({NAME})")
+# The start of any row of `kubectl get events` or `kubectl events`.
+AGED_ROW = re.compile(
+    rf"[>\s]*(?:(?P<ns>[a-z0-9-]{{1,63}})\s+)?(?P<age>{AGE})(?: \(x\d+ over {AGE}\))?"
+    r"\s+(?:Normal|Warning)\s+(?P<reason>\w+)\s"
+)
+# Where a line begins to quote another program's words: in a status, an event or a line break.
+QUOTING = re.compile(
+    r"""\n|\\n|Degraded: |is terminated: |message changed from|\bMessage: ?\\*["\w]"""
+    r"""|\\"message\\":|"(?:lastState|terminated)"|Event\(v1\.|"Event occurred\""""
+)
+QUIET_LEVEL = re.compile(r"\b[IW]\d{4} \d\d:|\t(?:INFO|WARN)\t|\[(?:INFO|WARN)")
 KINDS = {kind.lower(): plural for kind, plural in LOCK_KINDS.items()}
 
+# Tenure's own elector says why a term ended.
+OWN_REASONS = [
+    (RootCause.LOCK_STOLEN, "another writer changed the lock"),
+    (RootCause.LOCK_STOLEN, "the lock was deleted"),
+    (RootCause.PROCESS_STALLED, "the event loop has hung"),
+]
 CAUSES = [
     (FORBIDDEN, re.compile(r"[Ff]orbidden")),
     (REFUSED, re.compile(r"connection refused")),
@@ -95,23 +125,59 @@ class ParsedLine:
     # True for a stop that may only repeat the elector's earlier "failed to renew".
     echo: bool = False
     afresh: bool = False
+    # The line's words from the wording on, and the fields of `ElectionEvent` with these names.
+    words: str = ""
+    symptom: Symptom | None = None
+    lost: bool = False
+    age: float | None = None
+    slack: float = 0
 
 
-def parse_line(line: Line) -> ParsedLine | None:
-    reason = line.text("reason")
-    if "LeaderElection" in reason or "LeaderElection" in line.message:
+def parse_line(line: Line, namespace: str | None = None) -> ParsedLine | None:
+    """`namespace` is that of a table of events, if its rows do not give one."""
+    row = AGED_ROW.match(line.message)
+    if line.continued or (row and row["reason"] != "LeaderElection"):
+        return None
+    if "LeaderElection" in line.text("reason") or "LeaderElection" in line.message:
         event = EVENT.search(line.text("message")) or EVENT.search(line.message)
-        if event:
-            what = What.ACQUIRED if event[2] == "became leader" else What.STOPPED
-            lock, kind = _object_of(line)
-            return ParsedLine(what, lock, event[1], KINDS.get(kind.lower()), echo=True)
+        if event and len(KLOG.findall(event.string, 0, event.start())) < 2:
+            return _event(event, line, row, namespace)
     named = LOCK_FIELD.fullmatch(line.text("lock"))
     for what, pattern in WITH_FIELD if named else WITHOUT_FIELD:
         if found := pattern.search(line.message):
+            if is_quoted(line.message, found.start()):
+                return None
             return _parse(what, found, line, named[0] if named else "")
-    if "election lost" in line.text("error", "err"):
-        return ParsedLine(What.STOPPED, cause=_cause(line.message), echo=True)
+    if "election lost" in (error := line.text("error", "err")) and not KLOG.search(error):
+        parsed = ParsedLine(What.STOPPED, cause=_cause(line.message), echo=True, words=error)
+        parsed.lost = not _is_quiet(line)
+        return parsed
     return None
+
+
+def is_quoted(message: str, at: int) -> bool:
+    """Whether the words at `at` are those of another program, which this line only repeats."""
+    headers = [found.start() for found in KLOG.finditer(message, 0, at)]
+    inner = headers and (len(headers) > 1 or re.search(r'[":=] ?$|"', message[: headers[0]]))
+    return bool(inner or QUOTING.search(message, 0, at))
+
+
+def _is_quiet(line: Line) -> bool:
+    """Many programs say "leader election lost" when they are shut down, though not as an error."""
+    level = line.text("level", "severity").lower()
+    return level.startswith(("info", "warn")) or bool(QUIET_LEVEL.search(line.message, 0, 200))
+
+
+def _event(
+    found: re.Match[str], line: Line, row: re.Match[str] | None, namespace: str | None
+) -> ParsedLine:
+    what = What.ACQUIRED if found[2] == "became leader" else What.STOPPED
+    lock, kind = _object_of(line)
+    parsed = ParsedLine(what, lock, found[1], KINDS.get(kind.lower()), echo=True, words=found[0])
+    if row and lock:
+        parsed.age, parsed.slack = parse_age(row["age"])
+        parsed.lock = f"{home}/{lock}" if (home := row["ns"] or namespace) else lock
+    return parsed
 
 
 def _parse(what: What, found: re.Match[str], line: Line, lock: str) -> ParsedLine:
@@ -120,6 +186,9 @@ def _parse(what: What, found: re.Match[str], line: Line, lock: str) -> ParsedLin
     parsed.holder = parts.get("holder") or line.text("holder")[:300] or None
     parsed.identity = parts.get("identity") or line.text("identity")[:300] or None
     parsed.afresh = found[0].lower().startswith(("attempting to acquire", "campaigning as"))
+    parsed.words = line.message[found.start() :].removeprefix("] ")
+    if (error := line.text("err", "error")) and error not in parsed.words.replace('\\"', '"'):
+        parsed.words += f": {error}"
     if what is What.SEEN_LEADING and not parsed.holder:
         parsed.what = What.CAMPAIGNING
     if what in (What.ERROR, What.STOPPED):
@@ -128,6 +197,8 @@ def _parse(what: What, found: re.Match[str], line: Line, lock: str) -> ParsedLin
         parsed.cause = CLEAN_STOP if "clean" in parts else _cause(parsed.error)
         if parsed.echo:
             parsed.cause, parsed.error = parsed.cause or _cause(line.message[: found.start()]), ""
+        parsed.symptom = _symptom(what, found[0], parsed.error)
+        parsed.lost = what is What.STOPPED and not (parsed.echo and _is_quiet(line))
         if not parsed.lock and (url := LOCK_IN_URL.search(parsed.error)):
             parsed.lock = "/".join(url.groups())
     return parsed
@@ -145,11 +216,27 @@ def _object_of(line: Line) -> tuple[str, str]:
         return row[2], row[1]
     else:
         # The first value of each field counts, since later owner references have names too.
-        go = dict(reversed(GO_FIELD.findall(line.message)))
+        # A whole Event begins with its own name, which is not its object's.
+        about = line.message.partition("InvolvedObject:")[2] or line.message
+        go = dict(
+            reversed(
+                GO_FIELD.findall(about.partition("}")[0] if "Involved" in line.message else about)
+            )
+        )
         typed = GO_TYPE.search(line.message)
         lock = f"{go.get('Namespace', '')}/{go.get('Name', '')}"
         kind = typed[1] if typed else go.get("Kind", "")
     return lock if LOCK_FIELD.fullmatch(lock) else "", kind
+
+
+def _symptom(what: What, wording: str, error: str) -> Symptom | None:
+    if wording.startswith("Failed to release"):
+        return Hint.RELEASE
+    own = next(
+        (cause for cause, words in OWN_REASONS if what is What.STOPPED and words in error), None
+    )
+    said = symptom_of(error)
+    return said if isinstance(said, RootCause) else own or said
 
 
 def _cause(error: str) -> str | None:
@@ -159,6 +246,14 @@ def _cause(error: str) -> str | None:
 def detail_of(error: str) -> str:
     """Shorten an error, keeping only the host of a URL, and no credentials."""
     text = error.partition(". This Role fixes it")[0][: 10 * DETAIL_LIMIT]
-    text = text[max(text.find('User "'), 0) :]
-    text = printable(SECRET.sub("[hidden]", URL.sub(r"://\1", text)))
-    return text if len(text) <= DETAIL_LIMIT else text[: DETAIL_LIMIT - 3] + "..."
+    return clip(_harmless(text[max(text.find('User "'), 0) :]), DETAIL_LIMIT)
+
+
+def quote_of(words: str) -> str:
+    """Shorten a line's words in the same way."""
+    text = words.partition(". This Role fixes it")[0][: 10 * QUOTE_LIMIT]
+    return clip(_harmless(text.replace('\\"', '"').strip()), QUOTE_LIMIT)
+
+
+def _harmless(text: str) -> str:
+    return SECRET.sub("[hidden]", URL.sub(r"://\1", text))

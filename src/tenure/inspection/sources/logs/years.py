@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from functools import cache
 from math import inf
 
-from tenure.inspection.evidence import ElectionEvent, Evidence, Source
+from tenure.inspection.evidence import Clue, ElectionEvent, Evidence, Source
 
 DAY = 86400
 # Stand-ins for an unknown year.
@@ -29,10 +29,11 @@ def _midnight(month: int, day: int) -> float | None:
 
 def settle_years(evidence: Evidence) -> None:
     """Give each yearless event its year. Call this after every source has been read."""
-    unsure = [event for event in evidence.events if not event.year_known]
+    lines = evidence.lines
+    unsure = [line for line in lines if not line.year_known]
     if not unsure:
         return
-    facts = (evidence.locks, evidence.pods, evidence.nodes, evidence.events, evidence.gauges)
+    facts = (evidence.locks, evidence.pods, evidence.nodes, lines, evidence.gauges)
     overall = max(_latest(source) for source in {fact.source for kind in facts for fact in kind})
     if overall == -inf:
         _put_in_order(unsure)
@@ -45,12 +46,12 @@ def settle_years(evidence: Evidence) -> None:
 
 def _latest(source: Source) -> float:
     """The latest time that a line captured along with `source` can have."""
-    if taken := source.read_at or source.capture.started_at:
+    if taken := source.ended_at or source.local_time or source.read_at or source.capture.started_at:
         return taken + AFTER_A_CAPTURE
     return source.capture.newest + AFTER_A_FACT
 
 
-def _put_in_order(events: list[ElectionEvent]) -> None:
+def _put_in_order(events: list[ElectionEvent | Clue]) -> None:
     """Order events when nothing gives the year.
 
     The calendar is taken as a circle, and the last event is the one before the longest silence.
@@ -65,22 +66,22 @@ def _put_in_order(events: list[ElectionEvent]) -> None:
         if (moment.month, moment.day) == (2, 29):
             year = LEAP_YEAR + (moment > end)
     for event in events:
-        _move_before(event, _in_year(end, year) + 1)
+        _move_before(event, in_year(end, year) + 1)
 
 
-def _move_before(event: ElectionEvent, limit: float) -> None:
+def _move_before(event: ElectionEvent | Clue, limit: float) -> None:
     if event.time is None:
         return
     moment = datetime.fromtimestamp(event.time, UTC)
     year = datetime.fromtimestamp(min(limit, 2.0**37), UTC).year
-    time = _in_year(moment, year)
+    time = in_year(moment, year)
     if time > limit:
-        time = _in_year(moment, year - 1)
+        time = in_year(moment, year - 1)
     if event.until is not None:
         event.until = time + (event.until - event.time)
     event.time = time
 
 
-def _in_year(moment: datetime, year: int) -> float:
+def in_year(moment: datetime, year: int) -> float:
     # Counted from the month's first day, so that 29 February fits any year.
     return moment.replace(year=year, day=1).timestamp() + (moment.day - 1) * DAY

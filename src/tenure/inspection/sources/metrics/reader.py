@@ -5,15 +5,23 @@ from collections.abc import Mapping
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tenure.inspection.evidence import Evidence, Gauge, Lock, Source
-from tenure.inspection.sources.scanning import lines_with
+from tenure.inspection.evidence import Evidence, Gauge, Lock, OldApi, Source
+from tenure.inspection.sources import old_apis
+from tenure.inspection.sources.scanning import spans_with
 from tenure.inspection.sources.shapes import API_SERVER
 from tenure.inspection.times import EARLIEST, LATEST
 
 STATUS = "leader_election_master_status"
 NGINX_STATUS = "nginx_ingress_controller_leader_election_status"
 OWNER, RENEW_TIME = "kube_lease_owner", "kube_lease_renew_time"
-SAMPLE = re.compile(rf"\s*(?:{STATUS}|{NGINX_STATUS}|{OWNER}|{RENEW_TIME})\{{")
+# A sample as it is exposed, or as a row of a table that was copied from a browser or a ticket.
+SAMPLE = re.compile(
+    rf"[ \t>|`]*(?P<series>(?:{STATUS}|{NGINX_STATUS}|{OWNER}|{RENEW_TIME}|{old_apis.METRIC})"
+    r'\{(?:"(?:[^"\\\n]|\\.)*+"|[^"}\n])*+\}?)'
+    r"[ \t|`]*(?:=> )?(?:\r?\n[ \t>]*(?=\d+\s*$))?(?P<value>[^\s|`]*)",
+    re.MULTILINE,
+)
+NEEDLES = ("leader_election_", "kube_lease_", old_apis.METRIC)
 SERIES_LIMIT = 100_000
 
 # Prometheus renames a target's label to exported_* when the scrape sets the same label.
@@ -40,14 +48,17 @@ class MetricsReader:
         self._gauges: dict[tuple[str | bool | None, ...], Gauge] = {}
         self._locks: dict[tuple[str | None, str | None, str], Lock] = {}
         self._nodes: set[tuple[str | None, str | None, str]] = set()
+        self._old_apis: list[OldApi] = []
         self._heartbeat = 0.0
         self._malformed = self._dropped = 0
 
     def feed(self, text: str) -> None:
         """Read any number of whole lines."""
-        for line in filter(SAMPLE.match, lines_with(text, ("leader_election_", "kube_lease_"))):
+        for start, end in sorted(spans_with(text, NEEDLES).items()):
+            if not (row := SAMPLE.match(text, start, end + 20)):
+                continue
             try:
-                (family,) = text_string_to_metric_families(line.strip())
+                (family,) = text_string_to_metric_families(f"{row['series']} {row['value']}")
                 (sample,) = family.samples
                 value = float(sample.value)
             except (ValueError, IndexError, OverflowError):
@@ -59,6 +70,8 @@ class MetricsReader:
         """Take one sample, which replaces any earlier sample of the same series."""
         if len(self._gauges) + len(self._locks) + len(self._nodes) >= SERIES_LIMIT:
             self._dropped += 1
+        elif metric == old_apis.METRIC:
+            self._old_apis += old_apis.requested(labels, self._source) if value else ()
         elif metric in (OWNER, RENEW_TIME) and labels.get("lease"):
             self._add_lease(metric, labels, value)
         elif metric in (STATUS, NGINX_STATUS) and labels.get("name") and value >= 0:
@@ -88,7 +101,8 @@ class MetricsReader:
             self._gap(f"{self._malformed:,} of its samples cannot be read; save the metrics again")
         if self._dropped:
             self._gap(f"only its first {SERIES_LIMIT:,} series were read; split it by namespace")
-        return bool(facts)
+        self._evidence.old_apis += self._old_apis
+        return bool(facts or (self._old_apis and self._evidence.scope.upgrade))
 
     def _gap(self, message: str) -> None:
         self._evidence.gap(f"{self._source.name}: {message}")

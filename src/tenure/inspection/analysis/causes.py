@@ -1,0 +1,270 @@
+"""Why a replica could not keep or get its lock. A cause is named only with lines that show it."""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from math import inf
+
+from tenure.inspection.analysis.summary import USUAL_LEASE
+from tenure.inspection.clues import Hint, RootCause, Symptom
+from tenure.inspection.evidence import (
+    FORBIDDEN,
+    REFUSED,
+    Clue,
+    ElectionEvent,
+    Evidence,
+    Source,
+    What,
+)
+
+Fact = ElectionEvent | Clue
+
+# A slow request is logged when it ends, which may be after the loss.
+AFTERWARDS = 30
+# Shorter delays are everyday noise, and cannot use up a renew deadline.
+SLOW = 3
+THROTTLED = 5
+# A wrong clock shows in every handshake from then on.
+AFTER_A_STEP = 3600
+BIG_STEP = 60
+MOST_CLUES = 200
+COARSE = {REFUSED: RootCause.API_UNREACHABLE, FORBIDDEN: RootCause.FORBIDDEN}
+
+
+@dataclass
+class Trouble:
+    """One replica's unbroken failures on a lock, which may end in a `stop`."""
+
+    # Oldest first.
+    errors: list[ElectionEvent]
+    stop: ElectionEvent | None = None
+    # The replica's last logged success, and its sightings of another holder since.
+    success: ElectionEvent | None = None
+    sightings: list[ElectionEvent] = field(default_factory=list)
+    # The lease duration and the replica's node, where the evidence has them.
+    duration: float | None = None
+    node: str | None = None
+
+    @property
+    def last(self) -> ElectionEvent:
+        return self.stop or self.errors[-1]
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The time in which the renewals must have been failing."""
+        end = self.last.end
+        first = min([end - (self.duration or USUAL_LEASE), *(e.start for e in self.errors[:1])])
+        return max(first, end - 300) - USUAL_LEASE, end
+
+
+@dataclass
+class Verdict:
+    """A root cause, and the lines that show it. For `unknown`, they are what there is."""
+
+    cause: RootCause
+    proof: list[Fact]
+
+
+class Surroundings:
+    """All the clues, by what they say and when."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._clues: dict[Symptom, list[Clue]] = defaultdict(list)
+        self._log_ends: dict[Source, float] = {}
+        for clue in evidence.clues:
+            if clue.symptom is Hint.LOG_END:
+                self._log_ends[clue.source] = clue.end
+            else:
+                self._clues[clue.symptom].append(clue)
+        # What etcd did to one lock's requests, it did to all.
+        for e in evidence.events:
+            if e.symptom is RootCause.ETCD_SLOW:
+                for time in filter(None, {e.time, e.until}):
+                    clue = Clue(e.source, e.symptom, time, e.quote, e.pod, seconds=SLOW)
+                    clue.year_known, clue.zone_known = e.year_known, e.zone_known
+                    self._clues[e.symptom].append(clue)
+        for clues in self._clues.values():
+            clues.sort(key=lambda clue: clue.start)
+
+    def near(self, symptom: Symptom, start: float, end: float) -> list[Clue]:
+        clues = self._clues.get(symptom, [])
+        right = bisect_right(clues, end, key=lambda clue: clue.start)
+        left = bisect_left(clues, start, key=lambda clue: clue.start)
+        return clues[max(left, right - MOST_CLUES) : right]
+
+    def log_end(self, source: Source) -> float | None:
+        return self._log_ends.get(source)
+
+
+def symptom_of(event: ElectionEvent) -> Symptom | None:
+    return event.symptom or (None if event.quote else COARSE.get(event.cause or ""))
+
+
+def is_own(clue: Clue, event: ElectionEvent) -> bool:
+    """Whether the process that logged `event` logged `clue` too."""
+    if clue.pod or event.pod:
+        return clue.pod == event.pod
+    return clue.source is event.source and clue.host == event.host
+
+
+def judge(trouble: Trouble, around: Surroundings) -> Verdict:
+    own: list[Fact] = [*trouble.errors, *filter(None, [trouble.stop])]
+    if named := _named(trouble):
+        deeper = trouble.last.time and _deeper(named.cause, trouble, around)
+        found = Verdict(deeper.cause, [*deeper.proof, *named.proof]) if deeper else named
+    elif trouble.last.time:
+        tests = (_stolen, _stalled, _throttled, _etcd, _no_server)
+        verdicts = (test(trouble, around) for test in tests)
+        found = next(filter(None, verdicts), None) or _unknown(trouble, around)
+        found.proof += trouble.errors[-1:]
+    else:
+        found = Verdict(RootCause.UNKNOWN, own)
+    proof = {id(fact): fact for fact in (*found.proof, *own[-1:])}
+    return Verdict(found.cause, sorted(proof.values(), key=lambda fact: fact.start))
+
+
+def _named(trouble: Trouble) -> Verdict | None:
+    """The cause that most of the errors themselves name."""
+    votes: Counter[RootCause] = Counter()
+    lines: dict[RootCause, list[Fact]] = defaultdict(list)
+    for event in reversed([*trouble.errors, *filter(None, [trouble.stop])]):
+        symptom = symptom_of(event)
+        if isinstance(
+            cause := RootCause.API_UNREACHABLE if symptom is Hint.STARTING else symptom, RootCause
+        ):
+            votes[cause] += event.count
+            lines[cause].append(event)
+    if not votes:
+        return None
+    ((cause, _),) = votes.most_common(1)
+    return Verdict(cause, lines[cause][:2])
+
+
+def _deeper(cause: RootCause, trouble: Trouble, around: Surroundings) -> Verdict | None:
+    """A 401 can come from a certificate, and either can come from a clock."""
+    if cause not in (RootCause.UNAUTHORIZED, RootCause.CERTIFICATE, RootCause.CLOCK_SKEW):
+        return None
+    start, end = trouble.span
+    steps = around.near(Hint.CLOCK_STEP, start - AFTER_A_STEP, end)
+    steps = [step for step in steps if abs(step.seconds) >= BIG_STEP and _same_node(step, trouble)]
+    timely = cause is not RootCause.CERTIFICATE or any("expired" in e.quote for e in trouble.errors)
+    if cause is not RootCause.UNAUTHORIZED:
+        return Verdict(RootCause.CLOCK_SKEW, [*steps[-1:]]) if steps and timely else None
+    # The API server does not log whose credential it refused, so any second reason spoils it.
+    reasons = {
+        hint: clues
+        for hint in (Hint.EARLY_CREDENTIAL, Hint.BAD_CERTIFICATE, Hint.BAD_TOKEN)
+        if (clues := [c for c in around.near(hint, start, end + 1) if _at_an_error(c, trouble)])
+    }
+    if len(reasons) != 1:
+        return None
+    ((hint, clues),) = reasons.items()
+    if hint is Hint.EARLY_CREDENTIAL or (steps and "expired" in clues[-1].quote):
+        return Verdict(RootCause.CLOCK_SKEW, [*steps[-1:], clues[-1]])
+    return Verdict(RootCause.CERTIFICATE if hint is Hint.BAD_CERTIFICATE else cause, [clues[-1]])
+
+
+def _at_an_error(clue: Clue, trouble: Trouble) -> bool:
+    moments = (time for error in trouble.errors for time in (error.start, error.end))
+    return any(clue.start - 1 <= time <= clue.end + 1 for time in moments)
+
+
+def _same_node(clue: Clue, trouble: Trouble) -> bool:
+    """A node's log that names no node, or a replica on no known node, gets the benefit of doubt."""
+    node = trouble.last.host or trouble.node
+    return not (node and clue.host) or node.partition(".")[0] == clue.host.partition(".")[0]
+
+
+def _stolen(trouble: Trouble, around: Surroundings) -> Verdict | None:
+    """A stalled leader finds another holder too, so the lease must be shown to have been fresh."""
+    success = trouble.success
+    if not (trouble.stop and success and trouble.sightings):
+        return None
+    conflicts = [error for error in trouble.errors if error.symptom is Hint.CONFLICT]
+    first = min([trouble.sightings[0], *conflicts], key=lambda event: event.start)
+    if first.start - success.end >= (trouble.duration or USUAL_LEASE):
+        return None
+    return Verdict(RootCause.LOCK_STOLEN, [success, first, trouble.sightings[0]])
+
+
+def _stalled(trouble: Trouble, around: Surroundings) -> Verdict | None:
+    start, end = trouble.span
+    kernel = around.near(RootCause.PROCESS_STALLED, start, end + AFTERWARDS)
+    proof: list[Fact] = [*[clue for clue in kernel if _same_node(clue, trouble)][-1:]]
+    if (success := trouble.success) and success.what is What.RENEWED and trouble.stop:
+        # A running elector gives up before its lease ends, whatever happens to its requests.
+        silence = min(event.start for event in (*trouble.errors, trouble.stop)) - success.end
+        # But renewals also go silent when the log level is lowered, so no request may have left.
+        unsent = {error.symptom for error in trouble.errors} <= {Hint.LIMITER, Hint.CONFLICT}
+        if proof or (unsent and trouble.errors and silence > (trouble.duration or inf) + SLOW):
+            proof.append(success)
+    return Verdict(RootCause.PROCESS_STALLED, proof) if proof else None
+
+
+def _throttled(trouble: Trouble, around: Surroundings) -> Verdict | None:
+    """The limiter also gives up on a deadline that a slow request has used up."""
+    waits = [
+        c for c in around.near(RootCause.CLIENT_THROTTLED, *trouble.span) if is_own(c, trouble.last)
+    ]
+    never_sent = {error.symptom for error in trouble.errors} == {Hint.LIMITER}
+    long = [
+        c
+        for c in waits
+        if (never_sent and c.seconds >= THROTTLED) or (c.about_a_lock and c.seconds >= SLOW)
+    ]
+    return Verdict(RootCause.CLIENT_THROTTLED, [*_worst(long)]) if long else None
+
+
+def _etcd(trouble: Trouble, around: Surroundings) -> Verdict | None:
+    start, end = trouble.span
+    clues = around.near(RootCause.ETCD_SLOW, start, end + AFTERWARDS)
+    # What began after the loss did not cause it.
+    clues = [clue for clue in clues if clue.start - clue.seconds <= end + 1]
+    slow = [clue for clue in clues if clue.seconds >= SLOW]
+    # A busy etcd logs a stray timeout or a slow second now and then, but not over and over.
+    if slow or sum(clue.count for clue in clues if not clue.seconds) >= SLOW:
+        return Verdict(RootCause.ETCD_SLOW, [*_worst(slow or clues)])
+    return None
+
+
+def _no_server(trouble: Trouble, around: Surroundings) -> Verdict | None:
+    """The replica's other requests, or the API server's own fate, show what its timeouts hide."""
+    start, end = trouble.span
+
+    def same_server(clue: Clue) -> bool:
+        urls = [error.quote for error in trouble.errors if "://" in error.quote]
+        return not urls or any(f"://{clue.server}" in quote for quote in urls)
+
+    for cause in (RootCause.CLOCK_SKEW, RootCause.CERTIFICATE, RootCause.API_UNREACHABLE):
+        failed = [c for c in around.near(cause, start, end + 1) if c.server]
+        if failed := [c for c in failed if is_own(c, trouble.last) and same_server(c)]:
+            return Verdict(cause, [failed[-1]])
+    # A process that wakes from a stall finds its watches broken too, but only as it stops.
+    if cut := [
+        c for c in around.near(Hint.WATCH_CUT, start, end - SLOW) if is_own(c, trouble.last)
+    ]:
+        return Verdict(RootCause.API_UNREACHABLE, [cut[-1]])
+    cut = around.near(RootCause.API_UNREACHABLE, start, end + AFTERWARDS)
+    if cut := [clue for clue in cut if not clue.server and clue.host == trouble.node]:
+        return Verdict(RootCause.API_UNREACHABLE, [cut[-1]])
+    if ended := around.near(Hint.API_SERVER_ENDED, start, end):
+        return Verdict(RootCause.API_UNREACHABLE, [ended[-1]])
+    refused = around.near(RootCause.API_OVERLOADED, start, end)
+    if refused := [clue for clue in refused if f"/{trouble.last.name}" in clue.quote]:
+        return Verdict(RootCause.API_OVERLOADED, [refused[-1]])
+    return None
+
+
+def _unknown(trouble: Trouble, around: Surroundings) -> Verdict:
+    start, end = trouble.span
+    context = [
+        clue
+        for hint in (Hint.CONTEXT, Hint.CLOCK_STEP)
+        for clue in around.near(hint, start - 60, end + 60)
+        if not clue.host or clue.host == (trouble.last.host or trouble.node)
+    ]
+    return Verdict(RootCause.UNKNOWN, [*context[-2:], *trouble.errors[:1]])
+
+
+def _worst(clues: list[Clue]) -> list[Clue]:
+    return sorted(clues, key=lambda clue: clue.seconds)[-2:]

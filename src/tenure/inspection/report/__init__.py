@@ -1,0 +1,1 @@
+"""The page that `tenure doctor --report` writes."""
