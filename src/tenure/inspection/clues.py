@@ -31,6 +31,7 @@ class Hint(StrEnum):
     # The API server answered 403 before it had loaded even its built-in roles.
     STARTING = "the API server is starting"
     RELEASE = "the release failed"
+    ANSWERED = "the API server or a proxy answered, with a fault that has no name here"
     # The API server's reason for a 401.
     BAD_CERTIFICATE = "a client's certificate was refused"
     BAD_TOKEN = "a client's token was refused"

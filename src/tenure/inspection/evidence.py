@@ -197,6 +197,8 @@ class Clue(_Run):
     # The API server that a failed request was for, and whether a slow request was for a Lease.
     server: str = ""
     about_a_lock: bool = False
+    # The program that logged the line, in a node's journal.
+    unit: str | None = None
     year_known: bool = True
     zone_known: bool = True
 

@@ -139,7 +139,7 @@ def test_it_says_when_it_may_not_read_logs(fleet, home, kubelet, tmp_path):
 
 
 def test_many_expired_locks_cost_few_requests(fleet, home, kubelet, tmp_path):
-    run_pod(home, name := f"op-{home.namespace}", "main")
+    run_pod(home, name := f"{home.namespace}-op", "main")
     fleet.kubectl("create", "role", "op", "--verb=get,update", "--resource=leases")
     fleet.kubectl(
         "create", "rolebinding", "op", "--role=op", f"--serviceaccount={home.namespace}:default"

@@ -21,13 +21,18 @@ NO_SERVICE = (
 )
 
 ERRORS = {
-    "etcd-slow": ["etcdserver: request timed out", "etcdserver: leader changed"],
+    "etcd-slow": [
+        "etcdserver: request timed out",
+        "etcdserver: leader changed",
+        "rpc error: code = Unavailable desc = dial tcp 192.0.2.2:2379: connect: connection refused",
+    ],
     "api-unreachable": [
         REFUSED,
         f'Get "{URL}": dial tcp 192.0.2.1:443: i/o timeout',
         f'Get "{URL}": dial tcp [2001:db8::1]:443: connect: no route to host',
         f'Get "{URL}": http2: client connection lost',
         "apiserver is shutting down",
+        "is forbidden: not yet ready to handle request",
         f'{DENIED}: RBAC: clusterrole.rbac.authorization.k8s.io "system:discovery" not found',
     ],
     "api-overloaded": ["the server has received too many requests and has asked us to try again"],
@@ -53,6 +58,9 @@ ERRORS = {
         TIMEOUT,
         LIMITER,
         CONFLICT,
+        'Get "https://192.0.2.1": Forbidden',
+        "is forbidden: exceeded quota: leases",
+        f'an error on the server ("Internal Server Error: {NO_SERVICE}")',
         "the server was unable to return a response in the time allotted",
         f'Get "{URL}": net/http: TLS handshake timeout',
     ],
@@ -69,6 +77,10 @@ def waited(seconds, delay, url="https://192.0.2.1/api/v1/pods"):
 
 def refusing(seconds, why):
     return stamped(seconds, f'"Unable to authenticate the request" err="{why}"', "E")
+
+
+def k3s(seconds, words, level="I"):
+    return journal(seconds, "k3s[9]", klog(seconds, words, level).strip())
 
 
 def verdict(tenure, *files):
@@ -119,6 +131,15 @@ NEIGHBOURS = {
     "milliseconds": (slow_apply(-2, "138.4ms"), "unknown"),
     "a slow second": (slow_apply(-2, "1.2s"), "unknown"),
     "etcd, ten minutes before": (slow_apply(-600, "9s"), "unknown"),
+    "etcd, before the last renewal": (slow_apply(-29, "3.1s"), "unknown"),
+    "a 429 for the lock": (
+        stamped(-3, '"HTTP" URI="/v1/namespaces/ns/leases/op" resp=429'),
+        "api-overloaded",
+    ),
+    "a 429 for another": (
+        stamped(-3, '"HTTP" URI="/v1/namespaces/ns/leases/op-2" resp=429'),
+        "unknown",
+    ),
     "etcd, only afterwards": (slow_apply(25, "5s"), "unknown"),
     "a lockup": (lockup(-1), "process-stalled"),
     "a lockup on another node": (lockup(-1, "node-b"), "unknown"),
@@ -149,6 +170,17 @@ def test_the_neighbours_explain_a_bare_timeout_only_if_they_can(tenure, name):
         ([stamped(-6, f"watch failed: {REFUSED}"), failed(-1, TIMEOUT)], "api-unreachable"),
         ([stamped(-6, REFUSED.replace("192.0.2.1", "192.0.2.7")), failed(-1, TIMEOUT)], "unknown"),
         ([stamped(-9, "Unexpected EOF during watch stream event decoding")], "api-unreachable"),
+        ([stamped(-6, REFUSED.replace(URL, "https://192.0.2.7/api/v1/query"))], "unknown"),
+        (
+            [stamped(-9, "Unexpected EOF during watch"), failed(-1, ERRORS["unknown"][-2])],
+            "unknown",
+        ),
+        (
+            [failed(-33, REFUSED), failed(-31, REFUSED), failed(-5, "etcdserver: no leader")],
+            "etcd-slow",
+        ),
+        ([failed(-8, REFUSED), failed(-2, f'{DENIED} resource "leases"')], "api-unreachable"),
+        ([stamped(-9, "Received signal SIGHUP")], "unknown"),
         ([failed(-65, REFUSED), failed(-1, TIMEOUT)], "unknown"),
         ([stamped(-12, RENEWED), failed(-10, CONFLICT), stamped(-8, HELD)], "lock-stolen"),
         ([stamped(-50, RENEWED), failed(-10, CONFLICT), stamped(-8, HELD)], "unknown"),
@@ -253,6 +285,11 @@ def test_lines_with_no_time_still_give_their_cause(tenure):
         "".join(failed(time, REFUSED) for time in (0, 2, 4)) + won(6),
         failed(0, REFUSED) + failed(20, f'{DENIED} resource "leases"'),
         failed(0, f'{DENIED} resource "leases"') + stamped(400, "all is well"),
+        won() + stamped(0, "Signal received: terminated") + lost(),
+        won() + failed(0, f'Get "{URL}": context canceled') + lost(),
+        won(line=k3s) + journal(-1, "systemd[1]", "Stopping k3s.service...") + lost(line=k3s),
+        won() + "".join(failed(time, CONFLICT) for time in (0, 15, 30)),
+        won() + "".join(failed(time, REFUSED) for time in (0, 2, 4)) + stamped(50, "all is well"),
     ],
     ids=[
         "old",
@@ -263,6 +300,11 @@ def test_lines_with_no_time_still_give_their_cause(tenure):
         "won",
         "restart",
         "one 403",
+        "another signal",
+        "a cancelled request",
+        "systemd",
+        "conflicts",
+        "a leader's blip",
     ],
 )
 def test_what_is_over_or_was_meant_is_no_finding(tenure, log):
@@ -331,3 +373,30 @@ def test_credentials_are_never_quoted(tenure):
         "doctor", won() + stamped(-3, error + " connect: ") + failed(-1, error) + lost()
     )
     assert "EOF" in result.out and "hunter2" not in result.out
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["api_key=hunter2", "--token hunter2", "Authorization: Token hunter2", "me:hunter2@proxy:80"],
+)
+def test_nor_are_credentials_in_other_spellings(tenure, words):
+    assert "hunter2" not in verdict(tenure, loss(f"exec failed: {words}"))[1]
+
+
+@pytest.mark.parametrize("words", ["Received signal 15", f'Get "{URL}": x509: unknown authority'])
+def test_another_program_in_the_journal_does_not_speak_for_the_leader(tenure, words):
+    log = won(line=k3s) + journal(-5, "sshd[7]", words) + lost(line=k3s)
+    assert verdict(tenure, log)[0] == "unknown"
+
+
+def test_a_lockup_that_may_be_any_nodes_yields_to_a_slow_etcd(tenure):
+    assert verdict(tenure, loss(TIMEOUT), lockup(-1), slow_apply(-1, "9s"))[0] == "etcd-slow"
+
+
+def test_different_faults_at_one_time_are_no_incident(tenure):
+    logs = [loss(ERRORS[cause][0], lock=f"ns/{cause}") for cause in ("certificate", "dns")]
+    assert [each["rootCause"] for each in tenure("doctor", *logs).json] == ["certificate", "dns"]
+
+
+def test_the_old_schedulers_last_words(tenure):
+    assert "lost master" in verdict(tenure, won() + stamped(0, "lost master", "F"))[1]

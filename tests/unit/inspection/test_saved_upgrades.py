@@ -1,5 +1,7 @@
 """The upgrade rules and `namespace explain`, on saved evidence."""
 
+from copy import deepcopy
+
 import pytest
 import yaml
 from support.objects import at, configmap, lease, legacy, meta, node, pod
@@ -164,3 +166,31 @@ def test_a_saved_namespace_is_explained(tenure):
     assert "has no Namespace ns" in tenure("namespace explain ns", [held]).err
     unsure = tenure("namespace explain ns", [namespace("ns")])
     assert unsure.status == 2 and "only what was collected" in unsure.err
+
+
+def test_what_cannot_hold_up_an_upgrade_is_no_finding(tenure):
+    unhealthy, no_rules, old, counted = budget(0), webhook(), webhook(), deepcopy(COUNTED)
+    unhealthy["spec"]["unhealthyPodEvictionPolicy"] = "AlwaysAllow"
+    unhealthy["status"]["currentHealthy"] = 0
+    del no_rules["webhooks"][0]["rules"], old["webhooks"][0]["failurePolicy"]
+    old["apiVersion"] = "admissionregistration.k8s.io/v1beta1"
+    old["metadata"]["uid"] = "1"
+    user = counted["status"]["currentHour"]["byNode"][0]["byUser"][0]
+    user["userAgent"] = "kube-controller-manager/v1.23.4"
+    for hook in (no_rules, old):
+        objects = [kubelet("v1.23.4"), unhealthy, hook, backend(False), counted]
+        assert tenure("doctor --upgrade-to 1.25", [*objects, lease("op", "op-0")]).json == []
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [
+        budget(0) | {"spec": [1]},
+        backend(True) | {"endpoints": [None]},
+        meta("Endpoints", "gate", "gate") | {"subsets": [None]},
+        meta("Service", "gate", "gate") | {"spec": "x"},
+    ],
+)
+def test_a_malformed_object_is_named_by_its_kind(tenure, broken):
+    result = tenure("doctor --upgrade-to 1.25", [*HEALTHY, broken])
+    assert f"a {broken['kind']} is malformed" in result.err

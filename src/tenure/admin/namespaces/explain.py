@@ -95,8 +95,9 @@ class NamespaceFacts:
 def closed_webhooks(configurations: list[Object]) -> Iterator[tuple[Object, Object]]:
     """Yield each configuration with each webhook in it that fails closed, so can block."""
     for configuration in configurations:
+        default = "Ignore" if str(configuration.get("apiVersion")).endswith("beta1") else "Fail"
         for hook in configuration.get("webhooks") or []:
-            if hook.get("failurePolicy") != "Ignore":
+            if hook.get("rules") and hook.get("failurePolicy", default) != "Ignore":
                 yield configuration, hook
 
 

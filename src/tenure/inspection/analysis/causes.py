@@ -1,5 +1,6 @@
 """Why a replica could not keep or get its lock. A cause is named only with lines that show it."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -28,6 +29,8 @@ THROTTLED = 5
 AFTER_A_STEP = 3600
 BIG_STEP = 60
 MOST_CLUES = 200
+# An API server that is starting answers 403 once or twice.
+LASTING = 3
 COARSE = {REFUSED: RootCause.API_UNREACHABLE, FORBIDDEN: RootCause.FORBIDDEN}
 
 
@@ -44,6 +47,8 @@ class Trouble:
     # The lease duration and the replica's node, where the evidence has them.
     duration: float | None = None
     node: str | None = None
+    # Whether the program itself cancelled a request as it stopped, as it does when it shuts down.
+    cancelled: bool = False
 
     @property
     def last(self) -> ElectionEvent:
@@ -53,8 +58,9 @@ class Trouble:
     def span(self) -> tuple[float, float]:
         """The time in which the renewals must have been failing."""
         end = self.last.end
-        first = min([end - (self.duration or USUAL_LEASE), *(e.start for e in self.errors[:1])])
-        return max(first, end - 300) - USUAL_LEASE, end
+        # An error is logged when its request ends, which is some time after that began.
+        began = (error.start - USUAL_LEASE for error in self.errors[:1])
+        return max(min([end - (self.duration or USUAL_LEASE), *began]), end - 300), end
 
 
 @dataclass
@@ -104,12 +110,16 @@ def is_own(clue: Clue, event: ElectionEvent) -> bool:
     """Whether the process that logged `event` logged `clue` too."""
     if clue.pod or event.pod:
         return clue.pod == event.pod
-    return clue.source is event.source and clue.host == event.host
+    # In a journal, systemd speaks for the service that it stops.
+    same_program = clue.unit in (event.unit, "systemd")
+    return clue.source is event.source and clue.host == event.host and same_program
 
 
 def judge(trouble: Trouble, around: Surroundings) -> Verdict:
-    own: list[Fact] = [*trouble.errors, *filter(None, [trouble.stop])]
-    if named := _named(trouble):
+    own = [*trouble.errors, *filter(None, [trouble.stop])]
+    # Errors from before the last lease began may have been followed by a success.
+    last_lease = trouble.last.end - (trouble.duration or USUAL_LEASE)
+    if named := _named([event for event in own if event.end >= last_lease]) or _named(own):
         deeper = trouble.last.time and _deeper(named.cause, trouble, around)
         found = Verdict(deeper.cause, [*deeper.proof, *named.proof]) if deeper else named
     elif trouble.last.time:
@@ -118,22 +128,23 @@ def judge(trouble: Trouble, around: Surroundings) -> Verdict:
         found = next(filter(None, verdicts), None) or _unknown(trouble, around)
         found.proof += trouble.errors[-1:]
     else:
-        found = Verdict(RootCause.UNKNOWN, own)
+        found = Verdict(RootCause.UNKNOWN, [*own])
     proof = {id(fact): fact for fact in (*found.proof, *own[-1:])}
     return Verdict(found.cause, sorted(proof.values(), key=lambda fact: fact.start))
 
 
-def _named(trouble: Trouble) -> Verdict | None:
+def _named(events: list[ElectionEvent]) -> Verdict | None:
     """The cause that most of the errors themselves name."""
     votes: Counter[RootCause] = Counter()
     lines: dict[RootCause, list[Fact]] = defaultdict(list)
-    for event in reversed([*trouble.errors, *filter(None, [trouble.stop])]):
+    for event in reversed(events):
         symptom = symptom_of(event)
-        if isinstance(
-            cause := RootCause.API_UNREACHABLE if symptom is Hint.STARTING else symptom, RootCause
-        ):
+        cause = RootCause.API_UNREACHABLE if symptom is Hint.STARTING else symptom
+        if isinstance(cause, RootCause):
             votes[cause] += event.count
             lines[cause].append(event)
+    if RootCause.API_UNREACHABLE in votes and votes[RootCause.FORBIDDEN] < LASTING:
+        del votes[RootCause.FORBIDDEN]
     if not votes:
         return None
     ((cause, _),) = votes.most_common(1)
@@ -190,6 +201,9 @@ def _stolen(trouble: Trouble, around: Surroundings) -> Verdict | None:
 def _stalled(trouble: Trouble, around: Surroundings) -> Verdict | None:
     start, end = trouble.span
     kernel = around.near(RootCause.PROCESS_STALLED, start, end + AFTERWARDS)
+    if not (trouble.last.host or trouble.node) and _etcd(trouble, around):
+        # The kernel may be any node's, whereas etcd is everyone's.
+        kernel = []
     proof: list[Fact] = [*[clue for clue in kernel if _same_node(clue, trouble)][-1:]]
     if (success := trouble.success) and success.what is What.RENEWED and trouble.stop:
         # A running elector gives up before its lease ends, whatever happens to its requests.
@@ -235,6 +249,8 @@ def _no_server(trouble: Trouble, around: Surroundings) -> Verdict | None:
         urls = [error.quote for error in trouble.errors if "://" in error.quote]
         return not urls or any(f"://{clue.server}" in quote for quote in urls)
 
+    if any(error.symptom is Hint.ANSWERED for error in trouble.errors):
+        return None
     for cause in (RootCause.CLOCK_SKEW, RootCause.CERTIFICATE, RootCause.API_UNREACHABLE):
         failed = [c for c in around.near(cause, start, end + 1) if c.server]
         if failed := [c for c in failed if is_own(c, trouble.last) and same_server(c)]:
@@ -250,7 +266,11 @@ def _no_server(trouble: Trouble, around: Surroundings) -> Verdict | None:
     if ended := around.near(Hint.API_SERVER_ENDED, start, end):
         return Verdict(RootCause.API_UNREACHABLE, [ended[-1]])
     refused = around.near(RootCause.API_OVERLOADED, start, end)
-    if refused := [clue for clue in refused if f"/{trouble.last.name}" in clue.quote]:
+    namespace, name = (
+        re.escape(each or "") for each in (trouble.last.namespace, trouble.last.name)
+    )
+    path = re.compile(rf"/{namespace}/\w+/{name}(?![\w.-])")
+    if refused := [clue for clue in refused if path.search(clue.quote)]:
         return Verdict(RootCause.API_OVERLOADED, [refused[-1]])
     return None
 

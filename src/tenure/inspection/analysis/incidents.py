@@ -17,6 +17,11 @@ PRIVATE = (
     *(RootCause.FORBIDDEN, RootCause.CLIENT_THROTTLED, RootCause.LOCK_STOLEN),
     *(RootCause.NAMESPACE_TERMINATING, RootCause.UNAUTHORIZED, RootCause.WEBHOOK),
 )
+# One outage looks like any of these, depending on the node from which it is seen.
+OUTAGE = {
+    *(RootCause.API_UNREACHABLE, RootCause.API_OVERLOADED, RootCause.ETCD_SLOW),
+    *(RootCause.PROCESS_STALLED, RootCause.UNKNOWN),
+}
 # The share of the losses that must show a cause before it is given to those that show none.
 CONVINCING = 0.25
 
@@ -56,14 +61,10 @@ def _incident(losses: list[Loss]) -> Incident | None:
     cause, count = next(iter(votes.most_common(1)), (RootCause.UNKNOWN, 0))
     if count < CONVINCING * (count + unexplained) or (cause in PRIVATE and count < 2):
         cause = RootCause.UNKNOWN
-    fitting = (cause,) if cause in PRIVATE else (cause, RootCause.UNKNOWN)
-    # An outage looks different from each node, so the rest stay, unless their fault is private.
-    members = [
-        loss
-        for loss in losses
-        if loss.verdict.cause in fitting
-        or (cause not in PRIVATE and loss.verdict.cause not in PRIVATE)
-    ]
+    fitting = (
+        OUTAGE if cause in OUTAGE else {cause, cause if cause in PRIVATE else RootCause.UNKNOWN}
+    )
+    members = [loss for loss in losses if loss.verdict.cause in fitting]
     showing = [loss for loss in members if loss.verdict.cause is cause]
     if not showing:
         return None

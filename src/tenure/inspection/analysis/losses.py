@@ -87,7 +87,7 @@ class Losses:
             echo = stopped and not event.start - stopped.start > ECHO
             if event.what is What.STOPPED and not echo:
                 trouble = self._trouble(election, events, index, event)
-                if event.cause == CLEAN_STOP:
+                if event.cause == CLEAN_STOP or (trouble.cancelled and not trouble.errors):
                     stopped = event
                 elif event.lost or event.cause or (trouble.errors and not event.holder):
                     stopped = event
@@ -108,7 +108,9 @@ class Losses:
             if event.what is What.SEEN_LEADING and not _is_itself(event):
                 trouble.sightings.insert(0, event)
             failed = event.what is What.ERROR and symptom_of(event) is not Hint.RELEASE
-            if failed and event.cause != CLEAN_STOP and not since - event.end > longest:
+            if failed and event.cause == CLEAN_STOP:
+                trouble.cancelled |= last.start - event.end <= SAME_MOMENT
+            elif failed and not since - event.end > longest:
                 trouble.errors.insert(0, event)
                 since = min(since, event.start)
         if trouble.success:

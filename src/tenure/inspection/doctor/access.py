@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
 
+from tenure.inspection.analysis.causes import LASTING
 from tenure.inspection.analysis.quotes import cite, when
 from tenure.inspection.analysis.summary import CLIENT_GO
 from tenure.inspection.clues import RootCause
@@ -17,8 +18,8 @@ from tenure.inspection.evidence import FORBIDDEN, REFUSED, ElectionEvent, What
 
 # A refused candidate logs every try, and a crash loop restarts within this many seconds.
 STILL_FAILING = 600
-# Fewer 403s than this, so soon after a refused connection, are those of a restarting API server.
-LASTING, RESTART = 3, 90
+# A few 403s, this many seconds after a refused connection, are those of a restarting API server.
+RESTART = 90
 ACCOUNT = "system:serviceaccount:"
 USER = re.compile(r'User \\*"([^"\\]+)\\*" cannot')
 RESOURCE = re.compile(rf'cannot \w+ (?:resource \\*")?({"|".join(CLIENT_GO)})')

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tenure.inspection.analysis.causes import Verdict
-from tenure.inspection.analysis.losses import Loss
+from tenure.inspection.analysis.losses import UNBROKEN, Loss
 from tenure.inspection.analysis.quotes import cite, quotes, when
 from tenure.inspection.analysis.summary import State
-from tenure.inspection.clues import RootCause
+from tenure.inspection.clues import Hint, RootCause
 from tenure.inspection.doctor import access
 from tenure.inspection.doctor.advice import advice_for, because
 from tenure.inspection.doctor.case import NEXT_TRY, WINDOW, Case
@@ -60,7 +60,8 @@ def lost_leases(case: Case) -> Iterator[Finding]:
             yield _finding("flapping", lock, lead, last.verdict, *quotes(earlier))
         elif own:
             last = own[-1]
-            lead = f"{last.event.pod or 'The leader'} lost the lease at {when(last.event)}"
+            lead = f"{last.event.pod or 'The leader'} lost the lease"
+            lead += f" at {when(last.event)}" if last.event.time else ""
             earlier = Verdict(RootCause.UNKNOWN, [loss.event for loss in own[:-1]])
             yield _finding("lost-lease", lock, lead, last.verdict, *quotes(earlier))
 
@@ -97,7 +98,12 @@ def cannot_elect(case: Case) -> Iterator[Finding]:
             continue
         led = [event for event in election.events if event.what in leading]
         for run in sorted(case.finder.still_failing(election), key=lambda run: -run.event.end):
-            count, start = sum(e.count for e in run.trouble.errors), run.trouble.errors[0].start
+            # A conflict shows that somebody writes the lock.
+            count = sum(e.count for e in run.trouble.errors if e.symptom is not Hint.CONFLICT)
+            start = run.trouble.errors[0].start
+            # A log that goes on for several tries without an error shows a recovery.
+            pause = max(UNBROKEN, TIMES * (run.event.end - start) / max(count - 1, 1))
+            recovered = (case.finder.around.log_end(run.event.source) or 0) - run.event.end > pause
             # Unless it is the leader that fails, an earlier leader may well be leading still.
             others = [e for e in led if e.end > start or not run.trouble.success]
             quiet = (
@@ -105,7 +111,7 @@ def cannot_elect(case: Case) -> Iterator[Finding]:
                 and others
                 and others[-1].what is not What.SEEN_LEADING
             )
-            if count >= TIMES and case.is_current(run.event, NEXT_TRY) and not quiet:
+            if count >= TIMES and case.is_current(run.event, NEXT_TRY) and not (quiet or recovered):
                 who = run.event.pod or "a replica"
                 lead = f"Nobody is seen to lead, and {who} has failed {count} times to use the lock"
                 yield _finding("cannot-elect", election.lock, lead, run.verdict)

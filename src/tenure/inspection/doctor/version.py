@@ -144,7 +144,8 @@ def blocked_drain(case: Case) -> Iterator[Finding]:
         pods, healthy = status.get("expectedPods"), status.get("currentHealthy")
         never = spec.get("maxUnavailable") in ("0", "0%") or spec.get("minAvailable") == "100%"
         blocks = never if pods is None else pods != "0" and status.get("disruptionsAllowed") == "0"
-        if blocks and case.namespace in (None, namespace):
+        evictable = spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow" and healthy == "0"
+        if blocks and not evictable and case.namespace in (None, namespace):
             facts = [
                 f"{key} is {spec[key]}" for key in ("minAvailable", "maxUnavailable") if key in spec
             ]

@@ -3,6 +3,21 @@
 from tenure.admin.namespaces.explain import NO_ENDPOINTS, NO_SERVICE, has_ready
 from tenure.inspection.evidence import Evidence
 from tenure.kube.objects import join_key, key_of
+from tenure.kube.resources import Object
+
+
+def readiness(obj: Object) -> dict[str, bool]:
+    """Map the Service that an object tells of, if any, to whether that Service can answer."""
+    metadata = obj["metadata"]
+    match obj["kind"]:
+        case "Service" if (obj.get("spec") or {}).get("type") == "ExternalName":
+            return {key_of(obj): True}
+        case "Endpoints":
+            return {key_of(obj): any(each.get("addresses") for each in obj.get("subsets") or [])}
+        case "EndpointSlice":
+            service = (metadata.get("labels") or {}).get("kubernetes.io/service-name")
+            return {join_key(metadata.get("namespace"), str(service)): has_ready([obj])}
+    return {}
 
 
 class Backends:
@@ -13,20 +28,10 @@ class Backends:
         self._services: set[str] = set()
         self._ready: dict[str, bool] = {}
         for _, obj in evidence.objects:
-            name, metadata = key_of(obj), obj["metadata"]
             if obj["kind"] == "Service":
-                self._services.add(name)
-                if (obj.get("spec") or {}).get("type") != "ExternalName":
-                    continue
-                ready = True
-            elif obj["kind"] == "Endpoints":
-                ready = any(subset.get("addresses") for subset in obj.get("subsets") or [])
-            elif obj["kind"] == "EndpointSlice":
-                service = (metadata.get("labels") or {}).get("kubernetes.io/service-name")
-                name, ready = join_key(metadata.get("namespace"), str(service)), has_ready([obj])
-            else:
-                continue
-            self._ready[name] = ready or self._ready.get(name, False)
+                self._services.add(key_of(obj))
+            for name, ready in readiness(obj).items():
+                self._ready[name] = ready or self._ready.get(name, False)
 
     def fault(self, service: str) -> str | None:
         """Say why `namespace/name` cannot answer. Empty means that it can, and None is unknown."""

@@ -17,6 +17,7 @@ from tenure.inspection.evidence import (
     What,
 )
 from tenure.inspection.sources import scopes, statuses
+from tenure.inspection.sources.backends import readiness
 from tenure.inspection.sources.old_apis import KINDS, old_apis_of
 from tenure.inspection.sources.shapes import HIDDEN, LOCK_KINDS, locks_in
 from tenure.inspection.sources.workloads import WORKLOAD_KINDS, master_addresses
@@ -46,6 +47,7 @@ def _absorb_for_scope(evidence: Evidence, obj: Object, source: Source) -> bool:
     if kept := scopes.keeps(evidence.scope, obj, source):
         # A malformed object is refused here, where it can be named.
         key_of(obj), [service_name(h["clientConfig"]) for _, h in closed_webhooks([obj])]
+        readiness(obj), [(obj.get(part) or {}).keys() for part in ("spec", "status")]
         evidence.objects.append((source, obj))
     return kept or (evidence.scope.upgrade and (bool(found) or obj["kind"] in KINDS))
 

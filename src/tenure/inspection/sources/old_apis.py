@@ -43,6 +43,7 @@ KINDS = frozenset(kind for _, kind in REMOVED)
 # The control plane moves to the new version with its own upgrade.
 CONTROL_PLANE = re.compile(
     r"kube-(?:apiserver|controller-manager|scheduler)|api-priority-and|system:(?:apiserver|kube-)"
+    r"|cluster-policy-controller"
     r"|system:serviceaccount:kube-system:(?:generic-garbage-collector|\w+-controller$)"
 )
 APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -68,7 +69,7 @@ def old_apis_of(obj: Object, source: Source) -> Iterator[OldApi]:
     for writer, api in writers.items():
         if (minor := REMOVED.get((api, kind))) and not CONTROL_PLANE.match(str(writer)):
             yield OldApi(
-                source, api, plural_of(kind), minor, f"{key_of(obj)} is written by {writer}"
+                source, api, plural_of(kind), minor, f"{key_of(obj)} was last written by {writer}"
             )
 
 
@@ -78,7 +79,12 @@ def _counted(obj: Object, source: Source) -> Iterator[OldApi]:
     resource, version, group = [*str(obj["metadata"]["name"]).split(".", 2), "", ""][:3]
     hours = [status.get("currentHour") or {}, *(status.get("last24h") or [])]
     nodes = (node for hour in hours for node in hour.get("byNode") or [])
-    users = {str(user.get("username")) for node in nodes for user in node.get("byUser") or []}
+    users = {
+        str(user.get("username"))
+        for node in nodes
+        for user in node.get("byUser") or []
+        if not CONTROL_PLANE.match(str(user.get("userAgent")))
+    }
     if minor := minor_of(status.get("removedInRelease")):
         for user in sorted(user for user in users if not CONTROL_PLANE.match(user)):
             yield OldApi(

@@ -29,7 +29,8 @@ class Neighbours:
             return
         clues = self._kept.setdefault(sign.symptom, deque(maxlen=KEPT))
         clue = clues[-1] if clues else None
-        like = clue and (clue.pod, clue.host, clue.server) == (pod, line.host, sign.server)
+        origin = pod, line.host, line.host and line.container, sign.server
+        like = clue and (clue.pod, clue.host, clue.unit, clue.server) == origin
         if clue and like and 0 <= line.time - clue.start <= FOLDED:
             clue.count, clue.until = clue.count + 1, line.time
             if abs(sign.seconds) <= abs(clue.seconds):
@@ -49,4 +50,5 @@ class Neighbours:
     def _clue(self, symptom: Symptom, line: Line, pod: str | None) -> Clue:
         clue = Clue(self._source, symptom, line.time, pod=pod, host=line.host)
         clue.year_known, clue.zone_known = line.year_known, line.zone_known
+        clue.unit = line.host and line.container
         return clue

@@ -114,7 +114,7 @@ class LogReader:
         last = self._last if kept or unplaced else None
         clues = self._neighbours.close(last, self._given[1]) if self._neighbours else []
         self._evidence.clues += clues
-        return bool(kept or clues)
+        return bool(kept or unplaced or clues)
 
     def _unplaced(self, pod: str | None, container: ContainerLog) -> list[ElectionEvent]:
         """Return the stops and errors of a container that never named its lock."""

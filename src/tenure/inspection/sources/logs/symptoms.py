@@ -14,16 +14,20 @@ ERRORS: list[tuple[Symptom, str]] = [
     (RootCause.NAMESPACE_TERMINATING, r"because it is being terminated"),
     (RootCause.WEBHOOK, r"failed calling (?:admission )?webhook|admission webhook .{1,300} denied"),
     (RootCause.WEBHOOK, r"ValidatingAdmissionPolicy .{1,600} denied"),
+    (RootCause.ETCD_SLOW, r"etcdserver: (?:request timed out|leader changed|no leader|too many)"),
+    (RootCause.ETCD_SLOW, r"rpc error: code = Unavailable .*:2379\b"),
+    (Hint.ANSWERED, r'rpc error: code|Internal Server Error: .*(?:Post|Get) \\*"http'),
+    (Hint.ANSWERED, r'exceeded quota|": Forbidden$|a response in the time allotted'),
     (RootCause.DNS, r"\blookup \S+(?: on \S+)?: |no such host|server misbehaving"),
     (RootCause.DNS, r"Name or service not known|failure in name resolution|UnknownHostException"),
     (RootCause.CLOCK_SKEW, r"current time \S+ is before|certificate is not yet valid"),
     (RootCause.CERTIFICATE, r"x509: |tls: (?:[a-z]+ )?certificate|certificate verify failed"),
-    (RootCause.ETCD_SLOW, r"etcdserver: (?:request timed out|leader changed|no leader|too many)"),
     (RootCause.API_OVERLOADED, r"[Tt]oo ?[Mm]any ?[Rr]equests|\(HTTP 429\)"),
     (
         Hint.STARTING,
         r'clusterrole\S* \\*"system:(?:discovery|basic-user|public-info-viewer)\\*" not',
     ),
+    (Hint.STARTING, r"not yet ready to handle request"),
     (RootCause.UNAUTHORIZED, r'User \\*"system:anonymous|Unauthorized|must be logged in|HTTP 401'),
     (RootCause.UNAUTHORIZED, r"asked for the client to provide credentials"),
     (RootCause.FORBIDDEN, r'User \\*"[^"]+" cannot '),
@@ -46,7 +50,11 @@ _ERRORS = [(symptom, re.compile(pattern)) for symptom, pattern in ERRORS]
 SPAN = r"(?P<span>(?:[\d.]{1,20}(?:[mµun]?s|[hm]))+)"
 COUNT = r"(?P<count>[+-]?\d{1,12}(?:\.\d+)?)"
 TOO_LONG, THROTTLING, REFUSED = " took too long", "hrottling", "Unable to authenticate"
-SIGNALLED = r"(?i:received|caught|got|due to) (?:[a-z]+ )?(?:SIGTERM|signal)\b"
+# Other signals, such as SIGHUP, do not ask a process to end.
+SIGNALLED = (
+    r"(?i)^(?!.*(?:SIGHUP|SIGUSR|SIGCHLD|SIGPIPE|hangup|reload)).*?"
+    r"(?:(?:received|caught|got|due to) (?:[a-z]+ )?(?:SIGTERM|signal|termination)|signal received)"
+)
 # For each symptom: plain text that the line contains, and the wording. The first match counts.
 NEIGHBOURS: dict[Symptom, list[tuple[str, str]]] = {
     RootCause.ETCD_SLOW: [
@@ -64,7 +72,9 @@ NEIGHBOURS: dict[Symptom, list[tuple[str, str]]] = {
         (THROTTLING, rf"Throttling request took {SPAN}"),
         (THROTTLING, rf"before sending request.*?delay\W+{SPAN}.*client-side"),
     ],
-    RootCause.API_OVERLOADED: [("resp=429", r"/(?:leases|configmaps|endpoints)/.*resp=429")],
+    RootCause.API_OVERLOADED: [
+        ("resp=429", r"/namespaces/[^/]+/(?:leases|configmaps|endpoints)/.*resp=429")
+    ],
     RootCause.PROCESS_STALLED: [
         ("soft lockup - CPU#", r"soft lockup - CPU#\d+ stuck for (?P<count>\d{1,12})s"),
         ("detected stall", r"rcu_\w+ (?:self-)?detected stall"),
@@ -82,7 +92,10 @@ NEIGHBOURS: dict[Symptom, list[tuple[str, str]]] = {
         ("client connection lost", r"watch of .*client connection lost"),
         ("Unexpected EOF during watch", r"Unexpected EOF during watch"),
     ],
-    Hint.SIGNAL: [("SIGTERM", SIGNALLED), (" signal", SIGNALLED)],
+    Hint.SIGNAL: [
+        *((needle, SIGNALLED) for needle in ("SIGTERM", " signal", "Signal received")),
+        ("systemd[1]: Stopping ", r"Stopping (?!.*[Kk]ubelet).*(?:Kubernetes|k3s|rke2|kube-)"),
+    ],
 }
 _NEIGHBOURS = [
     (symptom, needle, re.compile(pattern))
@@ -93,7 +106,11 @@ _NEIGHBOURS = [
 NEEDLES = ("connect: ", "x509: ", *dict.fromkeys(needle for _, needle, _ in _NEIGHBOURS))
 # A wait of fewer seconds is routine on a healthy cluster.
 LEAST_WAIT: dict[Symptom, float] = {RootCause.ETCD_SLOW: 1, RootCause.CLIENT_THROTTLED: 3}
-API_REQUEST = re.compile(r'https://(?:[^\s/@"]*@)?([^\s/"]+)/apis?/')
+# Other servers have paths under /api/v1 too, so the resource must be one of Kubernetes'.
+API_REQUEST = re.compile(
+    r'https://(?:[^\s/@"]*@)?([^\s/"]+)/(?:apis/[\w.-]+/v\d|api/v1/'
+    r"(?:namespaces|nodes|pods|service|endpoints|configmaps|secrets|events|persistentvolume))"
+)
 # What a process's other requests to the API server can show.
 ON_THE_WAY = (RootCause.API_UNREACHABLE, RootCause.CERTIFICATE, RootCause.CLOCK_SKEW)
 

@@ -22,6 +22,7 @@ NEEDLES = (
     "leader",
     "Leader",
     "stopped leading",
+    "] lost master",
     " is led by ",
 )
 
@@ -51,7 +52,7 @@ TEXT = [
     (What.ACQUIRED, rf"leader election lock obtained: (?P<lock>{NAME})"),
     (What.STOPPED, rf"leader election lock lost: (?P<lock>{NAME})"),
     (What.STOPPED, r"(?i)leader ?(?:election|lease) lost|lost leader ?election"),
-    (What.STOPPED, r'\] "?[Ss]topped leading"?$'),
+    (What.STOPPED, r'\] (?:"?[Ss]topped leading"?|lost master)$'),
     (What.ACQUIRED, r"Became the leader\."),
     (What.RENEWED, rf"leader {HOLDER} has successfully acquired lease"),
 ]
@@ -105,7 +106,11 @@ CAUSES = [
 ]
 URL = re.compile(r"""://(?:\S*@)?([^\s/?#"]*)[^\s"]*""")
 SECRET = re.compile(
-    r"(?i)\b(?:bearer|basic) \S+|(?:token|password|secret)\W{0,2}[=:]\s*\S+|\beyJ\S+|sha256~\S+"
+    r"(?i)\b(?:bearer|basic) \S+|\beyJ\S+|sha256~\S+|authorization: \w+ \S+"
+    r"|(?:token|password|passwd|secret|[_-]key|apikey)\W{0,2}[=:]\s*\S+"
+    r"|--[\w-]{0,30}(?:token|password|secret|key) \S+|[^\s:/]{1,99}:[^\s@/]{1,200}(?=@(?!sha256))"
+    # The object that etcd was asked to store.
+    r'|\bvalue:".*'
 )
 
 
