@@ -1,6 +1,6 @@
 """Start, inspect or stop a real local control plane.
 
-It is etcd, kube-apiserver and kube-controller-manager on loopback, with no kubelet.
+It is etcd, kube-apiserver and kube-controller-manager on loopback. With --nodes, pods run too.
 """
 
 import argparse
@@ -14,6 +14,7 @@ from tenure.cli.output import add_output_flag, print_document
 from tenure.commandline import state_folder
 from tenure.errors import TenureError
 from tenure.sandbox import DEFAULT_VERSION, require_extra
+from tenure.text import printable
 
 EXAMPLE = """example:
   eval "$(tenure sandbox up)"
@@ -42,6 +43,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="how many API servers; 3 or more get a three-member etcd (default: 1)",
     )
+    up.add_argument(
+        "--nodes", type=int, metavar="N", help="how many real kubelets to start (default: 0)"
+    )
+    load = add("load", "put an image on every node")
+    load.add_argument(
+        "path",
+        nargs="?",
+        default=".",
+        metavar="PATH",
+        help="an image archive, or a folder of code to add to this Python environment (default: .)",
+    )
+    load.add_argument("--tag", help="the name of a folder's image (default: localhost/python:dev)")
+    node = add("node", "cut a node off, freeze it, or bring it back")
+    node.add_argument("change", choices=("cut", "freeze", "restore"))
+    node.add_argument("index", type=int, metavar="N", help="the node's number, from 0")
     status = add("status", "show the sandbox's processes; exit 1 unless all are running")
     add_output_flag(status)
     add("down", "stop the sandbox and delete its data")
@@ -53,13 +69,16 @@ def execute(args: argparse.Namespace) -> int:
         raise TenureError("--dir is empty; name a folder, or leave the flag out")
     directory = Path(os.path.realpath(args.dir or state_folder() / "sandbox"))
     if args.action == "up":
-        return _up(directory, args.version, args.masters)
+        return _up(directory, args.version, args.masters, args.nodes)
+    if args.action in ("load", "node"):
+        return _on_nodes(directory, args)
     return _status(directory, args.output) if args.action == "status" else _down(directory)
 
 
-def _up(directory: Path, version: str | None, masters: int | None) -> int:
+def _up(directory: Path, version: str | None, masters: int | None, nodes: int | None) -> int:
     from tenure.sandbox.binaries import parse_version
     from tenure.sandbox.control_plane import AlreadyRunning, Sandbox
+    from tenure.sandbox.nodes.running import Nodes
 
     if os.pathsep in str(directory):
         raise TenureError(f"KUBECONFIG and PATH cannot hold the ':' in {directory}; change --dir")
@@ -70,6 +89,7 @@ def _up(directory: Path, version: str | None, masters: int | None) -> int:
         directory,
         version=DEFAULT_VERSION if version is None else version,
         masters=1 if masters is None else masters,
+        nodes=nodes or 0,
     )
     try:
         with sandbox:
@@ -84,12 +104,32 @@ def _up(directory: Path, version: str | None, masters: int | None) -> int:
             raise TenureError(f"the sandbox has {', '.join(frozen)} frozen; {advice}") from None
         wanted = parse_version(version) if version else ()
         same_version = parse_version(found.version)[: len(wanted)] == wanted
-        if not same_version or masters not in (None, len(found.servers)):
+        count = Nodes(directory, found).count
+        if not (same_version and masters in (None, len(found.servers)) and nodes in (None, count)):
             flags = f"--version {found.version} --masters {len(found.servers)}"
+            flags += f" --nodes {count}" if count or nodes else ""
             raise TenureError(f"the sandbox is running with {flags}; {advice}") from None
         print(f"The sandbox is already running at {', '.join(found.servers)}", file=sys.stderr)
     kubeconfig, programs = (shlex.quote(str(directory / name)) for name in ("kubeconfig", "bin"))
     print(f'export KUBECONFIG={kubeconfig} PATH={programs}:"$PATH"')
+    return 0
+
+
+def _on_nodes(directory: Path, args: argparse.Namespace) -> int:
+    from tenure.sandbox import state
+    from tenure.sandbox.nodes.running import DEFAULT_TAG, Nodes
+
+    if not (found := state.load(directory)):
+        raise TenureError(f"there is no sandbox in {directory}; run 'tenure sandbox up --nodes 1'")
+    nodes = Nodes(directory, found)
+    if args.action == "node":
+        getattr(nodes, args.change)(args.index)
+    elif (path := Path(args.path)).is_dir():
+        print(printable(nodes.load_python(path, args.tag or DEFAULT_TAG)))
+    elif args.tag:
+        raise TenureError("an archive names its own images; leave out --tag")
+    else:
+        print(printable(nodes.load(path)))
     return 0
 
 

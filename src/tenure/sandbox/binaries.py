@@ -26,9 +26,13 @@ def kubernetes(version: str = DEFAULT_VERSION) -> Path:
     return install(f"kubernetes-server {release}.*", f"kubernetes-client {release}.*", "etcd 3.4.*")
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "tenure"
+
+
 def install(*specs: str) -> Path:
     """Return the `bin` folder of an environment with these packages, such as `prometheus 2.*`."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "tenure"
+    cache = cache_folder()
     label = re.sub(r"[^a-z0-9]+", "-", specs[0]).strip("-")[:40]
     digest = hashlib.sha256("\n".join(sorted(specs)).encode()).hexdigest()[:8]
     prefix = cache / f"{label}-{digest}"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tenure.sandbox.masters import Master, Member
+from tenure.sandbox.nodes import layout
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class Commands:
     directory: Path
     release: tuple[int, ...]
     members: tuple[Member, ...]
+    has_nodes: bool = False
 
     @property
     def _pki(self) -> Path:
@@ -77,9 +79,7 @@ class Commands:
             f"--etcd-cafile={self._pki}/etcd-ca.crt",
             f"--etcd-certfile={self._pki}/etcd.crt",
             f"--etcd-keyfile={self._pki}/etcd.key",
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            f"--secure-port={master.url.rpartition(':')[2]}",
+            *self._network(master),
             f"--tls-cert-file={self._pki}/apiserver.crt",
             f"--tls-private-key-file={self._pki}/apiserver.key",
             f"--client-ca-file={self._pki}/ca.crt",
@@ -87,10 +87,6 @@ class Commands:
             f"--service-account-key-file={self._pki}/service-account.key",
             "--anonymous-auth=false",
             "--authorization-mode=RBAC",
-            # Endpoints may not hold a loopback address.
-            "--endpoint-reconciler-type=none",
-            # The server dials the Services of webhooks and APIServices: keep that on this machine.
-            "--service-cluster-ip-range=127.77.0.0/16",
         ]
         if self.release < (1, 20):
             command.append("--insecure-port=0")
@@ -104,6 +100,38 @@ class Commands:
             command.append("--feature-gates=WatchList=false")
         return command
 
+    def _network(self, master: Master) -> list[str]:
+        if self.has_nodes:
+            return [
+                f"--bind-address={layout.master_address(master.index)}",
+                f"--advertise-address={layout.master_address(master.index)}",
+                f"--secure-port={layout.API_PORT}",
+                f"--service-cluster-ip-range={layout.SERVICES}",
+                # The hub has routes to pods, but no kube-proxy and no names for the nodes.
+                "--enable-aggregator-routing",
+                "--kubelet-preferred-address-types=InternalIP",
+                f"--kubelet-client-certificate={self._pki}/kubelet-client.pem",
+                f"--kubelet-client-key={self._pki}/kubelet-client.pem",
+            ]
+        return [
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            f"--secure-port={master.url.rpartition(':')[2]}",
+            # Endpoints may not hold a loopback address.
+            "--endpoint-reconciler-type=none",
+            # The server dials the Services of webhooks and APIServices: keep that on this machine.
+            "--service-cluster-ip-range=127.77.0.0/16",
+        ]
+
+    def scheduler(self, master: Master) -> list[str]:
+        return [
+            f"{self.bin}/kube-scheduler",
+            f"--kubeconfig={self._pki}/admin.kubeconfig",
+            f"--master={master.url}",
+            "--secure-port=0",
+            "--leader-elect=false",
+        ]
+
     def controller_manager(self) -> list[str]:
         # With no kubelet, these would take every node for dead and remove its pods.
         controllers = "*,-nodelifecycle,-podgc"
@@ -112,7 +140,7 @@ class Commands:
         command = [
             f"{self.bin}/kube-controller-manager",
             f"--kubeconfig={self._pki}/controller-manager.kubeconfig",
-            f"--controllers={controllers}",
+            f"--controllers={'*' if self.has_nodes else controllers}",
             "--secure-port=0",
             "--use-service-account-credentials",
             f"--service-account-private-key-file={self._pki}/service-account.key",

@@ -9,9 +9,9 @@ import ssl
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterable
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -20,9 +20,11 @@ from tenure.sandbox import DEFAULT_VERSION, binaries, state
 from tenure.sandbox.commands import Commands
 from tenure.sandbox.credentials import Credentials
 from tenure.sandbox.masters import Master, Member, lay_out
+from tenure.sandbox.nodes import layout
+from tenure.sandbox.nodes.running import DEFAULT_TAG, Nodes
+from tenure.sandbox.nodes.starting import NodeStarter
 from tenure.sandbox.processes import Processes
 
-START_TIMEOUT = 150
 _MANAGER = "controller-manager"
 
 
@@ -37,7 +39,8 @@ class AlreadyRunning(TenureError):
 class Sandbox:
     """A real Kubernetes control plane on loopback, which runs for the length of a `with` block.
 
-    It consists of etcd, `masters` API servers and a controller manager.
+    It consists of etcd, `masters` API servers and a controller manager. With `nodes`, it also has a
+    scheduler and that many kubelets, so pods run.
     `directory` must be new, empty or a stopped sandbox's; the default is a temporary one.
     """
 
@@ -47,8 +50,12 @@ class Sandbox:
         *,
         version: str = DEFAULT_VERSION,
         masters: int = 1,
+        nodes: int = 0,
         api_server_flags: Iterable[str] = (),
     ) -> None:
+        if not 0 <= nodes <= layout.MOST_NODES:
+            raise TenureError(f"cannot start {nodes} nodes; choose from 0 to {layout.MOST_NODES}")
+        self.nodes = [layout.node_name(index) for index in range(nodes)]
         self._masters, self._members = lay_out(masters)
         self._release = binaries.parse_version(version)
         self._version = version
@@ -64,6 +71,7 @@ class Sandbox:
         self._id = secrets.token_hex(8)
         self._state = state.State(state.FORMAT, self._id, version, self.servers, False)
         self._processes = Processes(self.directory, self._state)
+        self._nodes = Nodes(self.directory, self._state)
         self._manager_uses = self._masters[0]
         self._reaper: subprocess.Popen[bytes] | None = None
 
@@ -71,13 +79,16 @@ class Sandbox:
         try:
             # Refuse a wrong folder before the download, and a wrong version before any change.
             self._inspect_folder()
+            count = len(self.nodes)
+            starter = NodeStarter(self.directory, count, self._version) if count else None
+            programs = binaries.kubernetes(self._version)
             self._commands = Commands(
-                binaries.kubernetes(self._version), self.directory, self._release, self._members
+                programs, self.directory, self._release, self._members, bool(count)
             )
             created = not self.directory.exists()
             with state.locked(self.directory):
                 self._claim_folder(created)
-                self._start()
+                self._start(starter)
         except BaseException as error:
             self.__exit__()
             if isinstance(error, OSError):
@@ -127,9 +138,11 @@ class Sandbox:
         self.thaw_master(index)
 
     def freeze_master(self, index: int) -> None:
-        """Silence a master's API server and its etcd member, closing nothing, like a power cut."""
+        """Silence a master's API server, etcd member and node, closing nothing, as a power cut."""
         master = self._master(index)
         self._processes.freeze(*master.processes)
+        if self.nodes:
+            self._nodes.power(index, on=False)
         if master == self._manager_uses and self._processes.alive(_MANAGER):
             self._move_manager(self._working_master())
 
@@ -137,6 +150,8 @@ class Sandbox:
         """Let a frozen master run on. Wait until it is ready, unless etcd still has no quorum."""
         master = self._master(index)
         self._processes.thaw(*master.processes)
+        if self.nodes:
+            self._nodes.power(index, on=True)
         if not self._processes.alive(master.name):
             return
         if 2 * len(self._working_members()) > len(self._members):
@@ -146,6 +161,26 @@ class Sandbox:
         # The controller manager exits when its API server is gone for long.
         if index == 0 and not self._processes.alive(_MANAGER):
             self._restart_manager(master)
+
+    def load(self, archive: str | os.PathLike[str]) -> None:
+        """Put the images of an archive, as from `docker save`, on every node."""
+        self._nodes.load(Path(archive))
+
+    def load_python(self, code: str | os.PathLike[str] = ".", tag: str = DEFAULT_TAG) -> str:
+        """Put an image of this Python environment and `code` on every node. Return its name."""
+        return self._nodes.load_python(Path(code), tag)
+
+    def cut_node(self, index: int) -> None:
+        """Drop all packets to and from a node and its pods, which run on."""
+        self._nodes.cut(index)
+
+    def freeze_node(self, index: int) -> None:
+        """Suspend every process of a node, as when a virtual machine is paused."""
+        self._nodes.freeze(index)
+
+    def restore_node(self, index: int) -> None:
+        """Bring back a node that was cut off or frozen."""
+        self._nodes.restore(index)
 
     def _freeze_api_server(self, index: int) -> None:
         """Silence a master's API server, and leave etcd whole. `thaw_master` undoes it."""
@@ -209,29 +244,53 @@ class Sandbox:
         self._state.created_folder, self._state.ready = created, False
         self._state.save(self.directory)
 
-    def _start(self) -> None:
+    def _start(self, starter: NodeStarter | None) -> None:
         for name in ("bin", "home", "logs"):
             (self.directory / name).mkdir()
         (self.directory / "bin" / "kubectl").symlink_to(self._commands.bin / "kubectl")
-        self._credentials.write(self.directory, self.servers)
+        private = [layout.API_SERVICE, *(layout.master_address(m.index) for m in self._masters)]
+        self._credentials.write(self.directory, self.servers, private if starter else [])
+        if starter:
+            starter.start_hub(self._processes, self._credentials, self.servers)
         self._start_servers()
-        self._processes.spawn(_MANAGER, self._commands.controller_manager())
+        self._spawn(_MANAGER, self._commands.controller_manager())
+        if starter:
+            self._spawn("scheduler", self._commands.scheduler(self._masters[0]))
+            starter.start_nodes(self._processes, self._nodes)
+            self._await_nodes()
         # No pod is admitted before this account exists.
         account = "/api/v1/namespaces/default/serviceaccounts/default"
         self._await(self._masters[0], account, _MANAGER)
         self._state.ready = True
         self._state.save(self.directory)
 
+    def _await_nodes(self) -> None:
+        def is_ready(name: str) -> bool:
+            query = '{.status.conditions[?(@.type=="Ready")].status}{.spec.taints}'
+            found = self.kubectl("get", "node", name, "--ignore-not-found", f"-ojsonpath={query}")
+            return found == "True"
+
+        for name in self.nodes:
+            self._processes.wait_for(partial(is_ready, name), name)
+        masters = self.nodes[: len(self._masters)]
+        self.kubectl("label", "node", *masters, "node-role.kubernetes.io/control-plane=")
+
+    def _spawn(self, name: str, command: list[str]) -> None:
+        self._processes.spawn(name, self._in_network(command))
+
+    def _in_network(self, command: list[str]) -> list[str]:
+        return [*self._nodes.enter(), *command] if self.nodes else command
+
     def _start_servers(self) -> None:
         for member in self._members:
-            self._processes.spawn(member.name, self._commands.etcd(member))
+            self._spawn(member.name, self._commands.etcd(member))
         for master in self._masters:
             self._spawn_api_server(master)
         for master in self._masters:
             self._await(master, "/readyz", master.name)
 
     def _spawn_api_server(self, master: Master) -> None:
-        self._processes.spawn(master.name, self._commands.api_server(master) + self._flags)
+        self._spawn(master.name, self._commands.api_server(master) + self._flags)
 
     def _move_manager(self, master: Master) -> None:
         if master != self._manager_uses:
@@ -248,7 +307,10 @@ class Sandbox:
         else:
             # etcd may be electing a leader now, and deleting the Lease would hold up the caller.
             command += [f"--master={master.url}", "--leader-elect=false"]
-        self._processes.spawn(_MANAGER, command)
+        self._spawn(_MANAGER, command)
+        if self.nodes:
+            self._processes.kill("scheduler")
+            self._spawn("scheduler", self._commands.scheduler(master))
         self._manager_uses = master
 
     def _master(self, index: int) -> Master:
@@ -265,17 +327,12 @@ class Sandbox:
         return [member for member in self._members if self._processes.working(member.name)]
 
     def _etcdctl_on(self, member: Member, *args: str) -> str:
-        return self._processes.run([*self._commands.etcdctl(member), *args])
+        return self._processes.run(self._in_network([*self._commands.etcdctl(member), *args]))
 
     def _await(self, master: Master, path: str, waiting_for: str) -> None:
-        deadline = time.monotonic() + START_TIMEOUT
         tls = ssl.create_default_context(cafile=self.ca_file)
-        while not self._answers(master.url, path, tls):
-            members = (member.name for member in master.uses)
-            self._processes.require_alive(*members, master.name, waiting_for)
-            if time.monotonic() > deadline:
-                raise self._processes.failure(waiting_for, f"is not ready after {START_TIMEOUT} s")
-            time.sleep(0.1)
+        names = [*(member.name for member in master.uses), master.name, waiting_for]
+        self._processes.wait_for(partial(self._answers, master.url, path, tls), *names)
 
     def _answers(self, server: str, path: str, tls: ssl.SSLContext) -> bool:
         address = server.removeprefix("https://")

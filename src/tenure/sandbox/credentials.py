@@ -22,11 +22,12 @@ class Credentials:
         self._ca = trustme.CA()
         self.admin_token = secrets.token_urlsafe(32)
 
-    def write(self, directory: Path, servers: Sequence[str]) -> None:
-        """Write `pki/` and the administrator's `kubeconfig`."""
+    def write(self, directory: Path, servers: Sequence[str], addresses: Iterable[str]) -> None:
+        """Write `pki/` and `kubeconfig`. The API servers also answer at `addresses`."""
         # etcd has its own authority: no certificate for the API server may open the store too.
         etcd_ca = trustme.CA()
-        serving = self._ca.issue_cert(*LOOPBACK, "kubernetes.default.svc")
+        serving = self._ca.issue_cert(*LOOPBACK, "kubernetes.default.svc", *addresses)
+        for_kubelets = self.client_certificate("kube-apiserver", ["system:masters"])
         etcd = etcd_ca.issue_cert(*LOOPBACK)
         manager_token = secrets.token_urlsafe(32)
         tokens = (
@@ -37,6 +38,7 @@ class Credentials:
             "pki/ca.crt": self._ca.cert_pem.bytes(),
             "pki/apiserver.crt": serving.cert_chain_pems[0].bytes(),
             "pki/apiserver.key": serving.private_key_pem.bytes(),
+            "pki/kubelet-client.pem": b"".join(for_kubelets),
             "pki/etcd-ca.crt": etcd_ca.cert_pem.bytes(),
             "pki/etcd.crt": etcd.cert_chain_pems[0].bytes(),
             "pki/etcd.key": etcd.private_key_pem.bytes(),
@@ -45,12 +47,16 @@ class Credentials:
             "pki/controller-manager.kubeconfig": self._kubeconfig(
                 servers[:1], "controller-manager", manager_token
             ),
-            "kubeconfig": self._kubeconfig(servers, "admin", self.admin_token),
+            "pki/admin.kubeconfig": self.admin_kubeconfig(servers),
+            "kubeconfig": self.admin_kubeconfig(servers),
         }
         (directory / "pki").mkdir(mode=0o700)
         for name, content in files.items():
             (directory / name).touch(mode=0o600)
             (directory / name).write_bytes(content)
+
+    def admin_kubeconfig(self, servers: Sequence[str]) -> bytes:
+        return self._kubeconfig(servers, "admin", self.admin_token)
 
     def client_certificate(self, user: str, groups: Iterable[str]) -> tuple[bytes, bytes]:
         # Kubernetes reads each organization as a group, and trustme writes exactly one.

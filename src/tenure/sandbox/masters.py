@@ -28,6 +28,10 @@ class Master:
     hosts: Member | None = None
 
     @property
+    def index(self) -> int:
+        return int(self.name.rpartition("-")[2])
+
+    @property
     def processes(self) -> tuple[str, ...]:
         """The names of the processes that a power cut of this master would silence."""
         return (self.name, self.hosts.name) if self.hosts else (self.name,)

@@ -3,12 +3,15 @@
 import os
 import signal
 import subprocess
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tenure.errors import TenureError
 from tenure.sandbox import state
 from tenure.text import printable
+
+START_TIMEOUT = 150
 
 
 class Processes:
@@ -53,6 +56,9 @@ class Processes:
             raise TenureError(f"{Path(command[0]).name} failed: {printable(result.stderr.strip())}")
         return result.stdout
 
+    def pid(self, name: str) -> int:
+        return self._children[name].pid
+
     def alive(self, name: str) -> bool:
         return name in self._children and self._children[name].poll() is None
 
@@ -77,18 +83,26 @@ class Processes:
     def kill(self, *names: str) -> None:
         for name in names:
             if child := self._children.get(name):
+                if recorded := self._record.processes.get(name):
+                    recorded.kill()
                 child.kill()
                 child.wait()
 
     def kill_all(self) -> None:
         self.kill(*reversed(self._children))
 
-    def require_alive(self, *names: str) -> None:
-        for name in names:
-            if not self.alive(name):
-                raise self.failure(name, f"exited with {self._children[name].returncode}")
+    def wait_for(self, condition: Callable[[], bool], *names: str) -> None:
+        """Wait until the last of the programs is ready. Raise if any of them exits meanwhile."""
+        deadline = time.monotonic() + START_TIMEOUT
+        while not condition():
+            for name in names:
+                if not self.alive(name):
+                    raise self._failure(name, f"exited with {self._children[name].returncode}")
+            if time.monotonic() > deadline:
+                raise self._failure(names[-1], f"is not ready after {START_TIMEOUT} s")
+            time.sleep(0.1)
 
-    def failure(self, name: str, what: str) -> TenureError:
+    def _failure(self, name: str, what: str) -> TenureError:
         # The log is deleted with the folder, so the error carries its end.
         last = self._log(name).read_text(errors="replace").strip().rpartition("\n")[2]
         return TenureError(f"the sandbox's {name} {what}; its log ends: {printable(last[:400])}")

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,7 +17,7 @@ from tenure.errors import TenureError
 FORMAT = 1
 STATE_FILE = "tenure-sandbox.json"
 DRAFT_FILE = f"{STATE_FILE}.new"
-_FOLDERS = ("bin", "etcd", "home", "logs", "pki")
+_FOLDERS = ("bin", "etcd", "home", "logs", "nodes", "pki")
 
 
 class Process(msgspec.Struct):
@@ -41,11 +42,22 @@ class Process(msgspec.Struct):
 
     def frozen(self) -> bool:
         try:
-            return self.running() and psutil.Process(self.pid).status() == psutil.STATUS_STOPPED
+            family = [psutil.Process(self.pid), *self.children()] if self.running() else []
+            return any(each.status() == psutil.STATUS_STOPPED for each in family)
         except psutil.Error:
             return False
 
+    def children(self) -> list[psutil.Process]:
+        try:
+            return psutil.Process(self.pid).children() if self.running() else []
+        except psutil.Error:
+            return []
+
     def kill(self) -> None:
+        # The child of a node's process ends last of all that run on the node.
+        for child in self.children():
+            with suppress(psutil.Error):
+                self.identify(child.pid).kill()
         while self.running():
             with suppress(psutil.NoSuchProcess):
                 psutil.Process(self.pid).kill()
@@ -126,6 +138,9 @@ def clear(directory: Path, state: State) -> None:
     """End the processes and delete the sandbox's own files. The caller holds the lock."""
     for process in reversed(state.processes.values()):
         process.kill()
+    if (directory / "nodes").exists():
+        # overlayfs and images leave folders that even their owner may not read or write.
+        subprocess.run(["chmod", "-R", "u+rwX", directory / "nodes"], check=False)
     for name in _FOLDERS:
         with suppress(FileNotFoundError):
             shutil.rmtree(directory / name)
