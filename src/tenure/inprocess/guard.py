@@ -114,7 +114,7 @@ class TermGuard:
             if not self.term_state.remaining():
                 raise self.term_state.loss()
             if self._exit_on_overrun:
-                self._backstop = Backstop()
+                self._backstop = Backstop(self.settings.lock)
                 self._backstop.set(self.term_state.deadline + self.settings.timings.stop_allowance)
 
     def replica_status(self) -> ReplicaStatus:

@@ -25,7 +25,7 @@ class Rig:
         self.candidate, self.backstop, self.exit, self.interrupt = Mock(), Mock(), Mock(), Mock()
         self.candidate.run = lambda: self.outcome
         monkeypatch.setattr(module, "background", lambda: SimpleNamespace(loop=self.loop))
-        monkeypatch.setattr(module, "Backstop", lambda: self.backstop)
+        monkeypatch.setattr(module, "Backstop", lambda lock: self.backstop)
         monkeypatch.setattr(module, "exit_now", self.exit)
         settings = Settings("ns", "job", TIMINGS)
         self.guard = module.TermGuard(None, settings, exit_on_overrun=True, clock=self.clock)

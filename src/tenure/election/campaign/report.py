@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Sequence
+from math import inf
 
 from prometheus_client import Counter, Gauge
 
@@ -10,7 +12,7 @@ from tenure.election.core.actions import Accept, Write
 from tenure.election.core.record import Snapshot, State
 from tenure.election.lock.locks import LockObject
 from tenure.election.settings import Settings
-from tenure.kube.errors import KubeError
+from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.events import post_event
 from tenure.kube.resources import EVENTS, LEASES
 from tenure.kube.rights import explain_denial
@@ -25,6 +27,8 @@ RESTORES = Counter(
 # An event waits this long, so as not to compete with the takeover that it reports.
 EVENT_DELAY = 0.05
 EVENT_FLUSH = 1.0
+
+LOG_PAUSE = 10
 
 
 def explain(error: KubeError, part: LockObject) -> str:
@@ -50,6 +54,8 @@ class Report:
         # The objects of the running term. They outlive a deletion, so its end can be reported.
         self._held: Sequence[Snapshot] = ()
         self._last_error = ""
+        # When each kind of failed request was last logged.
+        self._logged_at: dict[tuple[str, int | None], float] = {}
 
     def settings(self) -> None:
         settings, timings = self._settings, self._settings.timings
@@ -69,6 +75,7 @@ class Report:
 
     def began(self, snapshots: Sequence[Snapshot]) -> None:
         self._held, self._last_error = snapshots, ""
+        self._logged_at.clear()
         STATUS.labels(self._settings.name).inc()
         self.log.info("successfully acquired lease %s", self._settings.lock)
         self._record_term("became leader")
@@ -126,14 +133,14 @@ class Report:
             f"the lease, and listing everything again. This replica's tokens stay above {token}, "
             "but a replica that never saw that token may hand out a lower one: if a fence refuses "
             "the leader, reset the fence. To keep versions rising, restore with "
-            "etcdutl snapshot restore --bump-revision 1000000000 --annotation-compacted"
+            "etcdutl snapshot restore --bump-revision 1000000000 --mark-compacted"
         )
         self.log.error("%s", message)
         self._send(self._parts[part], snapshot, "Warning", "EtcdRestored", message)
 
     def read_failed(self, part: LockObject, error: KubeError) -> None:
         cause = explain(error, part)
-        self.log.error("error retrieving resource lock %s: %s", self._settings.lock, cause)
+        self._failure(f"error retrieving resource lock {self._settings.lock}", cause, error)
 
     def write_failed(self, write: Write | Accept, error: KubeError, *, conflict: bool) -> None:
         if self._held:
@@ -142,11 +149,19 @@ class Report:
             return
         self._last_error = explain(error, self._parts[write.part])
         if isinstance(write, Write) and write.term.state == State.RELEASED:
-            self.log.error("Failed to release lock: %s", self._last_error)
+            self._failure("Failed to release lock", self._last_error, error)
         elif write.base.uid:
-            self.log.error("Failed to update lock: %s", self._last_error)
+            self._failure("Failed to update lock", self._last_error, error)
         else:
-            self.log.error("error initially creating leader election record: %s", self._last_error)
+            what = "error initially creating leader election record"
+            self._failure(what, self._last_error, error)
+
+    def _failure(self, what: str, cause: str, error: KubeError) -> None:
+        """Log a new kind of failure at once, and a lasting one every few seconds."""
+        kind, now = (what, error.status if isinstance(error, ApiError) else None), time.monotonic()
+        if now - self._logged_at.get(kind, -inf) >= LOG_PAUSE:
+            self._logged_at[kind] = now
+            self.log.error("%s: %s", what, cause)
 
     def _record_term(self, what: str) -> None:
         self.record(self._held, "Normal", "LeaderElection", f"{self._settings.holder} {what}")

@@ -96,6 +96,7 @@ OWN_REASONS = [
     (RootCause.LOCK_STOLEN, "another writer changed the lock"),
     (RootCause.LOCK_STOLEN, "the lock was deleted"),
     (RootCause.PROCESS_STALLED, "the event loop has hung"),
+    (RootCause.PROCESS_STALLED, "the process stood still"),
 ]
 CAUSES = [
     (FORBIDDEN, re.compile(r"[Ff]orbidden")),
