@@ -21,6 +21,7 @@ COMMANDS = {
     "manifests": "print what a cluster needs in order to run the manager",
     "catalog": "browse the service catalog, and order from it",
     "deploy": "carry out one rollout, in a deployer pod",
+    "rollout": "follow, pause, resume or undo a DeploymentConfig's rollouts",
     "leaders": "show who leads each election",
     "history": "show who led when, and why it changed",
     "doctor": "find faulty elections, and what would stop an upgrade",
@@ -88,3 +89,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(args.execute(args))
 
     return exit_status(command)
+
+
+def openshift_deploy() -> int:
+    """`tenure deploy`, under the name by which OpenShift's custom strategies call it."""
+    return main(["deploy", *sys.argv[1:]])

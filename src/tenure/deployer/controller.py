@@ -1,18 +1,21 @@
 """The controller of DeploymentConfigs."""
 
 import time
+from dataclasses import replace
 
 from tenure import ApiError, Context, Manager, TenureError, key_of
 from tenure.deployer import names
-from tenure.deployer.names import Phase, is_over, phase_of, version_of
-from tenure.deployer.objects import Options, deployer_pod_name
+from tenure.deployer.names import is_over, version_of
+from tenure.deployer.objects import Options, deployer_pod_name, restricted
+from tenure.deployer.obstacles import describe_refusal
 from tenure.deployer.status import status_of
-from tenure.deployer.steps import UNCONFIRMED, Create, Delete, Patch, Snapshot, Step, next_step
+from tenure.deployer.steps import Create, Delete, Patch, Snapshot, Step, next_step
 from tenure.kube.objects import is_owned_by, join_key, owners_of
 from tenure.kube.resources import Object
 from tenure.log import log
 
-LONGEST_WAIT = 600
+# Time limits run out, and the application's pods are not cached, so a running rollout is polled.
+LOOK_AGAIN = 3
 
 
 def _config_of(obj: Object) -> list[str]:
@@ -42,6 +45,7 @@ class Deployer:
         state = _snapshot(
             config, self._rollouts.list("config", key), self._pods.list("config", key)
         )
+        state = await _with_new_pods(state, ctx)
         while next_step(state, self._options):
             if not (fresh := await self._read_fresh(config, ctx)):
                 return
@@ -49,14 +53,8 @@ class Deployer:
             if step := next_step(state, self._options):
                 await self._take(step, state, ctx)
         await self._report(state, ctx)
-        for rollout in state.rollouts:
-            if (
-                phase_of(rollout) in (Phase.NEW, Phase.PENDING)
-                and (left := state.time_to_start(rollout)) > 0
-            ):
-                ctx.requeue(min(left, LONGEST_WAIT))
-            if names.is_cancelled(rollout) and not is_over(rollout):
-                ctx.requeue(UNCONFIRMED / 3)
+        if not all(map(is_over, state.rollouts)):
+            ctx.requeue(LOOK_AGAIN)
 
     async def _read_fresh(self, cached: Object, ctx: Context) -> Snapshot | None:
         """Read past the caches: a pod that only a cache lacks would fail a good rollout."""
@@ -74,16 +72,16 @@ class Deployer:
         listed = {pod["metadata"]["name"] for pod in pods}
         for missing in {deployer_pod_name(r) for r in rollouts if not is_over(r)} - listed:
             pods += filter(None, [await ctx.kube.get("pods", missing, namespace)])
-        return _snapshot(config, rollouts, pods)
+        return await _with_new_pods(_snapshot(config, rollouts, pods), ctx)
 
     async def _take(self, step: Step, state: Snapshot, ctx: Context) -> None:
         match step:
             case Create(obj):
                 what = f"{obj['kind']} {obj['metadata']['name']}"
                 try:
-                    await ctx.kube.create(obj)
+                    await _create(obj, ctx)
                 except ApiError as error:
-                    message = f"cannot create {what}: {_refusal(error)}"
+                    message = f"cannot create {what}: {describe_refusal(error)}"
                     ctx.event(state.config, "FailedCreate", message, warning=True)
                     await self._report(state, ctx, message)
                     raise TenureError(message) from None
@@ -110,13 +108,22 @@ class Deployer:
             )
 
 
-def _refusal(error: ApiError) -> str:
-    """Describe a refusal, without any message that could quote the template's environment."""
-    if error.status not in (400, 422) and "denied" not in error.message:
-        return error.message
-    fields = [cause["field"] for cause in error.details.get("causes") or [] if "field" in cause]
-    suspects = ", ".join(fields) or "the template and the admission rules"
-    return f"refused with {error.status}; check {suspects}"
+async def _create(obj: Object, ctx: Context) -> None:
+    try:
+        await ctx.kube.create(obj)
+    except ApiError as error:
+        # A custom image may need root, so it is confined only where the namespace demands that.
+        if obj["kind"] != "Pod" or "violates PodSecurity" not in error.message:
+            raise
+        await ctx.kube.create(restricted(obj))
+
+
+async def _with_new_pods(state: Snapshot, ctx: Context) -> Snapshot:
+    if not (latest := state.latest) or is_over(latest) or not latest["spec"]["replicas"]:
+        return state
+    name, namespace = latest["metadata"]["name"], latest["metadata"]["namespace"]
+    pods = await ctx.kube.list("pods", namespace, labels=f"deployment={name}")
+    return replace(state, new_pods=pods)
 
 
 def _snapshot(config: Object, rollouts: list[Object], pods: list[Object]) -> Snapshot:

@@ -2,7 +2,17 @@
 
 from tenure.deployer.names import CONFIGS
 from tenure.kube.resources import Object
-from tenure.manifests.crds import BOOLEAN, STRINGS, TEXT, array, columns, crd, one_of, open_record
+from tenure.manifests.crds import (
+    BOOLEAN,
+    STRINGS,
+    TEXT,
+    array,
+    checked,
+    columns,
+    crd,
+    one_of,
+    open_record,
+)
 
 # `-VERSION-hook-post` must fit in a pod's name, and `-VERSION` in a label.
 LONGEST_NAME = 55
@@ -15,7 +25,6 @@ def _spec() -> Object:
     env = array(open_record("name", name=TEXT))
     action = open_record(
         "command",
-        "containerName",
         command=array(TEXT),
         containerName=TEXT,
         env=env,
@@ -40,6 +49,8 @@ def _spec() -> Object:
         annotations=STRINGS,
         activeDeadlineSeconds=COUNT,
     )
+    has_params = "!has(self.type) || self.type != 'Custom' || has(self.customParams)"
+    strategy = checked(strategy, (has_params, "a Custom strategy needs customParams"))
     containers = array(open_record("name", name=TEXT, image=TEXT)) | {"minItems": 1}
     template = open_record(
         "spec",

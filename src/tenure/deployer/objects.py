@@ -96,10 +96,19 @@ def deployer_pod(rollout: Object, config: Object, options: Options) -> Object:
     return _pod(rollout, config, "deploy", spec | {"restartPolicy": "Never"})
 
 
+def restricted(pod: Object) -> Object:
+    """Return a custom deployer's pod as OpenShift would run it: with a uid that is not root's."""
+    (container,) = pod["spec"]["containers"]
+    context = {"securityContext": RESTRICTED | {"runAsUser": 65532, "runAsGroup": 0}}
+    return pod | {"spec": pod["spec"] | {"containers": [container | context]}}
+
+
 def hook_pod(rollout: Object, config: Object, when: str, hook: Object) -> Object | None:
     """Return a hook's pod, or None if the hook names a container that the template lacks."""
     action, template = hook["execNewPod"], rollout["spec"]["template"]["spec"]
-    model = next((c for c in template["containers"] if c["name"] == action["containerName"]), None)
+    by_name = {each["name"]: each for each in template["containers"]}
+    # As on OpenShift, the name may be left out if there is only one container.
+    model = by_name.get(action.get("containerName") or " ".join(by_name))
     if not model:
         return None
     volumes = set(action.get("volumes") or [])

@@ -1,12 +1,15 @@
 """What a deployer pod runs. The pod needs no leader, and each of its requests can be repeated."""
 
 import asyncio
+import re
 from collections.abc import Callable
+from math import ceil
 
 from tenure import ApiError, TenureError
 from tenure.deployer import names
 from tenure.deployer.names import CONTROLLERS, version_of
 from tenure.deployer.objects import hook_pod
+from tenure.deployer.obstacles import describe_refusal
 from tenure.deployer.rolling import Size, bounds, next_sizes
 from tenure.kube.client import MERGE_PATCH
 from tenure.kube.objects import is_owned_by
@@ -20,12 +23,28 @@ class RolloutFailed(TenureError):
     """The rollout timed out, was cancelled, or had a hook fail."""
 
 
+class Reached(Exception):
+    """The rollout has come as far as `--until` asks."""
+
+
+def parse_milestone(text: str) -> str:
+    if not re.fullmatch(r"start|pre|mid|[1-9]?[0-9]%|100%", text):
+        raise TenureError(f"--until cannot be {text[:40]!r}; give start, pre, mid, or 0% to 100%")
+    return text
+
+
 class Rollout:
     """Carries out one rollout: runs the hooks, and moves the replicas to the new version."""
 
     def __init__(
-        self, api: Throttle, namespace: str, name: str, say: Callable[[str], None]
+        self,
+        api: Throttle,
+        namespace: str,
+        name: str,
+        say: Callable[[str], None],
+        until: str | None,
     ) -> None:
+        self._until = until
         self._api = api
         self._namespace = namespace
         self._name = name
@@ -33,6 +52,20 @@ class Rollout:
         self._loop = asyncio.get_running_loop()
 
     async def run(self) -> None:
+        try:
+            await self._run()
+        except Reached:
+            self._say(f"reached {self._until}")
+
+    def _passing(self, *milestones: str) -> None:
+        if self._until in milestones:
+            raise Reached
+
+    def _pods_to_stop_at(self) -> int | None:
+        share = int(self._until[:-1]) if self._until and self._until.endswith("%") else 100
+        return ceil(self._desired * share / 100) if share < 100 else None
+
+    async def _run(self) -> None:
         self._rollout = await self._get(self._name)
         if not (config := names.config_in(self._rollout)):
             raise TenureError(f"{self._name} is no rollout: it lacks {names.ENCODED_CONFIG}")
@@ -51,13 +84,17 @@ class Rollout:
         for each in older:
             if each is not source and each["spec"]["replicas"]:
                 await self._scale(each["metadata"]["name"], 0)
+        self._passing("start")
         await self._hook("pre")
+        self._passing("pre")
         if kind == "Recreate":
             await self._recreate(source)
         elif source:
             await self._roll(source["metadata"]["name"])
         else:
-            await self._bring_up(self._desired)
+            await self._bring_up_all()
+        if self._until:
+            raise Reached
         await self._hook("post")
         self._say("the rollout is complete")
 
@@ -65,9 +102,16 @@ class Rollout:
         if source:
             await self._scale(source["metadata"]["name"], 0)
             await self._await_exit(source)
+        self._passing("0%")
         await self._hook("mid")
-        for count in sorted({min(1, self._desired), self._desired}):
-            await self._bring_up(count)
+        self._passing("mid")
+        await self._bring_up(min(1, self._desired))
+        await self._bring_up_all()
+
+    async def _bring_up_all(self) -> None:
+        self._passing("mid")
+        count = self._pods_to_stop_at()
+        await self._bring_up(self._desired if count is None else count)
 
     async def _await_exit(self, source: Object) -> None:
         selector = ",".join(map("=".join, source["spec"]["selector"].items()))
@@ -83,7 +127,9 @@ class Rollout:
             await self._pause()
 
     async def _bring_up(self, count: int) -> None:
-        await self._scale(self._name, count)
+        # An earlier run, with --until, may have come further.
+        if (await self._get(self._name))["spec"]["replicas"] < count:
+            await self._scale(self._name, count)
         limit = self._loop.time() + self._timeout
         while (available := (await self._size(self._name)).available) < count:
             if self._loop.time() > limit:
@@ -93,17 +139,23 @@ class Rollout:
             await asyncio.sleep(POLL)
 
     async def _roll(self, source: str) -> None:
-        limits = bounds(self._desired, self._parameters)
+        self._passing("mid", "0%")
+        limits, stop_at = bounds(self._desired, self._parameters), self._pods_to_stop_at()
         self._say(
             f"keeping at least {limits.fewest} pods available, and at most {limits.most} in all"
         )
-        enough = max(limits.fewest, min(limits.desired, 1))
+        enough = limits.desired if self._until else max(limits.fewest, min(limits.desired, 1))
         best, limit = 0, self._loop.time() + self._timeout
         while True:
             old, new = await self._old_size(source), await self._size(self._name)
             if not old.asked and new.asked == limits.desired and new.available >= enough:
                 return
             shrunk, grown = next_sizes(limits, old, new)
+            if stop_at is not None:
+                if new.available >= stop_at:
+                    return
+                grown = max(new.asked, min(grown, stop_at))
+                shrunk = min(old.asked, max(shrunk, limits.desired - stop_at))
             if grown != new.asked:
                 await self._scale(self._name, grown)
             if shrunk != old.asked:
@@ -131,7 +183,7 @@ class Rollout:
 
     async def _run_hook(self, when: str, hook: Object) -> None:
         if not (pod := hook_pod(self._rollout, self._config, when, hook)):
-            raise HookFailed(f"the template has no container {hook['execNewPod']['containerName']}")
+            raise HookFailed("its containerName must name a container of the template")
         name = pod["metadata"]["name"]
         self._say(f"running the {when} hook in the pod {name}")
         try:
@@ -142,7 +194,8 @@ class Rollout:
             if error.status >= 500 or (error.status == 409 and not error.is_conflict(PODS)):
                 raise
             if not error.is_conflict(PODS):
-                raise HookFailed(f"its pod was refused: {error}") from None
+                raise HookFailed(f"its pod was refused: {describe_refusal(error)}") from None
+        limit = self._loop.time() + self._timeout
         while True:
             try:
                 pod = await self._api.request("GET", PODS.path(self._namespace, name))
@@ -155,9 +208,12 @@ class Rollout:
             if not is_owned_by(pod, self._rollout["metadata"]["uid"]):
                 raise HookFailed(f"an unrelated pod is called {name}; delete it")
             if phase == "Failed":
-                raise HookFailed(f"see kubectl -n {self._namespace} logs {name}")
+                raise HookFailed(f"its pod {name} ended with an error")
             if phase == "Succeeded":
                 return
+            # The hook might still start, so not even the policy Ignore lets the rollout go on.
+            if phase != "Running" and self._loop.time() > limit:
+                raise RolloutFailed(f"the {when} hook did not start within {self._timeout}s")
             await self._pause()
 
     async def _pause(self) -> None:

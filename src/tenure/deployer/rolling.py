@@ -25,8 +25,12 @@ class Bounds:
 
 
 def bounds(desired: int, parameters: Object) -> Bounds:
+    # As on OpenShift, one amount that leaves room makes the other 0.
+    given = (parameters.get(key, 0) for key in ("maxSurge", "maxUnavailable"))
+    default = "25%" if all(each in (0, "0%") for each in given) else 0
+
     def amount(key: str) -> float:
-        value = parameters.get(key, "25%")
+        value = parameters.get(key, default)
         return desired * int(value.removesuffix("%")) / 100 if isinstance(value, str) else value
 
     surge, unavailable = ceil(amount("maxSurge")), floor(amount("maxUnavailable"))

@@ -77,11 +77,13 @@ def crds() -> list[Object]:
 
 
 def extras(namespace: str, account: str) -> list[Object]:
-    """The role of a deployer pod, for each namespace to bind."""
+    """The role of a deployer pod, for each namespace to bind. Custom strategies use all of it."""
     rules = [
-        rule("", [CONTROLLERS.plural], "get list"),
-        rule("", [f"{CONTROLLERS.plural}/scale"], "patch"),
-        rule("", ["pods"], "get list create"),
+        rule("", [CONTROLLERS.plural], "get list watch update patch"),
+        rule("", [f"{CONTROLLERS.plural}/scale"], "get update patch"),
+        rule("", ["pods"], "get list watch create"),
+        rule("", ["pods/log"], "get"),
+        rule("", ["events"], "list create"),
     ]
     role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole"}
     return [role | {"metadata": {"name": "tenure-deployer"}, "rules": rules}]

@@ -5,6 +5,7 @@ import copy
 from tenure import set_condition
 from tenure.deployer import names
 from tenure.deployer.names import Phase, phase_of
+from tenure.deployer.rolling import bounds
 from tenure.deployer.steps import CREATE_ERROR, Snapshot, without_image
 from tenure.kube.objects import remove_condition
 from tenure.kube.resources import Object
@@ -31,7 +32,10 @@ def status_of(state: Snapshot, refusal: str = "") -> Object:
         "unavailableReplicas": max(asked - available, 0),
         "selector": f"deploymentconfig={config['metadata']['name']}",
     }
-    enough = available > 0 or not config["spec"].get("replicas", 1)
+    fewest = config["spec"].get("replicas", 1)
+    if fewest and names.strategy_of(config).get("type") in (None, "Rolling"):
+        fewest = max(bounds(fewest, names.parameters_of(config)).fewest, 1)
+    enough = available >= fewest
     reason = "MinimumReplicasAvailable" if enough else "MinimumReplicasUnavailable"
     set_condition(status, "Available", enough, reason)
     if refusal:
@@ -42,7 +46,7 @@ def status_of(state: Snapshot, refusal: str = "") -> Object:
         message = f"the container {blank[0]} has no image; set one"
         set_condition(status, "Progressing", False, "ImageMissing", message)
     elif latest:
-        set_condition(status, "Progressing", *_progress(latest))
+        set_condition(status, "Progressing", *_progress(state, latest))
     if unsupported := _unsupported(config):
         set_condition(status, "Supported", False, *unsupported)
     else:
@@ -50,16 +54,31 @@ def status_of(state: Snapshot, refusal: str = "") -> Object:
     return status
 
 
-def _progress(rollout: Object) -> tuple[bool | None, str, str]:
+def _progress(state: Snapshot, rollout: Object) -> tuple[bool | None, str, str]:
     name, phase = f'replication controller "{rollout["metadata"]["name"]}"', phase_of(rollout)
     if phase == Phase.COMPLETE:
         return True, "NewReplicationControllerAvailable", f"{name} successfully rolled out"
     if phase == Phase.FAILED:
         reason = "RolloutCancelled" if names.is_cancelled(rollout) else "ProgressDeadlineExceeded"
-        return False, reason, f"{name} has failed: {names.notes(rollout).get(names.REASON)}"
+        # A stored reason may name a log, whose pod can be gone by now.
+        why = names.notes(rollout).get(names.REASON, "").partition("; see kubectl -n")[0]
+        return False, reason, f"{name} has failed: {why}{_log_to_read(state.pods_of(rollout), why)}"
+    waits = f": {fault}" if (fault := state.obstacle(rollout)) else ""
     if phase == Phase.RUNNING:
-        return True, "ReplicationControllerUpdated", f"{name} is progressing"
-    return None, "NewReplicationControllerCreated", f"{name} is waiting for its deployer pod"
+        return True, "ReplicationControllerUpdated", f"{name} is progressing{waits}"
+    return None, "NewReplicationControllerCreated", f"{name} is waiting for its deployer pod{waits}"
+
+
+def _log_to_read(pods: list[Object], why: str) -> str:
+    """Point to a failed pod that still exists: the hook that `why` names, or else the deployer."""
+    failed = {
+        pod["metadata"]["name"]: pod["metadata"]["namespace"]
+        for pod in pods
+        if pod.get("status", {}).get("phase") == "Failed"
+        and "deletionTimestamp" not in pod["metadata"]
+        and (pod["metadata"]["name"] in why or pod["metadata"]["name"].endswith("-deploy"))
+    }
+    return f"; see kubectl -n {failed[max(failed)]} logs {max(failed)}" if failed else ""
 
 
 def _unsupported(config: Object) -> tuple[str, str] | None:

@@ -1,7 +1,7 @@
 """The controller's next step for one config, as a pure function of what is in the cluster."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from tenure.deployer import names
@@ -16,11 +16,15 @@ from tenure.deployer.names import (
     version_of,
 )
 from tenure.deployer.objects import Options, deployer_pod, deployer_pod_name, rollout_for
+from tenure.deployer.obstacles import LONGEST, lost_since, obstacle
+from tenure.deployer.templates import same_template
 from tenure.kube.objects import get_condition, is_owned_by
 from tenure.kube.resources import Object
 
 DEFAULT_HISTORY = 10
 UNCONFIRMED = 30
+# A dead node gets this long to come back, unless the timeout is shorter.
+NODE_GRACE = 60
 CREATE_ERROR = "ReplicationControllerCreateError"
 BY_POD_PHASE = {"Running": Phase.RUNNING, "Succeeded": Phase.COMPLETE, "Failed": Phase.FAILED}
 ORDER: list[str] = list(Phase)
@@ -63,6 +67,8 @@ class Snapshot:
     # Deployer and hook pods, and any pod that has a deployer's name.
     pods: dict[str, Object]
     now: float
+    # The application's pods of the latest version, which are read only during its rollout.
+    new_pods: list[Object] = field(default_factory=list)
 
     @property
     def latest_version(self) -> int:
@@ -73,6 +79,29 @@ class Snapshot:
     @property
     def latest(self) -> Object | None:
         return next((r for r in self.rollouts if version_of(r) == self.latest_version), None)
+
+    def pods_of(self, rollout: Object) -> list[Object]:
+        """Return the rollout's deployer and hook pods."""
+        return [
+            each
+            for each in self.pods.values()
+            if is_owned_by(each, rollout["metadata"]["uid"])
+            and names.POD_FOR in each["metadata"].get("labels", {})
+        ]
+
+    def obstacle(self, rollout: Object) -> str:
+        new_pods = self.new_pods if rollout is self.latest else []
+        return obstacle(rollout, [*self.pods_of(rollout), *new_pods], self.now)
+
+    def stranding(self, rollout: Object) -> str:
+        """Say which deployer or hook pod will never end, since its node is dead, if any."""
+        grace = min(names.timeout_of(config_in(rollout) or self.config), NODE_GRACE)
+        for pod in filter(_is_unfinished, self.pods_of(rollout)):
+            since = lost_since(pod)
+            if (since and self.now - since >= grace) or not self.may_be_running(pod):
+                name, node = pod["metadata"]["name"], pod["spec"].get("nodeName")
+                return f"pod {name} is on the node {node}, which has stopped reporting"
+        return ""
 
     def time_to_start(self, rollout: Object) -> float:
         """Return the seconds left for the rollout's deployer pod to start."""
@@ -87,7 +116,8 @@ class Snapshot:
         is safe, because a live deployer stops when it sees that its rollout was cancelled.
         """
         deadline = pod["metadata"].get("deletionTimestamp")
-        return not deadline or self.now < datetime.fromisoformat(deadline).timestamp() + UNCONFIRMED
+        wait = 0 if lost_since(pod) else UNCONFIRMED
+        return not deadline or self.now < datetime.fromisoformat(deadline).timestamp() + wait
 
 
 def next_step(state: Snapshot, options: Options) -> Step | None:
@@ -120,10 +150,16 @@ def _steps(state: Snapshot, options: Options) -> Iterator[Step]:
         yield from _follow_pod(state, rollout, options)
 
 
-def _has_failed(state: Snapshot) -> bool:
+def _refusal(state: Snapshot) -> str:
+    """Return why the last attempt to create an object was refused, if it was."""
     progressing = get_condition(state.config.get("status"), "Progressing") or {}
-    refused = progressing.get("reason") == CREATE_ERROR
-    return refused or any(phase_of(each) == Phase.FAILED for each in state.rollouts[-1:])
+    return (
+        progressing.get("message", "refused") if progressing.get("reason") == CREATE_ERROR else ""
+    )
+
+
+def _has_failed(state: Snapshot) -> bool:
+    return bool(_refusal(state)) or any(phase_of(r) == Phase.FAILED for r in state.rollouts[-1:])
 
 
 def without_image(config: Object) -> list[str]:
@@ -140,28 +176,25 @@ def _is_triggered(state: Snapshot) -> bool:
     if without_image(state.config):
         return False
     before = config_in(state.latest) if state.latest else None
-    changed = before and _without_empties(before["spec"]["template"]) != _without_empties(
-        spec["template"]
-    )
+    changed = before and not same_template(before["spec"]["template"], spec["template"])
     return not state.latest_version or bool(changed)
-
-
-def _without_empties(value: object) -> object:
-    """Drop nulls and empty fields, which typed clients add when they write a config back."""
-    if isinstance(value, list):
-        return list(map(_without_empties, value))
-    if isinstance(value, dict):
-        fields = {key: _without_empties(each) for key, each in value.items()}
-        return {key: each for key, each in fields.items() if each not in (None, {}, [], "")}
-    return value
 
 
 def _scale(state: Snapshot) -> Iterator[Step]:
     """Between rollouts, give all replicas to the last good version, which also undoes a failure."""
     spec, active = state.config["spec"], last_good(state.rollouts)
+    replicas = 0 if spec.get("test") else spec.get("replicas", 1)
+    if spec.get("paused"):
+        # A paused config is not scaled. A failed rollout is still undone, to the earlier size.
+        settled = notes(active).get(names.REPLICAS, "") if active else "0"
+        if not (settled.isdecimal() and _has_failed(state)):
+            return
+        replicas = int(settled)
     for rollout in sorted(state.rollouts, key=lambda each: each is not active):
-        wanted = spec.get("replicas", 1) if rollout is active and not spec.get("test") else 0
-        if rollout["spec"]["replicas"] != wanted:
+        wanted = replicas if rollout is active else 0
+        # A failed rollout may have left the right size, with a stale record of it.
+        stale = rollout is active and notes(rollout).get(names.REPLICAS) != str(wanted)
+        if rollout["spec"]["replicas"] != wanted or (stale and _has_failed(state)):
             message = f"scaled {rollout['metadata']['name']} to {wanted}"
             patch = {
                 "spec": {"replicas": wanted},
@@ -181,19 +214,11 @@ def _prune(state: Snapshot) -> Iterator[Step]:
 
 def _follow_pod(state: Snapshot, rollout: Object, options: Options) -> Iterator[Step]:
     phase, pod = phase_of(rollout), state.pods.get(deployer_pod_name(rollout))
-    own = [
-        each
-        for each in state.pods.values()
-        if is_owned_by(each, rollout["metadata"]["uid"])
-        and names.POD_FOR in each["metadata"].get("labels", {})
-    ]
+    own, fault = state.pods_of(rollout), state.obstacle(rollout)
     pod_phase = (pod or {}).get("status", {}).get("phase")
     if is_over(rollout):
         # Delete a hook that outlived its deployer, or a pod whose creation arrived late.
-        unfinished = [
-            p for p in own if p.get("status", {}).get("phase") not in ("Succeeded", "Failed")
-        ]
-        yield from _delete(unfinished if phase == Phase.FAILED else [])
+        yield from _delete([*filter(_is_unfinished, own)] if phase == Phase.FAILED else [])
     elif pod and not is_owned_by(pod, rollout["metadata"]["uid"]):
         yield _fail(
             rollout, "unrelated pod with the same name as this deployment is already running"
@@ -206,9 +231,11 @@ def _follow_pod(state: Snapshot, rollout: Object, options: Options) -> Iterator[
     elif pod:
         reached = BY_POD_PHASE.get(pod_phase or "", Phase.PENDING)
         if phase not in ORDER or ORDER.index(reached) > ORDER.index(phase):
-            yield _advance(rollout, pod, reached)
+            yield _advance(rollout, pod, reached, fault)
         elif phase == Phase.PENDING and state.time_to_start(rollout) <= 0:
-            yield _cancel(rollout, "deployer pod did not start in time")
+            yield _cancel(rollout, _and("deployer pod did not start in time", fault))
+        elif stranding := state.stranding(rollout):
+            yield _cancel(rollout, stranding)
     elif names.IGNORE in notes(rollout):
         return
     elif phase != Phase.NEW:
@@ -219,9 +246,17 @@ def _follow_pod(state: Snapshot, rollout: Object, options: Options) -> Iterator[
             rollout, {"metadata": {"annotations": {names.WAITING_SINCE: f"{state.now:.0f}"}}}
         )
     elif state.time_to_start(rollout) <= 0 or not (config := config_in(rollout)):
-        yield _fail(rollout, "unable to create deployer pod")
+        yield _fail(rollout, _and("unable to create deployer pod", _refusal(state)))
     else:
         yield Create(deployer_pod(rollout, config, options))
+
+
+def _is_unfinished(pod: Object) -> bool:
+    return pod.get("status", {}).get("phase") not in ("Succeeded", "Failed")
+
+
+def _and(what: str, why: str) -> str:
+    return f"{what}: {why}" if why else what
 
 
 def _delete(pods: list[Object]) -> Iterator[Step]:
@@ -245,7 +280,7 @@ def _fail(rollout: Object, why: str) -> Patch:
     return _annotate(rollout, changes, "RolloutFailed", f"failed: {why}")
 
 
-def _advance(rollout: Object, pod: Object, phase: Phase) -> Patch:
+def _advance(rollout: Object, pod: Object, phase: Phase, fault: str) -> Patch:
     status = pod.get("status", {})
     container = (status.get("containerStatuses") or [{}])[0]
     ended = container.get("state", {}).get("terminated") or {}
@@ -261,6 +296,8 @@ def _advance(rollout: Object, pod: Object, phase: Phase) -> Patch:
         changes |= dict.fromkeys([names.DESIRED_REPLICAS, names.CANCELLED, names.REASON])
         changes[names.REPLICAS] = str(rollout["spec"]["replicas"])
     if phase is Phase.FAILED:
-        logs = "kubectl -n {namespace} logs {name}".format_map(pod["metadata"])
-        changes[names.REASON] = f"deployer pod failed; see {logs}"
+        # The runtime's message about a failed start can quote the command.
+        own_words = ended.get("message") if ended.get("reason") == "Error" else ended.get("reason")
+        said = (status.get("message") or own_words or "")[:LONGEST]
+        changes[names.REASON] = _and(_and("deployer pod failed", said), fault)
     return _annotate(rollout, changes, f"Rollout{phase}", f"is {phase.lower()}")

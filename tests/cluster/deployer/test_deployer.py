@@ -1,16 +1,19 @@
 """DeploymentConfigs, with the real replication controller and the real `oc`."""
 
 import json
+import re
+import shlex
 import subprocess
 
 import pytest
 from support.catalog import Api, Tenant
-from support.fleet import LONG, error_line, tenure
+from support.fleet import LONG, TENURE, error_line, tenure
 from support.installing import install, manager_command
 from support.kubelet import Kubelet
 from support.relay import write_kubeconfig
 from support.waiting import until
 
+from tenure import ApiError
 from tenure.deployer import names
 from tenure.deployer.names import CONFIGS, CONTROLLERS
 from tenure.kube.client import Client
@@ -312,3 +315,53 @@ def test_a_rollout_outlasts_a_passing_403(relay, shop, start, tmp_path):
     shop.deploy(strategy={"type": "Recreate", "recreateParams": {"pre": hook("true")}})
     until(lambda: shop.notes(1).get(names.PHASE) in ("Complete", "Failed"))
     assert shop.notes(1)[names.PHASE] == "Complete" and len(relay.faulted) == 14
+
+
+def test_a_custom_strategy_needs_its_parameters(shop):
+    with pytest.raises(ApiError, match="a Custom strategy needs customParams"):
+        shop.deploy(strategy={"type": "Custom"})
+
+
+def test_a_quota_that_refuses_the_new_pods_is_named(fleet, shop, start):
+    fleet.kubectl("create", "quota", "one", "--hard=pods=1")
+    until(lambda: fleet.get("resourcequota", "one").get("status"))
+    start()
+    shop.deploy()
+    until(lambda: "are refused: exceeded quota" in shop.condition("Progressing").get("message", ""))
+
+
+def test_recreate_can_be_run_in_parts_and_runs_each_hook_once(shop, start, tmp_path):
+    start()
+    parts = (
+        f"tenure deploy --until={each}" for each in ("start", "pre", "0%", "mid", "50%", "100%")
+    )
+    script = "; ".join(f"{part}; echo {part[22:]} >> order" for part in parts) + "; tenure deploy"
+    hooks = {when: hook(f"echo {when}-hook >> order") for when in ("pre", "mid", "post")}
+    custom = {"command": ["sh", "-ec", script.replace("tenure", shlex.join(map(str, TENURE)))]}
+    shop.deploy(4, strategy={"type": "Recreate", "recreateParams": hooks, "customParams": custom})
+    shop.reaches(1, "Complete")
+    order = "start pre-hook pre 0% mid-hook mid 50% 100% post-hook"
+    assert (tmp_path / "order").read_text().split() == order.split()
+    assert re.findall(r"scaling web-1 to (\d)", shop.kubelet.log("web-1-deploy")) == ["1", "2", "4"]
+
+
+def test_rollout_pause_resume_undo_and_status(fleet, shop, start):
+    def rollout(*args):
+        return tenure(
+            "rollout", *args, "-n", shop.namespace, "--kubeconfig", fleet.sandbox.kubeconfig
+        )
+
+    assert "no DeploymentConfig web" in error_line(rollout("status", "web"))
+    start()
+    shop.deploy()
+    assert rollout("status", "dc/web").stdout.endswith("successfully rolled out\n")
+    assert "no such earlier version" in error_line(rollout("undo", "web"))
+    assert rollout("pause", "web").returncode == 0
+    shop.change("v2")
+    assert rollout("status", "web").returncode == 1 and not shop.get(CONTROLLERS, "web-2")
+    assert "is paused" in error_line(rollout("undo", "web"))
+    assert [rollout(each, "web").returncode for each in ("resume", "status")] == [0, 0]
+    assert "it keeps 1, 2" in error_line(rollout("undo", "web", "--to-revision=7"))
+    assert [rollout(each, "web").returncode for each in ("undo", "status")] == [0, 0]
+    assert shop.settles(v1=0, v2=0, v3=2)
+    assert shop.get(CONFIGS, "web")["spec"]["template"]["spec"] == containers("v1")

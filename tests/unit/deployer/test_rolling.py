@@ -25,3 +25,10 @@ def test_the_bounds_hold_until_the_end(desired, surge, unavailable, random):
         old = Size(shrunk, random.randint(shrunk, old.existing), shrunk)
         new = Size(grown, grown, random.randint(new.available, grown))
     assert (old.asked, new.available) == (0, desired)
+
+
+def test_one_amount_that_leaves_room_makes_the_other_zero():
+    assert bounds(8, {"maxSurge": 1}) == Bounds(8, 9, 8)
+    assert bounds(8, {"maxUnavailable": "50%"}) == Bounds(8, 8, 4)
+    assert bounds(8, {"maxSurge": "0%"}) == Bounds(8, 8, 6)
+    assert bounds(8, {"maxUnavailable": 0}) == Bounds(8, 10, 8)
