@@ -8,7 +8,7 @@ WORKERS ?= 4
 # Without cached bytecode, each worker would compile every test anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run quick test lint soak bench compiled clean
+.PHONY: run quick test test-nodes lint soak bench compiled clean
 
 run: compiled
 	PATH="$(CURDIR)/$(BIN):$$PATH" python examples/demo.py
@@ -22,6 +22,10 @@ quick: compiled
 
 test: lint compiled
 	$(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
+
+# Real pods on real kubelets. It needs more time, and more of the machine, than `make test` may.
+test-nodes: compiled
+	$(BIN)/pytest tests/nodes
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@
 BENCHMARKS = [
     "failover",
     "lost_master",
+    "pods",
     "fast_preset",
     "footprint",
     "safety",

@@ -6,7 +6,7 @@ import subprocess
 
 from tenure.sandbox.binaries import cache_folder
 
-NFT_LIBRARIES = "libnftables1 libnftnl11 libjansson4 libmnl0 libxtables12 libedit2".split()
+NFT_LIBRARIES = ["libnftables1", "libnftnl11", "libjansson4", "libmnl0", "libxtables12", "libedit2"]
 
 
 def path_with_node_programs():
@@ -23,6 +23,8 @@ def path_with_node_programs():
             subprocess.run(["dpkg", "--extract", package, root], check=True)
             package.unlink()
         (libraries,) = root.glob("usr/lib/*-linux-gnu")
-        nft.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH="{libraries}" exec "{root}/usr/sbin/nft" "$@"\n')
+        nft.write_text(
+            f'#!/bin/sh\nLD_LIBRARY_PATH="{libraries}" exec "{root}/usr/sbin/nft" "$@"\n'
+        )
         nft.chmod(0o755)
     return f"{root}/usr/bin:{path}"

@@ -29,7 +29,10 @@ PROMISED = Path(__file__).with_name("promised.txt")
 ATTRIBUTES = [
     "Context.kube",
     *(f"ApiError.{name}" for name in ("status", "reason", "message")),
-    *(f"sandbox.Sandbox.{name}" for name in ("kubeconfig", "ca_file", "directory", "servers")),
+    *(
+        f"sandbox.Sandbox.{name}"
+        for name in ("kubeconfig", "ca_file", "directory", "servers", "nodes")
+    ),
 ]
 
 

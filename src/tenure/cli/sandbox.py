@@ -16,11 +16,14 @@ from tenure.errors import TenureError
 from tenure.sandbox import DEFAULT_VERSION, require_extra
 from tenure.text import printable
 
-EXAMPLE = """example:
+EXAMPLE = """examples:
   eval "$(tenure sandbox up)"
   kubectl get leases --all-namespaces
   tenure sandbox status
-  tenure sandbox down"""
+  tenure sandbox down
+  eval "$(tenure sandbox up --masters 3 --nodes 3)"
+  tenure sandbox load image.tar
+  tenure sandbox node freeze 1"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

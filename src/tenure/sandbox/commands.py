@@ -137,6 +137,7 @@ class Commands:
         controllers = "*,-nodelifecycle,-podgc"
         if self.release >= (1, 29):
             controllers += ",-taint-eviction-controller"
+        writable = "nodes" if self.has_nodes else "home"
         command = [
             f"{self.bin}/kube-controller-manager",
             f"--kubeconfig={self._pki}/controller-manager.kubeconfig",
@@ -146,7 +147,7 @@ class Commands:
             f"--service-account-private-key-file={self._pki}/service-account.key",
             f"--root-ca-file={self._pki}/ca.crt",
             # It creates this folder, by default under /usr.
-            f"--flex-volume-plugin-dir={self.directory}/home/volume-plugins",
+            f"--flex-volume-plugin-dir={self.directory}/{writable}/volume-plugins",
             "--kube-api-qps=500",
             "--kube-api-burst=1000",
             # OpenShift's timings, which outlast a restart of the API server.

@@ -70,6 +70,7 @@ class Sandbox:
         self._credentials = Credentials()
         self._id = secrets.token_hex(8)
         self._state = state.State(state.FORMAT, self._id, version, self.servers, False)
+        self._state.has_nodes = bool(nodes)
         self._processes = Processes(self.directory, self._state)
         self._nodes = Nodes(self.directory, self._state)
         self._manager_uses = self._masters[0]
@@ -233,6 +234,8 @@ class Sandbox:
         if dead := self._inspect_folder():
             state.clear(self.directory, dead)
             created = dead.created_folder
+        if self.nodes and (self.directory / "nodes").exists():
+            raise TenureError(f"{self.directory} has a folder nodes of yours; choose a new folder")
         self.directory.chmod(0o700)
         self._reaper = subprocess.Popen(
             [sys.executable, "-P", "-m", "tenure.sandbox.reaper", self.directory, self._id],

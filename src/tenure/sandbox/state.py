@@ -17,7 +17,7 @@ from tenure.errors import TenureError
 FORMAT = 1
 STATE_FILE = "tenure-sandbox.json"
 DRAFT_FILE = f"{STATE_FILE}.new"
-_FOLDERS = ("bin", "etcd", "home", "logs", "nodes", "pki")
+_FOLDERS = ("bin", "etcd", "home", "logs", "pki")
 
 
 class Process(msgspec.Struct):
@@ -79,6 +79,7 @@ class State(_Header):
     created_folder: bool
     ready: bool = False
     processes: dict[str, Process] = {}
+    has_nodes: bool = False
 
     def stopped(self) -> list[str]:
         return [name for name, process in self.processes.items() if not process.running()]
@@ -138,10 +139,10 @@ def clear(directory: Path, state: State) -> None:
     """End the processes and delete the sandbox's own files. The caller holds the lock."""
     for process in reversed(state.processes.values()):
         process.kill()
-    if (directory / "nodes").exists():
+    if state.has_nodes and (directory / "nodes").exists():
         # overlayfs and images leave folders that even their owner may not read or write.
         subprocess.run(["chmod", "-R", "u+rwX", directory / "nodes"], check=False)
-    for name in _FOLDERS:
+    for name in (*_FOLDERS, *["nodes"] * state.has_nodes):
         with suppress(FileNotFoundError):
             shutil.rmtree(directory / name)
     # The record goes last, so that an interrupted removal can be run again.

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -130,6 +131,8 @@ class Nodes:
     ) -> subprocess.Popen[str]:
         return subprocess.Popen(
             [*self.enter(index), *map(str, command)],
+            # The unprivileged user can write to the PATH below, and nsenter may start as root.
+            executable=shutil.which("nsenter") or "/usr/bin/nsenter",
             stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -14,8 +14,8 @@ from tenure.sandbox.nodes.running import UID, Nodes, is_root
 from tenure.sandbox.processes import Processes
 
 SCRIPTS = Path(__file__).parent
-# The folders of the sandbox that its programs use.
-USED = ("etcd", "home", "nodes", "pki")
+# The folders of the sandbox that its programs use. Not `home`, which root's kubectl uses too.
+USED = ("etcd", "nodes", "pki")
 # Each node mounts a folder of its own over these.
 COVERED = ("/run", "/var/lib", "/var/log")
 # kube-proxy has had its nftables mode, by default, since this release.
@@ -59,11 +59,12 @@ class NodeStarter:
     def start_nodes(self, processes: Processes, nodes: Nodes) -> None:
         namespaces = ["--mount", "--net", "--pid", "--cgroup", "--uts", "--ipc", "--mount-proc"]
         unshare = ["unshare", *namespaces, "--fork", "--kill-child"]
+        one_owner = [sys.executable, "-P", "-m", "tenure.sandbox.nodes.one_owner"]
         for index in range(self._count):
             name = layout.node_name(index)
             where = [str(self._folder), name, layout.node_address(index), layout.GATEWAY]
             script = ["sh", f"{self._folder}/node.sh", *where]
-            processes.spawn(name, [*nodes.enter(), *unshare, *script])
+            processes.spawn(name, [*one_owner, *nodes.enter(), *unshare, *script])
             processes.wait_for((self._folder / name / "has-namespaces").exists, name)
             peer = ["peer", "name", "eth0", "netns", nodes.first_process(index).pid]
             port = ["name", name, "master", "bridge0", "up"]
