@@ -35,7 +35,9 @@ def test_the_demo_shows_three_leaders_then_binds_through_two_failures_and_leaves
     assert len(re.findall(r"after a gap of \d+ ms", result.stdout)) == 2
     assert re.search(rf"^demo +{terms[-1][0]}_", result.stdout, re.MULTILINE)
     assert "binding orders is ready" in result.stdout
-    assert re.search(r"^secret/orders +Opaque +4 ", result.stdout, re.MULTILINE)
+    assert re.search(
+        r"^secret/orders +servicebinding\.io/sample-db +4 ", result.stdout, re.MULTILINE
+    )
     assert re.search(r"^tenure-controller-manager +eve_", result.stdout, re.MULTILINE)
     done = re.findall(r"^(\w+) [0-9a-f-]{36}$", result.stdout, re.MULTILINE)
     assert done == ["provision", "bind"]

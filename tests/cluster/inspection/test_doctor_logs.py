@@ -180,6 +180,14 @@ def test_what_an_upgrade_would_meet(tenure_sandbox, home, kubelet):
     home.patch(budgets, "strict", {"status": counts}, "status")
     hook = {"name": "gate.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"]}
     hook["clientConfig"] = {"service": {"namespace": home.namespace, "name": "gate"}}
+    hook["rules"] = [
+        {
+            "operations": ["*"],
+            "apiGroups": ["example.com"],
+            "apiVersions": ["*"],
+            "resources": ["gates"],
+        }
+    ]
     home.create(hooks, home.namespace, webhooks=[hook])
     try:
         findings, _ = doctor(tenure_sandbox.kubeconfig, "--upgrade-to=1.35")

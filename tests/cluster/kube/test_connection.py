@@ -297,6 +297,8 @@ async def test_a_pod_leaves_the_service_for_a_listed_server_and_can_fall_back(
 
 def test_a_command_takes_several_servers_and_names_each_that_failed(tenure_sandbox, closed):
     flags = ["leaders", "--kubeconfig", tenure_sandbox.kubeconfig, "--server", closed]
+    # Other tests' locks, in their own namespaces, can give warnings.
+    flags += ["-n", "kube-system"]
     found = tenure(*flags, "--server", tenure_sandbox.servers[0])
     assert (found.returncode, found.stderr) == (0, "")
     assert "kube-controller-manager" in found.stdout

@@ -43,10 +43,10 @@ def held(holder):
 def read(*lines, evidence=None, pod=None):
     evidence = evidence or Evidence()
     reader = LogReader(evidence, Source(f"{pod or 'the'}.log"), pod)
-    before = len(evidence.events)
+    before = len(evidence.events) + len(evidence.unplaced)
     for line in lines:
         reader.feed(line + "\n")
-    assert reader.close() == (len(evidence.events) > before)
+    assert reader.close() == (len(evidence.events) + len(evidence.unplaced) > before)
     return evidence
 
 
