@@ -214,7 +214,7 @@ def _prune(state: Snapshot) -> Iterator[Step]:
 
 def _follow_pod(state: Snapshot, rollout: Object, options: Options) -> Iterator[Step]:
     phase, pod = phase_of(rollout), state.pods.get(deployer_pod_name(rollout))
-    own, fault = state.pods_of(rollout), state.obstacle(rollout)
+    own = state.pods_of(rollout)
     pod_phase = (pod or {}).get("status", {}).get("phase")
     if is_over(rollout):
         # Delete a hook that outlived its deployer, or a pod whose creation arrived late.
@@ -229,6 +229,7 @@ def _follow_pod(state: Snapshot, rollout: Object, options: Options) -> Iterator[
         if not any(map(state.may_be_running, own)):
             yield _fail(rollout, notes(rollout).get(names.REASON) or "cancelled by the user")
     elif pod:
+        fault = state.obstacle(rollout)
         reached = BY_POD_PHASE.get(pod_phase or "", Phase.PENDING)
         if phase not in ORDER or ORDER.index(reached) > ORDER.index(phase):
             yield _advance(rollout, pod, reached, fault)

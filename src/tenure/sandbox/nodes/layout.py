@@ -4,7 +4,7 @@ HUB = "hub"
 MOST_NODES = 9
 GATEWAY = "10.0.0.254"
 API_PORT = 6443
-PODS, SERVICES, API_SERVICE = "10.244.0.0/16", "10.96.0.0/16", "10.96.0.1"
+SERVICES, API_SERVICE = "10.96.0.0/16", "10.96.0.1"
 
 
 def node_name(index: int) -> str:
