@@ -3,28 +3,34 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from tenure.errors import LeadershipLost, TenureError
+from tenure.errors import LeadershipLost, PermanentError, TenureError
 
 if TYPE_CHECKING:
     from tenure.inprocess.following import follow
     from tenure.inprocess.library import lead
     from tenure.inprocess.term import AsyncTerm, Term
     from tenure.kube.errors import ApiError
-    from tenure.kube.objects import key_of, set_condition
     from tenure.runtime.cache import Cache
     from tenure.runtime.client.kube import Kube
-    from tenure.runtime.conditions import get_condition
+    from tenure.runtime.conditions import Condition, get_condition, set_condition
     from tenure.runtime.context import Context
+    from tenure.runtime.custom import CustomResource
     from tenure.runtime.manager import Manager
+    from tenure.runtime.shapes import key_of
+    from tenure.runtime.threaded import SyncContext
 
 __all__ = [
     "ApiError",
     "AsyncTerm",
     "Cache",
+    "Condition",
     "Context",
+    "CustomResource",
     "Kube",
     "LeadershipLost",
     "Manager",
+    "PermanentError",
+    "SyncContext",
     "TenureError",
     "Term",
     "follow",
@@ -39,15 +45,18 @@ _HOMES = {
     "ApiError": "kube.errors",
     "AsyncTerm": "inprocess.term",
     "Cache": "runtime.cache",
+    "Condition": "runtime.conditions",
     "Context": "runtime.context",
+    "CustomResource": "runtime.custom",
     "Kube": "runtime.client.kube",
     "Manager": "runtime.manager",
+    "SyncContext": "runtime.threaded",
     "Term": "inprocess.term",
     "follow": "inprocess.following",
     "get_condition": "runtime.conditions",
-    "key_of": "kube.objects",
+    "key_of": "runtime.shapes",
     "lead": "inprocess.library",
-    "set_condition": "kube.objects",
+    "set_condition": "runtime.conditions",
 }
 
 if not TYPE_CHECKING:

@@ -22,12 +22,8 @@ class BuiltIn(Protocol):
     def manager_flags(self, args: argparse.Namespace) -> list[str]:
         """Turn the parsed flags back into arguments, for the manager's container."""
 
-    def install(self, manager: Manager, args: argparse.Namespace) -> None: ...
-
-    def rules(self) -> list[Object]:
-        """Return the ClusterRole rules that the controller needs."""
-
-    def crds(self) -> list[Object]: ...
+    def install(self, manager: Manager, args: argparse.Namespace) -> None:
+        """Declare the controllers, with their CRDs and the rights that they need."""
 
     def extras(self, namespace: str, account: str) -> list[Object]:
         """Return other objects to install, given the manager's namespace and ServiceAccount."""
@@ -35,6 +31,13 @@ class BuiltIn(Protocol):
 
 def load(name: str) -> BuiltIn:
     return cast(BuiltIn, importlib.import_module(f"tenure.{name}.setup"))
+
+
+def build(args: argparse.Namespace) -> Manager:
+    manager = Manager(LOCK)
+    for name in args.controllers:
+        load(name).install(manager, args)
+    return manager
 
 
 def add_controller_flags(parser: argparse.ArgumentParser) -> None:

@@ -29,6 +29,11 @@ ELECTION_THREAD = "tenure"
 DROPPED = "%d log lines were dropped, because nothing was reading the log"
 # What a queued line, and a queued record, take in memory beside their text.
 LINE_BYTES, RECORD_BYTES = 120, 1000
+LEVELS = ("debug", "info", "warning", "error")
+# Any other attribute of a record came from `extra=`.
+STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
+# The extras that Tenure's own messages already spell out.
+SPELT_OUT = ("lock", "identity", "controller", "object")
 
 
 class RepeatFilter:
@@ -61,14 +66,27 @@ class Formatter(logging.Formatter):
         lines = super().formatException(ei).split("\n")
         return "\n".join(f"  {printable(line)}" for line in lines)
 
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        if self._json:
+            return record.message
+        extras = (f" {k}={v}" for k, v in _extras(record).items() if k not in SPELT_OUT)
+        return printable(record.message + "".join(extras))
+
     def format(self, record: logging.LogRecord) -> str:
         moment = datetime.fromtimestamp(record.created, UTC)
         time = moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
         message = super().format(record)
         if not self._json:
             return f"{time} {record.levelname} {message}"
-        fields = {key: vars(record)[key] for key in ("lock", "identity") if key in vars(record)}
-        return json.dumps({"ts": time, "level": record.levelname.lower(), "msg": message} | fields)
+        line = {"ts": time, "level": record.levelname.lower(), "msg": message}
+        if record.name != log.name:
+            line["logger"] = record.name
+        extras = {key: value for key, value in _extras(record).items() if key not in line}
+        return json.dumps(line | extras, default=str, skipkeys=True)
+
+
+def _extras(record: logging.LogRecord) -> dict[str, object]:
+    return {key: value for key, value in vars(record).items() if key not in STANDARD}
 
 
 class _StandardError(logging.Handler):
@@ -147,13 +165,15 @@ log.addFilter(_hand_over)
 logging.getLogger("asyncio").addFilter(_hand_over)
 
 
-def log_to_stderr(style: str) -> None:
+def log_to_stderr(style: str, level: str | None = None) -> None:
     """Set up logging for a command that runs an election. A program's own handlers are kept."""
     _stderr.pid = os.getpid()
     _stderr.setFormatter(Formatter(style))
-    logging.basicConfig(handlers=[_stderr])
+    logging.basicConfig(handlers=[_stderr], level=logging.INFO)
     logging.captureWarnings(True)
-    log.setLevel(logging.INFO)
+    log.setLevel((level or "info").upper())
+    if level:
+        logging.root.setLevel(level.upper())
     if sys.excepthook is sys.__excepthook__:
         sys.excepthook = lambda *error: _stderr.write("".join(traceback.format_exception(*error)))
 

@@ -8,7 +8,6 @@ from tenure import Context, Manager, TenureError
 from tenure.catalog.api import kinds
 from tenure.durations import seconds
 from tenure.kube.resources import CRDS, Object
-from tenure.kube.rights import rule
 
 DURATIONS = {
     "broker-timeout": ("60s", "how long a broker has to answer"),
@@ -51,6 +50,7 @@ def manager_flags(args: argparse.Namespace) -> list[str]:
 
 
 def install(manager: Manager, args: argparse.Namespace) -> None:
+    from tenure.catalog.api.crds import definitions
     from tenure.catalog.brokers import controller as brokers
     from tenure.catalog.osb.client import OsbClient
     from tenure.catalog.provisioning import bindings, instances
@@ -67,41 +67,28 @@ def install(manager: Manager, args: argparse.Namespace) -> None:
 
     for controller in (brokers, instances, bindings):
         controller.install(manager, catalog)
+    manager.include(*definitions())
+    _declare_rights(manager)
 
 
-def rules() -> list[Object]:
-    brokers = [family.brokers.plural for family in kinds.FAMILIES]
-    entries = [each.plural for family in kinds.FAMILIES for each in (family.classes, family.plans)]
-    brokered = [kinds.INSTANCES.plural, kinds.BINDINGS.plural]
-    return [
-        rule(kinds.GROUP, brokers, "get list watch patch"),
-        rule(kinds.GROUP, entries, "get list watch create update patch delete"),
+def _declare_rights(manager: Manager) -> None:
+    """Declare what the catalog needs beyond reading its caches."""
+    brokers = [family.brokers for family in kinds.FAMILIES]
+    entries = [each for family in kinds.FAMILIES for each in (family.classes, family.plans)]
+    brokered = [kinds.INSTANCES, kinds.BINDINGS]
+    for resource in entries:
+        manager.needs(resource.name, "create update patch delete")
+    for resource in brokered:
         # The manager deletes instances and bindings whose namespace was forced away.
-        rule(kinds.GROUP, brokered, "get list watch patch delete"),
-        rule(
-            kinds.GROUP,
-            [f"{each}/status" for each in (*brokers, *entries, *brokered)],
-            "update patch",
-        ),
+        manager.needs(resource.name, "patch delete")
+    for resource in (everything := [*brokers, *entries, *brokered]):
+        manager.needs(f"{resource.name}/status", "update patch")
+    for resource in (*brokers, kinds.BINDINGS):
         # Some clusters, such as OpenShift, ask for this right to set blockOwnerDeletion on a child.
-        rule(
-            kinds.GROUP,
-            [f"{each}/finalizers" for each in (*brokers, kinds.BINDINGS.plural)],
-            "update",
-        ),
-        # The deletion of a CRD deletes its objects, which nobody has asked to deprovision.
-        rule(CRDS.group, [CRDS.plural], "get")
-        | {"resourceNames": [f"{each}.{kinds.GROUP}" for each in (*brokers, *entries, *brokered)]},
-        rule("", ["secrets"], "get list watch create update patch delete"),
-        rule("", ["namespaces"], "get list watch"),
-        rule("", ["events"], "create"),
-    ]
-
-
-def crds() -> list[Object]:
-    from tenure.catalog.api.crds import definitions
-
-    return definitions()
+        manager.needs(f"{resource.name}/finalizers", "update")
+    # The deletion of a CRD deletes its objects, which nobody has asked to deprovision.
+    manager.needs(CRDS.name, "get", names=[resource.name for resource in everything])
+    manager.needs("secrets", "create update patch delete")
 
 
 def extras(namespace: str, account: str) -> list[Object]:

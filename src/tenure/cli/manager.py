@@ -2,9 +2,9 @@
 
 import argparse
 
-from tenure.controllers import LOCK, add_controller_flags, load
+from tenure.controllers import add_controller_flags, build
 from tenure.election.flags import add_election_flags
-from tenure.runtime.manager import Manager, run_from_flags
+from tenure.runtime.manager import run_from_flags
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,7 +14,4 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    manager = Manager(LOCK)
-    for name in args.controllers:
-        load(name).install(manager, args)
-    return run_from_flags(manager, args)
+    return run_from_flags(build(args), args)

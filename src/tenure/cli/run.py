@@ -57,7 +57,7 @@ async def _run(args: argparse.Namespace, argv: list[str]) -> int:
             candidacy = partial(
                 Campaign, SharedClient(client), settings, state_directory=state_directory
             )
-        log_to_stderr(args.log_format)
+        log_to_stderr(args.log_format, args.log_level)
         replica = CommandRunner(candidacy, argv, flags.grace, rejoin=args.on_loss == "rejoin")
         if args.listen:
             # Loaded only when asked for: the server costs every replica memory and start-up time.

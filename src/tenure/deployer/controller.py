@@ -110,12 +110,13 @@ class Deployer:
 
 async def _create(obj: Object, ctx: Context) -> None:
     try:
-        await ctx.kube.create(obj)
+        # As in OpenShift, a template's unknown fields are dropped.
+        await ctx.kube.create(obj, strict=False)
     except ApiError as error:
         # A custom image may need root, so it is confined only where the namespace demands that.
         if obj["kind"] != "Pod" or "violates PodSecurity" not in error.message:
             raise
-        await ctx.kube.create(restricted(obj))
+        await ctx.kube.create(restricted(obj), strict=False)
 
 
 async def _with_new_pods(state: Snapshot, ctx: Context) -> Snapshot:

@@ -28,7 +28,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def manager_flags(args: argparse.Namespace) -> list[str]:
     legacy = ["--legacy-master-env"] if args.legacy_master_env else []
-    return [f"--deployer-image={args.deployer_image or args.image}", *legacy]
+    return [f"--deployer-image={args.deployer_image}", *legacy]
 
 
 def install(manager: Manager, args: argparse.Namespace) -> None:
@@ -46,6 +46,11 @@ def install(manager: Manager, args: argparse.Namespace) -> None:
         yield
 
     Deployer(manager, Options(args.deployer_image, args.legacy_master_env))
+    manager.include(definition())
+    manager.needs(CONFIGS.name, "update patch")
+    manager.needs(CONTROLLERS.name, "create patch delete")
+    manager.needs("pods", "create delete")
+    manager.needs(APISERVICES.name, "get", names=[API_SERVICE])
 
 
 async def _refuse_openshift(kube: Kube) -> None:
@@ -61,19 +66,6 @@ async def _refuse_openshift(kube: Kube) -> None:
             "OpenShift's own API serves DeploymentConfigs here, and two controllers would "
             "fight over them; remove deployer from --controllers"
         )
-
-
-def rules() -> list[Object]:
-    return [
-        rule(CONFIGS.group, [CONFIGS.plural], "get list watch update patch"),
-        rule("", [CONTROLLERS.plural], "list watch create patch delete"),
-        rule("", ["pods"], "get list watch create delete"),
-        rule(APISERVICES.group, [APISERVICES.plural], "get") | {"resourceNames": [API_SERVICE]},
-    ]
-
-
-def crds() -> list[Object]:
-    return [definition()]
 
 
 def extras(namespace: str, account: str) -> list[Object]:

@@ -17,6 +17,7 @@ from tenure.election.settings import (
 )
 from tenure.errors import TenureError
 from tenure.kube.config import Config
+from tenure.log import LEVELS
 
 ON_LOSS = ("rejoin", "exit")
 TRUTH = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
@@ -95,6 +96,7 @@ def add_election_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("status").add_argument
     add("--listen", metavar="HOST:PORT", help="serve /healthz, /readyz, /leader and /metrics")
     add("--log-format", choices=("text", "json"), default="text", help="default: text")
+    add("--log-level", choices=LEVELS, type=str.lower, help="default: info")
     add_cluster_flags(parser)
 
 
@@ -112,7 +114,8 @@ class ElectionFlags:
 
     def __init__(self, args: argparse.Namespace, default_lock: str | None = None) -> None:
         self._args = args
-        self._namespace, self._name = _choose_lock(args, default_lock)
+        # The namespace is None where the credentials decide it.
+        self.lock = self._namespace, self._name = _choose_lock(args, default_lock)
         check_kind(args.lock_kind)
         if args.on_loss not in ON_LOSS:
             raise TenureError(f"on_loss cannot be {args.on_loss!r}; choose rejoin or exit")

@@ -3,6 +3,7 @@
 import re
 import secrets
 import socket
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tenure.election.core.timings import Timings
@@ -71,6 +72,12 @@ def check_namespace(name: str) -> str:
             f"{name[:80]!r} is not a namespace; give lower-case letters, digits and '-'"
         )
     return name
+
+
+def check_namespaces(names: str | Iterable[str]) -> list[str]:
+    """Read one namespace or several. Any of the texts may itself be a list with commas."""
+    words = (names if isinstance(names, str) else ",".join(names)).split(",")
+    return list(dict.fromkeys(check_namespace(word.strip()) for word in words))
 
 
 def check_kind(kind: str) -> str:

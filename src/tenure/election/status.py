@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from math import inf
+from ssl import SSLContext
 from typing import Any
 
 from aiohttp import web
@@ -37,8 +38,16 @@ def describe(candidate: Reporting) -> dict[str, Any]:
     }
 
 
-def application(candidate: Reporting, problem: Callable[[], str] = lambda: "") -> web.Application:
+def application(
+    candidate: Reporting,
+    problem: Callable[[], str] = lambda: "",
+    webhook_problem: Callable[[], str] | None = None,
+) -> web.Application:
     """`problem` says why the work cannot be done, if it cannot. The replica is then not ready."""
+
+    async def webhooks(_: web.Request) -> web.Response:
+        reason = webhook_problem() if webhook_problem else "this program has no webhooks"
+        return web.Response(status=503 if reason else 200, text=f"{printable(reason) or 'ok'}\n")
 
     async def healthz(_: web.Request) -> web.Response:
         if not candidate.replica_status().healthy:
@@ -63,21 +72,25 @@ def application(candidate: Reporting, problem: Callable[[], str] = lambda: "") -
     app.add_routes(
         web.get(f"/{page.__name__}", page) for page in (healthz, readyz, leader, metrics)
     )
+    app.router.add_get("/readyz/webhooks", webhooks)
     return app
 
 
 @asynccontextmanager
-async def serve(app: web.Application, address: Address) -> AsyncIterator[None]:
+async def serve(
+    app: web.Application, address: Address, tls: SSLContext | None = None, flag: str = "--listen"
+) -> AsyncIterator[int]:
+    """Serve `app` for the length of the block, which is given the port."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, *address).start()
+            await web.TCPSite(runner, *address, ssl_context=tls).start()
         except (OSError, UnicodeError) as error:
             raise TenureError(
                 f"cannot listen on {address[0] or ''}:{address[1]}: {error}; "
-                "choose another address for --listen"
+                f"choose another address for {flag}"
             ) from None
-        yield
+        yield runner.addresses[0][1]
     finally:
         await runner.cleanup()

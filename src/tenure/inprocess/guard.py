@@ -34,6 +34,11 @@ from tenure.inprocess.threads import Threads
 from tenure.kube.config import Config
 from tenure.log import flush_briefly, log
 
+OVERRUN_ADVICE = (
+    "Call term.check() more often, in threads too, or fence with term.token and set "
+    "exit_on_overrun=False"
+)
+
 
 def exit_now(message: str) -> NoReturn:
     """End the process, because work that has to stop has not. No failure to log prevents that."""
@@ -57,9 +62,10 @@ class TermGuard:
         settings: Settings,
         *,
         exit_on_overrun: bool,
+        advice: str = OVERRUN_ADVICE,
         clock: Clock = SYSTEM,
     ) -> None:
-        self.settings, self._clock = settings, clock
+        self.settings, self._clock, self._advice = settings, clock, advice
         self._await_a_term()
         self._candidate: Candidate | None = None
         self._failure: Exception | None = None
@@ -276,6 +282,5 @@ class TermGuard:
         if self._backstop:
             exit_now(
                 f"leader election lost: the work under {self.settings.lock} did not stop, so the "
-                "process exits. Call term.check() more often, in threads too, or fence with "
-                "term.token and set exit_on_overrun=False"
+                f"process exits. {self._advice}"
             )

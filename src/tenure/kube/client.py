@@ -65,6 +65,7 @@ class Client:
         self._deprecations = deprecations
         self._transport = Transport(config, self.servers)
         self.check_backends = self._transport.check_backends
+        self.websocket = self._transport.websocket
         self._retries = ReadRetries(lambda: self._transport.probe(self.servers.current))
         self._date: tuple[str, float] | None = None
         self._learning: asyncio.Task[None] | None = None

@@ -68,7 +68,8 @@ async def pages(client: Client, selection: Selection) -> AsyncIterator[tuple[lis
 
 Events = AsyncIterator[tuple[str, Object]]
 Change = (
-    tuple[Literal["listing", "synced"], None]
+    tuple[Literal["listing"], None]
+    | tuple[Literal["synced"], str]
     | tuple[Literal["listed", "changed", "deleted"], Object]
     | tuple[Literal["failed"], KubeError]
 )
@@ -79,8 +80,9 @@ async def changes(
 ) -> AsyncIterator[Change]:
     """Follow a collection for ever.
 
-    `listing` starts a full list, and `synced` says that the consumer is now up to date: whatever
-    was not `listed` since the last `listing` is gone. After `failed`, it is behind until `synced`.
+    `listing` starts a full list, and `synced` gives the version that the consumer has now reached:
+    whatever was not `listed` since the last `listing` is gone. After `failed`, the consumer is
+    behind until `synced`.
     `on_watching` hears of the short gaps in which a watch that ended without a failure is reopened.
     """
     accept = f"{METADATA},{JSON}" if selection.metadata_only else JSON
@@ -100,7 +102,7 @@ async def changes(
                     for item in items:
                         yield "listed", item
                 version, behind = listed_at, False
-                yield "synced", None
+                yield "synced", version
             params = selection.params | {"resourceVersion": version, "allowWatchBookmarks": "true"}
             async with AsyncExitStack() as stack:
                 watch = client.watch(selection.path, params=params, accept=accept)
@@ -112,7 +114,7 @@ async def changes(
                     continue
                 if behind:
                     behind = False
-                    yield "synced", None
+                    yield "synced", version
                 on_watching(True)
                 async for kind, obj in events:
                     version, failures, opened_at = obj["metadata"]["resourceVersion"], 0, -inf

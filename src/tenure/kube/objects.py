@@ -1,6 +1,7 @@
 """What every Kubernetes object has: a key, owners, finalizers and status conditions."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from tenure.kube.resources import Object
 
@@ -98,3 +99,10 @@ def finalizer_removal(obj: Object, name: str) -> list[Object]:
     """Return a JSON patch that removes a finalizer of `obj`, and fails if that has moved."""
     path = f"/metadata/finalizers/{finalizers_of(obj).index(name)}"
     return [{"op": "test", "path": path, "value": name}, {"op": "remove", "path": path}]
+
+
+def without_nulls(value: Any) -> Any:
+    """Drop the fields that are None, which is how a type says that a field is not set."""
+    if isinstance(value, dict):
+        return {key: without_nulls(each) for key, each in value.items() if each is not None}
+    return [without_nulls(each) for each in value] if isinstance(value, list) else value

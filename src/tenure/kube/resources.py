@@ -45,6 +45,7 @@ def plural_of(kind: str) -> str:
 
 LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease")
 CONFIGMAPS = Resource("", "v1", "configmaps", "ConfigMap")
+SECRETS = Resource("", "v1", "secrets", "Secret")
 ENDPOINTS = Resource("", "v1", "endpoints", "Endpoints")
 PODS = Resource("", "v1", "pods", "Pod")
 NODES = Resource("", "v1", "nodes", "Node", namespaced=False)

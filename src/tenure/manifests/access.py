@@ -1,6 +1,7 @@
 """The manager's namespace, its ServiceAccount, and that account's rights and priority."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tenure.kube.resources import Object
 from tenure.kube.rights import rule
@@ -9,15 +10,18 @@ from tenure.manifests.objects import manifest
 OWN_NAMESPACE = "tenure-system"
 SYSTEM_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
 RBAC = "rbac.authorization.k8s.io"
-EVENTS = rule("", ["events"], "create")
 LEASES = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"]}
-# A replica learns the address of each API server from this EndpointSlice.
-API_SERVERS = {
-    "apiGroups": ["discovery.k8s.io"],
-    "resources": ["endpointslices"],
-    "resourceNames": ["kubernetes"],
-    "verbs": ["get"],
-}
+
+
+@dataclass(frozen=True)
+class Grant:
+    """Verbs on one resource, or on some of its objects, in a namespace or else in all of them."""
+
+    namespace: str | None
+    group: str
+    resource: str
+    verbs: tuple[str, ...]
+    names: tuple[str, ...] = ()
 
 
 def namespace_object(namespace: str) -> list[Object]:
@@ -37,36 +41,60 @@ def namespace_object(namespace: str) -> list[Object]:
     return [{"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}]
 
 
-def rights(namespace: str, rules: Sequence[Object], app: str = "manager") -> list[Object]:
-    """Return the ServiceAccount `app`, which may hold the Lease `app` and has `rules` cluster-wide.
-
-    Controllers record events wherever their objects are, so any rules bring that right too.
-    """
-    lease = LEASES | {"resourceNames": [app], "verbs": ["get", "watch", "create", "update"]}
-    subjects = [{"kind": "ServiceAccount", "name": app, "namespace": namespace}]
-
-    def grant(kind: str, where: str | None, name: str, granted: list[Object]) -> list[Object]:
-        role = {"apiGroup": RBAC, "kind": kind, "name": name}
-        binding: Object = {"roleRef": role, "subjects": subjects}
-        return [
-            manifest(app, f"{RBAC}/v1", kind, where, name, rules=granted),
-            manifest(app, f"{RBAC}/v1", f"{kind}Binding", where, name, **binding),
-        ]
-
+def to_elect(namespace: str, lock: str) -> list[Grant]:
     return [
-        manifest(app, "v1", "ServiceAccount", namespace),
-        *grant("Role", namespace, app, [lease, EVENTS]),
-        *grant("Role", "default", f"{app}:{namespace}", [API_SERVERS]),
-        # Printed even when empty, so that applying the role withdraws a dropped controller's
-        # rights.
-        *grant("ClusterRole", None, f"{app}:{namespace}", [*rules, EVENTS] if rules else []),
+        Grant(
+            namespace,
+            "coordination.k8s.io",
+            "leases",
+            ("get", "watch", "create", "update"),
+            (lock,),
+        ),
+        Grant(namespace, "", "events", ("create",)),
+        # A replica learns the address of each API server from this EndpointSlice.
+        Grant("default", "discovery.k8s.io", "endpointslices", ("get",), ("kubernetes",)),
     ]
 
 
-def priority(namespace: str, app: str) -> Object:
+def rights(namespace: str, app: str, grants: Sequence[Grant]) -> list[Object]:
+    """Return the ServiceAccount `app`, and a role with a binding for each place of the grants."""
+    subjects = [{"kind": "ServiceAccount", "name": app, "namespace": namespace}]
+    objects = [manifest(app, "v1", "ServiceAccount", namespace)]
+    places = dict.fromkeys(grant.namespace for grant in grants if grant.namespace)
+    # The ClusterRole is printed even when empty, so that applying it withdraws dropped rights.
+    for place in (*places, None):
+        kind, name = "Role" if place else "ClusterRole", f"{app}:{namespace}"
+        name = app if place == namespace else name
+        binding: Object = {"roleRef": {"apiGroup": RBAC, "kind": kind, "name": name}}
+        rules = _rules([grant for grant in grants if grant.namespace == place])
+        objects += [
+            manifest(app, f"{RBAC}/v1", kind, place, name, rules=rules),
+            manifest(
+                app, f"{RBAC}/v1", f"{kind}Binding", place, name, **binding, subjects=subjects
+            ),
+        ]
+    return objects
+
+
+def _rules(grants: Sequence[Grant]) -> list[Object]:
+    """Return one rule for all the resources of a group that have the same verbs and names."""
+    verbs: dict[tuple[str, str, tuple[str, ...]], dict[str, None]] = {}
+    for grant in grants:
+        verbs.setdefault((grant.group, grant.resource, grant.names), {}).update(
+            dict.fromkeys(grant.verbs)
+        )
+    rules: dict[object, Object] = {}
+    for (group, resource, names), granted in verbs.items():
+        named = {"resourceNames": list(names)} if names else {}
+        empty = rule(group, [], " ".join(granted)) | named
+        rules.setdefault((group, names, frozenset(granted)), empty)["resources"].append(resource)
+    return list(rules.values())
+
+
+def priority(namespace: str, app: str, lock_namespace: str) -> Object:
     """A FlowSchema that keeps renewals from queuing behind the manager's own reconciles."""
     account = {"kind": "ServiceAccount", "serviceAccount": {"namespace": namespace, "name": app}}
-    leases = LEASES | {"verbs": ["get", "create", "update"], "namespaces": [namespace]}
+    leases = LEASES | {"verbs": ["get", "create", "update"], "namespaces": [lock_namespace]}
     spec = {
         "priorityLevelConfiguration": {"name": "leader-election"},
         # After Kubernetes' own schemas for elections, and before those for service accounts.

@@ -7,18 +7,18 @@ from tenure.manifests.workload import PORT_NAME, selector
 API_VERSION = "monitoring.coreos.com/v1"
 
 
-def monitoring(namespace: str, app: str) -> list[Object]:
+def monitoring(namespace: str, app: str, lock: str) -> list[Object]:
     endpoints = [{"port": PORT_NAME, "interval": "15s"}]
     scrape = {"selector": selector(app), "podMetricsEndpoints": endpoints}
-    groups = [{"name": app, "rules": _rules(namespace, app)}]
+    groups = [{"name": app, "rules": _rules(namespace, app, lock)}]
     return [
         manifest(app, API_VERSION, "PodMonitor", namespace, spec=scrape),
         manifest(app, API_VERSION, "PrometheusRule", namespace, spec={"groups": groups}),
     ]
 
 
-def _rules(namespace: str, app: str) -> list[Object]:
-    status = f'leader_election_master_status{{namespace="{namespace}",name="{app}"}}'
+def _rules(namespace: str, app: str, lock: str) -> list[Object]:
+    status = f'leader_election_master_status{{namespace="{namespace}",name="{lock}"}}'
 
     def alert(name: str, expr: str, lasting: str, severity: str, summary: str) -> Object:
         return {
@@ -32,7 +32,7 @@ def _rules(namespace: str, app: str) -> list[Object]:
             },
         }
 
-    able = f'max(tenure_replica_able{{namespace="{namespace}",name="{app}"}}) == 0'
+    able = f'max(tenure_replica_able{{namespace="{namespace}",name="{lock}"}}) == 0'
     of_controllers = f'max by (controller) (tenure_controller_%s{{namespace="{namespace}"}})'
     controller = "has a controller, {{ $labels.controller }},"
     # The gauge rises when a term starts, so its changes less its falls count the terms.

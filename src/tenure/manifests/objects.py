@@ -1,11 +1,20 @@
 """What all the manifests share: their metadata, admission policies, and writing them as YAML."""
 
+import hashlib
 import re
 from collections.abc import Iterable
 
 import yaml
 
 from tenure.kube.resources import Object
+
+
+def app_name(lock: str) -> str:
+    """Return the name of a manager's objects. A Service's name has the strictest rules of all."""
+    if re.fullmatch(r"[a-z][-a-z0-9]{0,54}", lock):
+        return lock
+    digest = hashlib.sha256(lock.encode()).hexdigest()[:8]
+    return f"{'x' * lock[0].isdigit()}{lock.replace('.', '-')[:45]}-{digest}"
 
 
 def labels(app: str) -> Object:

@@ -1,36 +1,64 @@
 """The manager's pods, and where they run."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tenure.kube.resources import Object
 from tenure.manifests.objects import labels, manifest
 
 PORT, PORT_NAME = 8080, "status"
-STATE_DIR = "/var/lib/tenure"
+WEBHOOK_PORT, WEBHOOK_PORT_NAME = 9443, "webhooks"
+STATE_DIR, CERTIFICATE_DIR = "/var/lib/tenure", "/var/run/tenure/certificate"
+# Longer than a replica takes to find that its caches cannot fill.
+MIN_READY = 15
 # The pod's grace period is the longer, which leaves time to release the lock after the drain.
 GRACE, TERMINATION_GRACE = 20, 30
 MASTER_ROLES = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+
+
+@dataclass
+class Program:
+    """What the pods run. An empty `command` leaves the image's entrypoint."""
+
+    app: str
+    image: str
+    command: Sequence[str]
+    args: Sequence[str]
+    webhooks: bool = False
+    # The Secret with the webhooks' certificate, unless the manager makes its own.
+    certificate: str | None = None
+
+    @property
+    def pacing(self) -> Object:
+        """A pod with webhooks is ready before its caches are, so a rollout must wait for those."""
+        return {"minReadySeconds": MIN_READY} if self.webhooks else {}
+
+
+def service(namespace: str, app: str, name: str) -> Object:
+    ports = [{"name": WEBHOOK_PORT_NAME, "port": 443, "targetPort": WEBHOOK_PORT_NAME}]
+    spec = {"selector": labels(app), "ports": ports}
+    return manifest(app, "v1", "Service", namespace, name, spec=spec)
 
 
 def selector(app: str) -> Object:
     return {"matchLabels": labels(app)}
 
 
-def on_every_master(namespace: str, app: str, image: str, flags: Sequence[str]) -> list[Object]:
+def on_every_master(namespace: str, program: Program) -> list[Object]:
+    app = program.app
     # A node need only match one of the terms.
     terms = [{"matchExpressions": [{"key": key, "operator": "Exists"}]} for key in MASTER_ROLES]
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
     tolerations = [
         {"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in MASTER_ROLES
     ]
-    pod = _pod(app, image, flags, affinity={"nodeAffinity": required}, tolerations=tolerations)
-    spec = {"selector": selector(app), "template": pod}
+    pod = _pod(program, affinity={"nodeAffinity": required}, tolerations=tolerations)
+    spec = {"selector": selector(app), **program.pacing, "template": pod}
     return [manifest(app, "apps/v1", "DaemonSet", namespace, spec=spec)]
 
 
-def spread(
-    namespace: str, app: str, image: str, flags: Sequence[str], replicas: int
-) -> list[Object]:
+def spread(namespace: str, program: Program, replicas: int) -> list[Object]:
+    app = program.app
     # Only a preference, so that a cluster with few nodes or no zones can still roll out.
     rule = {"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": selector(app)}
     zones = {"topologyKey": "topology.kubernetes.io/zone", **rule}
@@ -42,13 +70,11 @@ def spread(
         ]
     }
     pod = _pod(
-        app,
-        image,
-        flags,
+        program,
         affinity={"podAntiAffinity": preferred},
         topologySpreadConstraints=[zones],
     )
-    spec = {"replicas": replicas, "selector": selector(app), "template": pod}
+    spec = {"replicas": replicas, "selector": selector(app), **program.pacing, "template": pod}
     budget = {"maxUnavailable": 1, "selector": selector(app)}
     return [
         manifest(app, "apps/v1", "Deployment", namespace, spec=spec),
@@ -56,32 +82,40 @@ def spread(
     ]
 
 
-def _pod(app: str, image: str, flags: Sequence[str], **placement: object) -> Object:
-    spec = {
+def _pod(program: Program, **placement: object) -> Object:
+    app, container = program.app, _container(program)
+    spec: Object = {
         "serviceAccountName": app,
         "terminationGracePeriodSeconds": TERMINATION_GRACE,
         "nodeSelector": {"kubernetes.io/os": "linux"},
         **placement,
         # No user or group is named: OpenShift assigns them, and refuses any other.
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-        "containers": [_container(image, flags)],
+        "containers": [container],
         "volumes": [{"name": "state", "emptyDir": {}}, {"name": "tmp", "emptyDir": {}}],
     }
+    if program.webhooks:
+        container["ports"].append({"name": WEBHOOK_PORT_NAME, "containerPort": WEBHOOK_PORT})
+        container["readinessProbe"]["httpGet"]["path"] = "/readyz/webhooks"
+    if program.webhooks and program.certificate:
+        container["args"].append(f"--webhook-cert-dir={CERTIFICATE_DIR}")
+        container["volumeMounts"].append({"name": "certificate", "mountPath": CERTIFICATE_DIR})
+        secret = {"secretName": program.certificate}
+        spec["volumes"].append({"name": "certificate", "secret": secret})
     return {"metadata": {"labels": labels(app)}, "spec": spec}
 
 
-def _container(image: str, flags: Sequence[str]) -> Object:
+def _container(program: Program) -> Object:
     def probe(path: str, period: int, failures: int) -> Object:
         timing = {"periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures}
         return {"httpGet": {"path": path, "port": PORT_NAME}, **timing}
 
     return {
         "name": "manager",
-        "image": image,
-        "command": ["tenure"],
+        "image": program.image,
+        **({"command": list(program.command)} if program.command else {}),
         "args": [
-            "manager",
-            *flags,
+            *program.args,
             "--identity=$(POD_NAME)",
             f"--listen=:{PORT}",
             f"--state-dir={STATE_DIR}",

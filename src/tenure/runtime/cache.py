@@ -1,7 +1,7 @@
 """What reconcilers read: a collection kept in sync on every replica."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from math import inf
@@ -17,7 +17,9 @@ from tenure.kube.listwatch import Selection
 from tenure.kube.objects import join_key
 from tenure.kube.resources import Object
 from tenure.log import RepeatFilter, log
-from tenure.runtime.informer import Entry, Informer, Informers
+from tenure.runtime.informer import Entry, Informer
+from tenure.runtime.informers import InformerGroup, Informers
+from tenure.runtime.shapes import check_shape, load
 
 T = TypeVar("T")
 Keys = Callable[[Object], Iterable[str]]
@@ -66,7 +68,6 @@ class Cache(Generic[T]):
     def __init__(
         self,
         resource: str,
-        namespace: str | None,
         labels: str = "",
         fields: str = "",
         metadata_only: bool = False,
@@ -75,12 +76,13 @@ class Cache(Generic[T]):
     ) -> None:
         split_resource(resource)
         self._name = resource
-        self._scope = namespace, labels, fields, metadata_only
+        self._selectors = labels, fields, metadata_only
         self._indexers = dict(indexes or {})
         self._shape = shape
-        self._decoder: msgspec.json.Decoder[T] = msgspec.json.Decoder(shape or Any)
+        check_shape(shape or Any)
+        self._decoder: msgspec.json.Decoder[T] = msgspec.json.Decoder(shape or Any, dec_hook=load)
         # Set once the resource has been discovered.
-        self._informer: Informer
+        self._informer: Informer | InformerGroup
         self._reset()
 
     def _reset(self) -> None:
@@ -108,7 +110,9 @@ class Cache(Generic[T]):
         entries, objects = self._entries(), []
         for key in self.keys(index, value):
             try:
-                objects.append(self._decoder.decode(entries[key].json))
+                # For a reader in a thread, the object may have gone since.
+                if entry := entries.get(key):
+                    objects.append(self._decoder.decode(entry.json))
             except msgspec.ValidationError as error:
                 if key not in self._misfits:
                     self._misfits.add(key)
@@ -145,7 +149,10 @@ class Cache(Generic[T]):
         elif now - since >= patience and (filled or problem):
             self._failure = problem or f"the cache of {self._name} is stale"
 
-    async def _connect(self, discovery: Discovery, informers: Informers) -> None:
+    async def _connect(
+        self, discovery: Discovery, informers: Informers, namespaces: Sequence[str]
+    ) -> None:
+        """Fill the cache from `namespaces`, or from all of them if there are none."""
         warnings, since = RepeatFilter(), inf
         while True:
             try:
@@ -157,23 +164,23 @@ class Cache(Generic[T]):
                 self._undiscovered = since, f"waiting for {self._name}: {error}"
                 warnings.warn(self._undiscovered[1])
             await asyncio.sleep(DISCOVERY_PAUSE)
-        namespace, labels, fields, metadata_only = self._scope
-        namespace = namespace if resource.namespaced else None
-        selection = Selection(resource, namespace, labels, fields, metadata_only)
-        self._informer, self._undiscovered = informers.shared(selection), None
+        places = namespaces if namespaces and resource.namespaced else [None]
+        selections = [Selection(resource, place, *self._selectors) for place in places]
+        self._informer, self._undiscovered = informers.shared(selections), None
         if self._shape:
             self._informer.listen(lambda key, *_: self._misfits.discard(key), replay=False)
         if self._indexers:
             self._informer.listen(self._index)
-        await self._informer.synced.wait()
+        for event in self._informer.awaited():
+            await event.wait()
         self._synced.set()
 
     def _index(self, key: str, old: Object | None, new: Object | None) -> None:
         for name, function in self._indexers.items():
-            index = self._indexes[name]
-            for value in keys_from(function, old):
+            index, values = self._indexes[name], keys_from(function, new)
+            for value in keys_from(function, old) - values:
                 index.get(value, set()).discard(key)
                 if not index.get(value):
                     index.pop(value, None)
-            for value in keys_from(function, new):
+            for value in values:
                 index.setdefault(value, set()).add(key)

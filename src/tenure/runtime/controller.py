@@ -5,17 +5,21 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from math import inf
 from typing import Any, Protocol
 
 from tenure.concurrency import first_of
+from tenure.errors import TenureError
 from tenure.kube.objects import join_key, owners_of
 from tenure.kube.resources import Object
-from tenure.log import log
+from tenure.log import RepeatFilter, log
 from tenure.runtime.cache import Cache, Keys, Reads, keys_from
 from tenure.runtime.context import Context
+from tenure.runtime.informer import Informer
 from tenure.runtime.metrics import ControllerMetrics
 from tenure.runtime.queue import Queue
 from tenure.runtime.stacks import where
+from tenure.runtime.triggers import When, complete_key, passes
 
 Reconciler = Callable[[Any, Context], Awaitable[None]]
 
@@ -32,6 +36,8 @@ class Inbox(Protocol):
 
     def demand(self, key: str) -> None: ...
 
+    def noticed(self, key: str, old: Object | None, new: Object | None) -> None: ...
+
 
 @dataclass
 class Controller:
@@ -45,6 +51,10 @@ class Controller:
     watches: list[tuple[Cache[Any], Keys]]
     workers: int
     stuck_after: float
+    timeout: float = inf
+    resync: float = inf
+    when: When[Any] = None
+    skip_own_status: bool = False
     # Set only during a term: a standby keeps its caches, and queues nothing.
     inbox: Inbox | None = field(default=None, init=False)
     # Set once the controller listens to all of its caches.
@@ -56,6 +66,7 @@ class Controller:
     def __post_init__(self) -> None:
         # Register every series now, so that a standby exports zeros.
         self.metrics = ControllerMetrics(self.name, self.workers)
+        self._bad_keys = RepeatFilter(log.error)
 
     def reset(self) -> None:
         self.connected, self.reads, self.stuck = asyncio.Event(), Reads(), False
@@ -93,7 +104,7 @@ class Controller:
             caches = self.needs | {cache for cache in shared if not cache._failure}
             # A cache has no informer until its resource has been discovered.
             behind = [cache._synced for cache in caches if not cache._synced.is_set()] or [
-                cache._informer.synced for cache in caches if not cache._informer.synced.is_set()
+                event for cache in caches for event in cache._informer.awaited()
             ]
             if self.able and not behind:
                 return
@@ -139,13 +150,39 @@ class Controller:
                     )
         return count
 
+    def complete(self, key: object, namespace: str | None = None) -> str:
+        """Return `key` with its namespace: its own, the given one, or the only watched one."""
+        informer = self.primary._informer
+        only = informer.selection.namespace if isinstance(informer, Informer) else None
+        return complete_key(key, informer.selection.resource, namespace or only)
+
+    def takes(self, key: str) -> bool:
+        """Whether this replica would reconcile the object now."""
+        return bool(self.inbox) and key in self.primary._informer.entries
+
+    def enqueue(self, key: str) -> None:
+        if self.inbox:
+            self.inbox.noticed(key, None, None)
+            self.inbox.demand(key)
+
     def _changed(self, key: str, old: Object | None, new: Object | None) -> None:
         if self.inbox:
+            if self.when and old and new:
+                finalizer = self.finalizer[0] if self.finalizer else ""
+                if not passes(self.when, self.primary._shape, finalizer, old, new):
+                    return
+            self.inbox.noticed(key, old, new)
             self.inbox.changed(key)
 
     def _related_changed(self, keys: Keys, _: str, old: Object | None, new: Object | None) -> None:
-        if self.inbox:
-            for key in keys_from(keys, old, self.reads) | keys_from(keys, new, self.reads):
+        if self.inbox and (obj := new or old):
+            for given in keys_from(keys, old, self.reads) | keys_from(keys, new, self.reads):
+                try:
+                    key = self.complete(given, obj["metadata"].get("namespace"))
+                except TenureError as error:
+                    self._bad_keys.warn(f"{self.name}: in watches= for {obj['kind']}: {error}")
+                    continue
+                self.inbox.noticed(key, old, new)
                 self.inbox.demand(key)
 
     def _owners(self, obj: Object) -> Iterator[str]:

@@ -4,10 +4,12 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
+from math import inf
 
 import msgspec
 
 from tenure.backoff import Backoff
+from tenure.concurrency import first_of
 from tenure.election import clock
 from tenure.errors import LeadershipLost, TenureError
 from tenure.log import log
@@ -33,6 +35,20 @@ def log_failure(what: str, error: BaseException, level: int = logging.ERROR) -> 
         log.log(level, f"{what}: {type(error).__name__}", exc_info=error)
 
 
+async def within(timeout: float, call: Awaitable[object]) -> None:
+    """Wait for a user's function, and cancel it after `timeout` seconds."""
+    if timeout == inf:
+        await call
+        return
+    try:
+        async with asyncio.timeout(timeout) as limit:
+            await call
+    except TimeoutError:
+        if not limit.expired():
+            raise
+        raise TenureError(f"it timed out after {timeout:g}s") from None
+
+
 @asynccontextmanager
 async def enter_lifespan(lifespan: Lifespan, context: Context) -> AsyncIterator[None]:
     """Run a lifespan up to its yield, and run the rest when the block ends.
@@ -54,12 +70,15 @@ async def enter_lifespan(lifespan: Lifespan, context: Context) -> AsyncIterator[
                 raise TenureError(f"the lifespan {name} yielded twice; yield exactly once")
 
 
-async def keep_running(task: LeaderTask, context: Context, stopping: Callable[[], bool]) -> None:
+async def keep_running(
+    task: LeaderTask, context: Context, stopping: Callable[[], bool], stop: asyncio.Event
+) -> None:
     """Run a `while_leading` task until it returns, and restart it after each failure.
 
-    `stopping` tells whether the term's work is being stopped, which rules out a restart.
+    `stopping` tells whether the term's work is being stopped, which rules out a restart. The
+    wait for a restart ends early if `stop` is set.
     """
-    name, failures = name_of(task), 0
+    name, failures = context.kube._requests.writer.controller, 0
     while True:
         started = clock.now()
         try:
@@ -74,7 +93,7 @@ async def keep_running(task: LeaderTask, context: Context, stopping: Callable[[]
             outlook = "" if stopping() else f"; restarting it in {wait:.1f}s"
             log_failure(f"the task {name} failed{outlook}", error)
         if not stopping():
-            await asyncio.sleep(wait)
+            await first_of(asyncio.sleep(wait), stop.wait())
         if stopping():
             return None
 

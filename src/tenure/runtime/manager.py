@@ -1,163 +1,107 @@
-"""`tenure.Manager`: where controllers are declared."""
+"""`tenure.Manager`: what a program declares its work on, and runs."""
 
 import argparse
 import asyncio
-import inspect
 import os
-import signal
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NoReturn, TypeVar, cast, overload
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Any, Literal, NoReturn
 
 from tenure.commandline import Parser, exit_status
-from tenure.durations import Duration, seconds
-from tenure.election.flags import add_election_flags
-from tenure.election.settings import check_namespace, split_lock
-from tenure.errors import LeadershipLost, TenureError
-from tenure.kube.resources import Object
-from tenure.log import log, log_to_stderr
-from tenure.runtime.cache import Cache, Keys
-from tenure.runtime.controller import Controller, Reconciler
+from tenure.durations import Duration
+from tenure.election.settings import check_namespace, check_namespaces, split_lock
+from tenure.errors import TenureError
+from tenure.runtime import command
+from tenure.runtime.cache import Cache
 from tenure.runtime.declarations import Declarations
-from tenure.runtime.hooks import LeaderTask, Lifespan, name_of
+from tenure.runtime.declaring import Declaring, cache_of
+from tenure.runtime.needs import Need
 from tenure.runtime.runner import run_manager
-
-T = TypeVar("T")
-R = TypeVar("R", bound=Reconciler)
-L = TypeVar("L", bound=Lifespan)
-W = TypeVar("W", bound=LeaderTask)
+from tenure.runtime.shapes import key_of, to_plain
+from tenure.runtime.webhooks.declaring import DeclaringWebhooks
 
 
-class Manager:
+class Manager(Declaring, DeclaringWebhooks):
     """A set of controllers, caches and hooks, which runs on every replica under one lock.
 
     Every replica keeps its caches in sync, and only the leader reconciles. `lock` is
-    `NAMESPACE/NAME`, or a bare name in the replica's own namespace. With a `namespace`, the caches
-    hold only that namespace's objects.
+    `NAMESPACE/NAME`, or a bare name in the replica's own namespace. With a `namespace`, or a list
+    of them, the caches hold only the objects there.
     """
 
-    def __init__(self, lock: str, *, namespace: str | None = None) -> None:
+    def __init__(self, lock: str, *, namespace: str | Iterable[str] | None = None) -> None:
         split_lock(lock)
-        self._namespace = namespace and check_namespace(namespace)
-        self._declarations = self._plan = Declarations(lock)
-        self._running = False
+        watched = [] if namespace in (None, "") else check_namespaces(namespace or [])
+        self._declarations = Declarations(lock, watched)
+        # The values of the flags that `flag` has added.
+        self.flags = argparse.Namespace()
+        # Set while the manager runs.
+        self._loop: asyncio.AbstractEventLoop | None = None
 
-    @overload
-    def cache(
-        self,
-        resource: str,
-        *,
-        labels: str = "",
-        fields: str = "",
-        metadata_only: bool = False,
-        indexes: Mapping[str, Keys] | None = None,
-    ) -> Cache[Object]: ...
-
-    @overload
-    def cache(
-        self,
-        resource: str,
-        *,
-        labels: str = "",
-        fields: str = "",
-        metadata_only: bool = False,
-        indexes: Mapping[str, Keys] | None = None,
-        type: type[T],
-    ) -> Cache[T]: ...
-
-    def cache(
-        self,
-        resource: str,
-        *,
-        labels: str = "",
-        fields: str = "",
-        metadata_only: bool = False,
-        indexes: Mapping[str, Keys] | None = None,
-        type: Any = None,
-    ) -> Cache[Any]:
-        """Keep `PLURAL[.GROUP][/VERSION]` in memory. Reconcilers start once it is in sync.
-
-        If the cache fails, the controllers that name it or read it wait, and the others go on.
-
-        `labels` and `fields` are selectors. Each index maps a plain object to the values that it
-        is filed under. With a msgspec `type`, reads return that.
-        """
-        cache: Cache[Any] = Cache(
-            resource, self._namespace, labels, fields, metadata_only, indexes, type
-        )
-        self._declarations.shared_caches.append(cache)
-        return cache
-
-    def controller(
+    def needs(
         self,
         resource: str | Cache[Any],
-        *,
-        owns: Iterable[str | Cache[Any]] = (),
-        watches: Mapping[Any, Keys] | None = None,
-        finalizer: tuple[str, Reconciler] | None = None,
-        workers: int = 8,
-        name: str | None = None,
-        type: type | None = None,
-        stuck_after: Duration = "2m",
-    ) -> Callable[[R], R]:
-        """Decorate `async def reconcile(obj, ctx)`, to be called whenever an object changes.
+        *verbs: str,
+        names: Sequence[str] = (),
+        namespace: str | None = None,
+    ) -> None:
+        """Have the manifests grant `verbs` on `PLURAL[.GROUP][/SUBRESOURCE]`, or on its `names`.
 
-        It is also called when something that the object `owns` changes, and when one of `watches`
-        maps a changed object to its `namespace/name`. `finalizer` is a name and a function like
-        the reconciler: the name is added before the first reconcile, and removed once the function
-        has returned after a deletion. Wherever a resource is named, a `cache` will do too.
-        A reconcile that runs for longer than `stuck_after` is named in the log, and not cancelled.
+        They are granted wherever the manager watches, or in `namespace`, which is `*` for all.
         """
-        if isinstance(owns, str) or workers < 1:
-            raise TenureError("give owns as a list of resources, and at least one worker")
-        if finalizer and (len(finalizer) != 2 or not finalizer[0]):
-            raise TenureError('give finalizer as a name and a function: ("example.com/db", drop)')
-        if watches and not isinstance(watches, Mapping):
-            raise TenureError("give watches as a mapping from each resource to a function")
-        if type and not isinstance(resource, str):
-            raise TenureError("give the type to manager.cache(), which this controller reads")
-        if not (limit := seconds(stuck_after, "stuck_after")):
-            raise TenureError("give stuck_after as a positive duration; 2m is the default")
-        primary = self._cache_of(resource, shape=type)
-        label = name or primary._name.partition("/")[0].partition(".")[0]
+        if namespace not in (None, "*"):
+            check_namespace(str(namespace))
+        name = resource if isinstance(resource, str) else cache_of(resource)._name
+        if not all(isinstance(each, str) for each in verbs):
+            raise TenureError(f'give each verb as a string: manager.needs("{name}", "get", "list")')
+        listed = [names] if isinstance(names, str) else names
+        self._declarations.needs.append(Need.parse(name, " ".join(verbs), listed, namespace))
 
-        def register(reconcile: R) -> R:
-            for function in (reconcile, *(finalizer or ())[1:]):
-                _check_async(function)
-            if any(each.name == label for each in self._declarations.controllers):
-                raise TenureError(f"two controllers are called {label}; give one a name=")
-            owned = [self._cache_of(each, metadata_only=True) for each in owns]
-            watched = [(self._cache_of(each), keys) for each, keys in (watches or {}).items()]
-            self._declarations.controllers.append(
-                Controller(label, primary, reconcile, finalizer, owned, watched, workers, limit)
-            )
-            return reconcile
+    def include(self, *objects: object) -> None:
+        """Have the manifests hold these objects too, such as a CRD that was written by hand."""
+        for plain in map(to_plain, objects):
+            if not isinstance(plain, dict) or not {"apiVersion", "kind", "metadata"} <= set(plain):
+                raise TenureError("give include whole objects, with apiVersion, kind and metadata")
+            self._declarations.included.append(plain)
 
-        return register
+    def flag(self, *names: str, **options: Any) -> None:
+        """Add a flag to `main`, as argparse's `add_argument` does. Its value is in `flags`."""
+        if not names or not all(name.startswith("-") for name in names):
+            raise TenureError("give the flag's name with its dashes, as in --region")
+        if set(names) & command.MANIFESTS_FLAGS:
+            raise TenureError(f"manifests has a flag {names[-1]} already; choose another name")
+        try:
+            action = self._parser.add_argument(*names, **options)
+        except argparse.ArgumentError as error:
+            raise TenureError(f"{error}; choose another name") from None
+        setattr(self.flags, action.dest, action.default)
 
-    def lifespan(self, function: L) -> L:
-        """Decorate `async def lifespan(ctx)`, a generator that yields once, on every replica.
+    def enqueue(self, obj: object, *, controller: str | None = None) -> bool:
+        """Have an object, or a `namespace/name`, reconciled soon. Any thread may call this.
 
-        The code before the yield runs before the caches fill, and may raise `TenureError` to refuse
-        to start. The code after the yield runs once the work has stopped and the lock is released.
-        A lifespan has no term, so its `ctx.kube` only reads.
+        It goes to the `controller` of that name, or to each that has the object. Returns False if
+        none has, or if this replica is not the one that reconciles it.
         """
-        if not inspect.isasyncgenfunction(function):
-            raise TenureError(f"the lifespan {name_of(function)} must be an async def with a yield")
-        self._declarations.lifespans.append(function)
-        return cast(L, function)
-
-    def while_leading(self, function: W) -> W:
-        """Decorate `async def task(ctx)`, to be started in each term and cancelled with the term.
-
-        The task runs up to its first await before the term's first reconcile, and is cancelled only
-        after the last reconcile has ended, so it can own state that lasts for one term. The lock is
-        released after the task and its threads have ended. A task that fails is logged and
-        restarted with backoff. A task that returns is not run again until the next term.
-        """
-        _check_async(function)
-        self._declarations.leader_tasks.append(function)
-        return function
+        key = obj if isinstance(obj, str) else key_of(obj)
+        controllers = self._declarations.controllers
+        if controller and not (controllers := [c for c in controllers if c.name == controller]):
+            names = ", ".join(each.name for each in self._declarations.controllers)
+            raise TenureError(f"there is no controller {controller!r}; choose from {names}")
+        loop, queued, refusals = self._loop, False, []
+        for each in controllers:
+            # The controller and the loop may stop at any moment, since this is any thread.
+            with suppress(AttributeError, RuntimeError):
+                try:
+                    if loop and each.takes(whole := each.complete(key)):
+                        loop.call_soon_threadsafe(each.enqueue, whole)
+                        queued = True
+                except TenureError as error:
+                    refusals.append(error)
+        if refusals and len(refusals) == len(controllers):
+            raise refusals[0]
+        return queued
 
     async def run(
         self,
@@ -179,6 +123,9 @@ class Manager:
         kubeconfig: str | os.PathLike[str] | None = None,
         context: str | None = None,
         servers: Sequence[str] | None = None,
+        watch_namespace: str | Sequence[str] | None = None,
+        webhook_listen: str | None = None,
+        webhook_cert_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         """Run in the caller's event loop until cancelled. The options are the flags of `main`.
 
@@ -190,7 +137,8 @@ class Manager:
         # The options are checked as flags are, and `--server` is the only flag with another name.
         options = dict(locals(), server=servers)
         del options["self"], options["servers"]
-        for name in ("lock", "lock_kind", "identity", "preset", "label_pod", "listen", "context"):
+        texts = ("lock", "lock_kind", "identity", "preset", "label_pod", "listen", "context")
+        for name in (*texts, "webhook_listen"):
             if not isinstance(options[name], str | None):
                 raise TenureError(f"{name} cannot be {options[name]!r}; give {name} as a string")
         if not isinstance(leader_elect, bool):
@@ -198,52 +146,39 @@ class Manager:
         await self._run(argparse.Namespace(**options))
 
     def main(self, argv: Sequence[str] | None = None) -> NoReturn:
-        """Read the flags of `tenure manager`, run until a signal, and exit."""
-        parser = Parser(description="Run this program's controllers while this replica leads.")
-        add_election_flags(parser)
-        sys.exit(exit_status(lambda: run_from_flags(self, parser.parse_args(argv))))
+        """Read the flags, run until a signal, and exit. After `manifests`, print those instead."""
+        sys.exit(exit_status(partial(self._main, list(sys.argv[1:] if argv is None else argv))))
 
-    async def _run(self, options: argparse.Namespace) -> None:
-        if self._running:
+    @cached_property
+    def _parser(self) -> Parser:
+        return command.new_parser()
+
+    def _main(self, argv: list[str]) -> int:
+        if argv[:1] == ["manifests"]:
+            return command.print_manifests(self._declarations, self._parser, argv[1:])
+        args = self._parser.parse_args(argv)
+        vars(self.flags).update({name: getattr(args, name, None) for name in vars(self.flags)})
+        return run_from_flags(self, args)
+
+    async def _run(self, options: argparse.Namespace, **parts: Any) -> None:
+        if self._loop:
             raise TenureError("this manager is already running; wait until that run has ended")
-        self._running = True
+        declarations, in_code = self._declarations, self._declarations.namespaces
+        declarations.check()
+        if watched := vars(options).get("watch_namespace"):
+            declarations.namespaces = check_namespaces(watched)
+        self._loop = asyncio.get_running_loop()
         try:
-            await run_manager(self._declarations, options)
+            await run_manager(declarations, options, **parts)
         finally:
-            self._declarations.reset()
-            self._running = False
-
-    def _cache_of(self, resource: str | Cache[Any], **options: Any) -> Cache[Any]:
-        return (
-            Cache(resource, self._namespace, **options) if isinstance(resource, str) else resource
-        )
+            declarations.reset()
+            self._loop, declarations.namespaces = None, in_code
 
 
 def run_from_flags(manager: Manager, args: argparse.Namespace) -> int:
-    """Run a manager as a command: log to standard error, stop on a signal, return the exit status.
-
-    `args` comes from a parser that was given to `add_election_flags`.
-    """
-
-    async def run_until_signal() -> int:
-        task = asyncio.current_task()
-        assert task
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-        try:
-            await manager._run(args)
-        except LeadershipLost:
-            log.warning("leader election lost; exiting")
-            return 1
-        except asyncio.CancelledError:
-            if not task.cancelling():
-                raise
-        return 0
-
-    log_to_stderr(args.log_format)
-    return asyncio.run(run_until_signal())
+    """Run a manager as a command. `args` has at least the flags of `add_election_flags`."""
+    return command.run_until_signal(partial(manager._run, args), args)
 
 
-def _check_async(function: object) -> None:
-    if not inspect.iscoroutinefunction(function):
-        raise TenureError(f"{function!r} must be an async def, so it can be cancelled")
+def declarations_of(manager: Manager) -> Declarations:
+    return manager._declarations

@@ -4,6 +4,7 @@ import argparse
 import asyncio
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
+from typing import TYPE_CHECKING
 
 from tenure.concurrency import Tasks, run_to_end
 from tenure.election import clock
@@ -29,13 +30,20 @@ from tenure.runtime.controller import Controller
 from tenure.runtime.declarations import Declarations
 from tenure.runtime.giving_way import offer_handover
 from tenure.runtime.hooks import enter_lifespan, name_of
-from tenure.runtime.informer import Informers
+from tenure.runtime.informers import Informers
 from tenure.runtime.phases import Action, Phase, Phases
 from tenure.runtime.recorder import Recorder
 from tenure.runtime.work import TermWork
 from tenure.runtime.workers import Workers
 
+if TYPE_CHECKING:
+    from tenure.runtime.webhooks.server import WebhookServer
+
 HANG_LIMIT = 60.0
+OVERRUN_ADVICE = (
+    "To sit at a breakpoint, run one replica with --leader-elect=false. Otherwise, move blocking "
+    "calls to a plain def or a thread, and call ctx.term.check() there"
+)
 # How often the main loop checks the caches, the workers and the lock. The start or end of a term
 # wakes the loop at once.
 REVIEW_PERIOD = 0.5
@@ -61,12 +69,20 @@ async def run_manager(declarations: Declarations, options: argparse.Namespace) -
         client.on_answer = count
         if not config.in_cluster:
             await client.request("GET", "/version", timeout=15)
-        guard = TermGuard(config if election else None, settings, exit_on_overrun=election)
+        guard = TermGuard(
+            config if election else None, settings, exit_on_overrun=election, advice=OVERRUN_ADVICE
+        )
         rejoin = options.on_loss == "rejoin"
         phases = Phases(settings.timings, flags.grace, rejoin=rejoin, election=election)
         runner = ManagerRunner(declarations, client, guard, phases)
+        if declarations.has_webhooks and (options.webhook_listen or config.in_cluster):
+            from tenure.runtime.webhooks.server import WebhookServer
+
+            runner.webhooks = WebhookServer(declarations, client, settings, options)
+        elif declarations.has_webhooks:
+            log.warning("webhooks are not served; give --webhook-listen, as in 127.0.0.1:9443")
         if options.listen:
-            app = application(runner, runner.problem)
+            app = application(runner, runner.problem, runner.webhook_problem)
             await stack.enter_async_context(serve(app, address))
         await runner.run()
 
@@ -95,6 +111,9 @@ class ManagerRunner:
         self._access = ClusterAccess(client, Discovery(client), Informers(client, self._background))
         self._wake = asyncio.Event()
         self._joined = False
+        self.webhooks: WebhookServer | None = None
+        for schedule in declarations.schedules:
+            schedule.settings = self.settings
         # Set at the start of each term.
         self._work: TermWork
 
@@ -106,12 +125,30 @@ class ManagerRunner:
         stuck = (each.stuck_message for each in self._declarations.controllers if each.stuck)
         return self._assessor.problem or "; ".join(stuck)
 
+    def webhook_problem(self) -> str:
+        """Why this replica should not be sent webhook calls. Empty if it should.
+
+        A replica that cannot reconcile stays out while another leads, which holds up a rollout of
+        a broken release. With no such leader it stays in, since its caches may need a conversion.
+        """
+        leader = self.replica_status().leader
+        relieved = leader and leader != self.settings.holder
+        return (self.webhooks.problem if self.webhooks else "") or (
+            self.problem() if relieved else ""
+        )
+
     async def run(self) -> None:
         """Run until cancelled, or raise `LeadershipLost` if a lost term ends the run."""
         async with AsyncExitStack() as stack:
             for lifespan in self._declarations.lifespans:
-                context = self._new_context(lifespan, None, Reads())
+                context = self._new_context(name_of(lifespan))
                 await stack.enter_async_context(enter_lifespan(lifespan, context))
+            if self.webhooks:
+                await stack.enter_async_context(
+                    self.webhooks.serving(
+                        self._new_context, lambda: self.replica_status().token is not None
+                    )
+                )
             # The main loop has a task of its own, so that a cancellation can become a drain.
             await run_to_end(asyncio.create_task(self._serve()), self._asked_to_stop)
             if self._phases.failed:
@@ -145,7 +182,8 @@ class ManagerRunner:
     def _connect(self, tasks: Tasks) -> None:
         tasks.spawn(self._recorder.run())
         for cache in self._declarations.caches:
-            connecting = tasks.spawn(cache._connect(self._access.discovery, self._access.informers))
+            access, namespaces = self._access, self._declarations.namespaces
+            connecting = tasks.spawn(cache._connect(access.discovery, access.informers, namespaces))
             connecting.add_done_callback(lambda _: self._wake.set())
         for controller in self._declarations.controllers:
             tasks.spawn(controller.connect())
@@ -186,6 +224,8 @@ class ManagerRunner:
                 self._work = TermWork(
                     guard, self._declarations, self._new_workers, self._new_context
                 )
+                if self.webhooks:
+                    self.webhooks.wake.set()
                 checks = tasks.spawn(self._client.check_backends())
                 working = tasks.spawn(self._run_work(self._work))
                 working.add_done_callback(lambda _: checks.cancel())
@@ -226,11 +266,9 @@ class ManagerRunner:
     def _new_workers(self, controller: Controller, term: AsyncTerm) -> Workers:
         return Workers(controller, self._access, self._recorder, term, self.settings.name)
 
-    def _new_context(self, hook: object, term: AsyncTerm | None, reads: Reads) -> Context:
-        writer = Writer(self.settings.name, name_of(hook))
-        # Without a term, `context.term` raises, and so every write is refused.
-        requests = Requests(
-            self._access, lambda: context.term.check(), writer, lambda: reads.caches
-        )
-        context: Context = Context(Kube(requests), term, self._recorder)
-        return context
+    def _new_context(
+        self, name: str, term: AsyncTerm | None = None, reads: Reads | None = None
+    ) -> Context:
+        writer, caches = Writer(self.settings.name, name), (reads or Reads()).caches
+        requests = Requests(self._access, term.check if term else None, writer, lambda: caches)
+        return Context(Kube(requests), term, self._recorder)

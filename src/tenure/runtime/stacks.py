@@ -9,7 +9,10 @@ from typing import Any
 
 SHOWN = 4
 # The runtime's frames are the same for every reconcile, and asyncio's say nothing of the cause.
-PLUMBING = (str(Path(asyncio.__file__).parent), str(Path(__file__).with_name("workers.py")))
+PLUMBING = (
+    str(Path(asyncio.__file__).parent),
+    *(str(Path(__file__).with_name(f"{name}.py")) for name in ("workers", "hooks", "threaded")),
+)
 
 
 def where(task: asyncio.Task[Any] | None, threads: list[int]) -> str:

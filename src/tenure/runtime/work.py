@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 
 from tenure.concurrency import Tasks, first_of
 from tenure.inprocess.guard import TermGuard
@@ -11,7 +12,8 @@ from tenure.runtime.cache import Reads, reader
 from tenure.runtime.context import Context
 from tenure.runtime.controller import Controller
 from tenure.runtime.declarations import Declarations
-from tenure.runtime.hooks import LeaderTask, keep_running
+from tenure.runtime.hooks import LeaderTask, keep_running, name_of
+from tenure.runtime.schedules.running import Schedule
 from tenure.runtime.workers import Workers
 
 
@@ -27,7 +29,7 @@ class TermWork:
         guard: TermGuard,
         declarations: Declarations,
         new_workers: Callable[[Controller, AsyncTerm], Workers],
-        new_context: Callable[[object, AsyncTerm, Reads], Context],
+        new_context: Callable[[str, AsyncTerm, Reads], Context],
     ) -> None:
         self._term_state, self._threads = guard.term_state, guard.threads
         self._declarations = declarations
@@ -77,19 +79,36 @@ class TermWork:
             return self._reconciles_ended or self._over.is_set() or not self._term.remaining
 
         reader.set(reads := Reads())
-        await keep_running(task, self._new_context(task, self._term, reads), stopping)
+        await keep_running(
+            task, self._new_context(name_of(task), self._term, reads), stopping, self._over
+        )
 
     async def _run_controllers(self) -> None:
         (threads := Threads()).enter()
         async with asyncio.TaskGroup() as group:
             controllers = self._declarations.controllers
             self._cancellable = [group.create_task(self._work(each)) for each in controllers]
+            for schedule in self._declarations.schedules:
+                self._cancellable.append(group.create_task(self._keep(schedule)))
             try:
                 await self._draining.wait()
             finally:
                 self.drain()
         # A thread that a reconcile has abandoned may use the rest of the grace period.
         await first_of(asyncio.wrap_future(threads.ended()), self._over.wait())
+
+    async def _keep(self, schedule: Schedule) -> None:
+        """Unlike a leader task, a slot that has started is given the grace period to finish."""
+        reader.set(reads := Reads())
+        new_context = partial(self._new_context, schedule.name, self._term, reads)
+
+        async def keep(_: Context) -> None:
+            await schedule.keep(new_context, self._draining)
+
+        def stopping() -> bool:
+            return self._draining.is_set() or not self._term.remaining
+
+        await keep_running(keep, new_context(), stopping, self._draining)
 
     async def _work(self, controller: Controller) -> None:
         reader.set(controller.reads)

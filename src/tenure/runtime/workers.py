@@ -2,24 +2,35 @@
 
 import asyncio
 import logging
+import random
 import time
+from functools import partial
 from math import inf
 
 import msgspec
 
+from tenure.errors import PermanentError
 from tenure.inprocess.term import AsyncTerm
 from tenure.kube.errors import ApiError
 from tenure.kube.resources import Object
+from tenure.log import log
 from tenure.runtime import finalizers
 from tenure.runtime.client.kube import Kube
+from tenure.runtime.client.merging import bare
 from tenure.runtime.client.ownership import Writer
 from tenure.runtime.client.requests import ClusterAccess, Requests
+from tenure.runtime.client.writes import Write, own_versions
 from tenure.runtime.context import Context
 from tenure.runtime.controller import Controller, Reconciler
-from tenure.runtime.hooks import log_failure
+from tenure.runtime.hooks import log_failure, within
 from tenure.runtime.informer import Entry
+from tenure.runtime.loops import GAP, Loops
 from tenure.runtime.queue import LONGEST_BACKOFF, Queue, backoff
 from tenure.runtime.recorder import Recorder
+from tenure.runtime.shapes import to_shape
+
+# A resync comes up to this share early, so that objects do not stay in step.
+RESYNC_JITTER = 0.1
 
 
 def _retry_after(error: BaseException | None) -> float:
@@ -59,8 +70,10 @@ class Workers:
         self._selection = controller.primary._informer.selection
         # The versions of each object that need no further reconcile.
         self._handled: dict[str, tuple[int, ...]] = {}
-        # The objects that wait out a Retry-After, which not even a change cuts short.
+        # The objects that wait out a Retry-After or the pause of a hot loop. A change ends neither,
+        # except that somebody else's change ends such a pause.
         self._held: dict[str, asyncio.TimerHandle] = {}
+        self._loops = Loops()
         # The objects to reconcile even if their version has been handled.
         self._demanded: set[str] = set()
         # Each object's uid and its failures in a row. A new object of the same name starts afresh.
@@ -71,7 +84,8 @@ class Workers:
     async def run(self) -> None:
         """Work until the queue is closed and the running reconciles have ended."""
         # Start with the objects that changed last, which the last leader may have left half done.
-        self.queue.sweep(reversed(self._entries))
+        entries = self._entries
+        self.queue.sweep(sorted(entries, key=lambda key: entries[key].version, reverse=True))
         self._controller.inbox = self
         try:
             async with asyncio.TaskGroup() as workers:
@@ -91,6 +105,12 @@ class Workers:
         if key in self._entries:
             self._demanded.add(key)
             self.queue.add(key)
+
+    def noticed(self, key: str, old: Object | None, new: Object | None) -> None:
+        """Take in the change for which an object is about to be queued."""
+        if self._loops.ended_by(key, old, new) and key in self._held and key not in self._failures:
+            self._held[key].cancel()
+            self._release(key)
 
     async def _work(self) -> None:
         while self._term.remaining and (key := await self.queue.take()):
@@ -115,25 +135,42 @@ class Workers:
             self._failures.pop(key, None)
             return
         self._handled[key], started = (entry.version,), time.monotonic()
+        self._loops.started(key, started)
+        writes: list[Write] = []
         try:
-            after = await self._attempt(key, entry)
+            after = await self._attempt(key, entry, writes)
         except (Exception, asyncio.CancelledError) as error:
             # The queue is closed before workers are cancelled. Any other cancellation is a failure.
             if self.queue.closed and isinstance(error, asyncio.CancelledError):
                 raise
             if not self._term.remaining:
                 return
-            after, result = self._failed(key, entry, error), "error"
+            after, result, writes = self._failed(key, entry, error), "error", []
         else:
             self._failures.pop(key, None)
             result = "success" if after == inf else "requeue_after" if after else "requeue"
         self._metrics.results[result].inc()
-        self._metrics.time.observe(time.monotonic() - started)
+        self._metrics.time.observe((ended := time.monotonic()) - started)
+        # An object that asks to come back at once is not looping by mistake.
+        self._slow_a_loop(key, writes if min(after, self._controller.resync) >= GAP else [], ended)
         if after < inf:
             self._metrics.retries.inc()
+        if result != "error" and (resync := self._controller.resync) < after:
+            after = resync * random.uniform(1 - RESYNC_JITTER, 1)
+        if after < inf:
             self._timers[key] = asyncio.get_running_loop().call_later(after, self.demand, key)
 
-    async def _attempt(self, key: str, entry: Entry) -> float:
+    def _slow_a_loop(self, key: str, writes: list[Write], now: float) -> None:
+        pause, cause = self._loops.finished(key, writes, now)
+        if pause:
+            self._held[key] = asyncio.get_running_loop().call_later(pause, self._release, key)
+        if cause:
+            log.warning(
+                f"{self._controller.name}: {key} reconciles in a hot loop, and is slowed down: "
+                f"{cause}. Write only what has changed, or give the controller a filter"
+            )
+
+    async def _attempt(self, key: str, entry: Entry, writes: list[Write]) -> float:
         """Reconcile or clean up an object, and return the seconds until it is due again."""
         obj = entry.decode()
         finalizer, clean_up = self._controller.finalizer or ("", None)
@@ -141,7 +178,7 @@ class Workers:
         if step is finalizers.Step.NOTHING:
             return inf
         if step is finalizers.Step.CLEAN_UP and clean_up:
-            if (after := await self._call(key, clean_up, obj)) == inf:
+            if (after := await self._call(key, clean_up, obj, writes)) == inf:
                 await self._remove_finalizer(key, entry, finalizer)
             return after
         if step is finalizers.Step.ADD_THEN_RECONCILE:
@@ -150,7 +187,7 @@ class Workers:
             self._shaped(obj)
             obj = await finalizers.add(self._kube(obj, obj), obj, finalizer)
             self._handled[key] += (int(obj["metadata"]["resourceVersion"]),)
-        return await self._call(key, self._controller.reconcile, obj)
+        return await self._call(key, self._controller.reconcile, obj, writes)
 
     async def _remove_finalizer(self, key: str, entry: Entry, finalizer: str) -> None:
         if (latest := self._entries.get(key, entry)).uid == entry.uid:
@@ -161,7 +198,9 @@ class Workers:
         if (left := self._entries.get(key)) and left.uid == entry.uid:
             self._handled[key] = (left.version,)
 
-    async def _call(self, key: str, function: Reconciler, obj: Object) -> float:
+    async def _call(
+        self, key: str, function: Reconciler, obj: Object, writes: list[Write]
+    ) -> float:
         # The reconciler may edit its object, so keep the object's JSON as it was read.
         subject, before = self._shaped(obj), msgspec.json.encode(obj)
         kube, metadata = self._kube(subject, obj), obj["metadata"]
@@ -171,20 +210,23 @@ class Workers:
             requests.copies.note_entry(entry)
             if subject is obj:
                 requests.copies.note_whole(obj)
-        context = Context(kube, self._term, self._recorder)
+        context, requests.writes = Context(kube, self._term, self._recorder, key), writes
+        own = partial(own_versions, writes, before, self._writer, metadata_only=metadata_only)
         self._term.check()
         try:
-            await function(subject, context)
+            await within(self._controller.timeout, function(subject, context))
         except (Exception, asyncio.CancelledError):
             # The reconciler may have written its object before it failed. Mark those versions as
             # handled, or their watch events would retry the object at once and skip its backoff.
-            self._handled[key] += tuple(requests.own_versions(before, metadata_only))
+            self._handled[key] += tuple(own(status_only=False))
             raise
+        if self._controller.skip_own_status:
+            self._handled[key] += tuple(own(status_only=True))
         return context._requeue_after
 
     def _shaped(self, obj: Object) -> object:
         shape = self._controller.primary._shape
-        return msgspec.convert(obj, shape) if shape else obj
+        return to_shape(obj, shape) if shape else obj
 
     def _kube(self, subject: object, obj: Object) -> Kube:
         controller, uid = self._controller, obj["metadata"]["uid"]
@@ -198,13 +240,20 @@ class Workers:
         self.queue.add(key)
 
     def _failed(self, key: str, entry: Entry, error: BaseException) -> float:
+        """Report a failure, and return the seconds until the next try."""
+        name = self._controller.name
+        self._metrics.errors.inc()
+        if isinstance(error, PermanentError):
+            self._failures.pop(key, None)
+            self._recorder.record(bare(entry.decode()), "Warning", "PermanentError", str(error))
+            log_failure(f"{name}: reconciling {key} failed; next try when it changes", error)
+            return inf
         uid, failures = self._failures.get(key, ("", 0))
         failures = failures + 1 if uid == entry.uid else 1
         self._failures[key] = entry.uid, failures
         if asked := _retry_after(error):
             self._held[key] = asyncio.get_running_loop().call_later(asked, self._release, key)
-        name, wait = self._controller.name, max(backoff(failures), asked)
-        self._metrics.errors.inc()
+        wait = max(backoff(failures), asked)
         # Losing one race with another writer is routine, and the retry usually succeeds.
         routine = isinstance(error, ApiError) and error.is_conflict() and failures == 1
         message = f"{name}: reconciling {key} failed; next try in {wait:.1f}s"

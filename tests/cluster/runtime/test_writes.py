@@ -19,7 +19,7 @@ from tenure.kube.config import load_config
 from tenure.kube.discovery import Discovery
 from tenure.runtime import queue
 from tenure.runtime.client.requests import ClusterAccess
-from tenure.runtime.informer import Informers
+from tenure.runtime.informers import Informers
 from tenure.runtime.workers import Workers
 from tenure.sandbox import Sandbox
 
@@ -73,12 +73,12 @@ class Cluster:
     async def running(self, reconcile, kubeconfig=None, cache=(), **options):
         manager = tenure.Manager("job", namespace=self.name)
         manager.controller(manager.cache(WIDGETS, **dict(cache)), **options)(reconcile)
-        (controller,) = manager._plan.controllers
+        (controller,) = manager._declarations.controllers
         config = load_config(kubeconfig or self.sandbox.kubeconfig)
         async with Client(config) as client, background_tasks() as tasks:
             connection = ClusterAccess(client, Discovery(client), Informers(client, tasks))
             for each in controller.caches:
-                await each._connect(connection.discovery, connection.informers)
+                await each._connect(connection.discovery, connection.informers, [self.name])
             await controller.connect()
             term = SimpleNamespace(remaining=60, check=lambda: None)
             shift = Workers(controller, connection, None, term, "job")

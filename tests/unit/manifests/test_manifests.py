@@ -6,7 +6,6 @@ from support.fleet import error_line, tenure
 from support.installing import of_kind, printed
 
 from tenure.durations import seconds
-from tenure.manifests.access import EVENTS, rights
 
 
 @pytest.mark.parametrize(
@@ -50,12 +49,12 @@ def test_other_namespaces_get_no_policy():
 
 
 def test_only_controllers_bring_rights_outside_the_namespace():
-    def granted(rules):
-        return next(each["rules"] for each in rights("ns", rules) if each["kind"] == "ClusterRole")
+    def granted(controllers):
+        (role,) = of_kind(printed(f"--controllers={controllers}"), "ClusterRole")
+        return role["rules"]
 
-    rule = {"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}
-    assert granted([]) == []
-    assert granted([rule]) == [rule, EVENTS]
+    assert granted("") == []
+    assert {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]} in granted("catalog")
 
 
 def test_the_pod_names_no_user_and_drains_before_it_is_killed():

@@ -23,7 +23,7 @@ from tenure.runtime.queue import Queue
 
 
 def filled(resource, shape=None, **objects):
-    cache = Cache(resource, None, shape=shape)
+    cache = Cache(resource, shape=shape)
     entries = {key: Entry(key, 1, msgspec.json.encode(obj)) for key, obj in objects.items()}
     cache._informer = SimpleNamespace(entries=entries, behind_since=None, problem="")
     cache._undiscovered = None

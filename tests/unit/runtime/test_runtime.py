@@ -88,8 +88,8 @@ def test_mistakes_in_a_declaration_are_named():
     manager = tenure.Manager("a/b")
     with pytest.raises(tenure.TenureError, match="PLURAL"):
         manager.controller("Database")
-    with pytest.raises(tenure.TenureError, match="async def"):
-        manager.controller("secrets")(lambda obj, ctx: None)
+    with pytest.raises(tenure.TenureError, match=r"must take \(obj, ctx\)"):
+        manager.controller("secrets")(lambda obj: None)
     with pytest.raises(RuntimeError, match="not in sync"):
         manager.cache("secrets").get("a")
 

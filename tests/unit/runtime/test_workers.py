@@ -14,6 +14,7 @@ from tenure.runtime.client.requests import ClusterAccess
 from tenure.runtime.controller import Controller
 from tenure.runtime.finalizers import Step, next_step
 from tenure.runtime.informer import Entry, Informer
+from tenure.runtime.informers import Informers
 from tenure.runtime.workers import Workers
 
 DELETING = {"deletionTimestamp": "2020-01-01T00:00:00Z"}
@@ -23,14 +24,16 @@ class Bench:
     """One controller's workers. Each call is noted in `calls`, and then runs `body`."""
 
     def __init__(self, finalizer=None):
-        cache = tenure.Cache("configmaps", None)
+        cache = tenure.Cache("configmaps")
         cache._informer = Informer(None, Selection(CONFIGMAPS))
         self.entries, self.calls, self.version = cache._informer.entries, [], 0
         self.body = lambda ctx: None
         finalizer = finalizer and (finalizer, self.clean_up)
         controller = Controller("bench", cache, self.reconcile, finalizer, [], [], 2, 120)
         self.term = SimpleNamespace(remaining=60, check=lambda: None)
-        self.workers = Workers(controller, ClusterAccess(None, None, None), None, self.term, "job")
+        self.workers = Workers(
+            controller, ClusterAccess(None, None, Informers(None, None)), None, self.term, "job"
+        )
 
     async def reconcile(self, obj, ctx):
         self.calls.append(tenure.key_of(obj))

@@ -144,7 +144,7 @@ class Wait:
                 continue
             if kind == "changed":
                 self._forbidden_at = None
-            if kind != "synced":
+            if not isinstance(payload, str):
                 ours = (
                     payload and kind != "deleted" and payload["metadata"]["uid"] == metadata["uid"]
                 )

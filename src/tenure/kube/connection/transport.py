@@ -2,10 +2,10 @@
 
 import asyncio
 import ssl
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
 import aiohttp
@@ -16,6 +16,7 @@ from tenure.kube.config.settings import Config
 from tenure.kube.connection.failures import causes, explain, unreachable
 from tenure.kube.connection.hangs import READY, Exchange, Hangs
 from tenure.kube.connection.pool import NotSent, new_pool
+from tenure.kube.connection.refusals import api_error
 from tenure.kube.connection.servers import Alarm, Servers
 from tenure.kube.errors import ApiError, KubeError
 
@@ -57,16 +58,21 @@ class Transport:
         self._credentials = Credentials(config)
         self._loop = asyncio.get_running_loop()
         self._pool = new_pool(config.proxy)
-        self._session = aiohttp.ClientSession(
-            connector=self._pool,
-            proxy=config.proxy if config.proxy.startswith("http") else None,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": "tenure"},
-        )
+        self._session = self._new_session()
         self._hangs = Hangs(servers, self.probe, self._pool.retire)
         # The open watches, each with its server. An alarm ends them with `Reopen`.
         self.watches: WeakKeyDictionary[aiohttp.ClientResponse, str] = WeakKeyDictionary()
         servers.subscribe(self._hear)
+
+    def _new_session(self, **options: Any) -> aiohttp.ClientSession:
+        proxy = self._config.proxy
+        return aiohttp.ClientSession(
+            connector=self._pool,
+            proxy=proxy if proxy.startswith("http") else None,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": "tenure"},
+            **options,
+        )
 
     async def close(self) -> None:
         if not self._session.closed:
@@ -89,6 +95,39 @@ class Transport:
             elif isinstance(error, TimeoutError):
                 self._hangs.doubt(server)
             raise unreachable(self._config, server, cause) from None
+
+    @asynccontextmanager
+    async def websocket(
+        self, target: str, protocols: Sequence[str], check: Callable[[], None]
+    ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        """Open a websocket. That can start a command, so it is tried only once, after `check`."""
+        credential, server = await self._credentials.current(), self._servers.current
+        bearer = [("Authorization", f"Bearer {credential.token}")] if credential.token else []
+
+        async def refuse_failures(
+            request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
+        ) -> aiohttp.ClientResponse:
+            check()
+            response = await self._send_once(request, handler)
+            if response.status >= 300:
+                async with response:
+                    raise api_error(response, await response.read())
+            return response
+
+        try:
+            async with (
+                self._new_session(connector_owner=False, middlewares=[refuse_failures]) as session,
+                session.ws_connect(
+                    URL(server + target, encoded=True),
+                    protocols=protocols,
+                    headers=[*self._config.headers, *bearer],
+                    ssl=credential.tls,
+                    server_hostname=SERVICE_NAME if self._servers.is_learnt(server) else None,
+                ) as socket,
+            ):
+                yield socket
+        except (NotSent, aiohttp.ClientError) as error:
+            raise unreachable(self._config, server, explain(error)) from None
 
     async def probe(self, server: str, path: str = READY) -> bool:
         """Whether `server` answers a read of `path` as a working API server would."""

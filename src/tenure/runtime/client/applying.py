@@ -9,10 +9,12 @@ from tenure.kube.errors import ApiError
 from tenure.kube.objects import owners_of
 from tenure.kube.resources import Object, Resource
 from tenure.log import log
+from tenure.runtime.client.merging import bare
 from tenure.runtime.client.ownership import check_claim, reference_to
 from tenure.runtime.client.requests import Requests
 
 ATTEMPTS = 8
+SERVER_SET = ("managedFields", "creationTimestamp", "generation")
 # An apply that creates its object ignores the resourceVersion. No stored object has version 1, so
 # an apply with this precondition can create an object and can never update one.
 ONLY_IF_MISSING = {"resourceVersion": "1"}
@@ -22,6 +24,15 @@ BLOCKING_REFUSALS = ("cannot set blockOwnerDeletion", "cannot set an ownerRef")
 
 def with_metadata(obj: Object, metadata: Object) -> Object:
     return obj | {"metadata": obj["metadata"] | metadata}
+
+
+def to_apply(obj: Object, subresource: str | None = None) -> Object:
+    """Leave out of an object that was read what the server keeps for itself."""
+    kept = {key: value for key, value in obj["metadata"].items() if key not in SERVER_SET}
+    if subresource != "status":
+        return obj | {"metadata": kept}
+    names = {key: kept[key] for key in ("name", "uid", "resourceVersion") if key in kept}
+    return bare(obj) | {"metadata": names, "status": obj.get("status") or {}}
 
 
 async def apply(requests: Requests, resource: Resource, path: str, body: Object) -> Object:

@@ -11,7 +11,8 @@ from tenure.kube.objects import key_of
 from tenure.kube.resources import Object, Resource
 from tenure.runtime.cache import Cache
 from tenure.runtime.client.merging import ABSENT, IDENTITY, bare, derives_from, seen_as
-from tenure.runtime.informer import Entry, Informers
+from tenure.runtime.informer import Entry
+from tenure.runtime.informers import Informers
 
 REMEMBERED = 4096
 

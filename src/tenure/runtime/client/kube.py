@@ -1,52 +1,47 @@
 """`tenure.Kube`, the client behind `ctx.kube`."""
 
-import msgspec
-
 from tenure.errors import TenureError
-from tenure.kube.client import JSON_PATCH, MERGE_PATCH
-from tenure.kube.errors import ApiError
+from tenure.kube.client import APPLY_PATCH, JSON_PATCH, MERGE_PATCH
 from tenure.kube.listwatch import Selection, pages
-from tenure.kube.resources import Object, Resource
-from tenure.runtime.client.applying import Child, apply, with_metadata
-from tenure.runtime.client.merging import Clash, bare, restore
+from tenure.kube.objects import without_nulls
+from tenure.kube.resources import PODS, Object, Resource
+from tenure.runtime.client.applying import Child, apply, to_apply, with_metadata
+from tenure.runtime.client.merging import Clash, restore
+from tenure.runtime.client.operations import ACCOUNTS, Operations
 from tenure.runtime.client.ownership import omitted
-from tenure.runtime.client.requests import Requests
 from tenure.runtime.client.statuses import StatusWrite, unkeepable
+from tenure.runtime.shapes import to_plain
 
-# What a hook has in place of an object being reconciled.
-NO_SUBJECT = object()
+# The kinds that are created at a subresource of the object that they name.
+POSTED_TO = {
+    ("policy/v1", "Eviction"): (PODS, "eviction"),
+    ("authentication.k8s.io/v1", "TokenRequest"): (ACCOUNTS, "token"),
+}
 
 
-class Kube:
+class Kube(Operations):
     """The Kubernetes client of a reconciler or hook, found at `ctx.kube`.
 
     Reads go to the API server and never to a cache. Writes are refused outside a term. Objects go
-    in as mappings or msgspec structs, and come back as plain mappings.
+    in as mappings or typed objects, and come back as plain mappings. Where a subresource takes
+    another kind than its object's, `obj` says which object is meant, and `body` is what is sent.
     """
 
-    def __init__(
-        self, requests: Requests, subject: object = NO_SUBJECT, stored: Object | None = None
-    ) -> None:
-        self._requests = requests
-        self._access = requests.access
-        self._copies = requests.copies
-        # The object being reconciled, as the reconciler was given it.
-        self._subject = subject
-        self._has_subject = subject is not NO_SUBJECT
-        # A user's type may omit what identifies the subject, so that is taken from `stored`.
-        metadata = stored["metadata"] if stored else {}
-        names = {key: metadata[key] for key in ("namespace", "name", "uid") if key in metadata}
-        self._identity = (bare(stored) if stored else {}) | {"metadata": names}
-        self._version = metadata.get("resourceVersion")
-
-    async def get(self, resource: str, name: str, namespace: str | None = None) -> Object | None:
+    async def get(
+        self,
+        resource: str,
+        name: str,
+        namespace: str | None = None,
+        *,
+        subresource: str | None = None,
+    ) -> Object | None:
         """Read an object as it is now, past every cache. None if there is none."""
         found = await self._access.discovery.named(resource)
-        return await self._read(found, self._path(found, namespace, name))
+        return await self._read(found, self._path(found, namespace, name, subresource))
 
-    async def fresh(self, obj: object) -> Object | None:
+    async def fresh(self, obj: object, *, subresource: str | None = None) -> Object | None:
         """Read `obj` again, past every cache. None if it is gone, or its name has a new uid."""
-        resource, path, metadata = await self._locate(obj)
+        resource, path, metadata = await self._locate(obj, subresource)
         now = await self._read(resource, path)
         return now if now and metadata.get("uid") in (None, now["metadata"]["uid"]) else None
 
@@ -61,44 +56,79 @@ class Kube:
         async with self._access.slots.take():
             return [self._copies.handed_out(item) async for items, _ in listing for item in items]
 
-    async def create(self, obj: object, *, owner: object = None) -> Object:
+    async def create(
+        self,
+        obj: object,
+        *,
+        owner: object = None,
+        subresource: str | None = None,
+        body: object = None,
+        strict: bool = True,
+    ) -> Object:
         """Create `obj`. With an `owner`, it is deleted when the owner is."""
-        body = self._plain(obj)
-        resource = await self._resource_of(body)
+        plain = self._plain(obj)
+        _check_options(subresource, body, owner)
+        if posted_to := POSTED_TO.get((plain["apiVersion"], plain["kind"])):
+            resource, subresource = posted_to
+        else:
+            resource = await self._resource_of(plain)
 
-        async def send(body: Object) -> Object:
-            path = self._path(resource, body["metadata"].get("namespace"), None)
-            return await self._requests.write(resource, "POST", path, body)
+        async def send(plain: Object) -> Object:
+            name = (plain["metadata"].get("name") or "") if subresource else None
+            path = self._path(resource, plain["metadata"].get("namespace"), name, subresource)
+            sent = plain if body is None else to_plain(body)
+            return await self._requests.write(resource, "POST", path, sent, strict=strict)
 
         if owner is None:
-            return await send(body)
-        return await Child(self._requests, resource, body, self._reference(owner)).write(send, None)
+            return await send(plain)
+        child = Child(self._requests, resource, plain, self._reference(owner))
+        return await child.write(send, None)
 
-    async def apply(self, obj: object, *, owner: object = None, adopt: bool = False) -> Object:
+    async def apply(
+        self,
+        obj: object,
+        *,
+        owner: object = None,
+        adopt: bool = False,
+        subresource: str | None = None,
+        body: object = None,
+    ) -> Object:
         """Create or update by server-side apply, taking over the fields that `obj` sets.
 
         With an `owner`, an object that somebody else wrote is refused, unless `adopt` is set.
         """
         if adopt and owner is None:
             raise TenureError("adopt=True needs an owner; give owner= too")
-        body, child = self._plain(obj), None
-        resource = await self._resource_of(body)
+        _check_options(subresource, body, owner)
+        plain, child = self._plain(obj), None
+        if not isinstance(obj, dict):
+            plain = without_nulls(plain)
+        resource = await self._resource_of(plain)
         if owner is not None:
-            child = Child(self._requests, resource, body, self._reference(owner))
-            body = child.body
-        _, path, metadata = await self._locate(body)
+            child = Child(self._requests, resource, plain, self._reference(owner))
+            plain = child.body
+        _, path, metadata = await self._locate(plain, subresource)
+        if subresource:
+            sent = to_apply(plain, subresource) if body is None else to_plain(body)
+            return await self._requests.write(resource, "PATCH", path, sent, APPLY_PATCH)
         was_read = metadata.get("uid") or metadata.get("resourceVersion")
         if was_read and self._copies.may_be_partial(resource, obj):
-            await self._refuse_pruning_unseen(resource, path, obj, body)
+            await self._refuse_pruning_unseen(resource, path, obj, plain)
+        plain = to_apply(plain)
         if child:
-            child.body = self._placed(resource, body) if resource.namespaced else body
+            child.body = self._placed(resource, plain) if resource.namespaced else plain
             return await child.apply(path, adopt=adopt)
-        return await apply(self._requests, resource, path, body)
+        return await apply(self._requests, resource, path, plain)
 
-    async def replace(self, obj: object, *, subresource: str | None = None) -> Object:
+    async def replace(
+        self, obj: object, *, subresource: str | None = None, body: object = None
+    ) -> Object:
         """Write `obj`, unless it has changed since it was read. Fields that it hides are kept."""
+        _check_options(subresource, body, None)
         resource, path, metadata = await self._locate(obj, subresource)
-        body = obj
+        if body is not None:
+            return await self._requests.write(resource, "PUT", path, to_plain(body))
+        body = to_plain(obj)
         if subresource in (None, "status") and self._copies.may_be_partial(resource, obj):
             plain = self._plain(obj)
             whole = await self._whole(resource, self._placed(resource, plain), subresource)
@@ -115,7 +145,7 @@ class Kube:
     async def patch(self, obj: object, patch: object, *, subresource: str | None = None) -> Object:
         """Send a merge patch, or a list as a JSON patch. It fails if the name has a new uid."""
         resource, path, metadata = await self._locate(obj, subresource)
-        body, uid = msgspec.to_builtins(patch), metadata.get("uid")
+        body, uid = to_plain(patch), metadata.get("uid")
         if isinstance(body, dict):
             body["metadata"] = ({"uid": uid} if uid else {}) | body.get("metadata", {})
             return await self._requests.write(resource, "PATCH", path, body, MERGE_PATCH)
@@ -138,37 +168,16 @@ class Kube:
             reference = with_metadata(reference, known)
         return await StatusWrite(self._requests, resource, path, obj, reference).store(status)
 
-    async def delete(self, obj: object) -> None:
+    async def delete(self, obj: object, *, subresource: str | None = None) -> None:
         """Delete `obj`, and never a later object of its name. A missing object is no error."""
-        resource, path, metadata = await self._locate(obj)
+        resource, path, metadata = await self._locate(obj, subresource)
         options = {"propagationPolicy": "Background", "preconditions": {"uid": metadata.get("uid")}}
-        try:
-            await self._requests.unless_gone(
-                resource, self._requests.send("DELETE", path, body=options)
-            )
-        except ApiError as error:
-            if not error.is_conflict(resource):
-                raise
-
-    def _plain(self, obj: object) -> Object:
-        plain = msgspec.to_builtins(obj)
-        if obj is self._subject:
-            metadata = self._identity["metadata"] | plain.get("metadata", {})
-            plain = self._identity | plain | {"metadata": metadata}
-        if not isinstance(plain, dict) or not {"apiVersion", "kind", "metadata"} <= plain.keys():
-            raise TenureError("an object needs apiVersion, kind and metadata; add them")
-        return plain
-
-    def _reference(self, obj: object) -> Object:
-        """Only what identifies `obj`, without copying it."""
-        if obj is self._subject:
-            return self._identity
-        return obj if isinstance(obj, dict) and "kind" in obj else self._plain(obj)
-
-    def _placed(self, resource: Resource, obj: Object) -> Object:
-        """`obj` with the namespace that its requests go to."""
-        home = obj["metadata"].get("namespace") or self._identity["metadata"].get("namespace")
-        return with_metadata(obj, {"namespace": home if resource.namespaced else None})
+        if subresource:
+            deletion = self._requests.send("DELETE", path, body=options)
+        else:
+            placed = self._placed(resource, {"metadata": metadata})
+            deletion = self._requests.delete(resource, path, placed, options)
+        await self._requests.unless_replaced(resource, deletion)
 
     async def _whole(self, resource: Resource, obj: Object, subresource: str | None) -> Object:
         """All of the object that `obj` is a copy of, from a cache if one is recent enough."""
@@ -197,27 +206,14 @@ class Kube:
                     "apply an object with every field that this controller wants"
                 )
 
-    async def _resource_of(self, obj: Object) -> Resource:
-        return await self._access.discovery.of_kind(obj["apiVersion"], obj["kind"])
-
-    async def _locate(self, obj: object, sub: str | None = None) -> tuple[Resource, str, Object]:
-        plain = self._reference(obj)
-        resource, metadata = await self._resource_of(plain), plain["metadata"]
-        path = self._path(resource, metadata.get("namespace"), metadata.get("name") or "", sub)
-        return resource, path, metadata
-
-    def _path(
-        self, resource: Resource, namespace: str | None, name: str | None, sub: str | None = None
-    ) -> str:
-        """Return an API path. The namespace defaults to that of the object being reconciled."""
-        namespace = namespace or self._identity["metadata"].get("namespace")
-        if resource.namespaced and not namespace:
-            raise TenureError(f"a {resource.kind} needs a namespace; give one")
-        # Without a proper name, the path would be that of the whole collection.
-        if name in ("", ".", "..") or "/" in f"{name}{namespace}":
-            raise TenureError(f"{name!r} in {namespace!r} cannot name a {resource.kind}")
-        return resource.path(namespace, name, sub)
-
     async def _read(self, resource: Resource, path: str) -> Object | None:
         found = await self._requests.unless_gone(resource, self._requests.send("GET", path))
-        return found and self._copies.handed_out(found)
+        is_object = found and found.get("kind") == resource.kind
+        return self._copies.handed_out(found) if found and is_object else found
+
+
+def _check_options(subresource: str | None, body: object, owner: object) -> None:
+    if body is not None and not subresource:
+        raise TenureError("body= is what is sent to a subresource; give subresource= too")
+    if owner is not None and subresource:
+        raise TenureError("a subresource has no owner; leave out owner= or subresource=")

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from tenure.kube.resources import Object
+from tenure.runtime.shapes import to_plain, to_shape
 
 ABSENT: Any = object()
 IDENTITY = ("apiVersion", "kind", "metadata")
@@ -33,9 +34,9 @@ def bare(obj: Object) -> Object:
 
 
 def seen_as(shape: Any, value: Any) -> Any:
-    """What is left of `value` in the msgspec type `shape`. ABSENT if it does not fit."""
+    """What is left of `value` in the type `shape`. ABSENT if it does not fit."""
     try:
-        return msgspec.to_builtins(msgspec.convert(value, shape))
+        return to_plain(to_shape(value, shape))
     except (msgspec.ValidationError, TypeError):
         return ABSENT
 

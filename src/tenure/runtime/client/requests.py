@@ -2,26 +2,29 @@
 
 import re
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
 from tenure.concurrency import Slots
+from tenure.errors import TenureError
 from tenure.kube.client import APPLY_PATCH, JSON, MERGE_PATCH, Client
 from tenure.kube.discovery import Discovery
 from tenure.kube.errors import ApiError
-from tenure.kube.resources import Object, Resource
+from tenure.kube.objects import finalizers_of, key_of
+from tenure.kube.resources import NAMESPACES, Object, Resource
 from tenure.runtime.cache import Cache
 from tenure.runtime.client.copies import Copies
-from tenure.runtime.client.merging import bare
-from tenure.runtime.client.ownership import Writer, explains, mentions
-from tenure.runtime.informer import Informers
+from tenure.runtime.client.ownership import Writer
+from tenure.runtime.client.writes import Write
+from tenure.runtime.informers import Informers
 
 # JSON may hold these characters unescaped, but YAML refuses them or reads them as line breaks.
 NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 REFUSAL_MEMORY = 600.0
+UNKNOWN_FIELD = re.compile(r'unknown field "([\w.]+)"|\.([\w.]+): field not declared in schema')
 
 
 @dataclass(frozen=True)
@@ -45,14 +48,15 @@ class ClusterAccess:
 class Requests:
     """The requests of one reconcile or hook.
 
-    `check` is called just before each write, and raises if the write is not allowed. The answer to
-    a write goes into the caches, so that the next reconcile does not see what the write replaced.
+    `check` is called just before each write, and raises if the term is over. Without it, nothing
+    may be written. The answer to a write goes into the caches, so that the next reconcile does not
+    see what the write replaced.
     """
 
     def __init__(
         self,
         access: ClusterAccess,
-        check: Callable[[], None],
+        check: Callable[[], None] | None,
         writer: Writer,
         caches: Callable[[], Iterable[Cache[Any]]],
         subject_uid: str = "",
@@ -60,15 +64,24 @@ class Requests:
         self.access = access
         self.writer = writer
         self.copies = Copies(access.informers, caches)
-        # Each write to the object being reconciled: its method, content type, body and answer.
-        self._subject_writes: list[tuple[str, str, Any, bytes]] = []
+        # Empty for a hook, which may go on writing for a whole term.
+        self.writes: list[Write] = []
         self._check = check
         self._subject_uid = subject_uid
+
+    def check(self) -> None:
+        if not self._check:
+            raise no_term()
+        self._check()
+
+    def check_if_leading(self) -> None:
+        if self._check:
+            self._check()
 
     async def send(self, method: str, path: str, **options: Any) -> Object:
         async with self.access.slots.take():
             if method != "GET":
-                self._check()
+                self.check()
             return await self.access.client.request(method, path, **options)
 
     async def unless_gone(self, resource: Resource, request: Awaitable[Object]) -> Object | None:
@@ -78,6 +91,14 @@ class Requests:
             if error.is_missing(resource):
                 return None
             raise
+
+    async def unless_replaced(self, resource: Resource, removal: Awaitable[Object]) -> None:
+        """Wait for a removal. An object that is gone, or has a new uid, is no error."""
+        try:
+            await self.unless_gone(resource, removal)
+        except ApiError as error:
+            if not error.is_conflict(resource):
+                raise
 
     async def current(self, resource: Resource, path: str, subresource: str = "") -> Object:
         """Read an object on behalf of a patch. A role that may only patch reads by a dry run."""
@@ -93,15 +114,32 @@ class Requests:
         return await self.send("PATCH", path, body={}, content_type=MERGE_PATCH, params=params)
 
     async def write(
-        self, resource: Resource, method: str, path: str, body: Any, kind: str = JSON
+        self,
+        resource: Resource,
+        method: str,
+        path: str,
+        body: Any,
+        kind: str = JSON,
+        *,
+        strict: bool = True,
     ) -> Object:
-        return (await self.write_as(self.writer.name, resource, method, path, body, kind))[0]
+        name = self.writer.name
+        return (await self.write_as(name, resource, method, path, body, kind, strict=strict))[0]
 
     async def write_as(
-        self, manager: str, resource: Resource, method: str, path: str, body: Any, kind: str
+        self,
+        manager: str,
+        resource: Resource,
+        method: str,
+        path: str,
+        body: Any,
+        kind: str,
+        *,
+        strict: bool = True,
     ) -> tuple[Object, Object]:
         """Write as a field manager. Return the answer, and a stub with its managedFields."""
-        params, sent = {"fieldManager": manager}, body
+        params = {"fieldManager": manager, "fieldValidation": "Strict" if strict else "Warn"}
+        sent, positions = body, [each.position for each in self.access.informers.of(resource)]
         if kind == APPLY_PATCH:
             params["force"], sent = "true", _as_yaml(body)
         try:
@@ -110,40 +148,53 @@ class Requests:
             if resource.name == "secrets" and error.status in (400, 422, 500):
                 raise _without_values(error, path) from None
             raise
-        managed = None
+        managed, metadata = None, answer.get("metadata") or {}
+        write = Write(resource, metadata.get("name", ""), method, path, kind, body)
+        if self._subject_uid:
+            self.writes.append(write)
         if answer.get("kind") == resource.kind:
-            if answer["metadata"].get("uid") == self._subject_uid:
-                self._subject_writes.append((method, kind, body, msgspec.json.encode(answer)))
-            managed = answer["metadata"].pop("managedFields", None)
+            if metadata.get("uid") == self._subject_uid:
+                write.subject = msgspec.json.encode(answer)
+            version = int(metadata.get("resourceVersion") or 0)
+            write.changed = bool(positions) and version > max(positions)
+            managed = metadata.pop("managedFields", None)
             for entry in self.copies.entries(resource, answer, whole=True):
                 self.copies.note_entry(entry)
-            for informer in self.access.informers.of(resource):
-                informer.wrote(answer)
+            self._show_in_caches(resource, answer)
             self.copies.handed_out(answer)
         return answer, {"metadata": {"managedFields": managed}}
 
-    def own_versions(self, before: bytes, metadata_only: bool) -> Iterator[int]:
-        """The versions that our writes gave the reconciled object, until another's change got in.
+    async def delete(self, resource: Resource, path: str, obj: Object, options: Object) -> Object:
+        answer = await self.send("DELETE", path, body=options)
+        if self._subject_uid:
+            self.writes.append(Write(resource, obj["metadata"]["name"], "DELETE", path, JSON, None))
+        metadata = answer.get("metadata") or {}
+        if "deletionTimestamp" in metadata:
+            self._show_in_caches(resource, answer)
+        elif uid := metadata.get("uid") or (answer.get("details") or {}).get("uid"):
+            for informer in self.access.informers.of(resource):
+                informer.deleted(key_of(obj), uid)
+        return answer
 
-        `before` is the JSON of the object as the reconciler received it.
-        """
-        old: Object = msgspec.json.decode(before)
-        for method, kind, sent, answer in self._subject_writes:
-            new, body = msgspec.json.decode(answer), msgspec.to_builtins(sent)
-            was, now = old["metadata"], new["metadata"]
-            if method == "PUT":
-                # A PUT mentions every field, but is conditional on the version that was read.
-                ours = body["metadata"].get("resourceVersion") in (None, was["resourceVersion"])
-            else:
-                shown = bare(new) if metadata_only else new
-                ours = explains(body, old, shown, self.writer, applied=kind == APPLY_PATCH)
-                # With metadata alone, only the generation shows that the spec has changed.
-                if metadata_only and was.get("generation") != now.get("generation"):
-                    ours = ours and mentions(body, ("spec",))
-            if not ours:
-                return
-            old, metadata_only = new, False
-            yield int(now["resourceVersion"])
+    def _show_in_caches(self, resource: Resource, obj: Object) -> None:
+        metadata = obj["metadata"]
+        # Some kinds, such as reviews, are answered and never stored.
+        if metadata.get("uid") and metadata.get("resourceVersion"):
+            gone = metadata.get("deletionGracePeriodSeconds") == 0 and not (
+                finalizers_of(obj) or (resource == NAMESPACES and obj["spec"].get("finalizers"))
+            )
+            for informer in self.access.informers.of(resource):
+                if gone:
+                    informer.deleted(key_of(obj), metadata["uid"])
+                else:
+                    informer.wrote(obj)
+
+
+def no_term() -> TenureError:
+    return TenureError(
+        "a lifespan or a webhook runs on every replica, so it has no term and may only read; "
+        "move this call to a reconciler or a @manager.while_leading task"
+    )
 
 
 def _as_yaml(body: Object) -> msgspec.Raw:
@@ -155,6 +206,8 @@ def _as_yaml(body: Object) -> msgspec.Raw:
 def _without_values(error: ApiError, path: str) -> ApiError:
     """Replace the server's reason for refusing a Secret, which can quote the Secret's data."""
     fields = [cause["field"] for cause in error.details.get("causes") or [] if "field" in cause]
+    misspelt = ["".join(found) for found in UNKNOWN_FIELD.findall(error.message)]
+    fields = [f"the spelling of {name}" for name in misspelt] or fields
     message = f"a write to {path} was refused, in words that may quote the Secret; check " + (
         ", ".join(fields) or "that its values are strings, and base64 under data"
     )

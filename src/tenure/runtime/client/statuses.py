@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-import msgspec
-
 from tenure.errors import TenureError
 from tenure.kube.client import JSON_PATCH
 from tenure.kube.errors import ApiError
@@ -13,6 +11,7 @@ from tenure.kube.resources import Object, Resource
 from tenure.runtime.client.merging import ABSENT, Clash, at, merge, restore, seen_as
 from tenure.runtime.client.ownership import manages
 from tenure.runtime.client.requests import Requests
+from tenure.runtime.shapes import to_plain
 
 ATTEMPTS = 16
 
@@ -31,7 +30,7 @@ class StatusWrite:
         """Merge the caller's edits into the stored status, on condition that it has not changed."""
         requests, resource, metadata = self.requests, self.resource, self.reference["metadata"]
         copies, uid, version = requests.copies, metadata.get("uid"), metadata.get("resourceVersion")
-        plain = msgspec.to_builtins(status)
+        plain = to_plain(status)
         whole = isinstance(self.copy, dict) and not copies.may_be_partial(resource, self.copy)
         if isinstance(status, dict) and isinstance(self.copy, dict) and not version:
             # The caller built the object by hand, so the status cannot be an edit of an older one.
@@ -93,7 +92,7 @@ class StatusWrite:
 
     def _view(self, obj: Object) -> Any:
         """The status as the caller's copy shows it: ABSENT for all of it, and None for nothing."""
-        body = self.reference | msgspec.to_builtins(self.copy)
+        body = self.reference | to_plain(self.copy)
         view = self.requests.copies.view(self.resource, self.copy, body, obj)
         return ABSENT if view is None else view.get("status")
 

@@ -1,0 +1,77 @@
+"""When a schedule's slots fall, and which is the next to run. No I/O and no clock."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+from tenure.errors import PermanentError
+
+NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+LONGEST_EXPRESSION = 1000
+
+
+@dataclass(frozen=True)
+class Timetable:
+    """A cron expression in a time zone. Times go in and come out in UTC, where they are ordered."""
+
+    expression: str
+    zone: ZoneInfo
+
+    @classmethod
+    def parse(cls, text: str, zone: str) -> "Timetable":
+        """Read an expression, which may begin with `CRON_TZ=ZONE` in place of `zone`."""
+        expression = str(text).strip()[: LONGEST_EXPRESSION + 1]
+        if expression.startswith("CRON_TZ="):
+            zone, _, expression = expression.removeprefix("CRON_TZ=").partition(" ")
+        timetable = cls(NICKNAMES.get(expression, expression), time_zone(zone))
+        try:
+            if len(expression) > LONGEST_EXPRESSION:
+                raise CronSimError("Too long")
+            timetable.after(datetime(2000, 1, 1, tzinfo=UTC))
+        except (CronSimError, StopIteration) as error:
+            why = str(error).lower() or "it never comes"
+            raise PermanentError(
+                f"{expression[:80]!r} is not a schedule ({why}); "
+                'give cron\'s five fields, as in "0 3 * * *"'
+            ) from None
+        return timetable
+
+    def after(self, moment: datetime) -> datetime:
+        slots = (
+            each.astimezone(UTC) for each in CronSim(self.expression, moment.astimezone(self.zone))
+        )
+        # In an hour that the clocks repeat, the first answer can be that hour's earlier round.
+        return next(slot for slot in slots if slot > moment)
+
+    def next_slot(self, last: datetime, now: datetime, catch_up: float) -> tuple[datetime, bool]:
+        """Return the slot to run after `last`, and whether earlier ones are given up for it.
+
+        Slots that were missed are run in order if they are within `catch_up` seconds of `now`. The
+        latest is run however old it is.
+        """
+        first, horizon = self.after(last), now - timedelta(seconds=catch_up)
+        if first >= horizon:
+            return first, False
+        if (slot := self.after(horizon)) > now:
+            earlier = CronSim(self.expression, slot.astimezone(self.zone), reverse=True)
+            slot = next(each for each in (e.astimezone(UTC) for e in earlier) if each <= now)
+        return max(slot, first), slot > first
+
+
+def time_zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise PermanentError(
+            f"{name[:80]!r} is not a time zone; give one such as Europe/Berlin or UTC"
+        ) from None
