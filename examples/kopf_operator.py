@@ -1,6 +1,6 @@
 """An ordinary kopf operator, with no leader election of its own. Run this on every replica:
 
-    kubectl apply -f examples/database_crd.yaml
+    kubectl apply -f examples/grant_crd.yaml
     tenure run --lock default/kopf-operator -- \\
         kopf run --standalone --namespace default examples/kopf_operator.py
 
@@ -10,13 +10,13 @@
 import kopf
 
 
-@kopf.on.create("example.com", "v1", "databases")
-@kopf.on.update("example.com", "v1", "databases")
+@kopf.on.create("example.com", "v1", "grants")
+@kopf.on.update("example.com", "v1", "grants")
 def grant(spec, patch, logger, **_):
     logger.info("granting access to %s", spec["user"])
     patch.status["grantedTo"] = spec["user"]
 
 
-@kopf.on.delete("example.com", "v1", "databases")
+@kopf.on.delete("example.com", "v1", "grants")
 def revoke(spec, logger, **_):
     logger.info("revoking the access of %s", spec["user"])

@@ -86,10 +86,10 @@ class Replica:
                     process.send_signal(number)
             self.wait()
 
-    def get(self, path):
+    def get(self, path, method="GET"):
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, 30)) as server:
             try:
-                server.request("GET", path)
+                server.request(method, path)
             except ConnectionError:
                 return None, ""
             response = server.getresponse()

@@ -14,6 +14,7 @@ from support.waiting import until
 from tenure.log import RepeatFilter
 
 PRELUDE = """
+import json
 import logging, os, sys, threading
 from tenure import TenureError
 from tenure.commandline import exit_status
@@ -146,3 +147,16 @@ sys.exit(main(["run", "--lock=a/b", "--leader-elect=false", "--", *command]))
 """
     result = run(code)
     assert result.returncode == 2 and "no more files" in result.stderr
+
+
+def test_a_programs_own_lines_and_extras_are_kept_at_the_chosen_level():
+    lines = """
+logging.getLogger("mine").info("one\\ntwo", extra={"order": 7})
+logging.getLogger("mine").debug("hidden")
+"""
+    text = run(f'log_to_stderr("text")\n{lines}').stderr
+    assert text.endswith(" INFO one\\ntwo order=7\n") and text.count("\n") == 1
+    first, second = map(
+        json.loads, run(f'log_to_stderr("json", "debug")\n{lines}').stderr.splitlines()
+    )
+    assert (first["logger"], first["order"], second["msg"]) == ("mine", 7, "hidden")

@@ -73,13 +73,13 @@ def print_manifests(declarations: Declarations, flags: Parser, argv: Sequence[st
     """Carry out `manifests`. Whatever it has no flag for goes to the pods, as `flags` allows."""
     args, passed = argparse.ArgumentParser.parse_known_args(_manifests_parser(flags.prog), argv)
     declarations.check()
-    if args.crds and not (declarations.converted and args.image):
-        print(to_yaml(installing.crds(declarations)), end="")
-        return 0
-    if not args.image:
+    if not (args.image or args.crds):
         raise operator.no_image()
     if args.on_masters and args.replicas:
         raise TenureError("--on-masters runs a replica on each master; leave out --replicas")
+    if args.crds and not passed:
+        # A flag that the program requires is of no concern to its CRDs.
+        flags = new_parser()
     options = flags.parse_args(passed)
     for name in NOT_FOR_PODS:
         if getattr(options, name) != flags.get_default(name):

@@ -56,7 +56,7 @@ class Controller:
     when: When[Any] = None
     skip_own_status: bool = False
     # Set only during a term: a standby keeps its caches, and queues nothing.
-    inbox: Inbox | None = field(default=None, init=False)
+    inboxes: dict[int, Inbox] = field(default_factory=dict, init=False)
     # Set once the controller listens to all of its caches.
     connected: asyncio.Event = field(default_factory=asyncio.Event, init=False)
     reads: Reads = field(default_factory=Reads, init=False)
@@ -70,6 +70,10 @@ class Controller:
 
     def reset(self) -> None:
         self.connected, self.reads, self.stuck = asyncio.Event(), Reads(), False
+
+    @property
+    def inbox(self) -> Inbox | None:
+        return self.inboxes.get(0)
 
     @property
     def caches(self) -> list[Cache[Any]]:

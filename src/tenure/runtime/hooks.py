@@ -4,6 +4,8 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from math import inf
 
 import msgspec
@@ -27,8 +29,30 @@ def name_of(hook: object) -> str:
     return getattr(getattr(hook, "func", hook), "__name__", type(hook).__name__)
 
 
-def log_failure(what: str, error: BaseException, level: int = logging.ERROR) -> None:
+@dataclass(frozen=True)
+class Failure:
+    """An error from a user's code. `reconcile` has the controller and the key, if it is retried."""
+
+    what: str
+    error: BaseException
+    reconcile: tuple[str, str] | None
+
+
+# A trial hears of each failure here, and returns True for one that need not be logged.
+failure_listener: ContextVar[Callable[[Failure], bool] | None] = ContextVar(
+    "tenure_failure_listener", default=None
+)
+
+
+def log_failure(
+    what: str,
+    error: BaseException,
+    level: int = logging.ERROR,
+    reconcile: tuple[str, str] | None = None,
+) -> None:
     """Log an error from a user's code. An error that does not explain itself gets a traceback."""
+    if (listener := failure_listener.get()) and listener(Failure(what, error, reconcile)):
+        return
     if isinstance(error, TenureError | msgspec.ValidationError):
         log.log(level, f"{what}: {error}")
     else:

@@ -24,6 +24,8 @@ class Recorder:
         self._client = client
         self._component = component
         self._pending: asyncio.Queue[tuple[Object, str, str, str]] = asyncio.Queue(BACKLOG)
+        # The events that wait, and the one that is being posted.
+        self._backlog = 0
         self._sent: dict[tuple[str, str, str], float] = {}
 
     def record(self, about: Object, kind: str, reason: str, message: str) -> None:
@@ -34,6 +36,7 @@ class Recorder:
         self._sent[key] = now
         if len(self._sent) > REMEMBERED:
             del self._sent[next(iter(self._sent))]
+        self._backlog += 1
         self._pending.put_nowait((about, kind, reason, message))
 
     async def run(self) -> None:
@@ -52,6 +55,11 @@ class Recorder:
             else:
                 failures.recovered()
             self._pending.task_done()
+            self._backlog -= 1
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._backlog)
 
     async def flush(self) -> None:
         with suppress(TimeoutError):

@@ -16,7 +16,7 @@ from tenure.errors import LeadershipLost, TenureError
 from tenure.inprocess.guard import TermGuard, exit_now
 from tenure.inprocess.term import AsyncTerm
 from tenure.kube.client import Client
-from tenure.kube.config import load_config
+from tenure.kube.config import Config, load_config
 from tenure.kube.discovery import Discovery
 from tenure.log import log
 from tenure.runtime import metrics
@@ -49,7 +49,12 @@ OVERRUN_ADVICE = (
 REVIEW_PERIOD = 0.5
 
 
-async def run_manager(declarations: Declarations, options: argparse.Namespace) -> None:
+async def run_manager(
+    declarations: Declarations,
+    options: argparse.Namespace,
+    new_client: Callable[[Config], Client] = Client,
+    on_start: Callable[["ManagerRunner"], None] = lambda _: None,
+) -> None:
     """Connect to the cluster and run until cancelled. `options` has the election's flags."""
     flags = ElectionFlags(options, declarations.lock)
     if options.listen:
@@ -60,7 +65,7 @@ async def run_manager(declarations: Declarations, options: argparse.Namespace) -
     config = load_config(options.kubeconfig, options.context, options.server)
     settings, election = flags.settings(config), options.leader_elect
     STATUS.labels(settings.name)
-    async with Client(config) as client, AsyncExitStack() as stack:
+    async with new_client(config) as client, AsyncExitStack() as stack:
 
         def count(method: str, code: int) -> None:
             host = client.last_server.partition("://")[2].partition("/")[0]
@@ -84,6 +89,7 @@ async def run_manager(declarations: Declarations, options: argparse.Namespace) -
         if options.listen:
             app = application(runner, runner.problem, runner.webhook_problem)
             await stack.enter_async_context(serve(app, address))
+        on_start(runner)
         await runner.run()
 
 
@@ -105,10 +111,11 @@ class ManagerRunner:
         self._phases = phases
         self._now = now
         self._assessor = Assessor(self.settings, declarations.controllers, declarations.caches)
-        self._recorder = Recorder(client, self.settings.name)
+        self.recorder = Recorder(client, self.settings.name)
         # These tasks follow the cluster and record events, whether or not this replica leads.
         self._background = Tasks()
-        self._access = ClusterAccess(client, Discovery(client), Informers(client, self._background))
+        self.informers = Informers(client, self._background)
+        self._access = ClusterAccess(client, Discovery(client), self.informers)
         self._wake = asyncio.Event()
         self._joined = False
         self.webhooks: WebhookServer | None = None
@@ -119,6 +126,10 @@ class ManagerRunner:
 
     def replica_status(self) -> ReplicaStatus:
         return self._guard.replica_status()
+
+    def end_terms(self, reason: str) -> None:
+        """Have every check of the term fail from now on. Any thread may call this."""
+        self._guard.term_state.end(reason)
 
     def problem(self) -> str:
         """Why this replica is not ready, apart from the lock. Empty if nothing else is wrong."""
@@ -170,7 +181,7 @@ class ManagerRunner:
                 finally:
                     if self._joined:
                         await run_to_end(asyncio.wrap_future(self._guard.finish()))
-                await self._recorder.flush()
+                await self.recorder.flush()
         except ExceptionGroup as errors:
             first: Exception = errors
             while isinstance(first, ExceptionGroup):
@@ -180,7 +191,7 @@ class ManagerRunner:
             raise
 
     def _connect(self, tasks: Tasks) -> None:
-        tasks.spawn(self._recorder.run())
+        tasks.spawn(self.recorder.run())
         for cache in self._declarations.caches:
             access, namespaces = self._access, self._declarations.namespaces
             connecting = tasks.spawn(cache._connect(access.discovery, access.informers, namespaces))
@@ -264,11 +275,11 @@ class ManagerRunner:
         self._wake.set()
 
     def _new_workers(self, controller: Controller, term: AsyncTerm) -> Workers:
-        return Workers(controller, self._access, self._recorder, term, self.settings.name)
+        return Workers(controller, self._access, self.recorder, term, self.settings.name)
 
     def _new_context(
         self, name: str, term: AsyncTerm | None = None, reads: Reads | None = None
     ) -> Context:
         writer, caches = Writer(self.settings.name, name), (reads or Reads()).caches
         requests = Requests(self._access, term.check if term else None, writer, lambda: caches)
-        return Context(Kube(requests), term, self._recorder)
+        return Context(Kube(requests), term, self.recorder)

@@ -9,11 +9,10 @@ from math import inf
 
 import msgspec
 
-from tenure.errors import PermanentError
+from tenure.errors import PermanentError, TenureError
 from tenure.inprocess.term import AsyncTerm
 from tenure.kube.errors import ApiError
 from tenure.kube.resources import Object
-from tenure.log import log
 from tenure.runtime import finalizers
 from tenure.runtime.client.kube import Kube
 from tenure.runtime.client.merging import bare
@@ -78,23 +77,23 @@ class Workers:
         self._demanded: set[str] = set()
         # Each object's uid and its failures in a row. A new object of the same name starts afresh.
         self._failures: dict[str, tuple[str, int]] = {}
-        # The pending retry or requeue of each object.
-        self._timers: dict[str, asyncio.TimerHandle] = {}
+        # The pending retry or requeue of each object, and how long a wait it began as.
+        self._timers: dict[str, tuple[asyncio.TimerHandle, float]] = {}
 
     async def run(self) -> None:
         """Work until the queue is closed and the running reconciles have ended."""
         # Start with the objects that changed last, which the last leader may have left half done.
         entries = self._entries
         self.queue.sweep(sorted(entries, key=lambda key: entries[key].version, reverse=True))
-        self._controller.inbox = self
+        self._controller.inboxes[0] = self
         try:
             async with asyncio.TaskGroup() as workers:
                 for _ in range(self._controller.workers):
                     workers.create_task(self._work())
         finally:
-            self._controller.inbox = None
+            del self._controller.inboxes[0]
             self.queue.close()
-            for timer in (*self._timers.values(), *self._held.values()):
+            for timer in (*(timer for timer, _ in self._timers.values()), *self._held.values()):
                 timer.cancel()
 
     def changed(self, key: str) -> None:
@@ -105,6 +104,18 @@ class Workers:
         if key in self._entries:
             self._demanded.add(key)
             self.queue.add(key)
+
+    def waiting(self) -> list[tuple[str, float, int]]:
+        """Each object that is to come back, with its wait and its failures in a row."""
+        waits = {key: wait for key, (_, wait) in self._timers.items()} | dict.fromkeys(
+            self._held, 0
+        )
+        return [(key, wait, self._failures.get(key, ("", 0))[1]) for key, wait in waits.items()]
+
+    def retry_all(self) -> None:
+        for key in self._failures:
+            self.demand(key)
+        self._failures.clear()
 
     def noticed(self, key: str, old: Object | None, new: Object | None) -> None:
         """Take in the change for which an object is about to be queued."""
@@ -128,8 +139,8 @@ class Workers:
         self._demanded.discard(key)
         if entry and not demanded and entry.version in self._handled.get(key, ()):
             return
-        if timer := self._timers.pop(key, None):
-            timer.cancel()
+        if pending := self._timers.pop(key, None):
+            pending[0].cancel()
         if not entry:
             self._handled.pop(key, None)
             self._failures.pop(key, None)
@@ -158,17 +169,19 @@ class Workers:
         if result != "error" and (resync := self._controller.resync) < after:
             after = resync * random.uniform(1 - RESYNC_JITTER, 1)
         if after < inf:
-            self._timers[key] = asyncio.get_running_loop().call_later(after, self.demand, key)
+            self._timers[key] = (
+                asyncio.get_running_loop().call_later(after, self.demand, key),
+                after,
+            )
 
     def _slow_a_loop(self, key: str, writes: list[Write], now: float) -> None:
         pause, cause = self._loops.finished(key, writes, now)
         if pause:
             self._held[key] = asyncio.get_running_loop().call_later(pause, self._release, key)
         if cause:
-            log.warning(
-                f"{self._controller.name}: {key} reconciles in a hot loop, and is slowed down: "
-                f"{cause}. Write only what has changed, or give the controller a filter"
-            )
+            what = f"{self._controller.name}: {key} reconciles in a hot loop, and is slowed down"
+            advice = "Write only what has changed, or give the controller a filter"
+            log_failure(what, TenureError(f"{cause}. {advice}"), logging.WARNING)
 
     async def _attempt(self, key: str, entry: Entry, writes: list[Write]) -> float:
         """Reconcile or clean up an object, and return the seconds until it is due again."""
@@ -246,7 +259,8 @@ class Workers:
         if isinstance(error, PermanentError):
             self._failures.pop(key, None)
             self._recorder.record(bare(entry.decode()), "Warning", "PermanentError", str(error))
-            log_failure(f"{name}: reconciling {key} failed; next try when it changes", error)
+            message = f"{name}: reconciling {key} failed; next try when it changes"
+            log_failure(message, error, reconcile=(name, key))
             return inf
         uid, failures = self._failures.get(key, ("", 0))
         failures = failures + 1 if uid == entry.uid else 1
@@ -257,5 +271,5 @@ class Workers:
         # Losing one race with another writer is routine, and the retry usually succeeds.
         routine = isinstance(error, ApiError) and error.is_conflict() and failures == 1
         message = f"{name}: reconciling {key} failed; next try in {wait:.1f}s"
-        log_failure(message, error, logging.DEBUG if routine else logging.ERROR)
+        log_failure(message, error, logging.DEBUG if routine else logging.ERROR, (name, key))
         return wait

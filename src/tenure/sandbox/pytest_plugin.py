@@ -8,6 +8,14 @@ import pytest
 if TYPE_CHECKING:
     from tenure.sandbox import Sandbox
 
+# For `tenure.testing`, which shows its progress past the capture of the output.
+active_config: pytest.Config | None = None
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    global active_config
+    active_config = config
+
 
 @pytest.fixture(scope="session")
 def tenure_sandbox() -> Iterator["Sandbox"]:

@@ -76,3 +76,33 @@ async def test_a_watch_that_misses_our_own_write_is_reopened(clock, delivered, r
     await play(informer, *listing(1), lambda: informer.wrote(at(2)), *delivered)
     await clock.advance(ECHO_LIMIT)
     assert len(reopened) == reopenings
+
+
+@pytest.fixture
+def informer():
+    client = SimpleNamespace(servers=SimpleNamespace(reopen_watches=None))
+    return Informer(client, Selection(CONFIGMAPS))
+
+
+async def test_a_late_answer_does_not_bring_back_what_the_watch_has_deleted(informer):
+    seen = []
+    steps = [("listing", None), ("synced", "4"), ("changed", at(5)), ("deleted", at(6))]
+    late = [lambda: informer.wrote(at(5)), lambda: seen.extend(informer.entries)]
+    await play(informer, *steps, *late, ("changed", at(7)))
+    assert seen == []
+
+
+async def test_a_trailing_watch_undoes_neither_our_deletion_nor_our_namesake(informer):
+    seen, namesake = [], {"metadata": at(8)["metadata"] | {"uid": "new"}}
+    ours = [lambda: informer.deleted("a", "u"), ("changed", at(6))]
+    ours += [lambda: seen.extend(informer.entries), lambda: informer.wrote(namesake)]
+    assert await play(informer, *listing(5), *ours, ("deleted", at(7))) == 8
+    assert seen == []
+
+
+@pytest.mark.parametrize(("listed_at", "kept"), [("4", ["a"]), ("6", [])])
+async def test_a_list_drops_our_creation_only_if_it_was_made_later(informer, listed_at, kept):
+    seen = []
+    steps = [("listing", None), lambda: informer.wrote(at(5)), ("synced", listed_at)]
+    await play(informer, *steps, lambda: seen.extend(informer.entries), ("changed", at(7)))
+    assert seen == kept

@@ -1,19 +1,16 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
-  name: databases.example.com
+  name: grants.example.com
 spec:
   group: example.com
   scope: Namespaced
-  names: {plural: databases, kind: Database}
+  names: {plural: grants, kind: Grant}
   versions:
     - name: v1
       served: true
       storage: true
       subresources: {status: {}}
-      additionalPrinterColumns:
-        - {name: User, type: string, jsonPath: .spec.user}
-        - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
       schema:
         openAPIV3Schema:
           type: object

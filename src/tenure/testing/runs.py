@@ -1,0 +1,162 @@
+"""One run of a story with at most one fault."""
+
+import inspect
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tenure.kube.resources import Object
+from tenure.testing.outcomes import Difference, Outcome, content_of
+from tenure.testing.outside import Key
+from tenure.testing.session import Session
+from tenure.testing.trial import AsyncTrial, Trial
+from tenure.testing.wire import Kind
+from tenure.testing.writes import Write
+
+Story = Callable[[Any], object]
+TIMEOUT = 30.0
+# How many times pending requeues are fired, for an operator that answers a fault with a long one.
+ROUNDS = 5
+
+
+@dataclass
+class Run:
+    """What one run did, and how it ended."""
+
+    outcome: Outcome
+    # By point, each write that changed something, with the number of steps taken before it.
+    writes: dict[str, tuple[Write, int]]
+    # The numbers of the story's steps after which it settled, and of those that deleted something.
+    rests: list[int]
+    deletions: list[int]
+    steps: int
+    # What reconciling everything once more has changed.
+    restless: list[Difference]
+
+
+class Teller(AsyncTrial):
+    """A trial under `explore`. The manager hears of the story's steps only when the story settles.
+
+    That makes the order of events the same in every run.
+    """
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.steps = 0
+        self.rests: list[int] = []
+        self.deletions: list[int] = []
+        self.steps_before: dict[str, int] = {}
+        # Each object as the story last applied it, and those of them that it has deleted.
+        self._applied: dict[Key, Object] = {}
+        self._deleted: dict[Key, Object] = {}
+        # Whether a settle has been left out, so that the next step merges with the last.
+        self._merging = False
+
+    async def _step(self, applied: Object | None) -> None:
+        wire = self._session.wire
+        if applied:
+            self._applied[key_of(applied)] = applied
+            old = await self._session.stage.kube.fresh(applied) if self._merging else None
+            if old and "deletionTimestamp" in old["metadata"]:
+                # The name is taken until the finalizers are done. The children can outlast them.
+                await self._rest(collect=False)
+        wire.flowing.clear()
+        self.steps += 1
+        await wire.note_revision(f"step:{self.steps}")
+
+    async def _look(self) -> None:
+        if self._merging and (fault := self._session.wire.fault):
+            await self._rest()
+            fault.struck, fault.point = False, f"{fault.point} "
+
+    def _deleting(self, obj: Object) -> None:
+        self.deletions.append(self.steps)
+        if (key := key_of(obj)) in self._applied:
+            self._deleted[key] = self._applied[key]
+
+    async def _settle(self, timeout: float, *, last: bool = False) -> None:
+        __tracebackhide__ = True
+        session, fault = self._session, self._session.wire.fault
+        self.rests += [self.steps] * (self.steps not in self.rests)
+        merges = fault and fault.kind in (Kind.MERGED, Kind.NAMESAKE)
+        if fault and merges and fault.point == f"after-step:{self.steps}" and not last:
+            fault.struck = self._merging = True
+            return
+        struck = bool(fault and fault.struck and not self._merging)
+        session.wire.relists += self._merging
+        await self._rest(timeout)
+        if fault and fault.revision and not fault.struck and (last or fault.kind is Kind.STALE):
+            fault.struck = True
+            await session.trail(fault.revision, timeout)
+            await self._rest(timeout)
+        for _ in range(ROUNDS if last or (fault and fault.struck and not struck) else 0):
+            changes = len(session.wire.points)
+            if session.fire_requeues():
+                await self._rest(timeout)
+            if changes == len(session.wire.points):
+                break
+
+    async def _rest(self, timeout: float = TIMEOUT, *, collect: bool = True) -> None:
+        __tracebackhide__ = True
+        self._merging = False
+        await self._session.settle(timeout, collect=collect)
+        self.steps_before = dict.fromkeys(self._session.wire.points, self.steps) | self.steps_before
+
+    async def finish(self, *, namesakes: bool) -> Run:
+        """Come to rest. With `namesakes`, first make again what the story has deleted."""
+        __tracebackhide__ = True
+        session, restless = self._session, []
+        if namesakes:
+            await self._settle(TIMEOUT)
+            for obj in list(self._deleted.values()):
+                if self._merging or not await session.stage.kube.fresh(obj):
+                    await self.apply(obj)
+        await self._settle(TIMEOUT, last=True)
+        if (fault := session.wire.fault) and fault.kind is Kind.REST:
+            fault.struck, before = True, len(session.wire.writes)
+            await session.restart()
+            await self._rest()
+            restless = [
+                Difference(f"{each.resource}/{each.name}", f"is changed again by: {each}")
+                for each in session.wire.writes[before:]
+                if each.changed and each.resource != "serviceaccounts/token"
+            ]
+        writes = {
+            p: (w, self.steps_before.get(p, self.steps)) for p, w in session.wire.points.items()
+        }
+        return Run(await self._outcome(), writes, self.rests, self.deletions, self.steps, restless)
+
+    async def _outcome(self) -> Outcome:
+        session, present = self._session, await self._session.objects()
+        known, alive = session.wire.objects, {obj["metadata"]["uid"] for obj in present}
+        particulars = {self.namespace: "<the namespace>"}
+        for uid, obj in known.items():
+            particulars[uid] = f"<the uid of {'a' if uid in alive else 'a deleted'} {obj['kind']}>"
+        outcome = Outcome(
+            {key_of(obj): content_of(obj) for obj in present},
+            Counter(map(key_of, known.values())),
+            Counter(key_of(obj) for uid, obj in known.items() if uid not in alive),
+            particulars,
+        )
+        for fake in session.fakes:
+            outcome.objects |= fake.objects()
+            outcome.created += fake.created
+            outcome.deleted += fake.deleted
+        return outcome
+
+
+def key_of(obj: Object) -> Key:
+    return obj["kind"], obj["metadata"]["name"]
+
+
+def tell(trial: Trial, story: Story, *, namesakes: bool) -> Run:
+    """Run `story` on a trial that has not started."""
+    __tracebackhide__ = True
+    trial._target = teller = Teller(trial._target._session)
+    with trial:
+        if inspect.iscoroutinefunction(story):
+            trial._wait_for(story(teller))
+        else:
+            story(trial)
+        return trial._wait_for(teller.finish(namesakes=namesakes))

@@ -1,0 +1,175 @@
+"""A manager on a stage of its own: starting it, replacing it, and waiting until it is at rest."""
+
+import argparse
+import asyncio
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Protocol
+
+from tenure.election.settings import split_lock
+from tenure.errors import TenureError
+from tenure.kube.client import Client
+from tenure.kube.config import load_config
+from tenure.kube.resources import Object
+from tenure.runtime import command
+from tenure.runtime.manager import Manager, declarations_of
+from tenure.testing import cluster
+from tenure.testing.outside import Fake
+from tenure.testing.replica import Replica
+from tenure.testing.stage import Stage
+from tenure.testing.wire import Fault, Wire
+
+Source = Manager | Callable[[], Manager]
+FIRST_TICK, LONGEST_TICK = 0.001, 0.02
+# There is no election, so these only say how long work may take to stop when it is cancelled.
+TIMINGS = ("--lease-duration=24h", "--renew-deadline=1h", "--leader-elect=false")
+
+
+class Cluster(Protocol):
+    """What a trial needs of a `Sandbox`."""
+
+    kubeconfig: Path
+    ca_file: Path
+
+
+class Session:
+    """What a trial is made of. `explore` gives it a fault, and `AsyncTrial` is its public face."""
+
+    def __init__(
+        self, source: Source, sandbox: Cluster, *, restricted: bool, fault: Fault | None = None
+    ) -> None:
+        if not (isinstance(source, Manager) or callable(source)):
+            raise TenureError("give a tenure.Manager, or a function that returns one")
+        self.fakes: list[Fake] = []
+        # By schedule, the keys whose next slot has been fired. They outlast a restart.
+        self.forced: dict[str, set[str]] = {}
+        self._source, self._sandbox = source, sandbox
+        self._restricted, self._fault = restricted, fault
+        self._kubeconfig = sandbox.kubeconfig
+        self._stack = AsyncExitStack()
+
+    async def open(self) -> None:
+        async with AsyncExitStack() as stack:
+            admin = await stack.enter_async_context(Client(load_config(self._sandbox.kubeconfig)))
+            self.stage, manager = Stage(admin), self._build()
+            self.wire, declarations = (
+                Wire(self.stage.revision, self._fault),
+                declarations_of(manager),
+            )
+            stack.push_async_callback(self._take_down)
+            await self.stage.set_up(declarations)
+            if self._restricted:
+                folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+                self._kubeconfig = await self.stage.restricted_kubeconfig(
+                    declarations, self._sandbox.ca_file, folder
+                )
+            await self._start(manager, "")
+            await self.stage.await_webhooks(declarations)
+            self._stack = stack.pop_all()
+
+    async def close(self) -> None:
+        await self._stack.aclose()
+
+    async def _take_down(self) -> None:
+        replica: Replica | None = vars(self).get("replica")
+        try:
+            # It writes no more, but goes on serving the conversions that the deletions need.
+            if replica:
+                replica.crash()
+            await self.stage.take_down(list(self.wire.objects.values()))
+        finally:
+            if replica:
+                await replica.stop()
+
+    def _build(self) -> Manager:
+        manager = self._source if isinstance(self._source, Manager) else self._source()
+        if not isinstance(manager, Manager):
+            raise TenureError(f"the function returned {manager!r}; have it return its Manager")
+        return manager
+
+    async def _start(self, manager: Manager, revision: str) -> None:
+        declarations, home = declarations_of(manager), self.stage.namespace
+        flags = [*TIMINGS, f"--lock={home}/{split_lock(declarations.lock)[1]}"]
+        flags += [f"--watch-namespace={home}", f"--kubeconfig={self._kubeconfig}", "--grace=0s"]
+        flags += [f"--webhook-listen={self.stage.webhook_url.removeprefix('https://')}"]
+        options: argparse.Namespace = command.new_parser().parse_args(flags)
+        for schedule in declarations.schedules:
+            schedule.forced = self.forced.setdefault(schedule.name, set())
+        self.replica = Replica(manager, options, self.wire, revision)
+        await self._until(self.replica.starting, 30, "the manager did not start")
+
+    async def restart(self, revision: str = "") -> None:
+        """Replace the replica. With a `revision`, the new one's caches fill from that past."""
+        await self.replica.stop()
+        await self._start(self._build(), revision)
+
+    async def trail(self, revision: str, timeout: float) -> None:
+        """Fail over to a replica that does all it would do before its caches catch up."""
+        self.wire.flowing.clear()
+        await self.restart(revision)
+        await self._until(
+            lambda: self.replica.busy(retries=False), timeout, "it never came to rest"
+        )
+        assert self.replica.client
+        self.replica.client.revision = ""
+        self.replica.forgive()
+
+    async def objects(self) -> list[Object]:
+        return await cluster.present(self.stage.kube, list(self.wire.objects.values()))
+
+    async def settle(self, timeout: float, *, collect: bool = True) -> None:
+        __tracebackhide__ = True
+        self.wire.flowing.set()
+        patience = _Patience(timeout, "the manager never came to rest")
+        while True:
+            if self.replica.dead:
+                await self.restart()
+            written = len(self.wire.writes)
+            if not (why := self.replica.busy() or await self._unfinished(collect)):
+                quiet = written == len(self.wire.writes) and not self.replica.dead
+                if not (why := self.replica.busy() or ("" if quiet else "it keeps writing")):
+                    return
+            await patience.wait(why)
+
+    async def _unfinished(self, collect: bool) -> str:
+        """What is on its way in the cluster. A later change to an object would show in a cache."""
+        objects = await self.objects()
+        if collect and await cluster.collect_garbage(self.stage.kube, objects):
+            return "the garbage collector keeps deleting objects"
+        return cluster.unprocessed(objects) or await self.replica.behind(self.stage.admin)
+
+    def fire_requeues(self, key: str | None = None) -> bool:
+        due = [
+            (workers, each)
+            for _, workers in self.replica.workers()
+            for each, _, _ in workers.waiting()
+            if key in (None, each)
+        ]
+        for workers, each in due:
+            workers.demand(each)
+        return bool(due)
+
+    async def _until(self, waiting: Callable[[], str], timeout: float, failure: str) -> None:
+        __tracebackhide__ = True
+        patience = _Patience(timeout, failure)
+        while why := waiting():
+            await patience.wait(why)
+
+
+class _Patience:
+    """A time limit on a wait. Time spent at a breakpoint, with the loop stopped, does not count."""
+
+    def __init__(self, timeout: float, failure: str) -> None:
+        self._timeout, self._failure = timeout, failure
+        self._waited, self._last = 0.0, time.monotonic()
+
+    async def wait(self, why: str) -> None:
+        __tracebackhide__ = True
+        self._waited += min(time.monotonic() - self._last, 1.0)
+        self._last = time.monotonic()
+        if self._waited > self._timeout:
+            raise AssertionError(f"{self._failure} in {self._timeout:g}s: {why}")
+        await asyncio.sleep(min(FIRST_TICK + self._waited / 20, LONGEST_TICK))

@@ -1,0 +1,272 @@
+"""`Trial`: the real manager in a test's own process, on a real sandbox."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from math import inf
+from typing import Any, Self, TypeVar, cast
+
+import yaml
+
+from tenure.durations import Duration, seconds
+from tenure.errors import TenureError
+from tenure.kube.errors import ApiError
+from tenure.kube.objects import key_of, without_nulls
+from tenure.kube.resources import Object
+from tenure.runtime.cache import Cache
+from tenure.runtime.declaring import T
+from tenure.runtime.hooks import name_of
+from tenure.runtime.shapes import to_plain, to_shape
+from tenure.runtime.threaded import blocking
+from tenure.testing import cluster
+from tenure.testing.outside import Fake, StandIn
+from tenure.testing.session import Cluster, Session, Source
+from tenure.testing.stage import eventually
+from tenure.testing.writes import Write
+
+R = TypeVar("R")
+# A test's own write is not conditional on the version that it read, which the operator changes.
+AS_READ = (
+    "uid",
+    "resourceVersion",
+    "finalizers",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+)
+
+
+class AsyncTrial:
+    """What `async with Trial(...)` gives. The manager runs on the test's own event loop."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    @property
+    def namespace(self) -> str:
+        return self._session.stage.namespace
+
+    @property
+    def writes(self) -> list[Write]:
+        """The operator's writes so far, with `verb`, `resource`, `name`, `body` and `changed`."""
+        return list(self._session.wire.writes)
+
+    @property
+    def events(self) -> list[Object]:
+        """The Events that the operator has posted."""
+        return list(self._session.wire.events)
+
+    def outside(self, fake: R) -> R:
+        """Return a stand-in for `fake`, for the operator to call in place of the real service.
+
+        A call that changes the fake's public attributes counts as a write.
+        """
+        self._session.fakes.append(watched := Fake(fake, self._session.wire))
+        return cast(R, StandIn(watched))
+
+    async def apply(self, obj: object) -> Object:
+        """Apply an object, or its YAML, in the trial's namespace."""
+        plain, kube = self._placed(obj), self._session.stage.kube
+        if "uid" in (metadata := plain["metadata"]):
+            plain["metadata"] = {key: metadata[key] for key in metadata if key not in AS_READ}
+        plain = plain if isinstance(obj, dict | str) else without_nulls(plain)
+        await self._step(plain)
+        return await self._write(lambda: kube.apply(plain))
+
+    async def patch(self, obj: object, patch: object, *, subresource: str | None = None) -> Object:
+        plain, kube = self._placed(obj), self._session.stage.kube
+        await self._step(None)
+        return await self._write(lambda: kube.patch(plain, patch, subresource=subresource))
+
+    async def delete(self, obj: object) -> None:
+        """Ask for the deletion. `settle` waits for finalizers and for the garbage collector."""
+        plain = self._placed(obj)
+        plain["metadata"].pop("uid", None)
+        await self._step(None)
+        self._deleting(plain)
+        await self._session.stage.kube.delete(plain)
+
+    async def get(self, resource: str | Cache[T], name: str) -> T | None:
+        """Read an object from the API server. Given a typed cache, it has that type."""
+        await self._look()
+        found = await self._session.stage.kube.get(_name_of(resource), name)
+        return cast(T, _shaped(resource, found)) if found else None
+
+    async def list(self, resource: str | Cache[T], *, labels: str = "") -> list[T]:
+        await self._look()
+        found = await self._session.stage.kube.list(
+            _name_of(resource), self.namespace, labels=labels
+        )
+        return [_shaped(resource, each) for each in found]
+
+    async def settle(self, timeout: Duration | None = "30s") -> None:
+        """Wait until nothing is queued, running or on its way, or fail and say why."""
+        __tracebackhide__ = True
+        await self._settle(inf if timeout is None else seconds(timeout, "timeout"))
+
+    async def fire(self, what: object = None) -> None:
+        """Bring forward every requeue, one object's, or the next slot of a schedule's function."""
+        await self._look()
+        await self._step(None)
+        session = self._session
+        schedules = session.replica.declarations.schedules
+        if not callable(what) and not isinstance(what, str):
+            session.fire_requeues(key_of(self._placed(what)) if what else None)
+            return
+        name = what if isinstance(what, str) else name_of(what)
+        named = [s for s in schedules if name in (s.name, name_of(s.function))]
+        if not named:
+            known = ", ".join(each.name for each in schedules) or "none"
+            raise TenureError(f"there is no schedule {name!r}; the manager has: {known}")
+        named[0].forced.update(named[0].each._informer.entries if named[0].each else [""])
+        named[0].wake.set()
+        for controller, workers in session.replica.workers():
+            for key in list(named[0].forced) if controller == named[0].name else ():
+                workers.demand(key)
+
+    async def mark_ready(self, resource: str, name: str) -> None:
+        """Make a Pod, or a workload's pods, ready where no node runs. A Job completes."""
+        kube = self._session.stage.kube
+        await self._look()
+        await self._step(None)
+
+        async def ready() -> bool:
+            if not (workload := await kube.get(resource, name)):
+                raise TenureError(f"there is no {name} among the {resource}; call settle() first")
+            return await cluster.make_ready(kube, workload)
+
+        await eventually(ready, f"{name} to become ready")
+
+    async def restart(self) -> None:
+        """Replace the manager, as a failover does. What it was doing is cancelled."""
+        await self._session.restart()
+
+    def _placed(self, obj: object) -> Object:
+        try:
+            plain = to_plain(yaml.safe_load(obj) if isinstance(obj, str) else obj)
+        except yaml.YAMLError as error:
+            raise TenureError(f"this is not one YAML document: {error}") from None
+        if not isinstance(plain, dict) or not isinstance(plain.get("metadata"), dict):
+            raise TenureError("give an object with apiVersion, kind and metadata, or its YAML")
+        plain["metadata"]["namespace"] = self.namespace
+        return plain
+
+    async def _write(self, send: Callable[[], Awaitable[Object]]) -> Object:
+        while True:
+            try:
+                self._session.wire.saw(answer := await send())
+                return answer
+            except ApiError:
+                if time.monotonic() > self._session.stage.crds_settled_at:
+                    raise
+            await asyncio.sleep(0.05)
+
+    # `explore` overrides the rest.
+
+    async def _settle(self, timeout: float) -> None:
+        __tracebackhide__ = True
+        await self._session.settle(timeout)
+
+    async def _step(self, applied: Object | None) -> None:
+        """Called before each thing that the test does to the cluster."""
+
+    async def _look(self) -> None:
+        """Called before the test relies on what the manager has done."""
+
+    def _deleting(self, obj: Object) -> None:
+        """Called with each object that the test deletes."""
+
+
+class Trial:
+    """Runs a manager, or one that a function builds anew for each start, in a namespace of its own.
+
+    With `restricted`, the manager has only the rights that its manifests grant. In a `with` block,
+    it runs in a thread, and the methods block. `async with` gives an `AsyncTrial`.
+    """
+
+    def __init__(self, manager: Source, sandbox: Cluster, *, restricted: bool = False) -> None:
+        self._target = AsyncTrial(Session(manager, sandbox, restricted=restricted))
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    async def __aenter__(self) -> AsyncTrial:
+        await self._target._session.open()
+        return self._target
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._target._session.close()
+
+    def __enter__(self) -> Self:
+        __tracebackhide__ = True
+        started, self._closing = threading.Event(), asyncio.Event()
+
+        async def serve() -> None:
+            self._loop = asyncio.get_running_loop()
+            started.set()
+            await self._closing.wait()
+
+        self._thread = threading.Thread(
+            target=asyncio.run, args=[serve()], name="tenure-trial", daemon=True
+        )
+        self._thread.start()
+        started.wait()
+        try:
+            self._wait_for(self._target._session.open())
+        except BaseException:
+            self._end_thread()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._wait_for(self._target._session.close())
+        finally:
+            self._end_thread()
+
+    def _end_thread(self) -> None:
+        assert self._loop
+        self._loop.call_soon_threadsafe(self._closing.set)
+        self._thread.join()
+        self._loop = None
+
+    def _wait_for(self, call: Coroutine[Any, Any, R]) -> R:
+        __tracebackhide__ = True
+        if not self._loop:
+            call.close()
+            raise TenureError("this trial is not running; use it inside `with Trial(...) as trial`")
+        return asyncio.run_coroutine_threadsafe(call, self._loop).result()
+
+    @property
+    def namespace(self) -> str:
+        return self._target.namespace
+
+    @property
+    def writes(self) -> list[Write]:
+        return self._target.writes
+
+    @property
+    def events(self) -> list[Object]:
+        return self._target.events
+
+    def outside(self, fake: R) -> R:
+        return self._target.outside(fake)
+
+    def get(self, resource: str | Cache[T], name: str) -> T | None:
+        return self._wait_for(self._target.get(resource, name))
+
+    def list(self, resource: str | Cache[T], *, labels: str = "") -> list[T]:
+        return self._wait_for(self._target.list(resource, labels=labels))
+
+    apply, patch = blocking(AsyncTrial.apply), blocking(AsyncTrial.patch)
+    delete, settle = blocking(AsyncTrial.delete), blocking(AsyncTrial.settle)
+    fire, mark_ready = blocking(AsyncTrial.fire), blocking(AsyncTrial.mark_ready)
+    restart = blocking(AsyncTrial.restart)
+
+
+def _name_of(resource: str | Cache[Any]) -> str:
+    return resource if isinstance(resource, str) else resource._name
+
+
+def _shaped(resource: str | Cache[Any], obj: Object) -> Any:
+    return (
+        to_shape(obj, resource._shape) if isinstance(resource, Cache) and resource._shape else obj
+    )

@@ -1,0 +1,72 @@
+"""What a trial records of each write, and where in the operator it came from."""
+
+import sys
+import sysconfig
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import Any
+from urllib.parse import unquote
+
+import tenure
+from tenure.kube.client import APPLY_PATCH
+from tenure.runtime import finalizers
+from tenure.runtime.threaded import waiting_frame
+
+VERBS = {"POST": "create", "PUT": "replace", "PATCH": "patch", "DELETE": "delete"}
+# A write's place is the nearest frame outside these folders.
+PLUMBING = (
+    *(f"{Path(tenure.__file__).parent / name}/" for name in ("runtime", "kube", "testing")),
+    f"{sysconfig.get_path('stdlib')}/asyncio/",
+)
+
+
+@dataclass
+class Write:
+    """One write of the operator's to the cluster, or one call that changed a fake."""
+
+    # create, apply, patch, replace or delete. For a fake, the name of the method.
+    verb: str
+    # A plural such as `secrets`, followed by any subresource. For a fake, the name of its class.
+    resource: str
+    name: str
+    body: Any
+    file: str
+    line: int
+    # False if the object was already as the write wanted it.
+    changed: bool = True
+
+    @property
+    def site(self) -> str:
+        """What identifies the write across runs, in which names may be random."""
+        return f"{self.verb}:{self.resource}:{Path(self.file).name}:{self.line}"
+
+    def __str__(self) -> str:
+        what = " ".join(filter(None, [self.verb, self.resource, self.name]))
+        mine = self.file == finalizers.__file__
+        return (
+            f"{what}, for the controller's finalizer"
+            if mine
+            else f"{what}, at {self.file}:{self.line}"
+        )
+
+
+def caller() -> tuple[str, int]:
+    """The file and line in the operator that the running write comes from."""
+    frame: FrameType | None = waiting_frame.get() or sys._getframe()
+    while frame:
+        file = frame.f_code.co_filename
+        if file == finalizers.__file__ or not file.startswith(PLUMBING):
+            return file, frame.f_lineno
+        frame = frame.f_back
+    return "tenure", 0
+
+
+def describe(method: str, path: str, content_type: str, body: Any) -> Write:
+    steps = [unquote(step) for step in path.split("/")[1:]]
+    steps = steps[2:] if steps[0] == "api" else steps[3:]
+    if steps[:1] == ["namespaces"] and steps[2:] not in ([], ["status"], ["finalize"]):
+        steps = steps[2:]
+    resource, name = "/".join(steps[:1] + steps[2:]) or path, "".join(steps[1:2])
+    verb = "apply" if content_type == APPLY_PATCH else VERBS.get(method, method.lower())
+    return Write(verb, resource, name, body, *caller())

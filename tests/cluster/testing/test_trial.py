@@ -1,0 +1,132 @@
+"""`Trial`: settling, failing with a reason, and standing in for a cluster's own work."""
+
+import asyncio
+import time
+
+import pytest
+from support.things import config, declare, thing
+
+import tenure
+from tenure.testing import Trial
+
+
+def operator(reconcile, **options):
+    manager, things = declare()
+    manager.controller(things, **options)(reconcile)
+    return manager
+
+
+async def make_child(obj, ctx):
+    await ctx.kube.apply(config("child", size=str(obj.spec.size)), owner=obj)
+    ctx.event(obj, "Made", "the child is there")
+
+
+def test_writes_and_events_are_recorded_and_children_are_collected(tenure_sandbox):
+    with Trial(operator(make_child), tenure_sandbox) as trial:
+        trial.apply(thing(size=3, namespace="elsewhere"))
+        trial.settle()
+        assert trial.get("configmaps", "child")["data"] == {"size": "3"}
+        (write,) = trial.writes
+        assert (write.verb, write.resource, write.name, write.file) == (
+            *("apply", "configmaps", "child", __file__),
+        )
+        assert [event["reason"] for event in trial.events] == ["Made"]
+        trial.delete(thing())
+        trial.settle()
+        assert trial.get("configmaps", "child") is None
+
+
+async def test_an_async_test_shares_its_loop_and_a_restart_builds_anew(tenure_sandbox):
+    loops = []
+
+    def build():
+        seen = []
+
+        async def reconcile(obj, ctx):
+            seen.append(obj.metadata.name)
+            loops.append((asyncio.get_running_loop(), len(seen)))
+
+        return operator(reconcile)
+
+    async with Trial(build, tenure_sandbox) as trial:
+        await trial.apply("{apiVersion: things.tenure.test/v1, kind: Thing, metadata: {name: a}}")
+        await trial.settle()
+        await trial.restart()
+        await trial.settle()
+    assert loops == [(asyncio.get_running_loop(), 1)] * 2
+
+
+def test_settle_fails_with_the_reconcilers_own_error(tenure_sandbox):
+    def reconcile(obj, ctx):
+        return {}["misspelt"]
+
+    with Trial(operator(reconcile), tenure_sandbox) as trial:
+        trial.apply(thing())
+        with pytest.raises(
+            AssertionError, match=r"things failed 4 times in a row on \S+/a"
+        ) as raised:
+            trial.settle()
+    assert isinstance(raised.value.__cause__, KeyError)
+
+
+def test_settle_says_what_keeps_changing(tenure_sandbox):
+    async def reconcile(obj, ctx):
+        await ctx.kube.apply(config("child", at=str(time.time())), owner=obj)
+
+    with Trial(operator(reconcile, owns=["configmaps"]), tenure_sandbox) as trial:
+        trial.apply(thing())
+        with pytest.raises(
+            AssertionError, match=r"/a .* data.at of the ConfigMap child keeps chang"
+        ):
+            trial.settle()
+
+
+def test_a_missing_right_fails_a_restricted_trial(tenure_sandbox):
+    manager = operator(make_child)
+    with Trial(manager, tenure_sandbox, restricted=True) as trial:
+        trial.apply(thing())
+        with pytest.raises(AssertionError, match=r'cannot (get|patch) resource "configmaps"'):
+            trial.settle()
+    with Trial(operator(make_child, owns=["configmaps"]), tenure_sandbox, restricted=True) as trial:
+        trial.apply(thing())
+        trial.settle()
+        assert trial.get("configmaps", "child")
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "Job"])
+def test_a_workload_is_marked_ready_and_a_long_requeue_is_fired(tenure_sandbox, kind):
+    resource = "jobs.batch" if kind == "Job" else f"{kind.lower()}s.apps"
+    template = {"metadata": {"labels": {"app": "a"}}}
+    template["spec"] = {"containers": [{"name": "main", "image": "none"}]}
+    spec = {"replicas": 2, "selector": {"matchLabels": {"app": "a"}}, "template": template}
+    if kind == "Job":
+        spec = {"template": {"spec": template["spec"] | {"restartPolicy": "Never"}}}
+
+    async def reconcile(obj, ctx):
+        workload = {"apiVersion": f"{resource.partition('.')[2]}/v1", "kind": kind, "spec": spec}
+        stored = await ctx.kube.apply(workload | {"metadata": {"name": "a"}}, owner=obj)
+        obj.status.size = stored["status"].get("succeeded" if kind == "Job" else "readyReplicas", 0)
+        await ctx.kube.set_status(obj, obj.status)
+        ctx.requeue("72h")
+
+    with Trial(operator(reconcile), tenure_sandbox) as trial:
+        trial.apply(thing())
+        trial.settle()
+        trial.mark_ready(resource, "a")
+        trial.fire(thing())
+        trial.settle()
+        assert trial.get("things.things.tenure.test", "a")["status"]["size"] == spec.get(
+            "replicas", 1
+        )
+
+
+def test_a_lifespan_that_refuses_is_the_trials_error(tenure_sandbox):
+    manager, _ = declare()
+
+    @manager.lifespan
+    async def refuse(ctx):
+        raise tenure.TenureError("no login")
+        yield
+
+    with pytest.raises(tenure.TenureError, match="no login"), Trial(manager, tenure_sandbox):
+        pass

@@ -1,0 +1,177 @@
+"""From types to CRDs, and from declarations to manifests."""
+
+import dataclasses
+import enum
+import re
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+import msgspec
+import pydantic
+import pytest
+import yaml
+from support.things import Spec, Status, declare
+
+import tenure
+
+
+def printed(manager, capsys, *flags):
+    with pytest.raises(SystemExit) as ended:
+        manager.main(["manifests", *flags])
+    output = capsys.readouterr()
+    return list(yaml.safe_load_all(output.out)) if ended.value.code == 0 else output.err
+
+
+def schema_of(spec):
+    manager = tenure.Manager("a")
+    manager.crd("Thing", "a.test/v1", spec=spec)
+    (definition,) = manager._declarations.definitions
+    return definition.version["schema"]["openAPIV3Schema"]["properties"]["spec"]
+
+
+def field(annotation, *default):
+    return schema_of(msgspec.defstruct("Spec", [("f", annotation, *default)]))["properties"]["f"]
+
+
+class Tier(enum.Enum):
+    SMALL = "small"
+
+
+class Tree(msgspec.Struct):
+    children: list["Tree"] = []
+
+
+@pytest.mark.parametrize(
+    ("declared", "schema"),
+    [
+        (
+            (Annotated[int, msgspec.Meta(gt=0, description="Why.")], 3),
+            {
+                "type": "integer",
+                "minimum": 0,
+                "exclusiveMinimum": True,
+                "default": 3,
+                "description": "Why.",
+            },
+        ),
+        ((Tier,), {"type": "string", "enum": ["small"]}),
+        ((Literal[1, 2],), {"type": "integer", "enum": [1, 2]}),
+        ((str | None, None), {"type": "string"}),
+        ((str | None, "a"), {"type": "string", "default": "a", "nullable": True}),
+        ((int | str,), {"x-kubernetes-int-or-string": True}),
+        ((dict[str, Any],), {"type": "object", "x-kubernetes-preserve-unknown-fields": True}),
+        ((dict[str, bool],), {"type": "object", "additionalProperties": {"type": "boolean"}}),
+        ((bytes,), {"type": "string", "format": "byte"}),
+        ((datetime,), {"type": "string", "format": "date-time"}),
+        (
+            (set[str],),
+            {"type": "array", "items": {"type": "string"}, "x-kubernetes-list-type": "set"},
+        ),
+    ],
+)
+def test_a_fields_type_gives_its_schema(declared, schema):
+    assert field(*declared) == schema
+
+
+def test_the_three_libraries_agree():
+    class Inner(pydantic.BaseModel):
+        size: int = 1
+
+    class Model(pydantic.BaseModel):
+        inner: Inner
+
+    inner = dataclasses.make_dataclass("Inner", [("size", int, 1)])
+    plain = schema_of(dataclasses.make_dataclass("Plain", [("inner", inner)]))
+    assert plain == schema_of(Model) == schema_of(msgspec.defstruct("S", [("inner", Inner)]))
+    assert plain["properties"]["inner"]["properties"] == {"size": {"type": "integer", "default": 1}}
+
+
+@pytest.mark.parametrize(
+    ("annotation", "cause"),
+    [
+        (Tree, "Thing.spec.f.children[]: Tree contains itself"),
+        (tuple[int, str], "Thing.spec.f: it is a tuple"),
+        (list[int] | str, "Thing.spec.f: it is a union"),
+        (complex, "Thing.spec: complex has no JSON form"),
+    ],
+)
+def test_a_type_that_cannot_be_expressed_is_refused_by_name(annotation, cause):
+    with pytest.raises(tenure.TenureError, match=re.escape(cause)):
+        field(annotation)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"columns": {"Size": ".spec.size_gb"}}, "no field .spec.size_gb"),
+        ({"scale": (".spec.size", ".status.note")}, "needs .status.note to be of the type integer"),
+        ({"short_names": "th"}, "list of words"),
+        ({"plural": "Things"}, "not a plural"),
+    ],
+)
+def test_a_mistake_in_a_crd_is_named(options, cause):
+    with pytest.raises(tenure.TenureError, match=cause):
+        tenure.Manager("a").crd("Thing", "a.test/v1", spec=Spec, status=Status, **options)
+
+
+def test_a_model_that_does_not_fit_never_quotes_its_input():
+    class Login(pydantic.BaseModel):
+        data: dict[str, int]
+
+    cache = tenure.Manager("a").cache("secrets", type=Login)
+    with pytest.raises(msgspec.ValidationError, match=r"data\.password") as raised:
+        cache._decoder.decode(b'{"data": {"password": "hunter2"}}')
+    assert "hunter2" not in str(raised.value)
+
+
+def test_versions_that_differ_need_conversions(capsys):
+    manager, new = declare()
+    old = manager.crd("Thing", "things.tenure.test/v1beta1", spec=Status, storage=False)
+    manager.convert(old, new)(lambda obj: Spec())
+    assert "nothing converts a Thing from things.tenure.test/v1 to" in printed(
+        manager, capsys, "--crds"
+    )
+    manager.convert(new, old)(lambda obj: Status())
+    for flags in (["--crds"], ["--image=a"]):
+        crd = printed(manager, capsys, "-n", "ops", *flags)[0]
+        service = crd["spec"]["conversion"]["webhook"]["clientConfig"]["service"]
+        assert (service["namespace"], service["name"]) == ("ops", "things-webhook")
+
+
+def test_rights_are_granted_only_where_and_as_far_as_declared(capsys):
+    manager, things = declare(namespace="ignored")
+    manager.controller(things, watches={"nodes": lambda node: []})(lambda obj, ctx: None)
+    manager.needs("pods/eviction", "create")
+    manager.needs("secrets", "get", names=["login"], namespace="ops")
+    objects = printed(manager, capsys, "--image=a", "-n", "ops", "--watch-namespace=a,b")
+    granted = {
+        role["metadata"].get("namespace"): {
+            name for rule in role["rules"] for name in rule["resources"]
+        }
+        for role in objects
+        if role["kind"].endswith("Role")
+    }
+    watched = {"things", "things/status", "pods/eviction", "events"}
+    assert granted == {
+        "a": watched,
+        "b": watched,
+        "ops": {"leases", "events", "secrets"},
+        "default": {"endpointslices"},
+        None: {"nodes"},
+    }
+
+
+def test_a_programs_flags_are_checked_and_passed_on_to_its_pods(capsys):
+    manager, _ = declare()
+    manager.flag("--region", default="eu")
+    assert manager.flags.region == "eu"
+    flags = ["--region", "$(x)", "--preset=fast"]
+    objects = printed(manager, capsys, "--image=a", *flags, "--command=run 'a b'")
+    (workload,) = (each for each in objects if each["kind"] == "Deployment")
+    (container,) = workload["spec"]["template"]["spec"]["containers"]
+    assert container["command"] == ["run", "a b"]
+    assert container["args"][:3] == ["--region", "$$(x)", "--preset=fast"]
+    assert "unrecognized arguments: --regoin" in printed(manager, capsys, "--image=a", "--regoin=x")
+    assert "cannot be passed on" in printed(manager, capsys, "--image=a", "--kubeconfig=mine")
+    with pytest.raises(tenure.TenureError, match="choose another name"):
+        manager.flag("--lock")

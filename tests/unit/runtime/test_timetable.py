@@ -1,0 +1,48 @@
+"""When a schedule's slots fall."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+import tenure
+from tenure.runtime.schedules.timetable import Timetable
+
+
+def at(text):
+    return datetime.fromisoformat(text).replace(tzinfo=UTC)
+
+
+def slots(timetable, last, now, catch_up=3600):
+    while (slot := timetable.next_slot(last, now, catch_up)[0]) <= now:
+        yield (last := slot)
+
+
+@pytest.mark.parametrize("night", ["2027-03-27T12:00", "2027-10-30T12:00"])
+def test_a_daily_slot_runs_once_in_the_night_that_the_clocks_change(night):
+    timetable = Timetable.parse("CRON_TZ=Europe/Berlin 30 2 * * *", "UTC")
+    assert len(list(slots(timetable, at(night), at(night) + timedelta(days=1), 86400))) == 1
+
+
+def test_an_hour_that_repeats_has_its_slots_twice_and_in_order():
+    timetable = Timetable.parse("*/30 * * * *", "Europe/Berlin")
+    found = list(slots(timetable, at("2027-10-30T23:45"), at("2027-10-31T02:00"), 86400))
+    assert found == [at("2027-10-31T00:00") + timedelta(minutes=30 * n) for n in range(5)]
+
+
+def test_after_a_long_outage_recent_slots_run_and_so_does_the_latest():
+    last, now = at("2020-01-01T00:00"), at("2027-01-01T12:10")
+    assert [s.minute for s in slots(Timetable.parse("*/20 * * * *", "UTC"), last, now)] == [
+        20,
+        40,
+        0,
+    ]
+    assert Timetable.parse("@daily", "UTC").next_slot(last, now, 3600) == (at("2027-01-01"), True)
+
+
+@pytest.mark.parametrize(
+    ("cron", "zone"),
+    [("0 3 * *", "UTC"), ("0 0 30 2 *", "UTC"), ("@daily", "../Mars"), ("", "UTC")],
+)
+def test_a_bad_schedule_is_refused_at_declaration(cron, zone):
+    with pytest.raises(tenure.TenureError, match=r"is not a (schedule|time zone)"):
+        tenure.Manager("a").schedule(cron, timezone=zone)
