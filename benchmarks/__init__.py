@@ -14,6 +14,7 @@ BENCHMARKS = [
     "leaders",
     "doctor",
     "operators",
+    "exploring",
     "catalog",
     "migration",
 ]

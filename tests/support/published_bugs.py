@@ -77,10 +77,9 @@ def volume_that_outlives_its_member(repaired):
     @manager.controller(things, watches={members: lambda member: ["a"]})
     async def reconcile(obj, ctx):
         member = members.get("member", obj.metadata.namespace)
+        member = await ctx.kube.get("configmaps", "member") if repaired else member
         if member and "deletionTimestamp" not in member["metadata"]:
             await ctx.kube.apply(config("volume"), owner=obj)
-        elif repaired and not member and await ctx.kube.get("configmaps", "member"):
-            ctx.requeue("1m")
         elif member or repaired:
             await ctx.kube.delete(config("volume"))
 

@@ -104,3 +104,9 @@ def test_output_styles_mean_the_same_on_every_command(command):
 
     assert style() == style("-o", "text") == style("-o", "table")
     assert (style("-o", "json"), style("-o", "yaml")) == ("json", "yaml")
+
+
+def test_the_tutorial_prints_the_examples_that_are_tested():
+    *operator, tests = (text for page, text in blocks("python") if page == "tutorial.md")
+    for name, printed in [("database_operator", operator), ("test_database_operator", [tests])]:
+        assert (ROOT / "examples" / f"{name}.py").read_text().endswith("\n\n".join(printed))

@@ -1,6 +1,7 @@
 """Logging holds up nothing, and loses nothing while it is read."""
 
 import contextlib
+import json
 import os
 import re
 import signal

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 import tenure
+from tenure import testing
 from tenure.admin.storage.checkpoint import Checkpoint, Position
 from tenure.cli import COMMANDS, build_parser, main
 from tenure.election.campaign.state_directory import BOOT_ID, StateDirectory
@@ -22,12 +23,14 @@ from tenure.election.core.timings import PRESETS
 from tenure.election.lock.formats import KINDS
 from tenure.election.lock.locks import LockObject
 from tenure.election.settings import Settings
+from tenure.runtime.command import _manifests_parser, new_parser
 from tenure.sandbox import Sandbox
 
 PROMISED = Path(__file__).with_name("promised.txt")
 # These are set on each instance, where looking at the class cannot find them.
 ATTRIBUTES = [
     "Context.kube",
+    "Manager.flags",
     *(f"ApiError.{name}" for name in ("status", "reason", "message")),
     *(
         f"sandbox.Sandbox.{name}"
@@ -55,14 +58,16 @@ def signature(name, function):
 
 def surface():
     yield from ATTRIBUTES
-    for prog, parser in PARSERS.items():
+    own = {"PROGRAM": new_parser(), "PROGRAM manifests": _manifests_parser("")}
+    for prog, parser in (PARSERS | own).items():
         flags = (flag for action in parser._actions for flag in action.option_strings)
         yield from (f"{prog} {flag}" for flag in flags if flag not in ("-h", "--help"))
     exported = {name: getattr(tenure, name) for name in tenure.__all__}
+    exported |= {f"testing.{name}": getattr(testing, name) for name in testing.__all__}
     for name, thing in (
         exported | {"Context.kube": tenure.Kube, "sandbox.Sandbox": Sandbox}
     ).items():
-        constructed = inspect.isfunction(thing) or thing in (tenure.Manager, Sandbox)
+        constructed = inspect.isfunction(thing) or thing in (tenure.Manager, Sandbox, testing.Trial)
         yield signature(name, thing) if constructed else name
         for member, value in inspect.getmembers(thing) if inspect.isclass(thing) else ():
             if not member.startswith("_") and not hasattr(Exception, member):
@@ -92,6 +97,7 @@ def test_the_documented_attributes_exist():
     things = {
         "ApiError": tenure.ApiError(404),
         "sandbox.Sandbox": Sandbox(),
+        "Manager": tenure.Manager("job"),
         "Context": tenure.Context(None, None, None),
     }
     for line in ATTRIBUTES:

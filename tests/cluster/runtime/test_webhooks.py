@@ -87,9 +87,8 @@ def test_a_certificate_near_its_end_is_replaced_with_no_failed_call(tenure_sandb
     with Trial(manager, tenure_sandbox) as trial:
         first = trial.get("secrets", "things-webhook")
         aged = successor(None, "127.0.0.1", datetime.now(UTC) - timedelta(days=300))
-        aged_data = aged.data | {"ca.crt": first["data"]["ca.crt"]}
         # The replica must renew this, and the API server must trust what it serves throughout.
-        trial.patch(first, {"data": aged_data})
+        trial.patch(first, {"data": aged.data})
 
         def renewed():
             trial.apply(thing(size=next(sizes)))

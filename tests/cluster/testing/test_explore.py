@@ -113,7 +113,7 @@ def test_a_service_that_a_trailing_cache_orphans_is_found(tenure_sandbox):
 
     manager, supply = cloud_operator(reconcile)
     with pytest.raises(
-        AssertionError, match=r"Cloud.passwords/<the uid of a deleted Thing> is left"
+        AssertionError, match=r"Cloud.passwords/<the uid of a deleted Thing> is extra"
     ):
         explore(
             manager, tenure_sandbox, lambda t: supply(t) or create_and_delete(t), only="stale:*"

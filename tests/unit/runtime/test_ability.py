@@ -38,7 +38,7 @@ def behind(cache, since):
 def controller(cache, workers=1):
     made = Controller(cache._name, cache, None, None, [], [], workers, 120)
     demanded = []
-    made.inbox = SimpleNamespace(
+    made.inboxes[0] = SimpleNamespace(
         queue=Queue(made.metrics), demand=demanded.append, demanded=demanded
     )
     return made

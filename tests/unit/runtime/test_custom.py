@@ -62,7 +62,7 @@ class Tree(msgspec.Struct):
         ((dict[str, Any],), {"type": "object", "x-kubernetes-preserve-unknown-fields": True}),
         ((dict[str, bool],), {"type": "object", "additionalProperties": {"type": "boolean"}}),
         ((bytes,), {"type": "string", "format": "byte"}),
-        ((datetime,), {"type": "string", "format": "date-time"}),
+        ((Annotated[datetime, msgspec.Meta(tz=True)],), {"type": "string", "format": "date-time"}),
         (
             (set[str],),
             {"type": "array", "items": {"type": "string"}, "x-kubernetes-list-type": "set"},

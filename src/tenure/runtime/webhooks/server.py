@@ -146,7 +146,11 @@ class WebhookServer:
         certificate = Certificate.of_folder(folder) if folder else await registration.certificate()
         tls = None if certificate == self._served else certificate.context()
         self._tls = self._tls or tls
-        await registration.register(certificate.trusted, move_here=move_here)
+        trusted = certificate.trusted
+        if self._served and not folder and self._served.chain not in trusted:
+            # The Secret was deleted or restored, and no longer has what the replicas serve.
+            trusted += self._served.chain
+        await registration.register(trusted, move_here=move_here)
         if tls:
             await asyncio.sleep(PROPAGATION if self._served else 0)
             self._served, self._tls = certificate, tls
