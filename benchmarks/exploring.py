@@ -52,10 +52,10 @@ def run(trials: int) -> None:
         rows.append(["A `Trial` with one object", "", str(trials), *median_and_worst(seconds)])
         rows[-1].append(ratio(seconds, peer))
 
-        def add(name: str, times: int, build, story, accept=()) -> None:
+        def add(name: str, times: int, build, story) -> None:
             """A run that finds a difference raises, and so ends the benchmark."""
             progress(name)
-            runs = [timed(explore, build, sandbox, story, accept=accept) for _ in range(times)]
+            runs = [timed(explore, build, sandbox, story) for _ in range(times)]
             taken, cases = [each for each, _ in runs], sum(map(len, vars(runs[0][1]).values()))
             rows.append(
                 [name, str(cases), str(times), *median_and_worst(taken), ratio(taken, peer)]
@@ -65,6 +65,6 @@ def run(trials: int) -> None:
         for build, story, _, _ in published_bugs.BUGS:
             add(f"`{build.__name__}`, repaired", trials, partial(build, True), story)
         for built_in in (stories.catalog, stories.deployer):
-            with built_in() as (build, story, accept):
-                add(f"The {built_in.__name__}", 1, build, story, accept)
+            with built_in() as (build, story):
+                add(f"The {built_in.__name__}", 1, build, story)
     print(table(["Run", "Cases", "Runs", "Median", "Worst", "Times kubectl's"], rows))

@@ -1,4 +1,4 @@
-"""Stories about the built-in controllers. Each yields `explore`'s manager, story and accept."""
+"""Stories about the built-in controllers. Each yields `explore`'s manager and story."""
 
 import argparse
 from contextlib import contextmanager
@@ -40,7 +40,7 @@ def catalog():
         trial.delete(instance)
 
     try:
-        yield builder("--allow-local-brokers", "--broker-retry=10ms"), story, []
+        yield builder("--allow-local-brokers", "--broker-retry=10ms"), story
     finally:
         broker.close()
 
@@ -65,4 +65,4 @@ def deployer():
         trial.settle()
         trial.apply(config("v2"))
 
-    yield builder("--controllers=deployer", "--deployer-image=tenure"), story, []
+    yield builder("--controllers=deployer", "--deployer-image=tenure"), story

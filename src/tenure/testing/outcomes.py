@@ -49,6 +49,10 @@ def content_of(obj: Object) -> Object:
     """The part of an object that two good runs must agree on."""
     metadata = {key: value for key, value in obj["metadata"].items() if key not in BOOKKEEPING}
     content = obj | {"metadata": metadata | {"finalizers": sorted(metadata.get("finalizers", ()))}}
+    status, generation = obj.get("status") or {}, obj["metadata"].get("generation")
+    if generation and status.get("observedGeneration") == generation:
+        # Where the status is no subresource, each write of it raises the generation too.
+        content["status"] = status | {"observedGeneration": "<the generation>"}
     if is_built_in(obj, WORKLOADS):
         content.pop("status", None)
         metadata.get("annotations", {}).pop("deployment.kubernetes.io/revision", None)
