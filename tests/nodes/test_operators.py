@@ -23,7 +23,11 @@ def deploy(masters, program, image, namespace):
     argv = [sys.executable, program, "manifests", "--image", image, "-n", namespace]
     masters.kubectl("apply", "-f-", input=processes.run(argv).stdout)
     tenant = Tenant(masters.api, namespace)
-    until(lambda: [is_ready(pod) for pod in tenant.list(PODS)] == [True, True], SLOWLY)
+    try:
+        until(lambda: [is_ready(pod) for pod in tenant.list(PODS)] == [True, True])
+    except AssertionError:
+        print(masters.kubectl("describe", "pods", "-n", namespace))
+        raise
     return tenant
 
 

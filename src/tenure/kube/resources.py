@@ -40,7 +40,11 @@ class Resource:
 def plural_of(kind: str) -> str:
     """Return a kind's usual plural, for when there is no cluster to ask."""
     name = re.sub(r"(?<![aeou])y$", "ie", kind.lower())
-    return name if name == "endpoints" else name + "e" * name.endswith("s") + "s"
+    return (
+        name
+        if name == "endpoints"
+        else name + "e" * name.endswith(("s", "x", "z", "ch", "sh")) + "s"
+    )
 
 
 LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease")

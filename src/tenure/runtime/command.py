@@ -18,7 +18,7 @@ from tenure.manifests.objects import app_name, to_yaml
 from tenure.manifests.workload import Program
 from tenure.runtime import installing
 from tenure.runtime.declarations import Declarations
-from tenure.runtime.webhooks.configurations import behind_service
+from tenure.runtime.webhooks.configurations import in_manifests
 
 DEFAULT_REPLICAS = 2
 MANIFESTS_FLAGS = {"--image", "-n", "--namespace", "--replicas", "--alerts", "--crds"}
@@ -96,7 +96,7 @@ def print_manifests(declarations: Declarations, flags: Parser, argv: Sequence[st
     literal = [word.replace("$", "$$") for word in passed]
     program = Program(app_name(lock), args.image, command, literal)
     program.webhooks, program.certificate = declarations.has_webhooks, args.webhook_secret
-    objects = installing.crds(declarations, behind_service(program.app, namespace))
+    objects = installing.crds(declarations, in_manifests(program.app, namespace))
     if not args.crds:
         described = installing.describe(declarations, program, namespace, named or namespace, lock)
         replicas = None if args.on_masters else args.replicas or DEFAULT_REPLICAS

@@ -49,6 +49,8 @@ def set_condition(
     if isinstance(status, dict):
         objects.set_condition(status, kind, value, reason, message, generation=generation)
         return
+    if status is None:
+        raise TenureError("the object has no status yet; make one, or give all its fields defaults")
     if not hasattr(status, "conditions"):
         raise TenureError(
             f"a {type(status).__name__} has no conditions; give the status type the field "

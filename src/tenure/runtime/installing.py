@@ -34,7 +34,7 @@ def describe(
     """The pods run in `namespace`, and the Lease `lock` is in `home`."""
     app, before, after = program.app, list(declarations.included), []
     if declarations.has_webhooks:
-        address = configurations.behind_service(app, namespace)
+        address = configurations.in_manifests(app, namespace)
         before.append(workload.service(namespace, app, configurations.service_name(app)))
         admissions, watched = declarations.admissions, declarations.namespaces
         made = configurations.configurations(admissions, app, home, watched, address)
@@ -66,9 +66,10 @@ def rights(declarations: Declarations, home: str, lock: str, *, mounted: bool) -
 def _to_reconcile(declarations: Declarations) -> Iterator[Need]:
     for cache in declarations.caches:
         yield Need.parse(cache._name, READ)
-    own = {each.name: each for each in declarations.definitions}
+    own = {each.resource.name: each for each in declarations.definitions}
     for controller in declarations.controllers:
-        primary, definition = controller.primary._name, own.get(controller.primary._name)
+        primary = controller.primary._name
+        definition = own.get(primary.partition("/")[0])
         if controller.finalizer or definition:
             yield Need.parse(primary, "update patch" if definition else "patch")
         if definition and "status" in definition.version["subresources"]:

@@ -14,6 +14,8 @@ from tenure.runtime.client.writes import Write
 STREAK, GAP = 20, 1.0
 PAUSES = Backoff(0.1, 30.0)
 MOST_NAMED = 5
+# What an object's own controller writes in answer to any change.
+ECHO = ("status", "observedGeneration")
 
 
 @dataclass(slots=True)
@@ -52,6 +54,11 @@ class Loops:
         streak.until, streak.writes = now + pause + GAP, writes if streak.length > 1 else []
         return pause, cause
 
+    def conflicted(self, key: str, retry_at: float) -> None:
+        """A lost race is part of a fight with another controller, and so ends no streak."""
+        if streak := self._streaks.get(key):
+            streak.until = retry_at + GAP
+
     def ended_by(self, key: str, old: Object | None, new: Object | None) -> bool:
         """Take in a change that concerns `key`. Return whether it has ended a streak."""
         streak, obj = self._streaks.get(key), new or old
@@ -59,7 +66,10 @@ class Loops:
             return False
         writes = [write for write in streak.writes if obj and write.touches(obj)]
         changed = set(differences(old, new)) - BOOKKEEPING if old and new else ()
-        if writes and all(any(mentions(w.body, path) for w in writes) for path in changed):
+        replaced = any(write.method == "PUT" for write in writes)
+        theirs = [path for path in changed if not any(mentions(w.body, path) for w in writes)]
+        # A replacement also removes what it leaves out, which its owner may then put back.
+        if writes and all(path == ECHO or (replaced and path[0] != "spec") for path in theirs):
             return False
         del self._streaks[key]
         return True

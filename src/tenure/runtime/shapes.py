@@ -4,6 +4,7 @@ msgspec knows the first two, and hands anything else to the hooks here. pydantic
 """
 
 import inspect
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -38,7 +39,28 @@ def to_shape(value: object, shape: Any) -> Any:
 def dump(value: Any) -> Any:
     if not is_model(value) or inspect.isclass(value):
         raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
-    return value.model_dump(mode="json", by_alias=True, exclude_none=True)
+    dumped = value.model_dump(mode="json", by_alias=True, exclude_computed_fields=True)
+    return _as_stored(value, dumped)
+
+
+def _as_stored(value: Any, dumped: Any) -> Any:
+    """Put back the secrets that pydantic masks, and leave out each None that is the default."""
+    if hasattr(value, "get_secret_value"):
+        secret = value.get_secret_value()
+        return secret.decode() if isinstance(secret, bytes) else to_plain(secret)
+    if is_model(value) and set(type(value).model_fields) == {"root"} and hasattr(value, "root"):
+        return _as_stored(value.root, dumped)
+    if is_model(value) and isinstance(dumped, dict):
+        for name, field in type(value).model_fields.items():
+            if (key := field.serialization_alias or name) in dumped:
+                dumped[key] = _as_stored(getattr(value, name), dumped[key])
+                if dumped[key] is None and field.default is None:
+                    del dumped[key]
+    elif isinstance(value, dict) and isinstance(dumped, dict) and len(value) == len(dumped):
+        return dict(zip(dumped, map(_as_stored, value.values(), dumped.values()), strict=True))
+    elif isinstance(dumped, list) and isinstance(value, Collection) and len(value) == len(dumped):
+        return list(map(_as_stored, value, dumped))
+    return dumped
 
 
 def load(shape: Any, value: object) -> Any:
@@ -66,7 +88,15 @@ def schema_of(shape: Any) -> dict[str, Any]:
 def _model_schema(shape: Any) -> dict[str, Any]:
     if not is_model(shape):
         raise TypeError(f"{getattr(shape, '__name__', shape)} has no JSON form")
-    return dict(shape.model_json_schema(by_alias=True))
+    read, written = (shape.model_json_schema(mode=each) for each in ("validation", "serialization"))
+    if lopsided := _field_names(read) - _field_names(written):
+        raise TypeError(f"{min(lopsided)} is not written as it is read; give it one alias=")
+    return dict(read)
+
+
+def _field_names(schema: dict[str, Any]) -> set[str]:
+    models = (schema, *schema.get("$defs", {}).values())
+    return {name for model in models for name in model.get("properties", ())}
 
 
 def key_of(obj: object) -> str:

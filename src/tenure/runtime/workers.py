@@ -148,6 +148,7 @@ class Workers:
         self._handled[key], started = (entry.version,), time.monotonic()
         self._loops.started(key, started)
         writes: list[Write] = []
+        conflict = False
         try:
             after = await self._attempt(key, entry, writes)
         except (Exception, asyncio.CancelledError) as error:
@@ -157,13 +158,18 @@ class Workers:
             if not self._term.remaining:
                 return
             after, result, writes = self._failed(key, entry, error), "error", []
+            conflict = isinstance(error, ApiError) and error.is_conflict()
         else:
             self._failures.pop(key, None)
             result = "success" if after == inf else "requeue_after" if after else "requeue"
         self._metrics.results[result].inc()
         self._metrics.time.observe((ended := time.monotonic()) - started)
-        # An object that asks to come back at once is not looping by mistake.
-        self._slow_a_loop(key, writes if min(after, self._controller.resync) >= GAP else [], ended)
+        if conflict:
+            self._loops.conflicted(key, ended + after)
+        else:
+            # An object that asks to come back at once is not looping by mistake.
+            meant = min(after, self._controller.resync) < GAP
+            self._slow_a_loop(key, [] if meant else writes, ended)
         if after < inf:
             self._metrics.retries.inc()
         if result != "error" and (resync := self._controller.resync) < after:

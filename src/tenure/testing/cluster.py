@@ -14,6 +14,7 @@ from tenure.kube.errors import ApiError
 from tenure.kube.objects import finalizers_of, now, owners_of, set_condition, true_condition
 from tenure.kube.resources import Object
 from tenure.runtime.client.kube import Kube
+from tenure.testing.stage import Stage
 
 SCALED = ("Deployment", "ReplicaSet", "StatefulSet", "ReplicationController")
 # The kinds whose status kube-controller-manager writes, at its own pace.
@@ -33,6 +34,17 @@ OWN_FINALIZERS = ("kubernetes.io/", "batch.kubernetes.io/", "foregroundDeletion"
 async def present(kube: Kube, objects: Iterable[Object]) -> list[Object]:
     """Return those of `objects` that still exist, as they are now."""
     return [each for each in await asyncio.gather(*map(kube.fresh, objects)) if each]
+
+
+async def left_by_workloads(
+    stage: Stage, known: dict[str, Object], objects: list[Object]
+) -> list[Object]:
+    """The pods and ReplicaSets that may be left, if a `known` workload is not among `objects`."""
+    gone = known.keys() - {obj["metadata"]["uid"] for obj in objects}
+    if not any(is_built_in(known[uid], (*SCALED, "Job")) for uid in gone):
+        return []
+    kinds = ("replicasets.apps", "pods")
+    return [obj for kind in kinds for obj in await stage.kube.list(kind, stage.namespace)]
 
 
 async def collect_garbage(kube: Kube, objects: list[Object]) -> list[str]:
@@ -62,7 +74,9 @@ def unprocessed(objects: list[Object]) -> str:
         if "deletionTimestamp" in metadata:
             if finalizers and all(each.startswith(OWN_FINALIZERS) for each in finalizers):
                 return f"{what} is waiting for its finalizer {finalizers[0]}"
-        elif (
+            if is_built_in(obj, ["Namespace"]):
+                return f"{what} is terminating"
+        elif (is_built_in(obj, ["Job"]) and not status.keys() & {"startTime", "conditions"}) or (
             is_built_in(obj, SCALED) and status.get("observedGeneration") != metadata["generation"]
         ):
             return f"kube-controller-manager has not seen {what}"

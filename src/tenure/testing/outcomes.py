@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Any
 
 from tenure.kube.resources import Object
@@ -15,7 +16,7 @@ from tenure.testing.outside import Key
 TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?")
 # How often an object was written, and who wrote it, is no part of the outcome.
 BOOKKEEPING = {"uid", "resourceVersion", "generation", "managedFields", "creationTimestamp", "name"}
-ANY_NAME, LONGEST_VALUE = "*", 80
+ANY_NAME, LONGEST_VALUE, SHORTEST_PART = "*", 80, 8
 # The value at the place of an object itself.
 OBJECT = "an object"
 
@@ -79,16 +80,20 @@ class Expectation:
         self._always = set(first).intersection(*others)
         self._ever = set(first).union(*others)
         self._fixed = {p: first[p] for p in self._always if all(o[p] == first[p] for o in others)}
-        # Random values that are the same in several places, such as a password and its copy.
-        copies: dict[str, list[str]] = {}
-        for place in sorted(self._always - self._fixed.keys()):
-            copies.setdefault(repr([each[place] for each in (first, *others)]), []).append(place)
+        # Random values that recur, such as a password and its copy in a connection string.
+        varying = [p for p in sorted(self._always - self._fixed.keys()) if self._is_steady(p)]
         self._copies = [
-            places
-            for places in copies.values()
-            if places[1:] and isinstance(first[places[0]], str) and ANY_NAME not in "".join(places)
+            (origin, place)
+            for origin, place in permutations(varying, 2)
+            if all(_holds(run[place], run[origin]) for run in (first, *others))
+            and (origin < place or first[origin] != first[place])
         ]
         self._open_maps = {place.rpartition(".")[0] for place in self._ever - self._always}
+
+    def _is_steady(self, place: str) -> bool:
+        """Objects with random names can be told apart only if there is one of their kind."""
+        kind, star, _ = place.partition(ANY_NAME)
+        return not star or f"{kind}{ANY_NAME}2" not in self._ever
 
     def differences(
         self, run: Outcome, *, transients: bool = False, fewer: bool = False, unseen: bool = False
@@ -132,10 +137,9 @@ class Expectation:
                 continue
             told += [f"{place}.", f"{place}["]
             yield Difference(place, what)
-        for first, *others in self._copies:
-            for place in others:
-                if place in values and values[place] != values.get(first, values[place]):
-                    yield Difference(place, f"no longer matches {first}")
+        for origin, place in self._copies:
+            if {origin, place} <= values.keys() and not _holds(values[place], values[origin]):
+                yield Difference(place, f"no longer matches {origin}")
 
     def _read(self, run: Outcome) -> tuple[Values, Counter[tuple[str, str]]]:
         """Put a run in a form in which only what matters differs from another run."""
@@ -164,6 +168,13 @@ class Expectation:
             values |= {place: OBJECT} | dict(_flatten(content, place))
         counts = Counter(("created", name_of(key)) for key in run.created.elements())
         return values, counts + Counter(("deleted", name_of(key)) for key in run.deleted.elements())
+
+
+def _holds(text: object, part: object) -> bool:
+    """A short value could be part of any text by chance."""
+    if not (isinstance(text, str) and isinstance(part, str)):
+        return False
+    return part in text if len(part) >= SHORTEST_PART else part == text
 
 
 def _general(text: str, texts: dict[str, str]) -> str:

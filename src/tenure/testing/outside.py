@@ -2,7 +2,8 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from enum import Enum
 from functools import wraps
 from typing import Any
 
@@ -25,24 +26,13 @@ class Fake:
         self.created: Counter[Key] = Counter()
         self.deleted: Counter[Key] = Counter()
         self._wire = wire
-        self._name = type(target).__name__
+        self._last = self.objects()
 
     def objects(self) -> dict[Key, Any]:
         """Each item of a mapping, set or list is an object, and so is any other attribute."""
-        found: dict[Key, Any] = {}
-        for name, value in _public(self.target).items():
-            kind, plain = f"{self._name}.{name}", msgspec.to_builtins(value, enc_hook=_plain)
-            if isinstance(value, set | frozenset):
-                found |= {(kind, str(each)): True for each in plain}
-            elif isinstance(value, dict):
-                found |= {(kind, str(key)): each for key, each in plain.items()}
-            elif isinstance(value, list):
-                found |= {(kind, str(index)): each for index, each in enumerate(plain)}
-            else:
-                found[self._name, name] = plain
-        return found
+        return dict(_objects(self.target, type(self.target).__name__, {id(self.target)}))
 
-    def wrap(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    def wrap(self, owner: object, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         """Make a call by the operator a write, if it changes the fake."""
 
         @wraps(method)
@@ -51,40 +41,69 @@ class Fake:
                 return method(*args, **options)
             if replica.dead:
                 raise Crash
-            write, before = Write(name, self._name, "", (args, options), *caller()), self.objects()
+            write = Write(name, type(owner).__name__, "", (args, options), *caller())
 
             def finish(result: Any) -> Any:
-                after = self.objects()
-                self.created.update(after.keys() - before.keys())
-                self.deleted.update(before.keys() - after.keys())
-                if after != before:
+                if self._take_stock():
                     lost = ConnectionError("explore has dropped the answer to this call")
                     self._wire.landed(write, replica.crash, lost)
                 return result
 
             async def finish_later(pending: Any) -> Any:
-                nonlocal before
-                before = self.objects()
                 return finish(await pending)
 
+            # What the test itself has changed meanwhile is not this call's doing.
+            self._take_stock()
             result = method(*args, **options)
             return finish_later(result) if inspect.iscoroutine(result) else finish(result)
 
         return call
 
+    def _take_stock(self) -> bool:
+        """Count what has come and gone since the last time. Return whether anything changed."""
+        before, self._last = self._last, self.objects()
+        self.created.update(self._last.keys() - before.keys())
+        self.deleted.update(before.keys() - self._last.keys())
+        return self._last != before
+
 
 class StandIn:
-    """What the operator holds in place of a fake. It passes everything on."""
+    """What the operator holds in place of a fake, or of a part of it. It passes everything on."""
 
-    def __init__(self, fake: Fake) -> None:
-        object.__setattr__(self, "_tenure_fake", fake)
+    def __init__(self, fake: Fake, target: object) -> None:
+        vars(self).update(_tenure_fake=fake, _tenure_target=target)
 
     def __getattr__(self, name: str) -> Any:
-        value = getattr(self._tenure_fake.target, name)
-        return self._tenure_fake.wrap(name, value) if inspect.ismethod(value) else value
+        fake, value = self._tenure_fake, getattr(self._tenure_target, name)
+        if inspect.ismethod(value):
+            return fake.wrap(self._tenure_target, name, value)
+        return StandIn(fake, value) if _is_a_part(value) else value
 
     def __setattr__(self, name: str, value: object) -> None:
-        setattr(self._tenure_fake.target, name, value)
+        setattr(self._tenure_target, name, value)
+
+
+def _is_a_part(value: object) -> bool:
+    """Whether an attribute is a client of its own, as `cloud.databases` is in many SDKs."""
+    plain = isinstance(value, Enum | Collection) or is_model(value) or callable(value)
+    methods = inspect.getmembers(type(value), inspect.isfunction)
+    return not plain and hasattr(value, "__dict__") and any(name[0] != "_" for name, _ in methods)
+
+
+def _objects(thing: object, path: str, seen: set[int]) -> Iterator[tuple[Key, Any]]:
+    for name, value in _public(thing).items():
+        kind = f"{path}.{name}"
+        if _is_a_part(value):
+            yield from () if id(value) in seen else _objects(value, kind, seen | {id(value)})
+            continue
+        plain = msgspec.to_builtins(value, enc_hook=_plain)
+        if isinstance(value, set | frozenset):
+            yield from (((kind, str(each)), True) for each in plain)
+        elif isinstance(value, dict | list):
+            items = plain.items() if isinstance(value, dict) else enumerate(plain)
+            yield from (((kind, str(key)), each) for key, each in items)
+        else:
+            yield (path, name), plain
 
 
 def _public(thing: object) -> dict[str, Any]:

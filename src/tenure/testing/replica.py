@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
@@ -14,12 +15,15 @@ from tenure.kube.objects import key_of
 from tenure.runtime.hooks import Failure, failure_listener
 from tenure.runtime.manager import Manager, declarations_of
 from tenure.runtime.runner import ManagerRunner
+from tenure.runtime.stacks import where
 from tenure.runtime.workers import Workers
+from tenure.testing.patience import Patience
 from tenure.testing.wire import Wire, WiredClient
 
 # A requeue sooner than this is on its way, and a later one must be fired.
 SOON = 1.0
 MOST_FAILURES = 4
+STOP_LIMIT = 5.0
 
 # The replica whose code is running. It is None in the test's own code.
 running: ContextVar["Replica | None"] = ContextVar("tenure_trial_replica", default=None)
@@ -38,6 +42,8 @@ class Replica:
         # By controller and key, the last error. Any other failure is under None.
         self._errors: dict[tuple[str, str] | None, Failure] = {}
         self._hurried: set[tuple[str, str]] = set()
+        # For the place of a write that is a task of its own, as under `asyncio.gather`.
+        sys.set_coroutine_origin_tracking_depth(1)
         context = copy_context()
         context.run(running.set, self)
         context.run(failure_listener.set, self._failed)
@@ -77,6 +83,7 @@ class Replica:
             self._runner.end_terms("the trial has crashed it")
 
     async def stop(self) -> None:
+        running = self._running()
         self.crash()
         while self.client and self.client.writing:
             await asyncio.sleep(0.001)
@@ -84,8 +91,22 @@ class Replica:
             # The second cancellation cuts the drain short.
             self._task.cancel()
             self._task.cancel()
+            if not (await asyncio.wait([self._task], timeout=1))[0]:
+                patience = Patience(STOP_LIMIT, "the manager did not stop")
+                await patience.until(lambda: "" if self._task.done() else running or "it is busy")
             with suppress(asyncio.CancelledError):
                 await self._task
+
+    @property
+    def requests(self) -> int:
+        return self.client.sent if self.client else 0
+
+    def _running(self) -> str:
+        for name, workers in self.workers():
+            for key, job in workers.queue.jobs.items():
+                place = where(job.worker, job.threads.idents())
+                return f"{name} is still reconciling {key}, and waits {place}"
+        return ""
 
     def workers(self) -> Iterator[tuple[str, Workers]]:
         for controller in self.declarations.controllers:
@@ -113,11 +134,9 @@ class Replica:
         __tracebackhide__ = True
         if failure := self._errors.pop(None, None):
             raise AssertionError(f"{failure.what}: {failure.error}") from failure.error
-        if waiting := self.starting():
+        if waiting := self.starting() or self._running():
             return waiting
         for name, workers in self.workers():
-            for key in workers.queue.jobs:
-                return f"{name} is still reconciling {key}"
             if workers.queue:
                 return f"{name} has objects in its queue"
             for key, delay, failures in workers.waiting() if retries else ():
@@ -135,6 +154,8 @@ class Replica:
         for schedule in self.declarations.schedules:
             if not schedule.resting or (not schedule.each and schedule.forced):
                 return f"the schedule {schedule.name} is running"
+        if self.client and self.client.pending:
+            return "a request is under way"
         return "events are being posted" if self._runner and self._runner.recorder.busy else ""
 
     async def behind(self, admin: Client) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from tenure.errors import TenureError
 from tenure.kube.resources import Object
 from tenure.testing.outcomes import Difference, Outcome, content_of
 from tenure.testing.outside import Key
@@ -16,7 +17,7 @@ from tenure.testing.writes import Write
 
 Story = Callable[[Any], object]
 TIMEOUT = 30.0
-# How many times pending requeues are fired, for an operator that answers a fault with a long one.
+# How many times pending requeues are fired, for an operator that waits with a long one.
 ROUNDS = 5
 
 
@@ -56,7 +57,7 @@ class Teller(AsyncTrial):
     async def _step(self, applied: Object | None) -> None:
         wire = self._session.wire
         if applied:
-            self._applied[key_of(applied)] = applied
+            self._applied[self._key(applied)] = applied
             old = await self._session.stage.kube.fresh(applied) if self._merging else None
             if old and "deletionTimestamp" in old["metadata"]:
                 # The name is taken until the finalizers are done. The children can outlast them.
@@ -72,7 +73,7 @@ class Teller(AsyncTrial):
 
     def _deleting(self, obj: Object) -> None:
         self.deletions.append(self.steps)
-        if (key := key_of(obj)) in self._applied:
+        if (key := self._key(obj)) in self._applied:
             self._deleted[key] = self._applied[key]
 
     async def _settle(self, timeout: float, *, last: bool = False) -> None:
@@ -83,14 +84,13 @@ class Teller(AsyncTrial):
         if fault and merges and fault.point == f"after-step:{self.steps}" and not last:
             fault.struck = self._merging = True
             return
-        struck = bool(fault and fault.struck and not self._merging)
         session.wire.relists += self._merging
         await self._rest(timeout)
         if fault and fault.revision and not fault.struck and (last or fault.kind is Kind.STALE):
             fault.struck = True
             await session.trail(fault.revision, timeout)
             await self._rest(timeout)
-        for _ in range(ROUNDS if last or (fault and fault.struck and not struck) else 0):
+        for _ in range(ROUNDS):
             changes = len(session.wire.points)
             if session.fire_requeues():
                 await self._rest(timeout)
@@ -120,7 +120,7 @@ class Teller(AsyncTrial):
             restless = [
                 Difference(f"{each.resource}/{each.name}", f"is changed again by: {each}")
                 for each in session.wire.writes[before:]
-                if each.changed and each.resource != "serviceaccounts/token"
+                if each.changed and not each.resource.endswith(("/token", "reviews"))
             ]
         writes = {
             p: (w, self.steps_before.get(p, self.steps)) for p, w in session.wire.points.items()
@@ -134,9 +134,9 @@ class Teller(AsyncTrial):
         for uid, obj in known.items():
             particulars[uid] = f"<the uid of {'a' if uid in alive else 'a deleted'} {obj['kind']}>"
         outcome = Outcome(
-            {key_of(obj): content_of(obj) for obj in present},
-            Counter(map(key_of, known.values())),
-            Counter(key_of(obj) for uid, obj in known.items() if uid not in alive),
+            {self._key(obj): content_of(obj) for obj in present},
+            Counter(map(self._key, known.values())),
+            Counter(self._key(obj) for uid, obj in known.items() if uid not in alive),
             particulars,
         )
         for fake in session.fakes:
@@ -145,9 +145,9 @@ class Teller(AsyncTrial):
             outcome.deleted += fake.deleted
         return outcome
 
-
-def key_of(obj: Object) -> Key:
-    return obj["kind"], obj["metadata"]["name"]
+    def _key(self, obj: Object) -> Key:
+        name, namespace = obj["metadata"]["name"], obj["metadata"].get("namespace")
+        return obj["kind"], name if namespace in (None, self.namespace) else f"{namespace}/{name}"
 
 
 def tell(trial: Trial, story: Story, *, namesakes: bool) -> Run:
@@ -157,6 +157,7 @@ def tell(trial: Trial, story: Story, *, namesakes: bool) -> Run:
     with trial:
         if inspect.iscoroutinefunction(story):
             trial._wait_for(story(teller))
-        else:
-            story(trial)
+        elif inspect.iscoroutine(pending := story(trial)):
+            pending.close()
+            raise TenureError("the story returned a coroutine; make the story itself an async def")
         return trial._wait_for(teller.finish(namesakes=namesakes))

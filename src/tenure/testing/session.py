@@ -1,9 +1,7 @@
 """A manager on a stage of its own: starting it, replacing it, and waiting until it is at rest."""
 
 import argparse
-import asyncio
 import tempfile
-import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -18,12 +16,12 @@ from tenure.runtime import command
 from tenure.runtime.manager import Manager, declarations_of
 from tenure.testing import cluster
 from tenure.testing.outside import Fake
+from tenure.testing.patience import Patience
 from tenure.testing.replica import Replica
 from tenure.testing.stage import Stage
 from tenure.testing.wire import Fault, Wire
 
 Source = Manager | Callable[[], Manager]
-FIRST_TICK, LONGEST_TICK = 0.001, 0.02
 # There is no election, so these only say how long work may take to stop when it is cancelled.
 TIMINGS = ("--lease-duration=24h", "--renew-deadline=1h", "--leader-elect=false")
 
@@ -55,10 +53,7 @@ class Session:
         async with AsyncExitStack() as stack:
             admin = await stack.enter_async_context(Client(load_config(self._sandbox.kubeconfig)))
             self.stage, manager = Stage(admin), self._build()
-            self.wire, declarations = (
-                Wire(self.stage.revision, self._fault),
-                declarations_of(manager),
-            )
+            self.wire, declarations = Wire(self.stage, self._fault), declarations_of(manager)
             stack.push_async_callback(self._take_down)
             await self.stage.set_up(declarations)
             if self._restricted:
@@ -79,7 +74,8 @@ class Session:
             # It writes no more, but goes on serving the conversions that the deletions need.
             if replica:
                 replica.crash()
-            await self.stage.take_down(list(self.wire.objects.values()))
+            made = [obj for uid, obj in self.wire.objects.items() if uid not in self.wire.existing]
+            await self.stage.take_down(made)
         finally:
             if replica:
                 await replica.stop()
@@ -99,7 +95,7 @@ class Session:
         for schedule in declarations.schedules:
             schedule.forced = self.forced.setdefault(schedule.name, set())
         self.replica = Replica(manager, options, self.wire, revision)
-        await self._until(self.replica.starting, 30, "the manager did not start")
+        await Patience(30, "the manager did not start").until(self.replica.starting)
 
     async def restart(self, revision: str = "") -> None:
         """Replace the replica. With a `revision`, the new one's caches fill from that past."""
@@ -110,9 +106,8 @@ class Session:
         """Fail over to a replica that does all it would do before its caches catch up."""
         self.wire.flowing.clear()
         await self.restart(revision)
-        await self._until(
-            lambda: self.replica.busy(retries=False), timeout, "it never came to rest"
-        )
+        patience = Patience(timeout, "it never came to rest")
+        await patience.until(lambda: self.replica.busy(retries=False))
         assert self.replica.client
         self.replica.client.revision = ""
         self.replica.forgive()
@@ -123,21 +118,24 @@ class Session:
     async def settle(self, timeout: float, *, collect: bool = True) -> None:
         __tracebackhide__ = True
         self.wire.flowing.set()
-        patience = _Patience(timeout, "the manager never came to rest")
+        patience = Patience(timeout, "the manager never came to rest")
         while True:
             if self.replica.dead:
                 await self.restart()
-            written = len(self.wire.writes)
+            sent = self.replica.requests
             if not (why := self.replica.busy() or await self._unfinished(collect)):
-                quiet = written == len(self.wire.writes) and not self.replica.dead
-                if not (why := self.replica.busy() or ("" if quiet else "it keeps writing")):
+                quiet = sent == self.replica.requests and not self.replica.dead
+                if not (
+                    why := self.replica.busy() or ("" if quiet else "it keeps sending requests")
+                ):
                     return
             await patience.wait(why)
 
     async def _unfinished(self, collect: bool) -> str:
         """What is on its way in the cluster. A later change to an object would show in a cache."""
         objects = await self.objects()
-        if collect and await cluster.collect_garbage(self.stage.kube, objects):
+        below = await cluster.left_by_workloads(self.stage, self.wire.objects, objects)
+        if collect and await cluster.collect_garbage(self.stage.kube, objects + below):
             return "the garbage collector keeps deleting objects"
         return cluster.unprocessed(objects) or await self.replica.behind(self.stage.admin)
 
@@ -151,25 +149,3 @@ class Session:
         for workers, each in due:
             workers.demand(each)
         return bool(due)
-
-    async def _until(self, waiting: Callable[[], str], timeout: float, failure: str) -> None:
-        __tracebackhide__ = True
-        patience = _Patience(timeout, failure)
-        while why := waiting():
-            await patience.wait(why)
-
-
-class _Patience:
-    """A time limit on a wait. Time spent at a breakpoint, with the loop stopped, does not count."""
-
-    def __init__(self, timeout: float, failure: str) -> None:
-        self._timeout, self._failure = timeout, failure
-        self._waited, self._last = 0.0, time.monotonic()
-
-    async def wait(self, why: str) -> None:
-        __tracebackhide__ = True
-        self._waited += min(time.monotonic() - self._last, 1.0)
-        self._last = time.monotonic()
-        if self._waited > self._timeout:
-            raise AssertionError(f"{self._failure} in {self._timeout:g}s: {why}")
-        await asyncio.sleep(min(FIRST_TICK + self._waited / 20, LONGEST_TICK))

@@ -198,6 +198,17 @@ class Stage:
                 await self.kube.delete(obj)
                 if (left := await self.kube.fresh(obj)) and left["metadata"].get("finalizers"):
                     await self.kube.patch(left, {"metadata": {"finalizers": None}})
+        # The next trial may make a namespace of the same name.
+        for obj in (each for each in objects if each["kind"] == NAMESPACES.kind):
+            await eventually(partial(self._is_gone, obj), "a namespace to be deleted")
+
+    async def _is_gone(self, obj: Object) -> bool:
+        return not await self.kube.fresh(obj)
+
+    async def read(self, path: str) -> Object | None:
+        with suppress(ApiError):
+            return await self.admin.request("GET", path)
+        return None
 
 
 def _generation(obj: Object) -> tuple[str, int]:

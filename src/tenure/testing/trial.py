@@ -21,6 +21,7 @@ from tenure.runtime.shapes import to_plain, to_shape
 from tenure.runtime.threaded import blocking
 from tenure.testing import cluster
 from tenure.testing.outside import Fake, StandIn
+from tenure.testing.replica import STOP_LIMIT
 from tenure.testing.session import Cluster, Session, Source
 from tenure.testing.stage import eventually
 from tenure.testing.writes import Write
@@ -62,7 +63,7 @@ class AsyncTrial:
         A call that changes the fake's public attributes counts as a write.
         """
         self._session.fakes.append(watched := Fake(fake, self._session.wire))
-        return cast(R, StandIn(watched))
+        return cast(R, StandIn(watched, fake))
 
     async def apply(self, obj: object) -> Object:
         """Apply an object, or its YAML, in the trial's namespace."""
@@ -71,12 +72,12 @@ class AsyncTrial:
             plain["metadata"] = {key: metadata[key] for key in metadata if key not in AS_READ}
         plain = plain if isinstance(obj, dict | str) else without_nulls(plain)
         await self._step(plain)
-        return await self._write(lambda: kube.apply(plain))
+        return await self._write(plain, lambda: kube.apply(plain))
 
     async def patch(self, obj: object, patch: object, *, subresource: str | None = None) -> Object:
         plain, kube = self._placed(obj), self._session.stage.kube
         await self._step(None)
-        return await self._write(lambda: kube.patch(plain, patch, subresource=subresource))
+        return await self._write(plain, lambda: kube.patch(plain, patch, subresource=subresource))
 
     async def delete(self, obj: object) -> None:
         """Ask for the deletion. `settle` waits for finalizers and for the garbage collector."""
@@ -110,7 +111,7 @@ class AsyncTrial:
         await self._step(None)
         session = self._session
         schedules = session.replica.declarations.schedules
-        if not callable(what) and not isinstance(what, str):
+        if not callable(what) and not (isinstance(what, str) and ":" not in what):
             session.fire_requeues(key_of(self._placed(what)) if what else None)
             return
         name = what if isinstance(what, str) else name_of(what)
@@ -151,10 +152,11 @@ class AsyncTrial:
         plain["metadata"]["namespace"] = self.namespace
         return plain
 
-    async def _write(self, send: Callable[[], Awaitable[Object]]) -> Object:
+    async def _write(self, obj: Object, send: Callable[[], Awaitable[Object]]) -> Object:
         while True:
             try:
-                self._session.wire.saw(answer := await send())
+                before = await self._session.stage.kube.fresh(obj)
+                self._session.wire.saw(answer := await send(), before)
                 return answer
             except ApiError:
                 if time.monotonic() > self._session.stage.crds_settled_at:
@@ -225,7 +227,8 @@ class Trial:
     def _end_thread(self) -> None:
         assert self._loop
         self._loop.call_soon_threadsafe(self._closing.set)
-        self._thread.join()
+        # A reconciler's thread that never ends keeps the loop from closing.
+        self._thread.join(STOP_LIMIT)
         self._loop = None
 
     def _wait_for(self, call: Coroutine[Any, Any, R]) -> R:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from enum import StrEnum
@@ -17,6 +17,7 @@ from tenure.kube.errors import ApiError, Unreachable
 from tenure.kube.resources import Object
 from tenure.runtime.schedules.claims import LABEL
 from tenure.runtime.webhooks.registration import WRITER
+from tenure.testing.stage import Stage
 from tenure.testing.writes import Write, describe
 
 
@@ -54,7 +55,7 @@ class Crash(asyncio.CancelledError):
 class Wire:
     """One trial's record of what has been written, and the fault that it is to meet."""
 
-    def __init__(self, revision: Callable[[], Awaitable[str]], fault: Fault | None) -> None:
+    def __init__(self, stage: Stage, fault: Fault | None) -> None:
         self.fault = fault
         self.writes: list[Write] = []
         self.events: list[Object] = []
@@ -62,13 +63,15 @@ class Wire:
         self.points: dict[str, Write] = {}
         # By uid, the last answer about each object that the operator or the test has written.
         self.objects: dict[str, Object] = {}
+        # The uids of those that were there before the trial, outside its namespace.
+        self.existing: set[str] = set()
         self.injected: list[Exception] = []
         # Watch events reach the manager only while this is set.
         self.flowing = asyncio.Event()
         self.flowing.set()
         # Raising this has each watch list again in place of delivering what it held back.
         self.relists = 0
-        self.revision = revision
+        self.stage = stage
         self._counts: Counter[str] = Counter()
 
     def next_point(self, write: Write) -> str:
@@ -80,7 +83,7 @@ class Wire:
 
     async def note_revision(self, point: str) -> None:
         if self.fault and self.is_due(point, Kind.STALE, Kind.NAMESAKE):
-            self.fault.revision = await self.revision()
+            self.fault.revision = await self.stage.revision()
 
     def strike(self, error: Exception) -> Exception:
         assert self.fault
@@ -101,15 +104,25 @@ class Wire:
                 crash()
                 raise Crash
 
-    def saw(self, answer: Object) -> bool:
-        """Take in the answer to a write. Return whether it shows a change."""
+    def saw(self, answer: Object, before: Object | None, *, of_status: bool = False) -> bool:
+        """Take in the answer to a write. Return whether it differs from the object `before`."""
         metadata = answer.get("metadata") or {}
         # Neither a token nor a Scale is an object of its own.
-        uid, version = metadata.get("uid"), metadata.get("resourceVersion")
-        if not (uid and version) or answer.get("kind") == "Scale":
-            return True
-        old, self.objects[uid] = self.objects.get(uid), msgspec.to_builtins(answer)
-        return not old or old["metadata"]["resourceVersion"] != version
+        uid = metadata.get("uid")
+        if uid and metadata.get("resourceVersion") and answer.get("kind") != "Scale":
+            outside = metadata.get("namespace") != self.stage.namespace
+            if before and outside and uid not in self.objects:
+                self.existing.add(uid)
+            self.objects[uid] = msgspec.to_builtins(answer)
+        return not before or _written(before, of_status) != _written(answer, of_status)
+
+
+def _written(obj: Object, of_status: bool) -> object:
+    """Without what another controller may have changed between a read and a write."""
+    metadata = obj.get("metadata") or {}
+    kept = {k: v for k, v in metadata.items() if k not in ("resourceVersion", "managedFields")}
+    apart = not of_status and "." not in obj.get("apiVersion", "")
+    return obj | {"metadata": kept} | ({"status": None} if apart else {})
 
 
 class WiredClient(Client):
@@ -120,12 +133,20 @@ class WiredClient(Client):
     ) -> None:
         super().__init__(config)
         self.dead = False
-        self.writing = 0
+        # The requests that have been sent, those that are under way, and the writes among them.
+        self.sent = self.pending = self.writing = 0
         self.revision = revision
         self._wire, self._crash = wire, crash
         self._last_sent: dict[str, object] = {}
 
     async def request(self, method: str, path: str, **options: Any) -> Object:
+        self.sent, self.pending = self.sent + 1, self.pending + 1
+        try:
+            return await self._intercept(method, path, **options)
+        finally:
+            self.pending -= 1
+
+    async def _intercept(self, method: str, path: str, **options: Any) -> Object:
         params, wire, send = options.get("params") or {}, self._wire, super().request
         if method == "GET" or "dryRun" in params or params.items() >= WRITER.items():
             return await send(method, path, **options)
@@ -146,10 +167,11 @@ class WiredClient(Client):
         self.writing += 1
         try:
             await wire.note_revision(point)
+            before = None if method == "POST" else await wire.stage.read(path)
             answer = await send(method, path, **options)
         finally:
             self.writing -= 1
-        write.changed = wire.saw(answer)
+        write.changed = wire.saw(answer, before, of_status=path.endswith("/status"))
         write.name = write.name or (answer.get("metadata") or {}).get("name", "")
         wire.landed(write, self._crash, Unreachable("explore has dropped the answer to this write"))
         return answer

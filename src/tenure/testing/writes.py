@@ -1,10 +1,11 @@
 """What a trial records of each write, and where in the operator it came from."""
 
+import asyncio
 import sys
 import sysconfig
+import traceback
 from dataclasses import dataclass
 from pathlib import Path
-from types import FrameType
 from typing import Any
 from urllib.parse import unquote
 
@@ -14,6 +15,7 @@ from tenure.runtime import finalizers
 from tenure.runtime.threaded import waiting_frame
 
 VERBS = {"POST": "create", "PUT": "replace", "PATCH": "patch", "DELETE": "delete"}
+UNKNOWN = ("tenure", 0, "")
 # A write's place is the nearest frame outside these folders.
 PLUMBING = (
     *(f"{Path(tenure.__file__).parent / name}/" for name in ("runtime", "kube", "testing")),
@@ -53,13 +55,15 @@ class Write:
 
 def caller() -> tuple[str, int]:
     """The file and line in the operator that the running write comes from."""
-    frame: FrameType | None = waiting_frame.get() or sys._getframe()
-    while frame:
-        file = frame.f_code.co_filename
+    for frame, line in traceback.walk_stack(waiting_frame.get() or sys._getframe()):
+        if (file := frame.f_code.co_filename) == asyncio.events.__file__:
+            # The frames from here on are the event loop's, so the write is a task of its own.
+            task = asyncio.current_task()
+            origin = getattr(task and task.get_coro(), "cr_origin", None) or [UNKNOWN]
+            return origin[0][0], origin[0][1]
         if file == finalizers.__file__ or not file.startswith(PLUMBING):
-            return file, frame.f_lineno
-        frame = frame.f_back
-    return "tenure", 0
+            return file, line
+    return UNKNOWN[:2]
 
 
 def describe(method: str, path: str, content_type: str, body: Any) -> Write:

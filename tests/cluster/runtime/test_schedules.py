@@ -95,3 +95,20 @@ def test_each_object_has_its_own_slots_until_it_is_gone(tenure_sandbox):
         trial.restart()
         trial.settle()
         assert len(ran) == records() == 2
+
+
+@pytest.mark.parametrize("before", [None, "@yearly"])
+def test_new_times_have_no_slots_from_before_they_were_set(tenure_sandbox, before):
+    (manager, things), ran = declare(), []
+
+    @manager.schedule(lambda obj: "* * * * * *" if obj.spec.size == 2 else before, each=things)
+    def tick(obj, ctx):
+        ran.append(ctx.slot.timestamp())
+
+    with Trial(manager, tenure_sandbox) as trial:
+        trial.apply(thing())
+        trial.settle()
+        set_at = datetime.now().timestamp() + 1.1
+        until(lambda: datetime.now().timestamp() > set_at)
+        trial.apply(thing(size=2))
+        assert until(lambda: ran)[0] > set_at

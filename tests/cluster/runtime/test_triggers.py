@@ -6,7 +6,7 @@ import time
 
 import pytest
 from support import api
-from support.things import config, declare, thing
+from support.things import config, declare, deployment, thing
 from support.waiting import eventually, until
 
 import tenure
@@ -161,3 +161,16 @@ async def test_several_namespaces_are_watched_and_no_other(tenure_sandbox, names
         manager.enqueue("c")
     running.cancel()
     await asyncio.wait([running])
+
+
+def test_a_fight_with_the_deployment_controller_is_a_hot_loop(tenure_sandbox, caplog):
+    manager = tenure.Manager("fighter")
+
+    @manager.controller("deployments.apps")
+    async def reconcile(obj, ctx):
+        obj["metadata"]["annotations"] = {"mine": "alone"}
+        await ctx.kube.replace(obj)
+
+    with Trial(manager, tenure_sandbox) as trial:
+        trial.apply(deployment("web"))
+        assert until(lambda: "hot loop" in caplog.text)

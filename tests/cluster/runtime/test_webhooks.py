@@ -103,3 +103,13 @@ def test_a_certificate_near_its_end_is_replaced_with_no_failed_call(tenure_sandb
             return new != aged.chain and new in trusted and served.encode() == new
 
         until(renewed)
+
+
+def test_an_object_from_before_a_rule_still_gets_its_finalizer(tenure_sandbox):
+    (manager, things), seen = declare(), []
+    manager.controller(things, finalizer=("t.test/f", lambda *_: None))(lambda o, _: seen.append(o))
+    manager.validate(things, name="never", operations=["UPDATE"])(lambda obj, old: False)
+    with Trial(manager, tenure_sandbox) as trial:
+        trial.apply(thing())
+        trial.settle()
+    assert seen[0].metadata.finalizers == ["t.test/f"]

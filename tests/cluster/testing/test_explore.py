@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 from support.published_bugs import BUGS, create, create_and_delete
-from support.things import config, declare, thing
+from support.things import config, declare, deployment, thing
 
 import tenure
 from tenure.testing import explore
@@ -142,3 +142,46 @@ async def test_a_password_that_parts_from_its_copy_is_found_by_an_async_story(te
 def test_a_case_that_does_not_exist_is_refused(tenure_sandbox):
     with pytest.raises(tenure.TenureError, match="no case crash:nothing"):
         explore(partial(BUGS[1][0], True), tenure_sandbox, create, only="crash:nothing")
+
+
+def test_a_fakes_parts_and_a_password_inside_a_string_are_followed(tenure_sandbox):
+    class Sdk:
+        def __init__(self):
+            self.logins = Cloud()
+
+    (manager, things), held = declare(), []
+
+    @manager.controller(things)
+    async def reconcile(obj, ctx):
+        if not obj.status.size:
+            url = f"pg://ann:{held[-1].logins.reset('ann')}@db"
+            if not await ctx.kube.get("configmaps", "login"):
+                await asyncio.gather(ctx.kube.apply(config("login", url=url), owner=obj))
+            await ctx.kube.patch(obj, {"status": {"size": 1}}, subresource="status")
+
+    def story(trial):
+        held.append(trial.outside(Sdk()))
+        create(trial)
+
+    with pytest.raises(AssertionError, match=r"(?s)1 of 3.*explore.py:\d+\n.*url no longer match"):
+        explore(manager, tenure_sandbox, story, only="crash:*")
+
+
+def test_a_long_requeue_and_a_workloads_status_are_no_difference(tenure_sandbox):
+    (manager, things), asked = declare(), set()
+
+    @manager.controller(things)
+    async def reconcile(obj, ctx):
+        await ctx.kube.apply(deployment("web"), owner=obj)
+        if obj.metadata.uid not in asked:
+            asked.add(obj.metadata.uid)
+            return ctx.requeue("30s")
+        return await ctx.kube.apply(config("ready"), owner=obj)
+
+    assert len(explore(manager, tenure_sandbox, create_and_delete, only="crash:*").passed) == 2
+    assert explore(manager, tenure_sandbox, create, only="rest").passed
+
+
+def test_a_story_that_would_never_run_is_refused(tenure_sandbox):
+    with pytest.raises(tenure.TenureError, match="returned a coroutine"):
+        explore(declare()[0], tenure_sandbox, lambda trial: asyncio.sleep(0))

@@ -130,3 +130,16 @@ def test_a_lifespan_that_refuses_is_the_trials_error(tenure_sandbox):
 
     with pytest.raises(tenure.TenureError, match="no login"), Trial(manager, tenure_sandbox):
         pass
+
+
+def test_what_was_there_before_the_trial_stays(tenure_sandbox, namespace):
+    tenure_sandbox.kubectl("-n", namespace, "create", "configmap", "shared")
+
+    async def reconcile(obj, ctx):
+        await ctx.kube.apply(config("") | {"metadata": {"name": "shared", "namespace": namespace}})
+
+    with Trial(operator(reconcile), tenure_sandbox) as trial:
+        trial.apply(thing())
+        trial.settle()
+        assert trial.writes
+    assert "shared" in tenure_sandbox.kubectl("-n", namespace, "get", "configmaps")

@@ -13,6 +13,7 @@ import yaml
 from support.things import Spec, Status, declare
 
 import tenure
+from tenure.runtime.shapes import to_plain, to_shape
 
 
 def printed(manager, capsys, *flags):
@@ -175,3 +176,33 @@ def test_a_programs_flags_are_checked_and_passed_on_to_its_pods(capsys):
     assert "cannot be passed on" in printed(manager, capsys, "--image=a", "--kubeconfig=mine")
     with pytest.raises(tenure.TenureError, match="choose another name"):
         manager.flag("--lock")
+
+
+def test_a_pydantic_model_is_written_as_its_schema_says():
+    class Login(pydantic.BaseModel):
+        passwords: dict[str, list[pydantic.SecretStr]]
+        required: str | None
+        retries: int | None = 3
+        note: str | None = None
+
+        @pydantic.computed_field
+        def length(self) -> int:
+            return 1
+
+    stored = {"passwords": {"ann": ["hunter2"]}, "required": None, "retries": None}
+    assert to_plain(to_shape(stored, Login)) == stored
+
+    class Lopsided(pydantic.BaseModel):
+        ready_replicas: int = pydantic.Field(0, serialization_alias="readyReplicas")
+
+    with pytest.raises(tenure.TenureError, match="ready_replicas is not written as it is read"):
+        schema_of(Lopsided)
+
+
+@pytest.mark.parametrize(("kind", "plural"), [("Box", "boxes"), ("Mesh", "meshes")])
+def test_a_selection_of_a_crd_has_its_plural_and_its_rights(capsys, kind, plural):
+    manager = tenure.Manager("a")
+    manager.crd(kind, "a.test/v1", spec=Spec, status=Status)
+    manager.controller(manager.cache(f"{plural}.a.test", labels="x"))(lambda obj, ctx: None)
+    (role,) = (o for o in printed(manager, capsys, "--image=a") if o["kind"] == "ClusterRole")
+    assert any(f"{plural}/status" in rule["resources"] for rule in role["rules"])

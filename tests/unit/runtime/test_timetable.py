@@ -18,8 +18,9 @@ def slots(timetable, last, now, catch_up=3600):
 
 
 @pytest.mark.parametrize("night", ["2027-03-27T12:00", "2027-10-30T12:00"])
-def test_a_daily_slot_runs_once_in_the_night_that_the_clocks_change(night):
-    timetable = Timetable.parse("CRON_TZ=Europe/Berlin 30 2 * * *", "UTC")
+@pytest.mark.parametrize("seconds", ["", "15"])
+def test_a_daily_slot_runs_once_in_the_night_that_the_clocks_change(night, seconds):
+    timetable = Timetable.parse(f"CRON_TZ=Europe/Berlin {seconds} 30 2 * * *", "UTC")
     assert len(list(slots(timetable, at(night), at(night) + timedelta(days=1), 86400))) == 1
 
 

@@ -147,6 +147,9 @@ class Requests:
         except ApiError as error:
             if resource.name == "secrets" and error.status in (400, 422, 500):
                 raise _without_values(error, path) from None
+            # The server quotes the whole object before it names the field.
+            if misspelt := error.message.partition("strict decoding error: ")[2]:
+                raise ApiError(error.status, error.body | {"message": misspelt}) from None
             raise
         managed, metadata = None, answer.get("metadata") or {}
         write = Write(resource, metadata.get("name", ""), method, path, kind, body)

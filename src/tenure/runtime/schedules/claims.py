@@ -18,7 +18,7 @@ LABEL = "tenure.dev/schedule"
 class State(StrEnum):
     """What has become of the last slot."""
 
-    # No slot has come yet, and `slot` is when the schedule was first seen.
+    # No slot has come yet, and `slot` is when these times were first seen.
     DECLARED = "declared"
     STARTED = "started"
     FINISHED = "finished"
@@ -36,6 +36,8 @@ class Claim(msgspec.Struct, frozen=True):
     nonce: str = ""
     # The key of the object, for a schedule that runs for each object.
     object: str = ""
+    # The cron expression and zone that the slot belongs to.
+    times: str = ""
     version: str = "1"
 
 

@@ -32,6 +32,8 @@ LONGEST_WAIT = 300.0
 SWEEP_PERIOD = 3600.0
 # In memory only: the claim has been sent, and the function has not started.
 SENT = "sent"
+# In memory only: the object has no schedule at present.
+OFF = "off"
 
 
 @dataclass(eq=False)
@@ -76,12 +78,14 @@ class Schedule:
 
     async def _run_due(self, context: Context, obj: Any, stored: Object | None) -> float:
         """Run one slot if it is due. Return how long to wait for the next."""
-        if not (timetable := self.timetable(obj)):
-            return inf
         key, uid = (key_of(stored), stored["metadata"]["uid"]) if stored else ("", "")
         record, now = self._record(context, uid), datetime.now(UTC)
-        known = self._known.get(record.name)
-        settled = known and known.state not in (SENT, State.STARTED) and key not in self.forced
+        if not (timetable := self.timetable(obj)):
+            self._known[record.name] = Claim(now, OFF)
+            return inf
+        known, times = self._known.get(record.name), str(timetable)
+        settled = known and known.state not in (SENT, State.STARTED) and known.times == times
+        settled = settled and key not in self.forced
         if known and settled and (wait := timetable.after(known.slot) - now).total_seconds() > 0:
             return min(wait.total_seconds(), LONGEST_WAIT)
 
@@ -93,11 +97,16 @@ class Schedule:
             else:
                 await self._close(context, record, known)
             return 0
+        changed = last.times not in ("", times) or (known and known.state == OFF)
+        if changed or not last.times:
+            # New times have no slots from before they were set.
+            since = max(last.slot, now) if changed else last.slot
+            await record.write(last := Claim(since, State.DECLARED, "", key, times))
         self._known[record.name] = last
         slot, skipped = timetable.next_slot(last.slot, now, self.catch_up)
         if slot > now and key not in self.forced:
             return min((slot - now).total_seconds(), LONGEST_WAIT)
-        claim = Claim(slot, State.STARTED, secrets.token_hex(8), key)
+        claim = Claim(slot, State.STARTED, secrets.token_hex(8), key, times)
         self._known[record.name] = structs.replace(claim, state=SENT)
         await record.write(claim)
         if skipped:

@@ -1,7 +1,9 @@
 """When a schedule's slots fall, and which is the next to run. No I/O and no clock."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
@@ -46,12 +48,24 @@ class Timetable:
             ) from None
         return timetable
 
+    def __str__(self) -> str:
+        return f"{self.expression} {self.zone}"
+
     def after(self, moment: datetime) -> datetime:
-        slots = (
-            each.astimezone(UTC) for each in CronSim(self.expression, moment.astimezone(self.zone))
-        )
-        # In an hour that the clocks repeat, the first answer can be that hour's earlier round.
-        return next(slot for slot in slots if slot > moment)
+        # In an hour that the clocks repeat, the first answers can be that hour's earlier round.
+        return next(slot for slot in self._slots(moment - timedelta(minutes=1)) if slot > moment)
+
+    def _slots(self, start: datetime, *, reverse: bool = False) -> Iterator[datetime]:
+        """The slots of each minute beyond `start`.
+
+        cronsim allows for daylight saving only with five fields, so the seconds are added here.
+        """
+        fields, midnight = self.expression.split(), datetime(2000, 1, 1)
+        first = fields.pop(0) if len(fields) == 6 else "0"
+        ticks = CronSim(f"{first} * * * * *", midnight - timedelta(seconds=1))
+        seconds = sorted({each.second for each in islice(ticks, 60)}, reverse=reverse)
+        for minute in CronSim(" ".join(fields), start.astimezone(self.zone), reverse=reverse):
+            yield from (minute.astimezone(UTC) + timedelta(seconds=each) for each in seconds)
 
     def next_slot(self, last: datetime, now: datetime, catch_up: float) -> tuple[datetime, bool]:
         """Return the slot to run after `last`, and whether earlier ones are given up for it.
@@ -63,8 +77,8 @@ class Timetable:
         if first >= horizon:
             return first, False
         if (slot := self.after(horizon)) > now:
-            earlier = CronSim(self.expression, slot.astimezone(self.zone), reverse=True)
-            slot = next(each for each in (e.astimezone(UTC) for e in earlier) if each <= now)
+            earlier = self._slots(slot + timedelta(minutes=1), reverse=True)
+            slot = next(each for each in earlier if each <= now)
         return max(slot, first), slot > first
 
 

@@ -35,6 +35,11 @@ def behind_service(app: str, namespace: str) -> Address:
     return lambda path: {"service": service | {"path": path}}
 
 
+def in_manifests(app: str, namespace: str) -> Address:
+    """The null has `kubectl apply` remove the address that a run outside a pod has registered."""
+    return lambda path: behind_service(app, namespace)(path) | {"url": None}
+
+
 def check_operations(operations: Sequence[str]) -> list[str]:
     if not operations or not set(operations) <= set(OPERATIONS):
         raise TenureError(f"give operations as a list of any of {', '.join(OPERATIONS)}")

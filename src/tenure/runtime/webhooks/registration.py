@@ -4,10 +4,13 @@ Every replica does this, outside any term, since a conversion may be needed befo
 Each write is conditional on what was read, and all replicas want the same result.
 """
 
+import asyncio
 import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+
+from yarl import URL
 
 from tenure.errors import TenureError
 from tenure.kube.client import APPLY_PATCH, MERGE_PATCH, Client
@@ -58,10 +61,10 @@ class Registration:
         return new or old  # type: ignore[return-value]
 
     async def register(self, trusted: bytes, *, move_here: bool) -> None:
-        """Set each `caBundle`. Unless told to `move_here`, keep another replica's own address."""
+        """Set each `caBundle`. Unless told to `move_here`, keep an address that still answers."""
 
-        def client_config(path: str, old: Object) -> Object:
-            where = self.address(path) if move_here or not old else old
+        async def client_config(path: str, old: Object) -> Object:
+            where = self.address(path) if move_here or not await _answers(old) else old
             bundle = base64.b64encode(trusted).decode() or old.get("caBundle")
             return where | ({"caBundle": bundle} if bundle else {})
 
@@ -75,10 +78,10 @@ class Registration:
                 raise TenureError(f"the {resource.kind} {name} is missing; apply the manifests")
             stored = (found or {}).get("webhooks") or []
             olds = {each["name"]: each["clientConfig"] for each in stored}
-            webhooks = [
-                each | {"clientConfig": client_config(_path_of(each), olds.get(each["name"], {}))}
-                for each in (stored if self.in_pod else configuration["webhooks"])
-            ]
+            webhooks = []
+            for each in stored if self.in_pod else configuration["webhooks"]:
+                config = await client_config(_path_of(each), olds.get(each["name"], {}))
+                webhooks.append(each | {"clientConfig": config})
             if not found:
                 body = configuration | {"webhooks": webhooks}
                 await self.client.request("POST", resource.path(), body=body)
@@ -89,7 +92,7 @@ class Registration:
             if not (crd := await self._read(CRDS, name)):
                 raise TenureError(f"the CRD {name} is missing; apply the manifests")
             old = ((crd["spec"].get("conversion") or {}).get("webhook") or {}).get("clientConfig")
-            if (new := client_config(CONVERT_PATH, old or {})) != old:
+            if (new := await client_config(CONVERT_PATH, old or {})) != old:
                 only = {"url": None, "service": None} | new
                 spec = {"conversion": configurations.conversion(lambda _, only=only: only)}  # type: ignore[misc]
                 await self._patch(CRDS, name, {"metadata": _version_of(crd), "spec": spec})
@@ -108,6 +111,19 @@ class Registration:
         params = WRITER | ({"force": "true"} if kind == APPLY_PATCH else {})
         path = resource.path(self.home, name)
         await self.client.request("PATCH", path, body=body, content_type=kind, params=params)
+
+
+async def _answers(client_config: Object) -> bool:
+    """Whether another replica outside a pod still listens where it has registered itself."""
+    if not (url := URL(client_config.get("url", ""))).host:
+        return False
+    try:
+        async with asyncio.timeout(1):
+            _, connection = await asyncio.open_connection(url.host, url.port)
+    except OSError:
+        return False
+    connection.close()
+    return True
 
 
 def _version_of(obj: Object) -> Object:

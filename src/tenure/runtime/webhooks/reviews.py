@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from tenure.errors import TenureError
-from tenure.kube.objects import without_nulls
+from tenure.kube.objects import finalizers_of, without_nulls
 from tenure.kube.resources import Object
 from tenure.runtime.client.merging import Clash, differences, restore
 from tenure.runtime.custom import Definition
@@ -39,11 +39,11 @@ class Admission:
     def path(self) -> str:
         return f"/{'mutate' if self.mutates else 'validate'}/{self.name}"
 
-    async def review(self, request: Object, context: object) -> Object:
-        """Return the `response` of an AdmissionReview."""
+    async def review(self, request: Object, context: object, finalizers: set[str]) -> Object:
+        """Return the `response` of an AdmissionReview. `finalizers` are the manager's own."""
         new, old = request.get("object"), request.get("oldObject")
         try:
-            if _only_finalizers_differ(old, new):
+            if _only_finalizers_differ(old, new, finalizers):
                 return {"allowed": True}
             return {"allowed": True} | await self._judge(new, old, context)
         except TenureError as error:
@@ -81,11 +81,15 @@ def _copy(obj: Object | None, shape: Any) -> Any:
     return to_shape(plain, shape) if plain and shape else plain
 
 
-def _only_finalizers_differ(old: Object | None, new: Object | None) -> bool:
-    """No rule may keep an object from being cleaned up and deleted."""
+def _only_finalizers_differ(old: Object | None, new: Object | None, own: set[str]) -> bool:
+    """No rule may keep an object from being reconciled, cleaned up and deleted."""
+    if not (old and new):
+        return False
+    changed = set(finalizers_of(old)) ^ set(finalizers_of(new))
+    adopted = bool(changed) and changed <= own & set(finalizers_of(new))
     unimportant = {("metadata", "finalizers"), ("metadata", "managedFields")}
-    deleting = old and new and "deletionTimestamp" in old["metadata"]
-    return bool(deleting) and set(differences(old, new)) <= unimportant
+    exempt = adopted or "deletionTimestamp" in old["metadata"]
+    return exempt and set(differences(old, new)) <= unimportant
 
 
 def _patch(whole: Object, view: Object, edited: Object) -> Object:

@@ -16,6 +16,7 @@ from tenure.election.settings import Settings
 from tenure.election.status import parse_address, serve
 from tenure.errors import TenureError
 from tenure.kube.client import Client
+from tenure.kube.discovery import Discovery
 from tenure.kube.errors import ApiError
 from tenure.kube.resources import Object
 from tenure.log import RepeatFilter, log
@@ -48,7 +49,7 @@ class WebhookServer:
         options: argparse.Namespace,
     ) -> None:
         self._declarations = declarations
-        self._client = client
+        self._client, self._discovery = client, Discovery(client)
         self._settings = settings
         self._in_pod = client.config.in_cluster
         self._folder = options.webhook_cert_dir and Path(options.webhook_cert_dir)
@@ -58,6 +59,10 @@ class WebhookServer:
                 "outside a pod, --webhook-listen is also where the API server calls; give a host "
                 "that it can reach, as in 127.0.0.1:9443"
             )
+        for each in declarations.definitions:
+            guarded = any(admission.resource == each.name for admission in declarations.admissions)
+            if guarded and "scale" in each.version["subresources"]:
+                log.warning("kubectl scale passes by the webhooks of %s; use rules=", each.name)
         self._served: Certificate | None = None
         self._tls: ssl.SSLContext | None = None
         self._registered = asyncio.Event()
@@ -71,8 +76,9 @@ class WebhookServer:
         self, new_context: Callable[[str], Context], leading: Callable[[], bool]
     ) -> AsyncIterator[None]:
         app = web.Application(client_max_size=LARGEST_REVIEW)
+        own = {each.finalizer[0] for each in self._declarations.controllers if each.finalizer}
         for admission in self._declarations.admissions:
-            app.router.add_post(admission.path, partial(_admit, admission, new_context))
+            app.router.add_post(admission.path, partial(_admit, admission, new_context, own))
         convert = partial(convert_all, self._declarations.conversions)
         app.router.add_post(configurations.CONVERT_PATH, partial(_answer, convert))
         # Each connection is moved to the present certificate's context, so rotation closes nothing.
@@ -125,8 +131,7 @@ class WebhookServer:
             self.wake.clear()
             try:
                 # Replicas outside pods have no Service, so the API server calls the leader.
-                move_here = self._in_pod or leading() or not self._registered.is_set()
-                await self._refresh(registration, move_here)
+                await self._refresh(registration, self._in_pod or leading())
             except TenureError as error:
                 pause = min(2 * pause, CHECK_PERIOD) if self._registered.is_set() else RETRY_PERIOD
                 if isinstance(error, ApiError) and error.is_conflict():
@@ -143,6 +148,10 @@ class WebhookServer:
 
     async def _refresh(self, registration: Registration, move_here: bool) -> None:
         folder = self._folder
+        for admission in self._declarations.admissions:
+            # A webhook on a misnamed resource would never be called. A CRD may come later.
+            if "." not in admission.resource:
+                await self._discovery.named(admission.resource)
         certificate = Certificate.of_folder(folder) if folder else await registration.certificate()
         tls = None if certificate == self._served else certificate.context()
         self._tls = self._tls or tls
@@ -157,9 +166,13 @@ class WebhookServer:
 
 
 async def _admit(
-    admission: Admission, new_context: Callable[[str], Context], request: web.Request
+    admission: Admission,
+    new_context: Callable[[str], Context],
+    finalizers: set[str],
+    request: web.Request,
 ) -> web.Response:
-    return await _answer(partial(admission.review, context=new_context(admission.name)), request)
+    review = partial(admission.review, context=new_context(admission.name), finalizers=finalizers)
+    return await _answer(review, request)
 
 
 async def _answer(
