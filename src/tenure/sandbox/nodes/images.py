@@ -52,8 +52,17 @@ def write_environment(archive: Path, tag: str, code: Path) -> None:
         path for path in own if path.suffix == ".so" or path == Path(sys.executable)
     )
     files |= {path: path for path in own} | linked | programs(*SHELL_TOOLS)
-    variables = [f"PATH={scripts}:{Path(sys.executable).parent}:/bin", "PYTHONUNBUFFERED=1"]
+    files |= {_visible(path): path for path in own}
+    found_in = ":".join(str(_visible(each)) for each in (scripts, Path(sys.executable).parent))
+    variables = [f"PATH={found_in}:/bin", "PYTHONUNBUFFERED=1"]
+    moved = [str(_visible(each)) for each in roots if _visible(each) != each != scripts]
+    variables += [f"PYTHONPATH={':'.join(moved)}"] if moved else []
     write_image(archive, tag, files, {"User": "65532:0", "Env": variables, "WorkingDir": str(CODE)})
+
+
+def _visible(path: Path) -> Path:
+    """Many pods mount a volume at /tmp, so an environment there needs a copy elsewhere."""
+    return Path(f"/opt{path}") if path.is_relative_to("/tmp") else path
 
 
 def tree(root: Path, *, hidden: bool = True) -> Iterator[Path]:
