@@ -5,6 +5,7 @@ import importlib
 from typing import Protocol, cast
 
 from tenure import Manager, TenureError
+from tenure.election.flags import add_shards_flag
 from tenure.kube.resources import Object
 
 LOCK = "tenure-controller-manager"
@@ -34,7 +35,13 @@ def load(name: str) -> BuiltIn:
 
 
 def build(args: argparse.Namespace) -> Manager:
-    manager = Manager(LOCK)
+    shards = args.shards or 1
+    if shards > 1 and "catalog" in args.controllers:
+        raise TenureError(
+            "the catalog cannot be sharded, since one process must limit the calls to each broker "
+            "and keep two objects from claiming one id; leave out --shards, or the catalog"
+        )
+    manager = Manager(LOCK, shards=shards)
     for name in args.controllers:
         load(name).install(manager, args)
     return manager
@@ -48,6 +55,7 @@ def add_controller_flags(parser: argparse.ArgumentParser) -> None:
         default=DEFAULT,
         help=f"any of {', '.join(NAMES)}, with commas between (default: {DEFAULT})",
     )
+    add_shards_flag(parser)
     for name in NAMES:
         load(name).add_flags(parser)
 

@@ -4,7 +4,6 @@ from simulation.go import GoPeer
 from simulation.referee import Referee
 from simulation.replica import Replica
 from simulation.store import Store
-from tenure.election.core.record import Handover, State
 
 
 class Cluster:
@@ -33,14 +32,6 @@ class Cluster:
 
     def living(self):
         return [process for process in self.processes if process.alive]
-
-    def request_handover(self, name, to, ttl):
-        """Do as `tenure handover` does, on the object `name`."""
-        seen = self.store.get(name)
-        mark = seen.holder_mark
-        if mark and mark.state == State.HELD and not seen.handover:
-            request = Handover(f"nonce{seen.version}", mark.holder, ttl, to)
-            self.store.put("a handover request", name, seen.record, mark, request)
 
     def withdraw_handover(self, name):
         seen = self.store.get(name)

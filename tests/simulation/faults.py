@@ -80,7 +80,7 @@ class Mischief:
         if self._world.now >= self._world.calm_at or not living:
             return
         named = [each for each in living if each.name == name]
-        leading = [each for each in self._cluster.referee.at_work if each.alive]
+        leading = self._leading()
         victim = random.choice(named or (leading if leading and random.random() < 0.6 else living))
         fault = random.choice(self._plan.faults)
         if fault in ("delete", "wipe"):
@@ -89,6 +89,9 @@ class Mischief:
             getattr(self, f"_{fault}")(victim)
         if self._world.chance(0.25):
             self._world.after(self._plan.lease * random.random() ** 3, self._strike)
+
+    def _leading(self):
+        return [each for each in self._cluster.referee.at_work if each.alive]
 
     def _until(self, victim, what):
         until = self._world.now + self._world.before_calm(
@@ -141,7 +144,7 @@ class Mischief:
     def _handover(self, victim):
         name, ttl = victim.objects[-1], max(5, self._plan.lease / 3)
         to = self._random.choice(("", "", "a", "b", victim.name, "nobody"))
-        self._cluster.request_handover(name, to, ttl)
+        self._cluster.store.request_handover(name, to, ttl)
         # The command withdraws at expiry, or at once on Ctrl-C, or never if it is killed.
         if self._world.chance(0.8):
             delay = self._random.choice((ttl, ttl, 0.02 * self._random.random()))

@@ -54,9 +54,10 @@ def run_history(seed, *, recording=False, **fixed):
     return Outcome(violation, len(cluster.referee.terms), recovery, world.transcript)
 
 
-def replay(seed, **fixed):
+def replay(seed, run=run_history, **fixed):
     """Run a history again, and return its transcript and verdict."""
-    outcome = run_history(seed, recording=True, **fixed)
+    outcome = run(seed, recording=True, **fixed)
     verdict = f"seed {seed}: {outcome.violation or 'every check held'}"
     command = f"replay: PYTHONPATH=tests python -m simulation --seed {seed}"
+    command += " --sharded" * (run is not run_history)
     return "\n".join([*outcome.transcript, verdict, *([] if fixed else [command])])

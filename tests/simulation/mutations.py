@@ -43,10 +43,10 @@ class Mutation:
 MUTATIONS = {}
 
 
-def breaks(owner, attribute, check, *faults, go="", **plan):
+def breaks(owner, attribute, check, *faults, go="", into=MUTATIONS, **plan):
     def register(broken):
         fixed = {"faults": faults, "go": go, **plan}
-        MUTATIONS[broken.__name__] = Mutation(owner, attribute, broken, check, fixed)
+        into[broken.__name__] = Mutation(owner, attribute, broken, check, fixed)
         return broken
 
     return register

@@ -45,8 +45,11 @@ class Lock(LockObject):
     def __init__(self, client, *where):
         super().__init__(client, *where)
         self._replica = replica = client.replica
-        self._part = part_of(replica, self.resource.plural)
+        self._part = self._locate()
         self._key = replica.objects[self._part]
+
+    def _locate(self):
+        return part_of(self._replica, self.resource.plural)
 
     async def read(self, timeout):
         replica, first = self._replica, timeout == FIRST_CONTACT_TIMEOUT

@@ -109,6 +109,8 @@ class Watch:
         self._watches = process.store.watches[name]
         self._queue = deque()
         self._last_at = -inf
+        # Until then, each change arrives `lag` late.
+        self.lag, self.lags_until = 0, -inf
         self._watches.append(self)
         # A watch starts from a server's cache, which can be several changes behind.
         old = ABSENT
@@ -120,7 +122,8 @@ class Watch:
     def send(self, old, new):
         process = self._process
         now = process.world.now
-        self._last_at = max(self._last_at, now + process.travel(process.deaf_until))
+        lag = self.lag * (now < self.lags_until)
+        self._last_at = max(self._last_at, now + lag + process.travel(process.deaf_until))
         self._queue.append((old, new))
         process.later(self._last_at - now, self._arrive)
 

@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from tenure.election.core.record import ABSENT, Record, Snapshot
+from tenure.election.core.record import ABSENT, Handover, Record, Snapshot, State
 
 BLANK = Record()
 BODY = {"metadata": {"namespace": "simulated", "name": "simulated"}}
@@ -21,11 +21,11 @@ OBJECTS = {
 class Store:
     """The lock objects, with every state that they have had."""
 
-    def __init__(self, world):
+    def __init__(self, world, names=("configmap", "lease")):
         self._world = world
         self._revision = self.restores = 0
-        self.history = {"configmap": [ABSENT], "lease": [ABSENT]}
-        self.watches = {"configmap": [], "lease": []}
+        self.history = {name: [ABSENT] for name in names}
+        self.watches = {name: [] for name in names}
         self.on_write = lambda who, old, new: None
 
     def get(self, name):
@@ -78,6 +78,14 @@ class Store:
             self._world.note(name, "is", self.get(name), "after a restore")
             for watch in watches:
                 watch.stall()
+
+    def request_handover(self, name, to, ttl):
+        """Do as `tenure handover` does, on the object `name`."""
+        seen = self.get(name)
+        mark = seen.holder_mark
+        if mark and mark.state == State.HELD and not seen.handover:
+            request = Handover(f"nonce{seen.version}", mark.holder, ttl, to)
+            self.put("a handover request", name, seen.record, mark, request)
 
     def edit_label(self, name):
         if (current := self.get(name)).uid:

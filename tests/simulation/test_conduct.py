@@ -37,7 +37,7 @@ def test_a_holder_proved_dead_is_reported_silent_before_the_takeover(scene):
 
 def test_a_release_and_a_handover_are_no_silence(scene):
     first, second = scene.join("a"), scene.join("b")
-    scene.request_handover("lease", "b", 5)
+    scene.store.request_handover("lease", "b", 5)
     scene.wait(2 * TIMINGS.lease)
     second.terminate()
     scene.wait(2 * TIMINGS.lease)
@@ -58,7 +58,7 @@ def test_an_ineligible_leader_releases_and_stands_aside_until_it_is_eligible(sce
 def test_an_ineligible_standby_follows_the_lock_and_accepts_no_handover(scene):
     leader, standby = scene.join("a"), scene.join("b")
     standby.set_eligible(False)
-    scene.request_handover("lease", "b", 5)
+    scene.store.request_handover("lease", "b", 5)
     scene.wait(2 * TIMINGS.lease)
     assert (len(scene.referee.terms), standby.elector.leader) == (1, leader.name)
 

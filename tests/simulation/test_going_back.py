@@ -48,10 +48,10 @@ def test_a_standby_waits_out_an_old_release(scene, manager):
 @pytest.mark.parametrize("manager", ["kubectl", ""], ids=["managed fields", "no managed fields"])
 def test_a_standby_waits_out_an_old_offer_to_itself(scene, manager):
     first, second = scene.join("a"), scene.join("b")
-    scene.request_handover("lease", "b", 5)
+    scene.store.request_handover("lease", "b", 5)
     scene.wait(2 * TIMINGS.lease)
     offer = last(scene, State.OFFERED)
-    scene.request_handover("lease", "a", 5)
+    scene.store.request_handover("lease", "a", 5)
     scene.wait(2 * TIMINGS.lease)
     assert (scene.leaders(), offer.record.holder) == ([first], second.name)
     scene.cut_off(first, 100)

@@ -110,6 +110,6 @@ def test_go_that_is_slow_to_create_a_dual_lock_overlaps_a_legacy_candidate(scene
 @pytest.mark.parametrize("kind", ["leases", "configmaps", "configmapsleases"])
 def test_a_handover_reaches_its_target(scene, kind):
     leader, _, target = (scene.join(identity, kind) for identity in "abc")
-    scene.request_handover(leader.objects[-1], "c", 5)
+    scene.store.request_handover(leader.objects[-1], "c", 5)
     scene.wait(2 * TIMINGS.lease)
     assert [name for _, name, _ in scene.referee.terms] == [leader.name, target.name]

@@ -93,6 +93,7 @@ class View:
             for election in elections(evidence)
             if part in (election.lock if "/" in part else election.name).lower()
             and namespace in (None, election.namespace)
+            and not election.whole
         }
 
     def _print(self, found: list[Election]) -> None:
@@ -108,7 +109,8 @@ class View:
 
 
 def _gist(election: Election) -> tuple[object, ...]:
-    return election.state, election.kind, election.holder, election.pod_name, election.rivals
+    holders = election.holder, election.pod_name, election.rivals, election.shares
+    return election.state, election.kind, *holders
 
 
 def _document(election: Election) -> dict[str, object]:
@@ -126,10 +128,27 @@ def _document(election: Election) -> dict[str, object]:
         "leaseDurationSeconds": int(duration) if duration and not duration % 1 else duration,
         "acquireTime": format_time(election.acquire_time),
         "renewTime": format_time(record.renew_time) if record else None,
-    }
+    } | (_shares(election) if election.shards > 1 else {})
+
+
+def _shares(election: Election) -> dict[str, object]:
+    shares = [
+        {"holder": each.holder, "pod": each.pod_name, "node": each.node, "buckets": buckets}
+        for each, buckets in _sharers(election)
+    ]
+    return {"shards": election.shards, "shares": shares, "unownedBuckets": election.unowned}
+
+
+def _sharers(election: Election) -> list[tuple[Election, list[int]]]:
+    """For each replica, the election of one of its buckets, and the numbers of them all."""
+    return [(election.buckets[buckets[0]], buckets) for buckets in election.shares.values()]
 
 
 def _row(election: Election) -> list[str | None]:
+    if sharers := _sharers(election):
+        leaders = ",".join(f"{e.pod_name or e.holder}({len(buckets)})" for e, buckets in sharers)
+        nodes = ",".join(dict.fromkeys(each.node for each, _ in sharers if each.node))
+        return [election.namespace, election.name, election.state, leaders, nodes or None]
     leader, pod = election.pod_name or election.holder, election.pod
     if pod and pod.namespace != election.namespace:
         leader = f"{pod.namespace}/{pod.name}"

@@ -59,6 +59,7 @@ def execute(args: argparse.Namespace) -> int:
 def _installation(declarations: Declarations, args: argparse.Namespace) -> list[Object]:
     namespace, built_ins = args.namespace or access.OWN_NAMESPACE, map(load, args.controllers)
     words = ["manager", f"--controllers={','.join(args.controllers)}"]
+    words += [f"--shards={args.shards}"] if args.shards else []
     for each in built_ins:
         words += each.manager_flags(args)
         declarations.included += each.extras(namespace, LOCK)

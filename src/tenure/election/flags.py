@@ -5,6 +5,7 @@ import os
 import socket
 
 from tenure.durations import seconds
+from tenure.election.core.layout import bucket_name, check_shards
 from tenure.election.core.timings import PRESETS, choose_timings
 from tenure.election.lock.formats import KINDS
 from tenure.election.settings import (
@@ -100,6 +101,15 @@ def add_election_flags(parser: argparse.ArgumentParser) -> None:
     add_cluster_flags(parser)
 
 
+def add_shards_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--shards",
+        metavar="N",
+        type=check_shards,
+        help="share the objects among all replicas, in this many buckets; 1 for no sharding",
+    )
+
+
 def boolean(text: str) -> bool:
     if text.lower() not in TRUTH:
         raise argparse.ArgumentTypeError(f"give true or false, not {text!r}")
@@ -129,6 +139,16 @@ class ElectionFlags:
         if args.label_pod and not args.leader_elect:
             raise TenureError("--label-pod needs an election; drop it or --leader-elect=false")
         self._label = None if args.label_pod is None else split_label(args.label_pod)
+
+    def shards(self, in_code: int) -> int:
+        """How many buckets a manager has. With no election, one replica does everything."""
+        given = vars(self._args).get("shards")
+        shards = in_code if given is None else check_shards(given)
+        if shards > 1 and self._args.lock_kind != "leases":
+            raise TenureError("shards need --lock-kind leases; move the lock to a Lease first")
+        if shards > 1:
+            split_lock(bucket_name(self._name, shards - 1))
+        return shards if self._args.leader_elect else 1
 
     def settings(self, config: Config | None) -> Settings:
         args = self._args

@@ -148,6 +148,8 @@ class _Request:
     def _why_not(self, seen: Snapshot) -> str:
         if seen.problem:
             return seen.problem
+        if seen.holder_mark and seen.holder_mark.state == State.SHARED:
+            return "it is sharded, and its buckets spread by themselves; stop a replica instead"
         if seen.holder_mark or not seen.record.holder:
             return "nobody leads it at the moment"
         return f"its holder {seen.record.holder} is not Tenure; stop that process instead"

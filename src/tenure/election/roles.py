@@ -51,6 +51,9 @@ class Candidate(Reporting, Protocol):
 
     def abandon(self, reason: str) -> None: ...
 
+    def decline(self) -> None:
+        """Go on with the term, although its work was asked to drain."""
+
     def set_eligible(self, eligible: bool) -> None:
         """An ineligible replica follows the lock, but neither campaigns nor accepts a handover.
 

@@ -4,8 +4,9 @@ import re
 import secrets
 import socket
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tenure.election.core.layout import bucket_name
 from tenure.election.core.timings import Timings
 from tenure.election.lock.formats import KINDS
 from tenure.errors import TenureError
@@ -37,10 +38,16 @@ class Settings:
     wait_after_create: bool = False
     state_dir: str | None = None
     pod_label: PodLabel | None = None
+    shards: int = 1
 
     @property
     def lock(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    def of_bucket(self, index: int) -> "Settings":
+        """The settings of one bucket's election. The leader's label goes with bucket 0."""
+        label = None if index else self.pod_label
+        return replace(self, name=bucket_name(self.name, index), pod_label=label)
 
 
 def split_lock(lock: str) -> tuple[str | None, str]:

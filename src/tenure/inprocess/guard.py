@@ -133,6 +133,11 @@ class TermGuard:
         self._eligible = eligible
         self._tell(lambda candidate: candidate.set_eligible(eligible))
 
+    def decline(self) -> None:
+        """Refuse the handover that `draining` reports. The term goes on."""
+        self.draining = False
+        self._tell(lambda candidate: candidate.decline())
+
     def warn(self, reason: str, message: str) -> None:
         """Post a Warning event on the lock."""
         self._tell(lambda candidate: candidate.warn(reason, message))

@@ -258,6 +258,19 @@ class Gauge:
     instance: str | None = None
 
 
+@dataclass(slots=True)
+class Waiting:
+    """A replica's report that it stands by because the lock's holders have other shards."""
+
+    source: Source
+    namespace: str | None
+    name: str
+    time: float
+    holder: str
+    # As the replica words it, such as `12 shards`.
+    shards: str
+
+
 @dataclass(frozen=True)
 class Access:
     """The question of an access review: may `user` apply `verb` to this lock object?"""
@@ -359,6 +372,7 @@ class Evidence:
     unplaced: list[ElectionEvent] = field(default_factory=list)
     clues: list[Clue] = field(default_factory=list)
     gauges: list[Gauge] = field(default_factory=list)
+    waiting: list[Waiting] = field(default_factory=list)
     # The whole objects that `scope` asks for, and the kinds that were listed, each with the
     # namespace of its list. None stands for all.
     objects: list[tuple[Source, Object]] = field(default_factory=list)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tenure.election.core.layout import bucket_name
 from tenure.kube.resources import Object
 from tenure.kube.rights import rule
 from tenure.manifests.objects import manifest
@@ -56,24 +57,45 @@ def to_elect(namespace: str, lock: str) -> list[Grant]:
     ]
 
 
+def to_share(namespace: str, app: str, home: str, lock: str, shards: int) -> list[Object]:
+    """The rights to the buckets' Leases in `home`.
+
+    Each layout has a Role of its own, so that the manifests of the next one leave the rights of
+    the replicas that still work.
+    """
+    if shards == 1:
+        return []
+    names = tuple(bucket_name(lock, index) for index in range(shards))
+    grants = [
+        Grant(home, "coordination.k8s.io", "leases", ("get", "create", "update"), names),
+        # One watch for all of them, which RBAC cannot limit to several names.
+        Grant(home, "coordination.k8s.io", "leases", ("watch",)),
+    ]
+    return _bound_role(namespace, app, home, f"{app}:{namespace}:{shards}-shards", grants)
+
+
 def rights(namespace: str, app: str, grants: Sequence[Grant]) -> list[Object]:
     """Return the ServiceAccount `app`, and a role with a binding for each place of the grants."""
-    subjects = [{"kind": "ServiceAccount", "name": app, "namespace": namespace}]
     objects = [manifest(app, "v1", "ServiceAccount", namespace)]
     places = dict.fromkeys(grant.namespace for grant in grants if grant.namespace)
     # The ClusterRole is printed even when empty, so that applying it withdraws dropped rights.
     for place in (*places, None):
-        kind, name = "Role" if place else "ClusterRole", f"{app}:{namespace}"
-        name = app if place == namespace else name
-        binding: Object = {"roleRef": {"apiGroup": RBAC, "kind": kind, "name": name}}
-        rules = _rules([grant for grant in grants if grant.namespace == place])
-        objects += [
-            manifest(app, f"{RBAC}/v1", kind, place, name, rules=rules),
-            manifest(
-                app, f"{RBAC}/v1", f"{kind}Binding", place, name, **binding, subjects=subjects
-            ),
-        ]
+        name = app if place == namespace else f"{app}:{namespace}"
+        here = [grant for grant in grants if grant.namespace == place]
+        objects += _bound_role(namespace, app, place, name, here)
     return objects
+
+
+def _bound_role(
+    namespace: str, app: str, place: str | None, name: str, grants: Sequence[Grant]
+) -> list[Object]:
+    kind, version = "Role" if place else "ClusterRole", f"{RBAC}/v1"
+    role = {"apiGroup": RBAC, "kind": kind, "name": name}
+    subjects = [{"kind": "ServiceAccount", "name": app, "namespace": namespace}]
+    return [
+        manifest(app, version, kind, place, name, rules=_rules(grants)),
+        manifest(app, version, f"{kind}Binding", place, name, roleRef=role, subjects=subjects),
+    ]
 
 
 def _rules(grants: Sequence[Grant]) -> list[Object]:

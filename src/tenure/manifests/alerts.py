@@ -37,6 +37,9 @@ def _rules(namespace: str, app: str, lock: str) -> list[Object]:
     controller = "has a controller, {{ $labels.controller }},"
     # The gauge rises when a term starts, so its changes less its falls count the terms.
     terms = f"sum(changes({status}[30m]) - resets({status}[30m]))"
+    waiting = f'tenure_layout_waiting{{namespace="{namespace}",name="{lock}"}}'
+    # The least, because a replica that is cut off sees every bucket as unowned.
+    unowned = f'tenure_buckets_unowned{{namespace="{namespace}",name="{lock}"}}'
     return [
         alert("TenureNoLeader", f"absent({status} == 1)", "2m", "critical", "has no leader"),
         # Replicas are scraped at different moments, so any takeover can briefly show two.
@@ -56,5 +59,19 @@ def _rules(namespace: str, app: str, lock: str) -> list[Object]:
             "5m",
             "warning",
             f"{controller} whose workers are all stuck",
+        ),
+        alert(
+            "TenureBucketUnowned",
+            f"min({unowned} unless {waiting} == 1) > 0",
+            "5m",
+            "critical",
+            "has objects that no replica reconciles",
+        ),
+        alert(
+            "TenureLayoutWaiting",
+            f"max({waiting}) == 1",
+            "15m",
+            "warning",
+            "has replicas that disagree on --shards, so some stand by",
         ),
     ]

@@ -27,6 +27,7 @@ class Operator:
     # Objects that the pods need, and objects that need the pods.
     before: Sequence[Object]
     after: Sequence[Object]
+    shards: int
 
 
 def installation(operator: Operator, replicas: int | None, *, monitored: bool) -> list[Object]:
@@ -40,6 +41,9 @@ def installation(operator: Operator, replicas: int | None, *, monitored: bool) -
     return [
         *(each for home in homes for each in access.namespace_object(home)),
         *access.rights(namespace, program.app, operator.grants),
+        *access.to_share(
+            namespace, program.app, operator.lock_namespace, operator.lock, operator.shards
+        ),
         access.priority(namespace, program.app, operator.lock_namespace),
         *operator.before,
         *pods,

@@ -25,6 +25,7 @@ class Assessor:
         # Error messages vary during one outage, so changes are judged by which caches have failed.
         self._reported: tuple[Ability, list[Cache[Any]]] = Ability.ALL, []
         self._unannounced = False
+        self.ability = Ability.UNKNOWN
         # Why the replica is not able to run every controller. Empty if all can run.
         self.problem = "the caches have not been read yet"
 
@@ -36,7 +37,8 @@ class Assessor:
         for cache in self._caches:
             metrics.CACHE_FAILED.labels(cache._name).set(cache._name in names)
         if not all(cache._failure or cache._synced.is_set() for cache in self._caches):
-            return Ability.UNKNOWN
+            self.ability = Ability.UNKNOWN
+            return self.ability
         for controller in self._controllers:
             controller.review()
         blocked = [controller.name for controller in self._controllers if not controller.able]
@@ -48,6 +50,7 @@ class Assessor:
         else:
             what = f"cannot run {', '.join(blocked)}" if blocked else "has a failed cache"
             ability, self.problem = Ability.SOME, f"{what}: {causes}"
+        self.ability = ability
         self._able.set(ability is not Ability.NONE)
         if self._reported != (ability, failed):
             self._reported, self._unannounced = (ability, failed), bool(failed)

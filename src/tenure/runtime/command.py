@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from tenure.commandline import Parser
-from tenure.election.flags import ElectionFlags, add_election_flags
+from tenure.election.flags import ElectionFlags, add_election_flags, add_shards_flag
 from tenure.election.settings import check_namespaces
 from tenure.errors import LeadershipLost, TenureError
 from tenure.log import log, log_to_stderr
@@ -43,6 +43,7 @@ def new_parser() -> Parser:
     )
     add("--webhook-listen", metavar="HOST:PORT", help="serve webhooks here (in a pod: :9443)")
     add("--webhook-cert-dir", metavar="DIR", help="a folder with tls.crt, tls.key and ca.crt")
+    add_shards_flag(parser)
     add_election_flags(parser)
     return parser
 
@@ -87,7 +88,8 @@ def print_manifests(declarations: Declarations, flags: Parser, argv: Sequence[st
                 f"--{name.replace('_', '-')} cannot be passed on to the pods; leave it out, and "
                 "patch the output if you need it"
             )
-    named, lock = ElectionFlags(options, declarations.lock).lock
+    election = ElectionFlags(options, declarations.lock)
+    (named, lock), declarations.shards = election.lock, election.shards(declarations.shards)
     namespace = args.namespace or named or "default"
     if options.watch_namespace:
         declarations.namespaces = check_namespaces(options.watch_namespace)

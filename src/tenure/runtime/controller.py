@@ -9,6 +9,7 @@ from math import inf
 from typing import Any, Protocol
 
 from tenure.concurrency import first_of
+from tenure.election.core.layout import bucket_of
 from tenure.errors import TenureError
 from tenure.kube.objects import join_key, owners_of
 from tenure.kube.resources import Object
@@ -17,7 +18,7 @@ from tenure.runtime.cache import Cache, Keys, Reads, keys_from
 from tenure.runtime.context import Context
 from tenure.runtime.informer import Informer
 from tenure.runtime.metrics import ControllerMetrics
-from tenure.runtime.queue import Queue
+from tenure.runtime.queue import Pool, Queue
 from tenure.runtime.stacks import where
 from tenure.runtime.triggers import When, complete_key, passes
 
@@ -55,7 +56,9 @@ class Controller:
     resync: float = inf
     when: When[Any] = None
     skip_own_status: bool = False
-    # Set only during a term: a standby keeps its caches, and queues nothing.
+    # Set at the start of each run of the manager.
+    shards: int = field(default=1, init=False)
+    # By bucket, and only during its term: a standby keeps its caches, and queues nothing.
     inboxes: dict[int, Inbox] = field(default_factory=dict, init=False)
     # Set once the controller listens to all of its caches.
     connected: asyncio.Event = field(default_factory=asyncio.Event, init=False)
@@ -66,14 +69,15 @@ class Controller:
     def __post_init__(self) -> None:
         # Register every series now, so that a standby exports zeros.
         self.metrics = ControllerMetrics(self.name, self.workers)
+        self.pool = Pool(self.metrics, self.workers)
         self._bad_keys = RepeatFilter(log.error)
 
     def reset(self) -> None:
         self.connected, self.reads, self.stuck = asyncio.Event(), Reads(), False
+        self.pool = Pool(self.metrics, self.workers)
 
-    @property
-    def inbox(self) -> Inbox | None:
-        return self.inboxes.get(0)
+    def inbox_of(self, key: str) -> Inbox | None:
+        return self.inboxes.get(bucket_of(key, self.shards)) if self.inboxes else None
 
     @property
     def caches(self) -> list[Cache[Any]]:
@@ -118,12 +122,13 @@ class Controller:
         """Pause or resume the workers as the caches allow, and report those that are stuck."""
         able = self.able
         self.metrics.able.set(able)
-        if self.inbox:
-            self.inbox.queue.set_paused(not able)
-            if able and self.reads.refused:
-                self.reads.refused = False
-                for key in self.primary._informer.entries:
-                    self.inbox.demand(key)
+        for each in self.inboxes.values():
+            each.queue.set_paused(not able)
+        if self.inboxes and able and self.reads.refused:
+            self.reads.refused = False
+            for key in self.primary._informer.entries:
+                if inbox := self.inbox_of(key):
+                    inbox.demand(key)
         stuck = self._overdue_workers() >= self.workers
         if stuck and not self.stuck:
             log.error("%s", self.stuck_message)
@@ -143,7 +148,7 @@ class Controller:
     def _overdue_workers(self) -> int:
         """Count the workers whose reconcile is overdue, and log each such reconcile once."""
         count, now = 0, time.monotonic()
-        for key, job in self.inbox.queue.jobs.items() if self.inbox else ():
+        for key, job in (job for each in self.inboxes.values() for job in each.queue.jobs.items()):
             if now - job.since >= self.stuck_after:
                 count += bool(job.worker)
                 if not job.reported:
@@ -162,32 +167,33 @@ class Controller:
 
     def takes(self, key: str) -> bool:
         """Whether this replica would reconcile the object now."""
-        return bool(self.inbox) and key in self.primary._informer.entries
+        return bool(self.inbox_of(key)) and key in self.primary._informer.entries
 
     def enqueue(self, key: str) -> None:
-        if self.inbox:
-            self.inbox.noticed(key, None, None)
-            self.inbox.demand(key)
+        if inbox := self.inbox_of(key):
+            inbox.noticed(key, None, None)
+            inbox.demand(key)
 
     def _changed(self, key: str, old: Object | None, new: Object | None) -> None:
-        if self.inbox:
+        if inbox := self.inbox_of(key):
             if self.when and old and new:
                 finalizer = self.finalizer[0] if self.finalizer else ""
                 if not passes(self.when, self.primary._shape, finalizer, old, new):
                     return
-            self.inbox.noticed(key, old, new)
-            self.inbox.changed(key)
+            inbox.noticed(key, old, new)
+            inbox.changed(key)
 
     def _related_changed(self, keys: Keys, _: str, old: Object | None, new: Object | None) -> None:
-        if self.inbox and (obj := new or old):
+        if self.inboxes and (obj := new or old):
             for given in keys_from(keys, old, self.reads) | keys_from(keys, new, self.reads):
                 try:
                     key = self.complete(given, obj["metadata"].get("namespace"))
                 except TenureError as error:
                     self._bad_keys.warn(f"{self.name}: in watches= for {obj['kind']}: {error}")
                     continue
-                self.inbox.noticed(key, old, new)
-                self.inbox.demand(key)
+                if inbox := self.inbox_of(key):
+                    inbox.noticed(key, old, new)
+                    inbox.demand(key)
 
     def _owners(self, obj: Object) -> Iterator[str]:
         resource = self.primary._informer.selection.resource

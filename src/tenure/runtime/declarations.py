@@ -23,6 +23,7 @@ class Declarations:
     lock: str
     # The namespaces to watch. Empty for all of them.
     namespaces: list[str] = field(default_factory=list)
+    shards: int = 1
     controllers: list[Controller] = field(default_factory=list)
     # The caches that `manager.cache` made, which any reconciler may read.
     shared_caches: list[Cache[Any]] = field(default_factory=list)

@@ -41,7 +41,7 @@ def describe(
         after = [configuration for _, configuration in made]
     before = [each for each in before if each["kind"] != CRDS.kind]
     granted = rights(declarations, home, lock, mounted=bool(program.certificate))
-    return Operator(program, namespace, home, lock, granted, before, after)
+    return Operator(program, namespace, home, lock, granted, before, after, declarations.shards)
 
 
 def rights(declarations: Declarations, home: str, lock: str, *, mounted: bool) -> list[Grant]:

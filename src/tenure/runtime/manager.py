@@ -11,6 +11,7 @@ from typing import Any, Literal, NoReturn
 
 from tenure.commandline import Parser, exit_status
 from tenure.durations import Duration
+from tenure.election.core.layout import check_shards
 from tenure.election.settings import check_namespace, check_namespaces, split_lock
 from tenure.errors import TenureError
 from tenure.runtime import command
@@ -28,13 +29,16 @@ class Manager(Declaring, DeclaringWebhooks):
 
     Every replica keeps its caches in sync, and only the leader reconciles. `lock` is
     `NAMESPACE/NAME`, or a bare name in the replica's own namespace. With a `namespace`, or a list
-    of them, the caches hold only the objects there.
+    of them, the caches hold only the objects there. With `shards`, every replica reconciles: the
+    objects fall into that many buckets, which the replicas share out among themselves.
     """
 
-    def __init__(self, lock: str, *, namespace: str | Iterable[str] | None = None) -> None:
+    def __init__(
+        self, lock: str, *, namespace: str | Iterable[str] | None = None, shards: int = 1
+    ) -> None:
         split_lock(lock)
         watched = [] if namespace in (None, "") else check_namespaces(namespace or [])
-        self._declarations = Declarations(lock, watched)
+        self._declarations = Declarations(lock, watched, check_shards(shards))
         # The values of the flags that `flag` has added.
         self.flags = argparse.Namespace()
         # Set while the manager runs.
@@ -126,6 +130,7 @@ class Manager(Declaring, DeclaringWebhooks):
         watch_namespace: str | Sequence[str] | None = None,
         webhook_listen: str | None = None,
         webhook_cert_dir: str | os.PathLike[str] | None = None,
+        shards: int | None = None,
     ) -> None:
         """Run in the caller's event loop until cancelled. The options are the flags of `main`.
 

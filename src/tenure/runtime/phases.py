@@ -6,6 +6,9 @@ actions, and calls `advance` again at `wake_at`.
     STARTING   --every cache is full or has failed--------> STANDBY
     STANDBY    --the election is won----------------------> LEADING
     LEADING    --a signal, a handover, or no ability------> DRAINING
+    LEADING    --a bucket is asked for--------------------> YIELDING
+    YIELDING   --no reconcile is running, or as LEADING---> DRAINING
+    YIELDING   --a reconcile takes long-------------------> LEADING
     LEADING    --the term is lost-------------------------> CANCELLING
     DRAINING   --a loss, a second signal, or the grace----> CANCELLING
     DRAINING, CANCELLING --the work has stopped-----------> STANDBY, or DONE
@@ -14,6 +17,9 @@ actions, and calls `advance` again at `wake_at`.
 A replica that can run only some controllers campaigns only for a lock that the others have left
 vacant. As leader it offers handovers, which only a replica that can run them all accepts. So the
 lock moves to such a replica if there is any, and otherwise stays where it is.
+
+A sharded manager has one such machine for each bucket. Evening out the shares is not worth
+cancelling a reconcile, so a bucket with a long one stays where it is.
 
 A "signal" is any request to stop: SIGTERM, SIGINT, or a cancellation of `Manager.run`.
 """
@@ -34,6 +40,7 @@ class Phase(Enum):
     STARTING = auto()
     STANDBY = auto()
     LEADING = auto()
+    YIELDING = auto()
     DRAINING = auto()
     CANCELLING = auto()
     DONE = auto()
@@ -61,6 +68,9 @@ class Action(Enum):
     OFFER_HANDOVER = auto()
     # Say that the coming drain is for want of ability.
     STEP_DOWN = auto()
+    # Start no reconcile for now, and after that: refuse the handover and go on.
+    HOLD = auto()
+    DECLINE = auto()
     # Start no more reconciles.
     DRAIN = auto()
     CANCEL = auto()
@@ -76,7 +86,9 @@ class Phases:
     Without an `election` there is nobody to give way to, so ability never ends the term.
     """
 
-    def __init__(self, timings: Timings, grace: float, *, rejoin: bool, election: bool) -> None:
+    def __init__(
+        self, timings: Timings, grace: float, *, rejoin: bool, election: bool, bucket: bool = False
+    ) -> None:
         self.phase = Phase.STARTING
         self.wake_at = inf
         # Whether the running term, or else the last one, was lost.
@@ -85,6 +97,8 @@ class Phases:
         self._grace = grace
         self._rejoin = rejoin
         self._election = election
+        self._bucket = bucket
+        self._longest_reconcile: float | None = 0
         self._signals = 0
         self._ability, self._ability_since = Ability.UNKNOWN, -inf
         self._vacant_since = inf
@@ -115,6 +129,10 @@ class Phases:
         """The election has granted a term, and this is its state. Only the election ends it."""
         self._won, self._handing_over, self.lost = True, handing_over, lost
 
+    def saw_work(self, longest_reconcile: float | None) -> None:
+        """For how long the oldest running reconcile has run. None if none is running."""
+        self._longest_reconcile = longest_reconcile
+
     def work_stopped(self) -> None:
         """Every reconcile of the term has ended, and every thread that they started."""
         self._stopped = True
@@ -126,7 +144,7 @@ class Phases:
         actions: list[Action] = []
         if self.phase in (Phase.STARTING, Phase.STANDBY):
             actions += self._stand_by(now)
-        if self.phase is Phase.LEADING:
+        if self.phase in (Phase.LEADING, Phase.YIELDING):
             actions += self._lead(now)
         if self.phase in (Phase.DRAINING, Phase.CANCELLING):
             actions += self._wind_down(now)
@@ -163,7 +181,16 @@ class Phases:
 
     def _lead(self, now: float) -> Iterator[Action]:
         unable = self._election and self._ability is Ability.NONE
-        if self._signals or self._handing_over or self.lost or unable:
+        urgent, running = self._signals or self.lost or unable, self._longest_reconcile
+        may_decline = self._bucket and self._handing_over and not urgent
+        if may_decline and self.phase is Phase.LEADING:
+            self.phase = Phase.YIELDING
+            yield Action.HOLD
+        elif may_decline and running is not None:
+            if self._due(now, now - running + self._timings.offer):
+                self.phase, self._handing_over = Phase.LEADING, False
+                yield Action.DECLINE
+        elif urgent or self._handing_over:
             self.phase, self._limit = Phase.DRAINING, now + self._grace
             if unable and not self.lost:
                 yield Action.STEP_DOWN

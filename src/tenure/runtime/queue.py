@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import OrderedDict, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,6 +34,23 @@ class Job:
     reported: bool = False
 
 
+class Pool:
+    """The places for one controller's reconciles, which the queues of all its buckets share."""
+
+    def __init__(self, metrics: ControllerMetrics, workers: int) -> None:
+        self.metrics, self.free = metrics, workers
+        self.queues: list[Queue] = []
+        # The workers that have a key to take, and no place.
+        self.waiting: deque[asyncio.Future[None]] = deque()
+        metrics.depth.set_function(lambda: sum(map(len, self.queues)))
+        metrics.active.set_function(lambda: len(self._ages()))
+        metrics.unfinished.set_function(lambda: sum(self._ages()))
+        metrics.longest.set_function(lambda: max(self._ages(), default=0))
+
+    def _ages(self) -> list[float]:
+        return [age for queue in list(self.queues) for age in queue.ages()]
+
+
 class Queue:
     """The keys that wait for one controller's workers, during one term.
 
@@ -42,7 +59,7 @@ class Queue:
     as happens after a timeout.
     """
 
-    def __init__(self, metrics: ControllerMetrics) -> None:
+    def __init__(self, pool: Pool) -> None:
         # Both map a waiting key to the time at which the key was queued.
         self._changed: OrderedDict[str, float] = OrderedDict()
         self._sweep: OrderedDict[str, float] = OrderedDict()
@@ -51,12 +68,11 @@ class Queue:
         self._idle: deque[asyncio.Future[None]] = deque()
         self._taken = 0
         self._paused = False
+        # While this is set, no key is handed out, and it is called whenever a job ends.
+        self._holder: Callable[[], None] | None = None
         self.closed = False
-        self._metrics = metrics
-        metrics.depth.set_function(self.__len__)
-        metrics.active.set_function(self.jobs.__len__)
-        metrics.unfinished.set_function(lambda: sum(self._ages()))
-        metrics.longest.set_function(lambda: max(self._ages(), default=0))
+        self._pool, self._metrics = pool, pool.metrics
+        pool.queues = [*(each for each in pool.queues if each.jobs or not each.closed), self]
 
     def __len__(self) -> int:
         return len(self._changed) + len(self._sweep)
@@ -67,7 +83,7 @@ class Queue:
         elif key not in self._changed and not self.closed:
             self._changed[key] = self._sweep.pop(key, time.monotonic())
             self._metrics.adds.inc()
-            self._wake()
+            _wake(self._idle)
 
     def sweep(self, keys: Iterable[str]) -> None:
         """Fill a new queue with keys that give way to changes."""
@@ -76,9 +92,11 @@ class Queue:
 
     async def take(self) -> str | None:
         """Wait for a key, to be given back with `done`. None once the queue is closed."""
+        pool = self._pool
         while not self.closed:
-            if not self._paused and (waiting := self._changed or self._sweep):
-                self._taken += 1
+            waiting = None if self._paused or self._holder else self._changed or self._sweep
+            if waiting and pool.free:
+                pool.free, self._taken = pool.free - 1, self._taken + 1
                 if self._sweep and self._taken % SWEEP_TURN == 0:
                     waiting = self._sweep
                 key, since = waiting.popitem(last=False)
@@ -86,7 +104,11 @@ class Queue:
                 job.threads.enter()
                 self._metrics.wait.observe(job.since - since)
                 return key
-            self._idle.append(woken := asyncio.get_running_loop().create_future())
+            if pool.free:
+                # This worker may have been woken for a place that it has no use for.
+                _wake(pool.waiting)
+            woken = asyncio.get_running_loop().create_future()
+            (pool.waiting if waiting else self._idle).append(woken)
             await woken
         return None
 
@@ -94,6 +116,8 @@ class Queue:
         job = self.jobs[key]
         job.threads.leave()
         job.worker = None
+        self._pool.free += 1
+        _wake(self._pool.waiting)
         if job.threads:
             asyncio.wrap_future(job.threads.ended()).add_done_callback(lambda _: self._free(key))
         else:
@@ -104,23 +128,34 @@ class Queue:
         if key in self._again:
             self._again.remove(key)
             self.add(key)
+        if self._holder:
+            self._holder()
 
     def set_paused(self, paused: bool) -> None:
         """A paused queue collects keys, and hands out none."""
         resumed, self._paused = self._paused and not paused, paused
-        while resumed and self._idle:
-            self._wake()
+        if resumed:
+            _wake(self._idle, everyone=True)
+
+    def hold(self, holder: Callable[[], None] | None) -> None:
+        """Pause for a handover, or with None, go on."""
+        self._holder = holder
+        _wake(self._idle, everyone=True)
 
     def close(self) -> None:
         self.closed = True
         self._changed.clear()
         self._sweep.clear()
-        while self._idle:
-            self._wake()
+        _wake(self._idle, everyone=True)
+        _wake(self._pool.waiting, everyone=True)
 
-    def _wake(self) -> None:
-        if self._idle and not (woken := self._idle.popleft()).done():
+    def ages(self) -> list[float]:
+        return [time.monotonic() - job.since for job in list(self.jobs.values())]
+
+
+def _wake(workers: deque[asyncio.Future[None]], *, everyone: bool = False) -> None:
+    while workers:
+        if not (woken := workers.popleft()).done():
             woken.set_result(None)
-
-    def _ages(self) -> list[float]:
-        return [time.monotonic() - job.since for job in self.jobs.values()]
+            if not everyone:
+                return

@@ -1,9 +1,11 @@
-"""Runs a manager: carries out what `phases` decides, and tells it what has happened."""
+"""Runs a manager: its lifespans, caches and webhooks, and a `Seat` for each of its elections."""
 
 import argparse
 import asyncio
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from tenure.concurrency import Tasks, run_to_end
@@ -13,7 +15,8 @@ from tenure.election.flags import ElectionFlags
 from tenure.election.roles import ReplicaStatus
 from tenure.election.settings import Settings
 from tenure.errors import LeadershipLost, TenureError
-from tenure.inprocess.guard import TermGuard, exit_now
+from tenure.inprocess.buckets import bucket_guards
+from tenure.inprocess.guard import TermGuard
 from tenure.inprocess.term import AsyncTerm
 from tenure.kube.client import Client
 from tenure.kube.config import Config, load_config
@@ -28,24 +31,23 @@ from tenure.runtime.client.requests import ClusterAccess, Requests
 from tenure.runtime.context import Context
 from tenure.runtime.controller import Controller
 from tenure.runtime.declarations import Declarations
-from tenure.runtime.giving_way import offer_handover
 from tenure.runtime.hooks import enter_lifespan, name_of
 from tenure.runtime.informers import Informers
-from tenure.runtime.phases import Action, Phase, Phases
+from tenure.runtime.phases import Phases
 from tenure.runtime.recorder import Recorder
+from tenure.runtime.seat import Seat
 from tenure.runtime.work import TermWork
 from tenure.runtime.workers import Workers
 
 if TYPE_CHECKING:
     from tenure.runtime.webhooks.server import WebhookServer
 
-HANG_LIMIT = 60.0
 OVERRUN_ADVICE = (
     "To sit at a breakpoint, run one replica with --leader-elect=false. Otherwise, move blocking "
     "calls to a plain def or a thread, and call ctx.term.check() there"
 )
-# How often the main loop checks the caches, the workers and the lock. The start or end of a term
-# wakes the loop at once.
+# How often the caches, the workers and the locks are checked. The start or end of a term wakes its
+# seat at once.
 REVIEW_PERIOD = 0.5
 
 
@@ -57,13 +59,14 @@ async def run_manager(
 ) -> None:
     """Connect to the cluster and run until cancelled. `options` has the election's flags."""
     flags = ElectionFlags(options, declarations.lock)
+    shards = flags.shards(declarations.shards)
     if options.listen:
         # Imported late, because a manager without endpoints need not load the web server.
         from tenure.election.status import application, parse_address, serve
 
         address = parse_address(options.listen)
     config = load_config(options.kubeconfig, options.context, options.server)
-    settings, election = flags.settings(config), options.leader_elect
+    settings, election = replace(flags.settings(config), shards=shards), options.leader_elect
     STATUS.labels(settings.name)
     async with new_client(config) as client, AsyncExitStack() as stack:
 
@@ -74,12 +77,17 @@ async def run_manager(
         client.on_answer = count
         if not config.in_cluster:
             await client.request("GET", "/version", timeout=15)
-        guard = TermGuard(
-            config if election else None, settings, exit_on_overrun=election, advice=OVERRUN_ADVICE
-        )
-        rejoin = options.on_loss == "rejoin"
-        phases = Phases(settings.timings, flags.grace, rejoin=rejoin, election=election)
-        runner = ManagerRunner(declarations, client, guard, phases)
+        if shards > 1:
+            guards = bucket_guards(config, settings, OVERRUN_ADVICE)
+        else:
+            cluster = config if election else None
+            guards = [TermGuard(cluster, settings, exit_on_overrun=election, advice=OVERRUN_ADVICE)]
+        rules = {"rejoin": options.on_loss == "rejoin", "election": election, "bucket": shards > 1}
+        seats = [
+            Seat(guard, Phases(settings.timings, flags.grace, **rules), clock.now)
+            for guard in guards
+        ]
+        runner = ManagerRunner(declarations, client, settings, seats)
         if declarations.has_webhooks and (options.webhook_listen or config.in_cluster):
             from tenure.runtime.webhooks.server import WebhookServer
 
@@ -94,21 +102,20 @@ async def run_manager(
 
 
 class ManagerRunner:
-    """One run of a manager: its lifespans, its caches, and the main loop that drives `Phases`."""
+    """One run of a manager: its lifespans, its caches, and the seats that share them."""
 
     def __init__(
         self,
         declarations: Declarations,
         client: Client,
-        guard: TermGuard,
-        phases: Phases,
+        settings: Settings,
+        seats: list[Seat],
         now: Callable[[], float] = clock.now,
     ) -> None:
-        self.settings: Settings = guard.settings
+        self.settings = settings
         self._declarations = declarations
         self._client = client
-        self._guard = guard
-        self._phases = phases
+        self._seats = seats
         self._now = now
         self._assessor = Assessor(self.settings, declarations.controllers, declarations.caches)
         self.recorder = Recorder(client, self.settings.name)
@@ -117,19 +124,23 @@ class ManagerRunner:
         self.informers = Informers(client, self._background)
         self._access = ClusterAccess(client, Discovery(client), self.informers)
         self._wake = asyncio.Event()
-        self._joined = False
+        self._lost: LeadershipLost | None = None
         self.webhooks: WebhookServer | None = None
         for schedule in declarations.schedules:
             schedule.settings = self.settings
-        # Set at the start of each term.
-        self._work: TermWork
+        for controller in declarations.controllers:
+            controller.shards = len(seats)
 
     def replica_status(self) -> ReplicaStatus:
-        return self._guard.replica_status()
+        """The holder of bucket 0 counts as the leader."""
+        statuses = [seat.guard.replica_status() for seat in self._seats]
+        ready, healthy = all(s.ready for s in statuses), all(s.healthy for s in statuses)
+        return replace(statuses[0], ready=ready, healthy=healthy)
 
     def end_terms(self, reason: str) -> None:
         """Have every check of the term fail from now on. Any thread may call this."""
-        self._guard.term_state.end(reason)
+        for seat in self._seats:
+            seat.guard.term_state.end(reason)
 
     def problem(self) -> str:
         """Why this replica is not ready, apart from the lock. Empty if nothing else is wrong."""
@@ -160,27 +171,25 @@ class ManagerRunner:
                         self._new_context, lambda: self.replica_status().token is not None
                     )
                 )
-            # The main loop has a task of its own, so that a cancellation can become a drain.
+            # The seats have a task of their own, so that a cancellation can become a drain.
             await run_to_end(asyncio.create_task(self._serve()), self._asked_to_stop)
-            if self._phases.failed:
-                raise self._guard.term_state.loss()
+            if self._lost:
+                raise self._lost
 
     def _asked_to_stop(self) -> None:
-        self._phases.signalled()
-        self._wake.set()
+        for seat in self._seats:
+            seat.phases.signalled()
+            seat.wake.set()
 
     async def _serve(self) -> None:
-        self._guard.attach(asyncio.get_running_loop(), self._wake.set, HANG_LIMIT, drains=True)
         try:
             async with self._background as tasks:
                 self._connect(tasks)
-                try:
-                    # Even after a failure, the work has stopped by the end of this block.
-                    async with Tasks() as work:
-                        await self._drive(work)
-                finally:
-                    if self._joined:
-                        await run_to_end(asyncio.wrap_future(self._guard.finish()))
+                self._assessor.assess(self._now())
+                tasks.spawn(self._review(tasks))
+                async with asyncio.TaskGroup() as seats:
+                    for bucket in range(len(self._seats)):
+                        seats.create_task(self._sit(bucket))
                 await self.recorder.flush()
         except ExceptionGroup as errors:
             first: Exception = errors
@@ -199,83 +208,40 @@ class ManagerRunner:
         for controller in self._declarations.controllers:
             tasks.spawn(controller.connect())
 
-    async def _drive(self, tasks: Tasks) -> None:
+    async def _review(self, tasks: Tasks) -> None:
+        """Judge the caches for all seats, and look for silent API servers while any seat works."""
+        checks: asyncio.Task[None] | None = None
         while True:
             self._wake.clear()
-            self._observe(now := self._now())
-            for action in self._phases.advance(now):
-                await self._carry_out(action, tasks)
-            if self._phases.phase is Phase.DONE:
-                return
+            self._assessor.assess(self._now())
+            for seat in self._seats:
+                seat.wake.set()
+            working = any(seat.working for seat in self._seats)
+            if working and not checks:
+                checks = tasks.spawn(self._client.check_backends())
+            elif checks and not working:
+                checks.cancel()
+                checks = None
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(self._phases.wake_at - now, REVIEW_PERIOD)):
+                async with asyncio.timeout(REVIEW_PERIOD):
                     await self._wake.wait()
 
-    def _observe(self, now: float) -> None:
-        guard, phases, replica_status = self._guard, self._phases, self._guard.replica_status()
-        phases.assessed(now, self._assessor.assess(now))
-        phases.saw_lock(now, vacant=replica_status.ready and not replica_status.leader)
-        if replica_status.ready:
-            self._assessor.announce(guard.warn)
-        if guard.won.done():
-            # Raises if the election has failed.
-            guard.won.result()
-            phases.saw_term(handing_over=guard.draining, lost=guard.lost)
+    async def _sit(self, bucket: int) -> None:
+        seat = self._seats[bucket]
+        await seat.run(self._client, self._assessor, partial(self._new_work, bucket))
+        if seat.phases.failed and not self._lost:
+            self._lost = seat.guard.term_state.loss()
+            self._asked_to_stop()
 
-    async def _carry_out(self, action: Action, tasks: Tasks) -> None:
-        guard = self._guard
-        match action:
-            case Action.JOIN:
-                self._joined = True
-                guard.start()
-                self._wake_when_won()
-            case Action.CAMPAIGN | Action.STAND_ASIDE:
-                guard.set_eligible(action is Action.CAMPAIGN)
-            case Action.START_WORK:
-                self._work = TermWork(
-                    guard, self._declarations, self._new_workers, self._new_context
-                )
-                if self.webhooks:
-                    self.webhooks.wake.set()
-                checks = tasks.spawn(self._client.check_backends())
-                working = tasks.spawn(self._run_work(self._work))
-                working.add_done_callback(lambda _: checks.cancel())
-            case Action.OFFER_HANDOVER:
-                tasks.spawn(offer_handover(self._client, self.settings))
-            case Action.STEP_DOWN:
-                log.warning(
-                    "stepping down from %s, since no controller can run", self.settings.lock
-                )
-            case Action.DRAIN:
-                self._work.drain()
-            case Action.CANCEL:
-                self._work.cancel()
-            case Action.ABORT:
-                exit_now(
-                    "a cancelled reconcile, or a thread that it started, did not stop, so the "
-                    "process exits without releasing the lock. Let asyncio.CancelledError through, "
-                    "call ctx.term.check() in threads, or raise --grace"
-                )
-            case Action.REJOIN:
-                if self._phases.lost:
-                    log.warning("leader election lost; standing by")
-                await asyncio.wrap_future(guard.rejoin())
-                self._wake_when_won()
+    def _new_work(self, bucket: int) -> TermWork:
+        def new_workers(controller: Controller, term: AsyncTerm) -> Workers:
+            name = self.settings.name
+            return Workers(controller, self._access, self.recorder, term, name, bucket)
 
-    def _wake_when_won(self) -> None:
-        loop = asyncio.get_running_loop()
-        self._guard.won.add_done_callback(lambda _: loop.call_soon_threadsafe(self._wake.set))
-
-    async def _run_work(self, work: TermWork) -> None:
-        # If the term has expired already, the election is about to report it as lost.
-        with suppress(LeadershipLost):
-            self._guard.enter()
-            await work.run()
-        self._phases.work_stopped()
-        self._wake.set()
-
-    def _new_workers(self, controller: Controller, term: AsyncTerm) -> Workers:
-        return Workers(controller, self._access, self.recorder, term, self.settings.name)
+        if self.webhooks and not bucket:
+            self.webhooks.wake.set()
+        guard = self._seats[bucket].guard
+        return TermWork(guard, self._declarations, new_workers, self._new_context, bucket)
 
     def _new_context(
         self, name: str, term: AsyncTerm | None = None, reads: Reads | None = None

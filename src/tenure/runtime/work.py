@@ -21,7 +21,7 @@ class TermWork:
     """One term's `while_leading` tasks and workers, and the threads that they start.
 
     The tasks start before the workers and are cancelled after them, so a task can own state that
-    the reconcilers use.
+    the reconcilers use. What runs once in the whole fleet belongs to bucket 0.
     """
 
     def __init__(
@@ -30,9 +30,13 @@ class TermWork:
         declarations: Declarations,
         new_workers: Callable[[Controller, AsyncTerm], Workers],
         new_context: Callable[[str, AsyncTerm, Reads], Context],
+        bucket: int,
     ) -> None:
         self._term_state, self._threads = guard.term_state, guard.threads
         self._declarations = declarations
+        self._tasks = [] if bucket else declarations.leader_tasks
+        self._schedules = [] if bucket else declarations.schedules
+        self._holder: Callable[[], None] | None = None
         self._new_workers = new_workers
         self._new_context = new_context
         self._draining, self._over = asyncio.Event(), asyncio.Event()
@@ -50,7 +54,7 @@ class TermWork:
         try:
             async with Tasks() as tasks:
                 # asyncio starts tasks in the order of their creation.
-                for task in self._declarations.leader_tasks:
+                for task in self._tasks:
                     tasks.spawn(self._run_leader_task(task))
                 try:
                     await self._run_controllers()
@@ -61,6 +65,15 @@ class TermWork:
             self._term_state.end("its work has been stopped")
             self._over.set()
         await asyncio.wrap_future(self._threads.ended())
+
+    def hold(self, holder: Callable[[], None] | None) -> None:
+        """Start no reconcile, and call `holder` whenever one ends. With None, go on."""
+        self._holder = holder
+        for workers in self._workers:
+            workers.queue.hold(holder)
+
+    def longest_reconcile(self) -> float | None:
+        return max((age for each in self._workers for age in each.queue.ages()), default=None)
 
     def drain(self) -> None:
         """Start no more reconciles, and let the running ones finish."""
@@ -88,7 +101,7 @@ class TermWork:
         async with asyncio.TaskGroup() as group:
             controllers = self._declarations.controllers
             self._cancellable = [group.create_task(self._work(each)) for each in controllers]
-            for schedule in self._declarations.schedules:
+            for schedule in self._schedules:
                 self._cancellable.append(group.create_task(self._keep(schedule)))
             try:
                 await self._draining.wait()
@@ -116,4 +129,5 @@ class TermWork:
         await first_of(controller.caught_up(shared), self._draining.wait())
         if not self._draining.is_set():
             self._workers.append(workers := self._new_workers(controller, self._term))
+            workers.queue.hold(self._holder)
             await workers.run()

@@ -9,6 +9,7 @@ from math import inf
 
 import msgspec
 
+from tenure.election.core.layout import bucket_of
 from tenure.errors import PermanentError, TenureError
 from tenure.inprocess.term import AsyncTerm
 from tenure.kube.errors import ApiError
@@ -44,7 +45,7 @@ def _retry_after(error: BaseException | None) -> float:
 
 
 class Workers:
-    """One controller's queue and worker tasks, for one term.
+    """One controller's queue and worker tasks, for one term of one bucket.
 
     The workers call the reconciler for each object that has changed, skip versions that they have
     already handled, and retry failures with backoff. `manager` is the name of the manager's lock.
@@ -57,8 +58,10 @@ class Workers:
         recorder: Recorder,
         term: AsyncTerm,
         manager: str,
+        bucket: int = 0,
     ) -> None:
-        self.queue = Queue(controller.metrics)
+        self.queue = Queue(controller.pool)
+        self._bucket = bucket
         self._controller = controller
         self._access = access
         self._recorder = recorder
@@ -83,15 +86,16 @@ class Workers:
     async def run(self) -> None:
         """Work until the queue is closed and the running reconciles have ended."""
         # Start with the objects that changed last, which the last leader may have left half done.
-        entries = self._entries
-        self.queue.sweep(sorted(entries, key=lambda key: entries[key].version, reverse=True))
-        self._controller.inboxes[0] = self
+        entries, shards = self._entries, self._controller.shards
+        keys = [key for key in entries if bucket_of(key, shards) == self._bucket]
+        self.queue.sweep(sorted(keys, key=lambda key: entries[key].version, reverse=True))
+        self._controller.inboxes[self._bucket] = self
         try:
             async with asyncio.TaskGroup() as workers:
                 for _ in range(self._controller.workers):
                     workers.create_task(self._work())
         finally:
-            del self._controller.inboxes[0]
+            del self._controller.inboxes[self._bucket]
             self.queue.close()
             for timer in (*(timer for timer, _ in self._timers.values()), *self._held.values()):
                 timer.cancel()

@@ -19,7 +19,7 @@ from tenure.runtime.controller import Controller
 from tenure.runtime.informer import Entry
 from tenure.runtime.metrics import ControllerMetrics
 from tenure.runtime.phases import Ability
-from tenure.runtime.queue import Queue
+from tenure.runtime.queue import Pool, Queue
 
 
 def filled(resource, shape=None, **objects):
@@ -39,7 +39,7 @@ def controller(cache, workers=1):
     made = Controller(cache._name, cache, None, None, [], [], workers, 120)
     demanded = []
     made.inboxes[0] = SimpleNamespace(
-        queue=Queue(made.metrics), demand=demanded.append, demanded=demanded
+        queue=Queue(made.pool), demand=demanded.append, demanded=demanded
     )
     return made
 
@@ -75,18 +75,18 @@ async def test_a_failed_shared_cache_pauses_only_the_controllers_that_read_it():
         shared.get("x")
     assert (judge.assess(11), reading.able, other.able) == (Ability.SOME, False, True)
 
-    reading.inbox.queue.add("a")
-    taking = asyncio.create_task(reading.inbox.queue.take())
+    reading.inboxes[0].queue.add("a")
+    taking = asyncio.create_task(reading.inboxes[0].queue.take())
     await asyncio.sleep(0)
     assert not taking.done()
     behind(shared, None)
     assert judge.assess(12) is Ability.ALL
-    assert (await taking, reading.inbox.demanded) == ("a", ["a"])
+    assert (await taking, reading.inboxes[0].demanded) == ("a", ["a"])
 
 
 async def test_overdue_reconciles_are_named_and_a_controller_with_no_other_is_stuck(caplog):
     stuck = controller(filled("pods"), workers=2)
-    queue = stuck.inbox.queue
+    queue = stuck.inboxes[0].queue
     queue.sweep("ab")
 
     async def call_the_cloud():
@@ -111,7 +111,11 @@ async def test_overdue_reconciles_are_named_and_a_controller_with_no_other_is_st
 
 
 async def test_a_key_stays_out_until_its_abandoned_thread_has_ended():
-    queue, started, gate = Queue(ControllerMetrics("test", 1)), threading.Event(), threading.Event()
+    queue, started, gate = (
+        Queue(Pool(ControllerMetrics("test", 1), 8)),
+        threading.Event(),
+        threading.Event(),
+    )
     queue.add("a")
     await queue.take()
     call = asyncio.create_task(asyncio.to_thread(lambda: (started.set(), gate.wait(60))))

@@ -19,6 +19,7 @@ from tenure.kube.resources import CONFIGMAPS
 from tenure.runtime.informer import Informer
 from tenure.runtime.phases import Phases
 from tenure.runtime.runner import ManagerRunner
+from tenure.runtime.seat import Seat
 
 GRACE = 25
 METADATA = {"name": "a", "uid": "u", "resourceVersion": "1"}
@@ -130,7 +131,8 @@ class Bench:
     async def start(self, *, rejoin=True):
         phases = Phases(self.guard.settings.timings, GRACE, rejoin=rejoin, election=True)
         client = SimpleNamespace(check_backends=asyncio.Event().wait)
-        runner = ManagerRunner(self.manager._declarations, client, self.guard, phases, self.clock)
+        seats, settings = [Seat(self.guard, phases, self.clock)], self.guard.settings
+        runner = ManagerRunner(self.manager._declarations, client, settings, seats, self.clock)
         self.running = asyncio.create_task(runner.run())
         return await self.after()
 

@@ -9,11 +9,11 @@ from support.waiting import eventually
 import tenure
 from tenure import concurrency
 from tenure.runtime.metrics import ControllerMetrics
-from tenure.runtime.queue import Queue, backoff
+from tenure.runtime.queue import Pool, Queue, backoff
 
 
 async def test_duplicates_fold_and_no_key_is_out_twice():
-    queue = Queue(ControllerMetrics("test", 1))
+    queue = Queue(Pool(ControllerMetrics("test", 1), 8))
     for key in "aba":
         queue.add(key)
     assert await queue.take() == "a"
@@ -50,7 +50,7 @@ async def test_requests_that_hang_give_up_their_slots_once(monkeypatch):
 
 
 async def test_changes_go_ahead_of_the_sweep():
-    queue = Queue(ControllerMetrics("test", 1))
+    queue = Queue(Pool(ControllerMetrics("test", 1), 8))
     queue.sweep("abc")
     queue.add("c")
     queue.add("new")
@@ -58,7 +58,7 @@ async def test_changes_go_ahead_of_the_sweep():
 
 
 async def test_closing_wakes_idle_workers():
-    queue = Queue(ControllerMetrics("test", 1))
+    queue = Queue(Pool(ControllerMetrics("test", 1), 8))
     idle = asyncio.gather(queue.take(), queue.take())
     await asyncio.sleep(0)
     queue.close()

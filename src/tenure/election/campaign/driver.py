@@ -28,6 +28,8 @@ FIRST_CONTACT_TIMEOUT = 15.0
 class Campaign:
     """One replica's part in one election. Without `work`, it only follows who leads."""
 
+    _new_report = Report
+
     def __init__(
         self,
         shared_client: SharedClient,
@@ -35,10 +37,11 @@ class Campaign:
         work: Work | None,
         state_directory: StateDirectory | None = None,
         on_leader: Callable[[str | None], None] = lambda holder: None,
+        elector: Elector | None = None,
     ) -> None:
         self.settings, client = settings, shared_client.client
         forms = KINDS[settings.kind]
-        self.elector = Elector(
+        self.elector = elector or Elector(
             settings.holder,
             settings.timings,
             len(forms),
@@ -52,12 +55,13 @@ class Campaign:
         self._client, self._clock = client, shared_client.clock
         self._work = work
         self._on_leader = on_leader
+        self.on_advance: Callable[[], None] = lambda: None
         where = settings.namespace, settings.name
         parts = [shared_client.lock_object(client, form, *where) for form in forms]
-        self._report = Report(settings, parts, shared_client.events)
+        self._report = self._new_report(settings, parts, shared_client.events)
         self._channels = [
             Channel(
-                shared_client, part, index, self.elector, self._report, self._advance, self._crash
+                shared_client, part, index, self.elector, self._report, self.advance, self.crash
             )
             for index, part in enumerate(parts)
         ]
@@ -101,7 +105,7 @@ class Campaign:
         self.elector.stop()
         if not self._started and not self._done.done():
             self._done.set_result(None)
-        self._advance()
+        self.advance()
 
     def work_stopped(self, *, stop: bool = False) -> None:
         self.elector.work_stopped()
@@ -112,16 +116,20 @@ class Campaign:
         else:
             self._report.ended()
             self._report.campaigning()
-            self._advance()
+            self.advance()
         self._label()
 
     def abandon(self, reason: str) -> None:
         self.elector.abandon(reason)
-        self._advance()
+        self.advance()
+
+    def decline(self) -> None:
+        self.elector.decline()
+        self.advance()
 
     def set_eligible(self, eligible: bool) -> None:
         self.elector.set_eligible(eligible)
-        self._advance()
+        self.advance()
 
     def warn(self, reason: str, message: str) -> None:
         self._report.record(self.elector.snapshots, "Warning", reason, message)
@@ -155,7 +163,7 @@ class Campaign:
         self._started = True
         # A restarted container may find its own pod still labelled.
         self._label()
-        self._advance()
+        self.advance()
         for channel in self._channels:
             channel.watch()
 
@@ -169,7 +177,7 @@ class Campaign:
             cause += f"; run: kubectl create namespace {part.namespace}"
         return TenureError(f"cannot use the lock {self.settings.lock}: {cause}")
 
-    def _advance(self) -> None:
+    def advance(self) -> None:
         if not self._started or self._done.done():
             return
         try:
@@ -178,11 +186,12 @@ class Campaign:
         except Exception as error:
             # Timers and signal handlers call this method. The event loop would only log their
             # exception, and the campaign would stay alive with no timer to wake it.
-            self._crash(error)
+            self.crash(error)
         if self._timer:
             self._timer.cancel()
         if (delay := self.elector.wake_at - self._clock.now()) < inf:
-            self._timer = self._loop.call_later(delay, self._advance)
+            self._timer = self._loop.call_later(delay, self.advance)
+        self.on_advance()
 
     def _carry_out(self, action: actions.Action) -> None:
         match action:
@@ -231,6 +240,8 @@ class Campaign:
                 for channel in self._channels:
                     self._spawn(channel.check_rights())
         self._report.leader(leader)
+        if self._work:
+            self._report.layout(leader, lambda: self.elector.snapshots)
         self._on_leader(leader)
         if self._state_directory and leader and leader != self.settings.holder:
             self._spawn(self._await_death(self._state_directory, leader))
@@ -240,7 +251,7 @@ class Campaign:
             if state_directory.proves_dead(holder):
                 self._report.log.info("the state directory proves that %s is dead", holder)
                 self.elector.proved_dead(holder)
-                self._advance()
+                self.advance()
                 return
             await asyncio.sleep(state_directory.poll_interval)
 
@@ -253,7 +264,7 @@ class Campaign:
                 channel.failed(write, error)
             elif not channel.doubts(write, error):
                 raise self._unusable(channel.part, error) from None
-        self._advance()
+        self.advance()
 
     def _spawn(self, job: Coroutine[Any, Any, None]) -> None:
         task = self._loop.create_task(job)
@@ -263,9 +274,9 @@ class Campaign:
     def _reap(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            self._crash(error)
+            self.crash(error)
 
-    def _crash(self, error: BaseException) -> None:
+    def crash(self, error: BaseException) -> None:
         if not self._done.done():
             self._done.set_exception(error)
 

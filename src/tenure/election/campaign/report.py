@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import inf
 
 from prometheus_client import Counter, Gauge
 
 from tenure.election.core.actions import Accept, Write
+from tenure.election.core.layout import OTHER_LAYOUT, REMINDER, describe_shards, shards_of
 from tenure.election.core.record import Snapshot, State
 from tenure.election.lock.locks import LockObject
 from tenure.election.settings import Settings
@@ -23,6 +24,7 @@ SLOW_PATH = Counter("leader_election_slowpath", "Renewals that needed a fresh re
 RESTORES = Counter(
     "tenure_election_restores", "Times that a lock object showed etcd to be restored.", ["name"]
 )
+WAITING = Gauge("tenure_layout_waiting", "1 while a replica with other shards leads.", ["name"])
 
 # An event waits this long, so as not to compete with the takeover that it reports.
 EVENT_DELAY = 0.05
@@ -54,6 +56,7 @@ class Report:
         # The objects of the running term. They outlive a deletion, so its end can be reported.
         self._held: Sequence[Snapshot] = ()
         self._last_error = ""
+        self._reminder: asyncio.TimerHandle | None = None
         # When each kind of failed request was last logged.
         self._logged_at: dict[tuple[str, int | None], float] = {}
 
@@ -69,14 +72,14 @@ class Report:
             self.log.warning("these timings are too short to share a lock with client-go safely")
 
     def campaigning(self) -> None:
-        for metric in (STATUS, SLOW_PATH, RESTORES):
+        for metric in (STATUS, SLOW_PATH, RESTORES, WAITING):
             metric.labels(self._settings.name)
         self.log.info("attempting to acquire leader lease %s...", self._settings.lock)
 
     def began(self, snapshots: Sequence[Snapshot]) -> None:
         self._held, self._last_error = snapshots, ""
         self._logged_at.clear()
-        STATUS.labels(self._settings.name).inc()
+        self._count_term(1)
         self.log.info("successfully acquired lease %s", self._settings.lock)
         self._record_term("became leader")
 
@@ -90,14 +93,34 @@ class Report:
 
     def ended(self) -> None:
         if self._held:
-            STATUS.labels(self._settings.name).dec()
+            self._count_term(-1)
             self.log.info("%s stopped leading %s", self._settings.holder, self._settings.lock)
             self._record_term("stopped leading")
             self._held = ()
 
     def leader(self, holder: str | None) -> None:
-        if holder and holder != self._settings.holder:
+        if holder and holder != self._settings.holder and shards_of(holder) == 1:
             self.log.info("%s is led by %s", self._settings.lock, holder)
+
+    def layout(self, leader: str | None, snapshots: Callable[[], Sequence[Snapshot]]) -> None:
+        """Say so for as long as `leader` has other shards than this replica."""
+        settings, theirs = self._settings, shards_of(leader or "")
+        waiting = bool(leader) and theirs != settings.shards
+        WAITING.labels(settings.name).set(waiting)
+        if self._reminder:
+            self._reminder.cancel()
+        if waiting:
+            message = (
+                f"{settings.holder} has {describe_shards(settings.shards)}, and stands by until "
+                f"the replicas with {describe_shards(theirs)} have stopped"
+            )
+            self.log.warning("%s", message)
+            self.record(snapshots(), "Warning", OTHER_LAYOUT, message)
+            loop = asyncio.get_running_loop()
+            self._reminder = loop.call_later(REMINDER, self.layout, leader, snapshots)
+
+    def _count_term(self, change: int) -> None:
+        STATUS.labels(self._settings.name).inc(change)
 
     def seen(self, snapshots: Sequence[Snapshot]) -> None:
         """Explain a lock that nobody leads and nobody may take."""
@@ -197,6 +220,8 @@ class Report:
 
     async def flush(self) -> None:
         """Give the last events a moment, once the lock has been released."""
+        if self._reminder:
+            self._reminder.cancel()
         if self._events:
             _, late = await asyncio.wait(self._events, timeout=EVENT_FLUSH)
             for task in late & self._events.keys():

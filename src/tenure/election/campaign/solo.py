@@ -33,6 +33,9 @@ class Solo:
     def abandon(self, reason: str) -> None:
         """Nobody is waiting to take over."""
 
+    def decline(self) -> None:
+        """Nobody asks for a handover."""
+
     def set_eligible(self, eligible: bool) -> None:
         """No other replica could lead instead, so the term does not depend on this."""
 

@@ -53,6 +53,8 @@ class Watches:
         self._joined: dict[Watcher, _Watch] = {}
         # RBAC may allow only named objects, or only some namespaces.
         self._forbidden: set[WatchTarget] = set()
+        # The wide watches to open from the start, for locks that are known to come in a crowd.
+        self.preferred: set[WatchTarget] = set()
 
     def join(self, watcher: Watcher, lock: WatchTarget, timings: Timings) -> None:
         scope = self._choose(lock)
@@ -87,7 +89,7 @@ class Watches:
         wider = (WatchTarget(lock.resource, lock.namespace), WatchTarget(lock.resource))
         allowed = [lock, *(scope for scope in wider if scope not in self._forbidden)]
         for scope in allowed:
-            if scope in self._open:
+            if scope in self._open or scope in self.preferred:
                 return scope
         for scope in allowed:
             if sum(each.width == scope.width for each in self._open) < WATCHES_OF_A_WIDTH:

@@ -53,7 +53,7 @@ class LockView:
         # When this candidate saw a change: of anything, of the record, and of the annotation.
         self.changed_at = self._record_changed_at = self._term_changed_at = -inf
         # When the request for a handover runs out, counted from when it was first seen.
-        self._request_expires_at = -inf
+        self.request_expires_at = -inf
         # A leader whose record was deleted, wiped or rewound may be at work until this time.
         self.barrier = -inf
         # The lease duration of that destroyed record, and at least this candidate's own.
@@ -102,7 +102,7 @@ class LockView:
         if (new.uid, new.mark) != (old.uid, old.mark):
             self._term_changed_at = now
         if new.handover and (not old.handover or old.handover.nonce != new.handover.nonce):
-            self._request_expires_at = now + new.handover.ttl_seconds
+            self.request_expires_at = now + new.handover.ttl_seconds
 
         self.own = self._recognise(old, new)
         # Every write in doubt was conditional on an earlier state, so none can apply any more.
@@ -194,7 +194,7 @@ class LockView:
         """The handover that is being asked of the present holder, unless it has expired."""
         request, term = self.snapshot.handover, self.snapshot.holder_mark
         current = request and term and (term.holder, term.state) == (request.holder, State.HELD)
-        return request if current and now < self._request_expires_at else None
+        return request if current and now < self.request_expires_at else None
 
     @property
     def claim_in_doubt(self) -> bool:

@@ -35,6 +35,7 @@ from tenure.election.core.silence import Silence
 from tenure.election.core.timings import Timings
 
 LONGEST_RELEASE = 5.0
+AT_WORK = (State.HELD, State.SHARED)
 
 
 class Phase(Enum):
@@ -78,6 +79,7 @@ class Elector:
         self._abandoned = ""
         # Who gets the lock once the work has stopped.
         self._successor = ""
+        self._writer = ""
 
     @property
     def snapshots(self) -> list[Snapshot]:
@@ -146,6 +148,12 @@ class Elector:
             self.phase, self._spent, self._abandoned = Phase.STANDBY, self._serial, ""
             for schedule in self._schedules:
                 schedule.next_write_at = schedule.throttled_until = -inf
+
+    def decline(self) -> None:
+        """The work was asked to drain and goes on instead. The next renewal drops the request."""
+        self._successor = ""
+        for view in self.views:
+            view.request_expires_at = -inf
 
     def stop(self) -> None:
         """Campaign no more. A running term is renewed until its work has stopped."""
@@ -273,7 +281,7 @@ class Elector:
         leader = self.holder if self.phase is Phase.LEADING else None
         for view in self.views:
             holder, term = view.snapshot.record.holder, view.snapshot.holder_mark
-            at_work = holder not in view.harmless and (not term or term.state == State.HELD)
+            at_work = holder not in view.harmless and (not term or term.state in AT_WORK)
             if holder and at_work and not self._due(now, view.expires_at):
                 leader = holder
         if leader != self.leader or not self._announced:
@@ -380,9 +388,8 @@ class Elector:
             self._serial += 1
             duration = self.timings.offer if state == State.OFFERED else record.duration
             holder, base = record.holder or self.holder, self.views[part].snapshot
-            term = TermAnnotation(
-                holder, state, duration, self._serial, base.version, self._token_offset()
-            )
+            serial, offset, writer = self._serial, self._token_offset(), self._writer
+            term = TermAnnotation(holder, state, duration, serial, base.version, offset, writer)
             self.views[part].sending(now, record, term)
             yield Write(part, base, record, term, request)
 

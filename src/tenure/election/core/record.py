@@ -35,6 +35,8 @@ class State(StrEnum):
     RESERVED = "reserved"
     # Handed to the holder by the last leader. The holder leads only after a write of its own.
     OFFERED = "offered"
+    # Held together by the replicas of a sharded manager. The holder names their layout.
+    SHARED = "shared"
 
 
 class TermAnnotation(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -54,6 +56,8 @@ class TermAnnotation(Struct, frozen=True, rename="camel", omit_defaults=True):
     replaces: int | None = None
     # Added to a resourceVersion to make a token. It makes up for what a restore of etcd took back.
     token_offset: int = 0
+    # The replica that made the write, where several write in one holder's name.
+    writer: str = ""
 
 
 def identity_of(holder: str) -> str:
@@ -90,7 +94,7 @@ class Snapshot(Struct, frozen=True):
     # The whole object, so that a write keeps what others own.
     body: Any = None
     handover: Handover | None = None
-    # The field manager that stored the annotation, if that was not Tenure. Such a annotation is an
+    # The field manager that stored the annotation, if that was not Tenure. Such an annotation is an
     # old copy.
     copied_by: str = ""
 

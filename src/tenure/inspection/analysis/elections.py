@@ -2,10 +2,12 @@
 
 from math import inf
 
+from tenure.election.core.layout import shards_of
 from tenure.inspection.analysis.disputes import doubt_a_stopped_holder, split_by_logs
 from tenure.inspection.analysis.from_logs import from_events
 from tenure.inspection.analysis.gauges import from_gauges
 from tenure.inspection.analysis.places import Places
+from tenure.inspection.analysis.shards import link_buckets
 from tenure.inspection.analysis.summary import (
     HELD_FOR_LIFE,
     ROUNDING,
@@ -25,12 +27,16 @@ def elections(evidence: Evidence) -> list[Election]:
     found, places = _group(evidence), Places(evidence)
     for election in found:
         _from_records(election)
+        election.shards = shards_of(election.holder or "")
+        if election.shards > 1:
+            continue
         split_by_logs(election)
         from_events(election)
         from_gauges(election, places)
         _locate(election, places)
         doubt_a_stopped_holder(election)
         _judge_by_pod(election, evidence)
+    link_buckets(found, evidence)
     return found
 
 

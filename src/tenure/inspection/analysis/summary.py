@@ -54,6 +54,13 @@ class Election:
     notes: list[str] = field(default_factory=list)
     # The sources that gave the holder and the pod, under the keys `holder` and `pod`.
     sources: dict[str, str] = field(default_factory=dict)
+    # For a sharded manager: the elections of its buckets, and who has which of them.
+    shards: int = 1
+    buckets: dict[int, "Election"] = field(default_factory=dict, repr=False, compare=False)
+    shares: dict[str, list[int]] = field(default_factory=dict)
+    unowned: list[int] = field(default_factory=list)
+    # For a bucket: the election that it is part of.
+    whole: "Election | None" = field(default=None, repr=False, compare=False)
 
     @property
     def lock(self) -> str:

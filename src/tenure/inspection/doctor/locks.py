@@ -19,6 +19,8 @@ def expired_lock(case: Case) -> Iterator[Finding]:
         election, record = contest.election, contest.election.record
         if election.state is not State.EXPIRED or not record or not record.renew_time:
             continue
+        if election.whole:
+            continue
         silent = format_span(record.source.time - record.renew_time)
         evidence = [_describe(record)]
         if record.note:

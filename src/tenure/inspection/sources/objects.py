@@ -4,6 +4,7 @@ import re
 
 from tenure.admin.namespaces.explain import closed_webhooks, service_name, unavailable
 from tenure.deployer.names import POD_FOR
+from tenure.election.core.layout import OTHER_LAYOUT
 from tenure.inspection.evidence import (
     Container,
     ElectionEvent,
@@ -14,6 +15,7 @@ from tenure.inspection.evidence import (
     Source,
     Terminating,
     UnavailableApi,
+    Waiting,
     What,
 )
 from tenure.inspection.sources import scopes, statuses
@@ -27,6 +29,7 @@ from tenure.kube.resources import Object
 
 CONTENT_REMAINING = "NamespaceContentRemaining"
 EVENT = re.compile(r"(?P<holder>.+) (?P<what>became leader|stopped leading)")
+WAITING = re.compile(r"(?P<holder>\S+) has (?P<shards>\w+ shards), and stands by")
 
 
 def absorb(evidence: Evidence, obj: Object, source: Source) -> bool:
@@ -175,7 +178,12 @@ def _absorb_event(evidence: Evidence, obj: Object, source: Source) -> bool:
     last = last or parse_time((obj.get("metadata") or {}).get("creationTimestamp"))
     source.dated(last)
     evidence.clues += statuses.event_clues(obj, last, source)
-    message = EVENT.fullmatch(str(obj.get("message") or obj.get("note")))
+    message = EVENT.fullmatch(text := str(obj.get("message") or obj.get("note")))
+    if obj.get("reason") == OTHER_LAYOUT and last and (said := WAITING.match(text)):
+        lock = obj.get("involvedObject") or obj["regarding"]
+        where = lock.get("namespace"), str(lock["name"])
+        evidence.waiting.append(Waiting(source, *where, last, said["holder"], said["shards"]))
+        return True
     if obj.get("reason") != "LeaderElection" or not message:
         return False
     lock = obj.get("involvedObject") or obj["regarding"]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tenure.admin.content import some_of
+from tenure.election.core.layout import OTHER_LAYOUT
 from tenure.errors import TenureError
 from tenure.inspection.evidence import Evidence, Lock, Scope, Source
 from tenure.inspection.sources.objects import absorb
@@ -62,7 +63,8 @@ class Cluster:
         # A holder's pod may be in any namespace. Whole pods are large, so their pages are small.
         details = [Selection(PODS, page_size=250), Selection(NODES, page_size=100)]
         if events:
-            details.append(Selection(EVENTS, namespace, fields="reason=LeaderElection"))
+            reasons = ("LeaderElection", OTHER_LAYOUT)
+            details += [Selection(EVENTS, namespace, fields=f"reason={each}") for each in reasons]
         await asyncio.gather(
             *(self.collect(selection, hides_elections=True) for selection in locks),
             *(self.collect(selection, hides_elections=False) for selection in details),

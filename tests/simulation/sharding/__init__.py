@@ -1,0 +1,1 @@
+"""Fleets that mix layouts, with the promises checked for each key."""

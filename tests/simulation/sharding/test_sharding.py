@@ -1,0 +1,38 @@
+import pytest
+
+from simulation.history import replay
+from simulation.sharding.history import run_history
+from simulation.sharding.mutations import MUTATIONS
+
+# The first seed that catches each mutation. A stale seed only costs a search.
+FIRST_SEEDS = {
+    "counting_another_members_renewal": 66,
+    "letting_a_bucket_outlast_the_gate": 22,
+    "releasing_the_gate": 2,
+    "shortening_the_gates_lease": 5,
+    "keeping_a_buckets_offset_to_itself": 16,
+    "never_asking_for_a_bucket": 2,
+}
+
+
+@pytest.mark.slow
+def test_every_promise_holds_for_each_key_in_a_seeded_batch():
+    outcomes = {seed: run_history(seed) for seed in range(150)}
+    for seed, outcome in outcomes.items():
+        assert not outcome.violation, replay(seed, run_history)
+    assert sum(outcome.terms for outcome in outcomes.values()) > 5 * len(outcomes)
+
+
+@pytest.mark.parametrize("name", MUTATIONS)
+def test_the_simulator_catches(name, monkeypatch):
+    mutation = MUTATIONS[name]
+    with monkeypatch.context() as patch:
+        mutation.apply(patch)
+        for seed in [FIRST_SEEDS.get(name, 0), *range(400)]:
+            violation = run_history(seed, **mutation.plan).violation
+            if violation and violation.check == mutation.check:
+                break
+        else:
+            pytest.fail(f"no history failed the check {mutation.check!r}")
+        print(f"caught by seed {seed}, which belongs in FIRST_SEEDS")
+    assert not run_history(seed, **mutation.plan).violation
