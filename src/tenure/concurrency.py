@@ -77,18 +77,29 @@ class Slots:
 
     def __init__(self) -> None:
         self._free = asyncio.Semaphore(AT_ONCE)
+        # When each taken slot is given back regardless, the soonest first. One timer serves all.
+        self._limits: dict[object, float] = {}
+        self._timer: asyncio.TimerHandle | None = None
 
     @asynccontextmanager
     async def take(self) -> AsyncIterator[None]:
         await self._free.acquire()
-
-        def give_back() -> None:
-            if not timer.cancelled():
-                timer.cancel()
-                self._free.release()
-
-        timer = asyncio.get_running_loop().call_later(PATIENCE, give_back)
+        loop, slot = asyncio.get_running_loop(), object()
+        self._limits[slot] = limit = loop.time() + PATIENCE
+        self._timer = self._timer or loop.call_at(limit, self._expire, limit)
         try:
             yield
         finally:
-            give_back()
+            self._give_back(slot)
+
+    def _give_back(self, slot: object) -> None:
+        if self._limits.pop(slot, None) is not None:
+            self._free.release()
+
+    def _expire(self, now: float) -> None:
+        self._timer = None
+        for slot, limit in list(self._limits.items()):
+            if limit > now:
+                self._timer = asyncio.get_running_loop().call_at(limit, self._expire, limit)
+                return
+            self._give_back(slot)

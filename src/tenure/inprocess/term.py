@@ -11,6 +11,9 @@ from tenure.election.clock import SYSTEM, Clock
 from tenure.errors import LeadershipLost
 
 EXPIRED = "it was not renewed in time"
+# The last stands for this process. Every check of a term asks, and `os.getpid` is a system call.
+_processes = [object()]
+os.register_at_fork(after_in_child=lambda: _processes.append(object()))
 
 
 class TermState:
@@ -34,11 +37,11 @@ class TermState:
         self._lock = lock
         self._on_expiry = on_expiry
         self._reason = ""
-        self._pid = os.getpid()
+        self._process = _processes[-1]
 
     @property
     def forked(self) -> bool:
-        return os.getpid() != self._pid
+        return self._process is not _processes[-1]
 
     def end(self, reason: str) -> None:
         self._reason = self._reason or reason

@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from email.utils import parsedate_to_datetime
-from functools import partial
+from functools import lru_cache, partial
 from math import inf
 from typing import Any, Self, TypeVar
 from urllib.parse import urlencode
@@ -180,9 +180,9 @@ class Client:
 
     async def _events(self, response: aiohttp.ClientResponse) -> AsyncGenerator[tuple[str, Object]]:
         failed = partial(unreachable, self.config, self._transport.watches[response])
-        pending = bytearray()
+        pending, chunks = bytearray(), _Chunks(response)
         try:
-            while chunk := await _next_chunk(response):
+            while chunk := await chunks.read():
                 pending += chunk
                 lines: list[bytearray] = []
                 if b"\n" in chunk:
@@ -201,6 +201,8 @@ class Client:
             raise
         except Exception as error:
             raise failed(explain(error)) from None
+        finally:
+            chunks.timer.cancel()
         if pending.strip():
             raise failed("the answer was cut off")
 
@@ -240,19 +242,36 @@ class Client:
             )
 
 
-async def _next_chunk(response: aiohttp.ClientResponse) -> bytes:
-    silence = asyncio.timeout(WATCH_SILENCE)
-    try:
-        async with silence:
-            return await response.content.readany()
-    except TimeoutError:
-        if silence.expired():
-            raise Reopen from None
-        raise
+class _Chunks:
+    """Reads a watch, and raises `Reopen` after a long silence. One timer serves many reads."""
+
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._content, self._loop = response.content, asyncio.get_running_loop()
+        self._waiting_since = inf
+        self._check()
+
+    async def read(self) -> bytes:
+        self._waiting_since = self._loop.time()
+        try:
+            return await self._content.readany()
+        finally:
+            self._waiting_since = inf
+
+    def _check(self) -> None:
+        if (left := WATCH_SILENCE - max(self._loop.time() - self._waiting_since, 0)) > 0:
+            self.timer = self._loop.call_later(left, self._check)
+        else:
+            self._content.set_exception(Reopen())
 
 
 def _query(params: Params | None) -> str:
-    return f"?{urlencode(params)}" if params else ""
+    return _encoded(*[(key, str(value)) for key, value in params.items()]) if params else ""
+
+
+@lru_cache(64)
+def _encoded(*pairs: tuple[str, str]) -> str:
+    """Nearly all writes have the same query."""
+    return f"?{urlencode(pairs)}"
 
 
 async def _read_up_to(response: aiohttp.ClientResponse, most_bytes: float) -> bytearray:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
@@ -34,7 +35,12 @@ class Resource:
         scope = ["namespaces", namespace] if namespace and self.namespaced else []
         segments = [self.group, self.version, *scope, self.plural, name, subresource]
         root = "/apis/" if self.group else "/api/"
-        return root + "/".join(quote(segment, safe="") for segment in segments if segment)
+        return root + "/".join([_quoted(segment) for segment in segments if segment])
+
+
+@lru_cache(256)
+def _quoted(segment: str) -> str:
+    return quote(segment, safe="")
 
 
 def plural_of(kind: str) -> str:

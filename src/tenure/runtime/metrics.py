@@ -1,5 +1,7 @@
 """controller-runtime's and client-go's metrics, under their own names and labels, and Tenure's."""
 
+from functools import cache
+
 from prometheus_client import Counter, Gauge, Histogram
 
 RECONCILE_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -32,6 +34,11 @@ REPLICA_ABLE = Gauge("tenure_replica_able", "1 if the replica could run some con
 CONTROLLER_ABLE = Gauge("tenure_controller_able", "1 if the caches that it needs are usable.", _C)
 CONTROLLER_STUCK = Gauge("tenure_controller_stuck", "1 if all its workers are overdue.", _C)
 CACHE_FAILED = Gauge("tenure_cache_failed", "1 if its cache has failed or is stale.", ["resource"])
+
+
+@cache
+def requests(code: int, method: str, server: str) -> Counter:
+    return REQUESTS.labels(code, method, server.partition("://")[2].partition("/")[0])
 
 
 class ControllerMetrics:

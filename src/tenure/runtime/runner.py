@@ -71,8 +71,7 @@ async def run_manager(
     async with new_client(config) as client, AsyncExitStack() as stack:
 
         def count(method: str, code: int) -> None:
-            host = client.last_server.partition("://")[2].partition("/")[0]
-            metrics.REQUESTS.labels(code, method, host).inc()
+            metrics.requests(code, method, client.last_server).inc()
 
         client.on_answer = count
         if not config.in_cluster:
