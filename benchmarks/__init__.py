@@ -14,6 +14,7 @@ BENCHMARKS = [
     "leaders",
     "doctor",
     "operators",
+    "sharding",
     "exploring",
     "catalog",
     "migration",

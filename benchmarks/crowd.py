@@ -4,10 +4,11 @@ import asyncio
 import random
 import time
 from pathlib import Path
+from statistics import median
 
 from benchmarks.candidates import Contest, few_at_once
 from benchmarks.peers import FOLLOWER, RETRY, TENURE
-from benchmarks.report import median_and_worst, progress, ratio, table
+from benchmarks.report import median_and_worst, progress, table
 from tenure.sandbox import Sandbox
 
 TRIALS = 10
@@ -37,7 +38,11 @@ def run(trials: int) -> None:
             progress("{} standbys, {} followers".format(*crowd))
             results[crowd] = asyncio.run(gaps(sandbox.kubeconfig, *crowd, trials))
     rows = [
-        [*map(str, crowd), *median_and_worst(found), ratio(found, results[CROWDS[0]])]
+        [
+            *map(str, crowd),
+            *median_and_worst(found),
+            f"{median(found) / median(results[CROWDS[-1]]):.2f}",
+        ]
         for crowd, found in results.items()
     ]
-    print(table(["Standbys", "Followers", "Median", "Worst", "Ratio"], rows))
+    print(table(["Standbys", "Followers", "Median", "Worst", "Times the last row"], rows))

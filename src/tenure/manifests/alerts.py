@@ -70,7 +70,7 @@ def _rules(namespace: str, app: str, lock: str) -> list[Object]:
         alert(
             "TenureLayoutWaiting",
             f"max({waiting}) == 1",
-            "15m",
+            "10m",
             "warning",
             "has replicas that disagree on --shards, so some stand by",
         ),

@@ -7,11 +7,13 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Protocol
 
+from tenure.election.campaign.solo import UNPROTECTED
 from tenure.election.settings import split_lock
 from tenure.errors import TenureError
 from tenure.kube.client import Client
 from tenure.kube.config import load_config
 from tenure.kube.resources import Object
+from tenure.log import log
 from tenure.runtime import command
 from tenure.runtime.manager import Manager, declarations_of
 from tenure.testing import cluster
@@ -51,6 +53,8 @@ class Session:
 
     async def open(self) -> None:
         async with AsyncExitStack() as stack:
+            log.addFilter(quiet := lambda record: record.msg != UNPROTECTED)
+            stack.callback(log.removeFilter, quiet)
             admin = await stack.enter_async_context(Client(load_config(self._sandbox.kubeconfig)))
             self.stage, manager = Stage(admin), self._build()
             self.wire, declarations = Wire(self.stage, self._fault), declarations_of(manager)

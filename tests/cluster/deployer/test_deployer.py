@@ -365,3 +365,19 @@ def test_rollout_pause_resume_undo_and_status(fleet, shop, start):
     assert [rollout(each, "web").returncode for each in ("undo", "status")] == [0, 0]
     assert shop.settles(v1=0, v2=0, v3=2)
     assert shop.get(CONFIGS, "web")["spec"]["template"]["spec"] == containers("v1")
+
+
+def test_a_sharded_deployer_rolls_out_through_the_stop_of_a_replica(shop, start, tenure_sandbox):
+    flags = [
+        "--shards=2",
+        f"--kubeconfig={tenure_sandbox.kubeconfig}",
+        f"--lock={shop.namespace}/x",
+    ]
+    first = start(*flags)
+    shop.deploy()
+    shop.reaches(1, "Complete")
+    start(*flags).logs("bucket-1")
+    shop.change("v2")
+    assert first.stop() == 0
+    shop.reaches(2, "Complete")
+    assert shop.kubelet.runs == ["web-1-deploy", "web-2-deploy"]

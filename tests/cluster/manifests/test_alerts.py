@@ -20,6 +20,7 @@ from support.waiting import until
 LEADS = "leader_election_master_status"
 ABLE, CONTROLLER_ABLE = "tenure_replica_able", "tenure_controller_able"
 STUCK = "tenure_controller_stuck"
+UNOWNED, WAITING = "tenure_buckets_unowned", "tenure_layout_waiting"
 ALWAYS, NEVER = "1" * 11, "0" * 11
 
 # The gauge, its values on each replica, and the alert that fires in the tenth minute.
@@ -38,12 +39,20 @@ STORIES = {
     "controller-able-on-none": (CONTROLLER_ABLE, [NEVER, NEVER], "TenureControllerUnable"),
     "briefly-stuck": (STUCK, [NEVER, "00000000011"], None),
     "stuck": (STUCK, [NEVER, ALWAYS], "TenureControllerStuck"),
+    "one-replica-sees-no-owner": (UNOWNED, [NEVER, ALWAYS], None),
+    "a-bucket-unowned": (UNOWNED, [ALWAYS, ALWAYS], "TenureBucketUnowned"),
+    "a-layout-waits": (WAITING, [NEVER, ALWAYS], "TenureLayoutWaiting"),
+    "a-rollout-of-shards": (WAITING, [NEVER, "00000000111"], None),
 }
 
 
 def samples(namespace, gauge, replicas, start):
     lock = f'namespace="{namespace}",name="{ACCOUNT}"'
-    labels = lock if gauge in (LEADS, ABLE) else f'namespace="{namespace}",controller="c"'
+    labels = (
+        lock
+        if gauge in (LEADS, ABLE, UNOWNED, WAITING)
+        else f'namespace="{namespace}",controller="c"'
+    )
     series = {f'{gauge}{{{labels},pod="{pod}"}}': values for pod, values in enumerate(replicas)}
     series[f'{LEADS}{{namespace="{namespace}",name="another-lock"}}'] = ALWAYS
     if gauge != LEADS:
@@ -77,7 +86,7 @@ def firing(tmp_path_factory):
 
     def alerts(story):
         (group,) = [group for group in ask("rules")["groups"] if group["name"] == story]
-        assert len(group["rules"]) == 6
+        assert len(group["rules"]) == 8
         return [
             (rule["name"], rule["labels"]["namespace"]) for rule in group["rules"] if fires(rule)
         ]

@@ -235,3 +235,12 @@ def test_an_access_review_outranks_a_log():
     assert [finding.rule for finding in diagnose(case)] == ["locked-out"]
     case.evidence.allowed = {access: True for _, access in needs(case, *case.contests)}
     assert diagnose(case) == []
+
+
+def test_only_a_bucket_that_stays_free_is_a_finding():
+    gate, first = lease("job", "3-shards-blake2b"), lease("job.bucket-0", "op-0_1")
+    held, expired = lease("job.bucket-1", "op-1_1"), lease("job.bucket-1", "op-1_1", -600)
+    just_released, leftover = lease("job.bucket-2", "", -3), lease("job.bucket-7", "gone_1", -600)
+    assert rules(gate) == rules(gate, first, held, just_released, leftover) == []
+    finding = only("unowned-bucket", gate, first, expired)
+    assert "2 of its 3 buckets" in finding.summary and "has no Lease" in finding.evidence[1]

@@ -136,3 +136,28 @@ def test_a_condition_is_found_in_a_status_a_whole_object_or_a_struct():
         assert tenure.get_condition(holder, "Failed") is None
     for empty in (None, {}, {"metadata": {}, "status": None}):
         assert tenure.get_condition(empty, "Ready") is None
+
+
+async def test_the_queues_of_several_buckets_take_turns_at_one_place():
+    pool, order = Pool(ControllerMetrics("test", 1), 1), []
+    queues = {name: Queue(pool) for name in "abc"}
+
+    async def work(queue):
+        while key := await queue.take():
+            order.append(key)
+            await asyncio.sleep(0)
+            assert sum(len(each.jobs) for each in queues.values()) == 1
+            queue.done(key)
+            if key == "a1":
+                queues["b"].close()
+            await asyncio.sleep(0)
+
+    for name, queue in queues.items():
+        queue.sweep([f"{name}1", f"{name}2"])
+    async with asyncio.TaskGroup() as workers:
+        for queue in queues.values():
+            workers.create_task(work(queue))
+        await eventually(lambda: len(order) == 4)
+        for queue in queues.values():
+            queue.close()
+    assert order == ["a1", "c1", "a2", "c2"]

@@ -8,6 +8,8 @@ from tenure.election.roles import ReplicaStatus, Work
 from tenure.election.settings import Settings
 from tenure.log import log
 
+UNPROTECTED = "leader election is off: nothing stops a second copy from running"
+
 
 class Solo:
     """The candidate when leader election is off. It grants one endless term, with token 0."""
@@ -19,7 +21,7 @@ class Solo:
 
     async def run(self) -> None:
         if not self._done.is_set():
-            log.warning("leader election is off: nothing stops a second copy from running")
+            log.warning(UNPROTECTED)
             STATUS.labels(self.settings.name).set(1)
             self._work.begin(0, inf)
             await self._done.wait()
