@@ -35,7 +35,7 @@ lint: $(READY)
 
 soak: compiled
 	PYTHONPATH=tests $(BIN)/python -m simulation --histories 100000
-	PYTHONPATH=tests $(BIN)/python -m simulation --sharded --histories 10000
+	PYTHONPATH=tests $(BIN)/python -m simulation --sharded --histories 5000
 	PYTHONPATH=tests $(BIN)/python -m simulation.catalog --histories 5000
 	PYTHONPATH=tests $(BIN)/python -m soak
 

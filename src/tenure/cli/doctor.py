@@ -87,9 +87,8 @@ def execute(args: argparse.Namespace) -> int:
         warn(doubt)
     if not findings:
         _require_a_basis(args, case)
-    verdict = (
-        f"Checked {_count(len(case.troubled), 'election')}: {_count(len(findings), 'finding')}."
-    )
+    checked = sum(not election.whole for election in case.troubled)
+    verdict = f"Checked {_count(checked, 'election')}: {_count(len(findings), 'finding')}."
     if args.output == "text":
         for group in grouped(findings):
             print(*_lines(group, width() or WIDTH), "", sep="\n")

@@ -16,6 +16,9 @@ FIRST_BACKOFF, LONGEST_BACKOFF = 0.1, 300.0
 # objects cannot starve the sweep, one key in this many comes from the sweep regardless.
 SWEEP_TURN = 5
 
+# Waiting workers, oldest first. Each is told whether it has been given a place in the pool.
+Waiters = deque[asyncio.Future[bool]]
+
 
 def backoff(failures: int) -> float:
     """Return how long an object waits after so many failed reconciles in a row."""
@@ -38,14 +41,21 @@ class Pool:
     """The places for one controller's reconciles, which the queues of all its buckets share."""
 
     def __init__(self, metrics: ControllerMetrics, workers: int) -> None:
-        self.metrics, self.free = metrics, workers
+        self.metrics, self._free = metrics, workers
         self.queues: list[Queue] = []
         # The workers that have a key to take, and no place.
-        self.waiting: deque[asyncio.Future[None]] = deque()
+        self.waiting: Waiters = deque()
         metrics.depth.set_function(lambda: sum(map(len, self.queues)))
         metrics.active.set_function(lambda: len(self._ages()))
         metrics.unfinished.set_function(lambda: sum(self._ages()))
         metrics.longest.set_function(lambda: max(self._ages(), default=0))
+
+    def take(self) -> bool:
+        free, self._free = self._free, max(self._free - 1, 0)
+        return free > 0
+
+    def give_back(self) -> None:
+        self._free += not _wake(self.waiting, placed=True)
 
     def _ages(self) -> list[float]:
         return [age for queue in list(self.queues) for age in queue.ages()]
@@ -65,7 +75,7 @@ class Queue:
         self._sweep: OrderedDict[str, float] = OrderedDict()
         self.jobs: dict[str, Job] = {}
         self._again: set[str] = set()
-        self._idle: deque[asyncio.Future[None]] = deque()
+        self._idle: Waiters = deque()
         self._taken = 0
         self._paused = False
         # While this is set, no key is handed out, and it is called whenever a job ends.
@@ -92,32 +102,42 @@ class Queue:
 
     async def take(self) -> str | None:
         """Wait for a key, to be given back with `done`. None once the queue is closed."""
-        pool = self._pool
-        while not self.closed:
-            waiting = None if self._paused or self._holder else self._changed or self._sweep
-            if waiting and pool.free:
-                pool.free, self._taken = pool.free - 1, self._taken + 1
-                if self._sweep and self._taken % SWEEP_TURN == 0:
-                    waiting = self._sweep
-                key, since = waiting.popitem(last=False)
-                self.jobs[key] = job = Job(time.monotonic(), asyncio.current_task())
-                job.threads.enter()
-                self._metrics.wait.observe(job.since - since)
-                return key
-            if pool.free:
-                # This worker may have been woken for a place that it has no use for.
-                _wake(pool.waiting)
-            woken = asyncio.get_running_loop().create_future()
-            (pool.waiting if waiting else self._idle).append(woken)
-            await woken
-        return None
+        pool, placed = self._pool, False
+        try:
+            while not self.closed:
+                waiting = None if self._paused or self._holder else self._changed or self._sweep
+                if waiting and (placed or pool.take()):
+                    placed = False
+                    return self._start(waiting)
+                if placed:
+                    pool.give_back()
+                woken = asyncio.get_running_loop().create_future()
+                (pool.waiting if waiting else self._idle).append(woken)
+                try:
+                    await woken
+                finally:
+                    placed = woken.done() and not woken.cancelled() and woken.result()
+            return None
+        finally:
+            if placed:
+                pool.give_back()
+
+    def _start(self, waiting: OrderedDict[str, float]) -> str:
+        self._taken += 1
+        if self._sweep and self._taken % SWEEP_TURN == 0:
+            waiting = self._sweep
+        key, since = waiting.popitem(last=False)
+        self.jobs[key] = job = Job(time.monotonic(), asyncio.current_task())
+        job.threads.enter()
+        self._metrics.wait.observe(job.since - since)
+        return key
 
     def done(self, key: str) -> None:
         job = self.jobs[key]
         job.threads.leave()
         job.worker = None
-        self._pool.free += 1
-        _wake(self._pool.waiting)
+        # Not at once, or every bucket's workers could each block the same turn of the event loop.
+        asyncio.get_running_loop().call_soon(self._pool.give_back)
         if job.threads:
             asyncio.wrap_future(job.threads.ended()).add_done_callback(lambda _: self._free(key))
         else:
@@ -153,9 +173,11 @@ class Queue:
         return [time.monotonic() - job.since for job in list(self.jobs.values())]
 
 
-def _wake(workers: deque[asyncio.Future[None]], *, everyone: bool = False) -> None:
+def _wake(workers: Waiters, *, everyone: bool = False, placed: bool = False) -> bool:
+    """Return whether one worker was woken, and the rest left waiting."""
     while workers:
         if not (woken := workers.popleft()).done():
-            woken.set_result(None)
+            woken.set_result(placed)
             if not everyone:
-                return
+                return True
+    return False

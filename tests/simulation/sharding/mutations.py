@@ -42,6 +42,13 @@ def letting_a_bucket_outlast_the_gate(real, bucket):
     return Elector._confirmed_until(bucket)
 
 
+@breaks(Elector, "_release", "overlap", "pause", "partition", **MIXED, **TIGHT)
+def beginning_with_a_release_on_its_way(real, elector, *args):
+    spent = elector._spent
+    yield from real(elector, *args)
+    elector._spent = spent
+
+
 @breaks(Gate, "_releasable", "overlap", "terminate", **MIXED)
 def releasing_the_gate(real, gate, now, view):
     return Elector._releasable(gate, now, view)

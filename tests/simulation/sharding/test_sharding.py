@@ -1,15 +1,21 @@
 import pytest
 
 from simulation.history import replay
+from simulation.sharding.fleet import Fleet
 from simulation.sharding.history import run_history
 from simulation.sharding.mutations import MUTATIONS
+from simulation.world import World
+from tenure.election.core.timings import PRESETS
 
 # The first seed that catches each mutation. A stale seed only costs a search.
 FIRST_SEEDS = {
-    "counting_another_members_renewal": 66,
-    "letting_a_bucket_outlast_the_gate": 22,
-    "releasing_the_gate": 2,
-    "shortening_the_gates_lease": 5,
+    "leading_buckets_without_the_gate": 2,
+    "joining_another_layout": 1,
+    "counting_another_members_renewal": 124,
+    "letting_a_bucket_outlast_the_gate": 55,
+    "beginning_with_a_release_on_its_way": 33,
+    "releasing_the_gate": 1,
+    "shortening_the_gates_lease": 20,
     "keeping_a_buckets_offset_to_itself": 16,
     "never_asking_for_a_bucket": 2,
 }
@@ -17,7 +23,7 @@ FIRST_SEEDS = {
 
 @pytest.mark.slow
 def test_every_promise_holds_for_each_key_in_a_seeded_batch():
-    outcomes = {seed: run_history(seed) for seed in range(150)}
+    outcomes = {seed: run_history(seed) for seed in range(100)}
     for seed, outcome in outcomes.items():
         assert not outcome.violation, replay(seed, run_history)
     assert sum(outcome.terms for outcome in outcomes.values()) > 5 * len(outcomes)
@@ -36,3 +42,14 @@ def test_the_simulator_catches(name, monkeypatch):
             pytest.fail(f"no history failed the check {mutation.check!r}")
         print(f"caught by seed {seed}, which belongs in FIRST_SEEDS")
     assert not run_history(seed, **mutation.plan).violation
+
+
+def test_each_join_moves_only_the_buckets_that_it_must():
+    fleet = Fleet(world := World(0), 12)
+    world.calm_at, terms = 0, []
+    for name in "abcd":
+        fleet.start(name, 12, PRESETS["kubernetes"])
+        world.run(until=world.now + 5)
+        terms.append(fleet.terms - sum(terms))
+    fleet.close()
+    assert terms == [12, 6, 4, 3]

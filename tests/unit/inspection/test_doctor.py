@@ -242,5 +242,7 @@ def test_only_a_bucket_that_stays_free_is_a_finding():
     held, expired = lease("job.bucket-1", "op-1_1"), lease("job.bucket-1", "op-1_1", -600)
     just_released, leftover = lease("job.bucket-2", "", -3), lease("job.bucket-7", "gone_1", -600)
     assert rules(gate) == rules(gate, first, held, just_released, leftover) == []
-    finding = only("unowned-bucket", gate, first, expired)
-    assert "2 of its 3 buckets" in finding.summary and "has no Lease" in finding.evidence[1]
+    assert "1 of its 3 buckets" in only("unowned-bucket", gate, first, expired).summary
+    assert rules(gate, first, held) == []
+    (listing := cluster(gate, first, held)).listed.add(("Lease", None))
+    assert "bucket 2 has no Lease" in diagnose(Case(listing))[0].evidence[0]

@@ -161,3 +161,19 @@ async def test_the_queues_of_several_buckets_take_turns_at_one_place():
         for queue in queues.values():
             queue.close()
     assert order == ["a1", "c1", "a2", "c2"]
+
+
+async def test_one_turn_of_the_loop_runs_no_more_reconciles_than_there_are_places():
+    pool, done = Pool(ControllerMetrics("test", 2), 2), []
+
+    async def work(queue):
+        done.append(key := await queue.take())
+        queue.done(key)
+
+    for key in "abcdef":
+        (queue := Queue(pool)).add(key)
+        worker = asyncio.create_task(work(queue))
+    await asyncio.sleep(0)
+    assert done == ["a", "b"]
+    await worker
+    assert done == list("abcdef")

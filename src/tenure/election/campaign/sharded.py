@@ -73,6 +73,8 @@ class Membership:
         if self._keeping and not self._running:
             self._keeping.cancel()
             await asyncio.wait([self._keeping])
+            for gauge in (SHARDS, HELD, UNOWNED):
+                gauge.remove(self.settings.name)
 
     async def _keep_the_gate(self) -> None:
         try:

@@ -370,6 +370,8 @@ class Elector:
                     # An empty holder would let anyone win.
                     record = Record(self._successor, self.timings.lease, stamp, stamp, count + 1)
                     state = State.OFFERED
+                # The release can land at any time, so no claim from before it may begin a term.
+                self._spent = self._serial
                 yield from self._write(now, part, record, state, patience)
                 return
 

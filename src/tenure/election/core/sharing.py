@@ -39,6 +39,8 @@ class Gate(Elector):
         self.hold = 0
         # This member's last confirmed write. Unlike `LockView.own`, it outlives others' renewals.
         self._own: SentWrite | None = None
+        # The last request for a bucket: that bucket's view, what it showed, and when to give up.
+        self.asked: tuple[LockView, Snapshot | None, float] = self._view, None, -inf
         self.buckets = [Bucket(self, member, wait_after_create) for _ in range(shards)]
 
     @property
@@ -138,7 +140,8 @@ class Bucket(Elector):
         """What the decisions of the gate and the other buckets depend on."""
         view = self.views[0]
         requested = bool(view.snapshot.handover)
-        return self.phase, self.wanted, self.owner, requested, view.seen, view.token_offset
+        holders = self.owner, self.leader
+        return self.phase, self.wanted, holders, requested, view.seen, view.token_offset
 
     def set_eligible(self, eligible: bool) -> None:
         self._willing = eligible
@@ -187,6 +190,9 @@ class Bucket(Elector):
         if not self._due(now, self._ask_again_at) or not self._askable(now):
             return
         # One at a time, and only once every free bucket has been taken.
+        view, base, until = self._gate.asked
+        if view.snapshot is base and now < until and view is not self.views[0]:
+            return
         if any(b.owner in ("", self.holder) and b.phase is not Phase.LEADING for b in buckets):
             return
         askable = (index for index, each in enumerate(buckets) if each._askable(now))
@@ -194,12 +200,14 @@ class Bucket(Elector):
         if index and buckets[index] is self and self._may_write(now, 0, self.timings.retry):
             me, nonce = self.holder, f"{self.holder}@{snapshot.version}"
             request = Handover(nonce, snapshot.record.holder, self.timings.offer, me, me)
+            self._gate.asked = self.views[0], snapshot, now + self.timings.retry
             yield Accept(0, snapshot, request)
 
     def _askable(self, now: float) -> bool:
         snapshot = self.views[0].snapshot
         held = snapshot.holder_mark and snapshot.holder_mark.state == State.HELD
-        return bool(self._eligible and held and not snapshot.handover and now >= self._ask_again_at)
+        ready = self.wanted and self._admitted(now) and now >= self._ask_again_at
+        return bool(ready and held and not snapshot.handover)
 
 
 def bucket_to_ask_for(me: str, owners: Sequence[str | None], askable: Iterable[int]) -> int | None:

@@ -15,23 +15,25 @@ def link_buckets(found: list[Election], evidence: Evidence) -> None:
             if int(match[2]) < whole.shards > 1:
                 whole.buckets[int(match[2])] = election
     for election in (each for each in found if each.shards > 1):
-        if election.buckets or evidence.listed & {("Lease", None), ("Lease", election.namespace)}:
-            _sum_up(election)
-        else:
-            election.notes.append("its buckets are unknown; collect all the namespace's Leases")
+        listed = bool(evidence.listed & {("Lease", None), ("Lease", election.namespace)})
+        complete = listed or len(election.buckets) == election.shards
+        if not complete:
+            election.notes.append("some buckets are unknown; collect all the namespace's Leases")
+        _sum_up(election, complete=complete)
 
 
-def _sum_up(election: Election) -> None:
+def _sum_up(election: Election, *, complete: bool) -> None:
     for index in range(election.shards):
         bucket = election.buckets.get(index)
         if bucket and bucket.holder and bucket.state in (State.ACTIVE, State.UNKNOWN):
             election.shares.setdefault(bucket.holder, []).append(index)
-        else:
+        elif bucket or complete:
             election.unowned.append(index)
     if (first := election.buckets.get(0)) and 0 not in election.unowned:
         election.pod, election.pod_name, election.node = first.pod, first.pod_name, first.node
     states = {bucket.state for bucket in election.buckets.values()}
-    if not election.shares and (election.state is State.ACTIVE or states == {State.RELEASED}):
+    idle = complete and not election.shares
+    if idle and (election.state is State.ACTIVE or states == {State.RELEASED}):
         # Nobody releases the lock itself, so only the buckets show that every replica has stopped.
         election.state = State.EXPIRED if State.EXPIRED in states else State.RELEASED
     elif election.shares and election.unowned:

@@ -40,7 +40,8 @@ class Takeover:
 
 
 def flapping(case: Case) -> Iterator[Finding]:
-    for election in case.elections:
+    # A bucket goes back to an earlier holder whenever a replica leaves.
+    for election in (each for each in case.elections if not each.whole):
         events = [each for each in recent(election, WINDOW) if each.time]
         if sum(case.is_recent(loss.event) for loss in case.losses[election.lock]) >= TIMES:
             # The rules on lost leases know more.

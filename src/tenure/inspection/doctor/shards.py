@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tenure.election.core.layout import REMINDER, describe_shards
 from tenure.inspection.analysis.quotes import cite
-from tenure.inspection.analysis.summary import USUAL_LEASE, Election, State
+from tenure.inspection.analysis.summary import ROUNDING, USUAL_LEASE, Election, State
 from tenure.inspection.doctor.case import Case
 from tenure.inspection.doctor.finding import Finding, fix, kubectl
 from tenure.inspection.times import format_span
@@ -48,6 +48,7 @@ def waiting_for_layout(case: Case) -> Iterator[Finding]:
         ruling, lines = describe_shards(election.shards), {}
         for each in case.evidence.waiting:
             current = election.record.source.time - each.time <= REMINDER + 60
+            current &= each.time >= (election.record.acquire_time or 0) - ROUNDING
             here = (each.namespace, each.name) == (election.namespace, election.name)
             if here and current and each.shards != ruling and _runs(case, election, each.holder):
                 lines[each.holder] = cite(f"{each.holder} has {each.shards}", each.source.name)
