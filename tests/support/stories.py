@@ -61,6 +61,7 @@ def deployer():
         trial.apply(config("v1"))
         trial.settle()
         pod = trial.get("pods", "web-1-deploy")
+        trial.patch(trial.get("replicationcontrollers", "web-1"), {"spec": {"replicas": 1}})
         trial.patch(pod, {"status": {"phase": "Succeeded"}}, subresource="status")
         trial.settle()
         trial.apply(config("v2"))

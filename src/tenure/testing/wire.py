@@ -154,9 +154,10 @@ class WiredClient(Client):
         if path.endswith("/events") and "fieldManager" not in params:
             wire.events += [] if self.dead else [body]
             return {} if self.dead else await send(method, path, **options)
+        subject = await wire.stage.read(path) if method == "DELETE" else body
         if self.dead:
             raise Crash
-        if isinstance(body, dict) and LABEL in ((body.get("metadata") or {}).get("labels") or ()):
+        if _is_a_claim(subject):
             # A schedule's claims are Tenure's own, and no part of the operator's outcome.
             return await send(method, path, **options)
         write = describe(method, path, options.get("content_type", JSON), body)
@@ -200,6 +201,10 @@ class WiredClient(Client):
 
         async with super().watch(path, **options) as events:
             yield held(events)
+
+
+def _is_a_claim(obj: object) -> bool:
+    return isinstance(obj, dict) and LABEL in ((obj.get("metadata") or {}).get("labels") or ())
 
 
 def _is_informer(task: asyncio.Task[Any] | None) -> bool:

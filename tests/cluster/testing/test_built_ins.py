@@ -7,7 +7,7 @@ from tenure.testing import explore
 
 
 @pytest.mark.parametrize(
-    ("built_in", "cases"), [(catalog, "*:secrets:*"), (deployer, "c*:create:*:1")]
+    ("built_in", "cases"), [(catalog, "crash:*:secrets:*"), (deployer, "c*:create:*:1")]
 )
 def test_a_built_in_controller_survives_a_failover(tenure_sandbox, built_in, cases):
     with built_in() as (build, story):

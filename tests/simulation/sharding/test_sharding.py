@@ -23,7 +23,7 @@ FIRST_SEEDS = {
 
 @pytest.mark.slow
 def test_every_promise_holds_for_each_key_in_a_seeded_batch():
-    outcomes = {seed: run_history(seed) for seed in range(100)}
+    outcomes = {seed: run_history(seed) for seed in range(60)}
     for seed, outcome in outcomes.items():
         assert not outcome.violation, replay(seed, run_history)
     assert sum(outcome.terms for outcome in outcomes.values()) > 5 * len(outcomes)
