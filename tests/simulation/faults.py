@@ -155,6 +155,8 @@ class Mischief:
             victim.later(0, victim.set_eligible, False)
             until = self._until(victim, "is ineligible")
             victim.later(until - self._world.now + 0.002, victim.set_eligible, True)
+            # A pause can swap the two changes, which would leave it aside for ever.
+            victim.later(self._world.calm_at - self._world.now + 0.01, victim.set_eligible, True)
 
     def _put_back(self, victim):
         store, random = self._cluster.store, self._random

@@ -69,11 +69,6 @@ class FleetMischief(Mischief):
         for watch in victim.watches:
             watch.stall()
 
-    def _stand_aside(self, victim):
-        super()._stand_aside(victim)
-        # A pause can swap the two changes, which would leave it aside for ever.
-        victim.later(self._world.calm_at - self._world.now + 0.01, victim.set_eligible, True)
-
     def _bar_the_gate(self, victim):
         """Its buckets are renewed as before, so only the gate's rules can end their terms."""
         victim.gate_barred_until = self._until(victim, "cannot reach the gate, and watches it late")
