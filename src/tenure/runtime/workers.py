@@ -87,7 +87,7 @@ class Workers:
         """Work until the queue is closed and the running reconciles have ended."""
         # Start with the objects that changed last, which the last leader may have left half done.
         entries, shards = self._entries, self._controller.shards
-        keys = [key for key in entries if bucket_of(key, shards) == self._bucket]
+        keys = [key for key in entries if shards == 1 or bucket_of(key, shards) == self._bucket]
         self.queue.sweep(sorted(keys, key=lambda key: entries[key].version, reverse=True))
         self._controller.inboxes[self._bucket] = self
         try:
