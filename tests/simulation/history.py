@@ -26,6 +26,22 @@ def _settled_at(cluster):
     return max([cluster.world.calm_at, *contacts])
 
 
+def play(script, cluster, name):
+    """Run `script` without logging, close `cluster`, and return the violation if there was one."""
+    logging.disable()
+    try:
+        script()
+    except Violation as error:
+        return error
+    except Exception as error:
+        error.add_note(f"in {name}")
+        raise
+    finally:
+        cluster.close()
+        logging.disable(logging.NOTSET)
+    return None
+
+
 def run_history(seed, *, recording=False, **fixed):
     """`fixed` sets fields of the plan, in place of the seed."""
     world = World(seed, recording=recording)
@@ -34,22 +50,15 @@ def run_history(seed, *, recording=False, **fixed):
     world.calm_at = plan.lease * world.random.uniform(2, 6)
     world.at(world.calm_at, world.note, "calm", "no more faults")
     cluster = Cluster(world, go_is_tame=plan.go == "tame", stale_watches=world.chance(0.5))
-    violation = None
-    logging.disable()
-    try:
+
+    def script():
         Mischief(cluster, plan).begin()
         while not world.finished and world.now < _settled_at(cluster) + plan.recovery_bound:
             world.run(until=_settled_at(cluster) + plan.recovery_bound)
         if not world.finished:
             raise Violation("no leader", f"none {plan.recovery_bound:.1f}s after the last fault")
-    except Violation as error:
-        violation = error
-    except Exception as error:
-        error.add_note(f"in the history with seed {seed}")
-        raise
-    finally:
-        cluster.close()
-        logging.disable(logging.NOTSET)
+
+    violation = play(script, cluster, f"the history with seed {seed}")
     recovery = (world.now - _settled_at(cluster)) / plan.recovery_bound
     return Outcome(violation, len(cluster.referee.terms), recovery, world.transcript)
 

@@ -39,6 +39,14 @@ class Mutation:
 
         monkeypatch.setattr(self.owner, self.attribute, patched)
 
+    def first_catch(self, run_history, seeds):
+        """Return the first of `seeds` whose history fails this check, and the violation."""
+        for seed in seeds:
+            violation = run_history(seed, **self.plan).violation
+            if violation and violation.check == self.check:
+                return seed, violation
+        raise AssertionError(f"no history failed the check {self.check!r}")
+
 
 MUTATIONS = {}
 

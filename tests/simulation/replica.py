@@ -66,7 +66,7 @@ class Replica(Process):
         try:
             await self.campaign.run()
         except Exception as error:
-            self.world.after(0, _raise, error)
+            self.world.raise_next(error)
         self.exit("exits")
 
     @property
@@ -183,7 +183,3 @@ class Replica(Process):
                 news and (snapshot.record.holder, snapshot.uid) != (self.name, uid)
             ):
                 self.world.fail("deposed", f"{self.name} leads on, though the lock changed hands")
-
-
-def _raise(error):
-    raise error

@@ -33,12 +33,8 @@ def test_the_simulator_catches(name, monkeypatch):
     mutation = MUTATIONS[name]
     with monkeypatch.context() as patch:
         mutation.apply(patch)
-        for seed in [FIRST_SEEDS.get(name, 0), *range(5000)]:
-            violation = run_history(seed, **mutation.plan).violation
-            if violation and violation.check == mutation.check:
-                break
-        else:
-            pytest.fail(f"no history failed the check {mutation.check!r}")
+        seeds = [FIRST_SEEDS.get(name, 0), *range(5000)]
+        seed, violation = mutation.first_catch(run_history, seeds)
         print(f"caught by seed {seed}, which belongs in hints.py")
         assert replay(seed, **mutation.plan).endswith(f"seed {seed}: {violation}")
     assert not run_history(seed, **mutation.plan).violation, replay(seed, **mutation.plan)

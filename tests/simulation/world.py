@@ -60,6 +60,14 @@ class World:
         """End the history after this step. An exception would be caught by the shipped driver."""
         self._violation = self._violation or Violation(check, detail)
 
+    def raise_next(self, error):
+        """Raise a task's error from `run`, where no event loop can swallow it."""
+
+        def throw():
+            raise error
+
+        self.after(0, throw)
+
     def chance(self, probability):
         return self.random.random() < probability
 

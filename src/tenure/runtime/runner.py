@@ -184,7 +184,6 @@ class ManagerRunner:
         try:
             async with self._background as tasks:
                 self._connect(tasks)
-                self._assessor.assess(self._now())
                 tasks.spawn(self._review(tasks))
                 async with asyncio.TaskGroup() as seats:
                     for bucket in range(len(self._seats)):

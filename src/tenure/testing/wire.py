@@ -154,10 +154,10 @@ class WiredClient(Client):
         if path.endswith("/events") and "fieldManager" not in params:
             wire.events += [] if self.dead else [body]
             return {} if self.dead else await send(method, path, **options)
-        subject = await wire.stage.read(path) if method == "DELETE" else body
+        before = None if method == "POST" else await wire.stage.read(path)
         if self.dead:
             raise Crash
-        if _is_a_claim(subject):
+        if _is_a_claim(before if method == "DELETE" else body):
             # A schedule's claims are Tenure's own, and no part of the operator's outcome.
             return await send(method, path, **options)
         write = describe(method, path, options.get("content_type", JSON), body)
@@ -168,7 +168,6 @@ class WiredClient(Client):
         self.writing += 1
         try:
             await wire.note_revision(point)
-            before = None if method == "POST" else await wire.stage.read(path)
             answer = await send(method, path, **options)
         finally:
             self.writing -= 1

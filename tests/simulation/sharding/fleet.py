@@ -148,7 +148,7 @@ class Member(Process):
         try:
             await asyncio.gather(*(each.run() for each in campaigns))
         except Exception as error:
-            self.world.after(0, _raise, error)
+            self.world.raise_next(error)
         self.exit("exits")
 
     def show(self, part, snapshot, deliver, message):
@@ -239,7 +239,3 @@ class Stream(network.Stream):
             raise StopAsyncIteration
         kind, name, snapshot = event
         return kind, {"metadata": {"namespace": GATE, "name": name}, "snapshot": snapshot}
-
-
-def _raise(error):
-    raise error

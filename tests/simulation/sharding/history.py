@@ -1,11 +1,10 @@
 """One history of a fleet whose replicas come and go with different shards, under faults."""
 
-import logging
 from dataclasses import dataclass
 from functools import partial
 
 from simulation.faults import Mischief
-from simulation.history import Outcome
+from simulation.history import Outcome, play
 from simulation.plan import DESTRUCTIVE, FAULTS, Plan
 from simulation.sharding.fleet import GATE, Fleet
 from simulation.world import Violation, World
@@ -88,24 +87,18 @@ def run_history(seed, *, recording=False, **fixed):
     world.note("plan", plan)
     world.calm_at = plan.lease * world.random.uniform(3, 8)
     world.at(world.calm_at, world.note, "calm", "no more faults")
-    fleet, violation = Fleet(world, max(plan.layouts)), None
+    fleet = Fleet(world, max(plan.layouts))
     # An old term may still be running out until then.
     settled_at = world.calm_at + 1.3 * plan.lease
     bound = FIRST_CONTACT_TIMEOUT + 2 * plan.recovery_bound
-    logging.disable()
-    try:
+
+    def script():
         FleetMischief(fleet, plan).begin()
         world.run(until=settled_at)
         while disorder := fleet.disorder():
             if world.now > settled_at + bound:
                 raise Violation("disorder", f"{disorder}, {bound:.0f}s after the last fault")
             world.run(until=world.now + 1)
-    except Violation as error:
-        violation = error
-    except Exception as error:
-        error.add_note(f"in the sharded history with seed {seed}")
-        raise
-    finally:
-        fleet.close()
-        logging.disable(logging.NOTSET)
+
+    violation = play(script, fleet, f"the sharded history with seed {seed}")
     return Outcome(violation, fleet.terms, (world.now - settled_at) / bound, world.transcript)

@@ -34,12 +34,7 @@ def test_the_simulator_catches(name, monkeypatch):
     mutation = MUTATIONS[name]
     with monkeypatch.context() as patch:
         mutation.apply(patch)
-        for seed in [FIRST_SEEDS.get(name, 0), *range(400)]:
-            violation = run_history(seed, **mutation.plan).violation
-            if violation and violation.check == mutation.check:
-                break
-        else:
-            pytest.fail(f"no history failed the check {mutation.check!r}")
+        seed, _ = mutation.first_catch(run_history, [FIRST_SEEDS.get(name, 0), *range(400)])
         print(f"caught by seed {seed}, which belongs in FIRST_SEEDS")
     assert not run_history(seed, **mutation.plan).violation
 
