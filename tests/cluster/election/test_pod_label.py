@@ -42,6 +42,26 @@ def test_a_new_leader_clears_a_dead_ones_label_and_any_stray(fleet, pods, tmp_pa
     assert label_is_on(fleet, "b")
 
 
+def test_another_applications_pods_keep_the_same_label(fleet, pods):
+    fleet.kubectl("run", "database", "--image=none", f"--labels={LABEL}")
+    flags = [f"--lock={fleet.namespace}/other", "--label-pod", LABEL]
+    fleet.start("b", *flags, command=["sleep", "600"])
+    assert label_is_on(fleet, "b", "database")
+    leader = fleet.lead("a", "--label-pod", LABEL)
+    assert label_is_on(fleet, "a", "b", "database")
+    leader.logs("the pod database is no replica")
+    leader.stop()
+    assert label_is_on(fleet, "b", "database")
+
+
+def test_a_former_leader_that_left_no_mark_loses_the_label(fleet, pods):
+    first = fleet.lead("a")
+    fleet.kubectl("label", "pod", "a", LABEL)
+    fleet.stand_by("b", "--label-pod", LABEL)
+    first.stop()
+    assert label_is_on(fleet, "b")
+
+
 def test_a_missing_pod_or_right_is_refused_before_the_lock_is_taken(fleet, account):
     missing = fleet.start("a", "--label-pod", LABEL)
     limited = fleet.start("a", "--label-pod", LABEL, kubeconfig=account("*"))

@@ -13,7 +13,9 @@ from tenure.election.campaign.report import Report, explain
 from tenure.election.campaign.shared_client import SharedClient
 from tenure.election.campaign.state_directory import StateDirectory
 from tenure.election.core import actions
+from tenure.election.core.layout import bucket_name
 from tenure.election.core.machine import Elector, Phase
+from tenure.election.core.record import identity_of
 from tenure.election.lock.formats import KINDS
 from tenure.election.lock.locks import LockObject
 from tenure.election.roles import ReplicaStatus, Work
@@ -51,7 +53,9 @@ class Campaign:
         self._token = 0
         self._state_directory = state_directory
         label = settings.pod_label
-        self._labeller = label and Labeller(client, label, min(settings.timings.retry, 2))
+        # A manager's replicas stay the same application when it is sharded.
+        lock = settings.lock.removesuffix(bucket_name("", 0))
+        self._labeller = label and Labeller(client, label, lock, min(settings.timings.retry, 2))
         self._client, self._clock = client, shared_client.clock
         self._work = work
         self._on_leader = on_leader
@@ -243,6 +247,8 @@ class Campaign:
         if self._work:
             self._report.layout(leader, lambda: self.elector.snapshots)
         self._on_leader(leader)
+        if self._labeller and leader and leader != self.settings.holder:
+            self._labeller.note_leader(identity_of(leader))
         if self._state_directory and leader and leader != self.settings.holder:
             self._spawn(self._await_death(self._state_directory, leader))
 

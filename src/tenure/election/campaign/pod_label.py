@@ -1,6 +1,7 @@
 """Keeping a label on the leader's pod alone. It routes traffic, and never affects a term."""
 
 import asyncio
+import hashlib
 from contextlib import suppress
 
 from tenure.election.campaign.patience import patiently
@@ -8,7 +9,8 @@ from tenure.election.settings import PodLabel
 from tenure.errors import TenureError
 from tenure.kube.client import MERGE_PATCH, METADATA_LIST, Client
 from tenure.kube.errors import ApiError, KubeError
-from tenure.kube.resources import PODS
+from tenure.kube.objects import annotations_of
+from tenure.kube.resources import PODS, Object
 from tenure.kube.rights import explain_denial
 from tenure.log import RepeatFilter, log
 
@@ -16,9 +18,17 @@ LAST_ATTEMPT = 2.0
 
 
 class Labeller:
-    """Sets the label on this pod while it leads, and removes the label from every other pod."""
+    """Sets the label on this pod while it leads, and removes it from the lock's other replicas.
 
-    def __init__(self, client: Client, label: PodLabel, retry: float) -> None:
+    Another application may use the same label, so each replica marks its pod with an annotation.
+    """
+
+    def __init__(self, client: Client, label: PodLabel, lock: str, retry: float) -> None:
+        # One pod may take part in several elections, so each has an annotation of its own.
+        self._mark = f"tenure.dev/replica-{hashlib.sha256(lock.encode()).hexdigest()[:16]}"
+        self._lock = lock
+        self._last_leader: str | None = None
+        self._strangers: set[str] = set()
         self._client = client
         self._label = label
         self._retry = retry
@@ -28,9 +38,9 @@ class Labeller:
         self._leading = False
 
     async def check(self) -> None:
-        """Refuse a pod that does not exist, or that may not be patched."""
+        """Mark this pod as a replica. Refuse one that does not exist, or may not be patched."""
         try:
-            await patiently(lambda: self._patch(self._label.pod, {}, {"dryRun": "All"}))
+            await patiently(lambda: self._patch(self._label.pod, {}))
             await patiently(self._labelled)
         except ApiError as error:
             if error.body and error.status in (403, 404):
@@ -38,6 +48,10 @@ class Labeller:
                 raise TenureError(f"{self._describe(error)}{hint}") from None
         except KubeError as error:
             log.warning("%s", self._describe(error))
+
+    def note_leader(self, name: str) -> None:
+        """Another replica leads. The lock shows its pod to be a replica, even without a mark."""
+        self._last_leader = name
 
     def set_leading(self, leading: bool) -> None:
         if self._task:
@@ -69,12 +83,27 @@ class Labeller:
                 failures.warn(self._describe(error))
             await asyncio.sleep(self._retry)
 
+    def _is_replica(self, pod: Object) -> bool:
+        named = pod["metadata"]["name"] in (self._label.pod, self._last_leader)
+        return named or self._mark in annotations_of(pod)
+
     async def _labelled(self) -> tuple[set[str], str]:
-        pods = await self._client.request(
+        """Return the names of this lock's replicas that have the label, and the list's version."""
+        listed = await self._client.request(
             "GET", self._path, params=self._selector, accept=METADATA_LIST
         )
-        names = {pod["metadata"]["name"] for pod in pods.get("items") or []}
-        return names, pods["metadata"]["resourceVersion"]
+        pods = {pod["metadata"]["name"]: pod for pod in listed.get("items") or []}
+        replicas = {name for name, pod in pods.items() if self._is_replica(pod)}
+        strangers = pods.keys() - replicas
+        if self._leading:
+            for name in sorted(strangers - self._strangers):
+                log.warning(
+                    f"the pod {name} is no replica of {self._lock}, and keeps its label "
+                    f"{self._label.key}={self._label.value}; make sure that your Service also "
+                    "selects a label of your application"
+                )
+            self._strangers = strangers
+        return replicas, listed["metadata"]["resourceVersion"]
 
     async def _settle(self) -> str:
         labelled, version = await self._labelled()
@@ -92,16 +121,14 @@ class Labeller:
         async with self._client.watch(self._path, params=params) as events:
             failures.recovered()
             async for kind, pod in events:
-                if (pod["metadata"]["name"] == self._label.pod) == (kind == "DELETED"):
+                own = pod["metadata"]["name"] == self._label.pod
+                if self._is_replica(pod) and own == (kind == "DELETED"):
                     return
 
-    async def _patch(
-        self, pod: str, labels: dict[str, str | None], params: dict[str, str] | None = None
-    ) -> None:
-        path, body = PODS.path(self._label.namespace, pod), {"metadata": {"labels": labels}}
-        await self._client.request(
-            "PATCH", path, params=params, body=body, content_type=MERGE_PATCH
-        )
+    async def _patch(self, pod: str, labels: dict[str, str | None]) -> None:
+        body = {"metadata": {"labels": labels, "annotations": {self._mark: self._lock}}}
+        path = PODS.path(self._label.namespace, pod)
+        await self._client.request("PATCH", path, body=body, content_type=MERGE_PATCH)
 
     def _describe(self, error: KubeError) -> str:
         label = self._label
