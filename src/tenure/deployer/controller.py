@@ -4,10 +4,10 @@ import time
 from dataclasses import replace
 
 from tenure import ApiError, Context, Manager, TenureError, key_of
-from tenure.deployer import names
+from tenure.deployer import names, rivals
 from tenure.deployer.names import is_over, version_of
 from tenure.deployer.objects import Options, deployer_pod_name, restricted
-from tenure.deployer.obstacles import describe_refusal
+from tenure.deployer.obstacles import describe_refusal, unknown_fields
 from tenure.deployer.status import status_of
 from tenure.deployer.steps import Create, Delete, Patch, Snapshot, Step, next_step
 from tenure.kube.objects import is_owned_by, join_key, owners_of
@@ -45,7 +45,7 @@ class Deployer:
         state = _snapshot(
             config, self._rollouts.list("config", key), self._pods.list("config", key)
         )
-        state = await _with_new_pods(state, ctx)
+        state = await _with_application_pods(state, ctx)
         while next_step(state, self._options):
             if not (fresh := await self._read_fresh(config, ctx)):
                 return
@@ -53,7 +53,7 @@ class Deployer:
             if step := next_step(state, self._options):
                 await self._take(step, state, ctx)
         await self._report(state, ctx)
-        if not all(map(is_over, state.rollouts)):
+        if state.one_to_grow or not all(map(is_over, state.rollouts)):
             ctx.requeue(LOOK_AGAIN)
 
     async def _read_fresh(self, cached: Object, ctx: Context) -> Snapshot | None:
@@ -72,7 +72,7 @@ class Deployer:
         listed = {pod["metadata"]["name"] for pod in pods}
         for missing in {deployer_pod_name(r) for r in rollouts if not is_over(r)} - listed:
             pods += filter(None, [await ctx.kube.get("pods", missing, namespace)])
-        return await _with_new_pods(_snapshot(config, rollouts, pods), ctx)
+        return await _with_application_pods(_snapshot(config, rollouts, pods), ctx)
 
     async def _take(self, step: Step, state: Snapshot, ctx: Context) -> None:
         match step:
@@ -83,7 +83,8 @@ class Deployer:
                 except ApiError as error:
                     message = f"cannot create {what}: {describe_refusal(error)}"
                     ctx.event(state.config, "FailedCreate", message, warning=True)
-                    await self._report(state, ctx, message)
+                    reason = names.INVALID if unknown_fields(error) else names.CREATE_ERROR
+                    await self._report(state, ctx, (reason, message))
                     raise TenureError(message) from None
                 self._tell(state, ctx, "DeploymentCreated", f"created {what}")
             case Patch(obj, patch, event):
@@ -98,7 +99,9 @@ class Deployer:
         log.info("%s: %s", key_of(state.config), message)
         ctx.event(state.config, reason, message, warning=reason == "RolloutFailed")
 
-    async def _report(self, state: Snapshot, ctx: Context, refusal: str = "") -> None:
+    async def _report(
+        self, state: Snapshot, ctx: Context, refusal: tuple[str, str] | None = None
+    ) -> None:
         config, status = state.config, status_of(state, refusal)
         generation = config["metadata"]["generation"]
         if status | {"observedGeneration": generation} != config.get("status"):
@@ -110,19 +113,26 @@ class Deployer:
 
 async def _create(obj: Object, ctx: Context) -> None:
     try:
-        # As in OpenShift, a template's unknown fields are dropped.
-        await ctx.kube.create(obj, strict=False)
+        await ctx.kube.create(obj)
     except ApiError as error:
         # A custom image may need root, so it is confined only where the namespace demands that.
         if obj["kind"] != "Pod" or "violates PodSecurity" not in error.message:
             raise
-        await ctx.kube.create(restricted(obj), strict=False)
+        await ctx.kube.create(restricted(obj))
 
 
-async def _with_new_pods(state: Snapshot, ctx: Context) -> Snapshot:
+async def _with_application_pods(state: Snapshot, ctx: Context) -> Snapshot:
+    namespace = state.config["metadata"]["namespace"]
+    if state.one_to_grow:
+        running = []
+        for labels in rivals.selectors(state.config):
+            running += await ctx.kube.list(
+                "pods", namespace, labels=labels, fields=rivals.UNFINISHED
+            )
+        return replace(state, running=running)
     if not (latest := state.latest) or is_over(latest) or not latest["spec"]["replicas"]:
         return state
-    name, namespace = latest["metadata"]["name"], latest["metadata"]["namespace"]
+    name = latest["metadata"]["name"]
     pods = await ctx.kube.list("pods", namespace, labels=f"deployment={name}")
     return replace(state, new_pods=pods)
 

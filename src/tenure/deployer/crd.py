@@ -1,8 +1,13 @@
-"""The DeploymentConfig CRD. It is strict only about what the controller and the deployer read."""
+"""The DeploymentConfig CRD. It is strict only about what the controller and the deployer read.
+
+It names all of OpenShift's fields outside the template. It keeps any other field, so that the
+controller can report a misspelling which the server would drop for a client that is not strict.
+"""
 
 from tenure.deployer.names import CONFIGS
 from tenure.kube.resources import Object
 from tenure.manifests.crds import (
+    ANYTHING,
     BOOLEAN,
     STRINGS,
     TEXT,
@@ -22,7 +27,7 @@ AMOUNT = {"x-kubernetes-int-or-string": True, "pattern": r"^\d{1,4}%$", "minimum
 
 
 def _spec() -> Object:
-    env = array(open_record("name", name=TEXT))
+    env = array(open_record("name", name=TEXT, value=ANYTHING, valueFrom=ANYTHING))
     action = open_record(
         "command",
         command=array(TEXT),
@@ -31,13 +36,17 @@ def _spec() -> Object:
         volumes=array(TEXT),
     )
     hook = open_record(
-        "failurePolicy", failurePolicy=one_of("Abort", "Retry", "Ignore"), execNewPod=action
+        "failurePolicy",
+        failurePolicy=one_of("Abort", "Retry", "Ignore"),
+        execNewPod=action,
+        tagImages=ANYTHING,
     )
     strategy = open_record(
         type=one_of("Rolling", "Recreate", "Custom") | {"default": "Rolling"},
         rollingParams=open_record(
             timeoutSeconds=COUNT,
             updatePeriodSeconds=COUNT,
+            intervalSeconds=ANYTHING,
             maxSurge=AMOUNT,
             maxUnavailable=AMOUNT,
             pre=hook,
@@ -45,6 +54,7 @@ def _spec() -> Object:
         ),
         recreateParams=open_record(timeoutSeconds=COUNT, pre=hook, mid=hook, post=hook),
         customParams=open_record(image=TEXT, command=array(TEXT), environment=env),
+        resources=open_record(limits=ANYTHING, requests=ANYTHING, claims=ANYTHING),
         labels=STRINGS,
         annotations=STRINGS,
         activeDeadlineSeconds=COUNT,
@@ -61,7 +71,8 @@ def _spec() -> Object:
         "template",
         template=template,
         strategy=strategy | {"default": {}},
-        triggers=array(open_record(type=TEXT)) | {"default": [{"type": "ConfigChange"}]},
+        triggers=array(open_record(type=TEXT, imageChangeParams=ANYTHING))
+        | {"default": [{"type": "ConfigChange"}]},
         replicas=COUNT | {"default": 1},
         selector=STRINGS,
         revisionHistoryLimit=COUNT,
@@ -71,11 +82,14 @@ def _spec() -> Object:
     )
 
 
+SPEC = _spec()
+
+
 def definition() -> Object:
     conditions = array(open_record())
     status = open_record(latestVersion=COUNT, replicas=COUNT, selector=TEXT, conditions=conditions)
     metadata = {"type": "object", "properties": {"name": TEXT | {"maxLength": LONGEST_NAME}}}
-    fields = {"metadata": metadata, "spec": _spec(), "status": status}
+    fields = {"metadata": metadata, "spec": SPEC, "status": status}
     shown = {
         "Revision": ".status.latestVersion",
         "Desired": ".spec.replicas",

@@ -29,9 +29,13 @@ IGNORE = "deploy.openshift.io/deployer-pod.ignore"
 WAITING_SINCE = "tenure.dev/waiting-since"
 # The label of deployer and hook pods.
 POD_FOR = "openshift.io/deployer-pod-for.name"
+HOOK_TYPE = f"{DEPLOYER_POD}.type"
+HOOKS = ("pre", "mid", "post")
 
 NAME_VARIABLE, NAMESPACE_VARIABLE = "OPENSHIFT_DEPLOYMENT_NAME", "OPENSHIFT_DEPLOYMENT_NAMESPACE"
 DEFAULT_TIMEOUT = 600
+# Why Progressing is False: the server refused an object, or the config itself must be corrected.
+CREATE_ERROR, INVALID = "ReplicationControllerCreateError", "InvalidConfig"
 
 
 class Phase(StrEnum):
@@ -82,6 +86,16 @@ def config_in(rollout: Object) -> Object | None:
 
 def strategy_of(config: Object) -> Object:
     return config["spec"].get("strategy") or {}
+
+
+def recreates(config: Object) -> bool:
+    return strategy_of(config).get("type") == "Recreate"
+
+
+def is_observed(rollout: Object) -> bool:
+    """Whether the replication controller has acted on the latest change to the rollout's size."""
+    seen = (rollout.get("status") or {}).get("observedGeneration", 0)
+    return bool(seen >= rollout["metadata"].get("generation", 0))
 
 
 def parameters_of(config: Object) -> Object:

@@ -61,14 +61,16 @@ def rollout_for(config: Object, version: int) -> Object:
             "replicas": 0,
             "minReadySeconds": spec.get("minReadySeconds", 0),
             "selector": (spec.get("selector") or pod_labels) | own,
-            "template": {
-                "metadata": {
+            # All of the template goes to the server, which refuses any field that it does not know.
+            "template": template
+            | {
+                "metadata": pod_metadata
+                | {
                     "labels": pod_labels | own,
                     "annotations": (pod_metadata.get("annotations") or {})
                     | notes
                     | {names.ROLLOUT_NAME: name},
                 },
-                "spec": template["spec"],
             },
         },
     }
@@ -136,7 +138,7 @@ def hook_pod(rollout: Object, config: Object, when: str, hook: Object) -> Object
         "restartPolicy": "OnFailure" if hook["failurePolicy"] == "Retry" else "Never",
     }
     pod = _pod(rollout, config, f"hook-{when}", spec)
-    pod["metadata"]["labels"][f"{names.DEPLOYER_POD}.type"] = f"hook-{when}"
+    pod["metadata"]["labels"][names.HOOK_TYPE] = f"hook-{when}"
     return pod
 
 

@@ -1,5 +1,6 @@
 """What keeps a rollout's pods from running, in words that may go into a status."""
 
+import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
@@ -11,8 +12,18 @@ LONGEST = 300
 USUAL_START = 10
 
 
+def unknown_fields(error: ApiError) -> list[str]:
+    """Return the server's words for each field that its strict decoding did not know."""
+    # What comes before these words may quote the object. `ctx.kube` has already cut it off.
+    said = error.message.rpartition("strict decoding error: ")[2]
+    strict = error.status == 400 and said.startswith("unknown field ")
+    return re.findall(r'unknown field "[^"]*"', said) if strict else []
+
+
 def describe_refusal(error: ApiError) -> str:
     """Describe a refusal, without any message that could quote the template's environment."""
+    if unknown := unknown_fields(error):
+        return f"{', '.join(unknown)[:LONGEST]}; correct the config"
     if error.status not in (400, 422) and "denied" not in error.message:
         return error.message
     fields = [cause["field"] for cause in error.details.get("causes") or [] if "field" in cause]

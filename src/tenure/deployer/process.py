@@ -6,10 +6,10 @@ from collections.abc import Callable
 from math import ceil
 
 from tenure import ApiError, TenureError
-from tenure.deployer import names
+from tenure.deployer import names, rivals
 from tenure.deployer.names import CONTROLLERS, version_of
 from tenure.deployer.objects import hook_pod
-from tenure.deployer.obstacles import describe_refusal
+from tenure.deployer.obstacles import describe_refusal, unknown_fields
 from tenure.deployer.rolling import Size, bounds, next_sizes
 from tenure.kube.client import MERGE_PATCH
 from tenure.kube.objects import is_owned_by
@@ -88,7 +88,7 @@ class Rollout:
         await self._hook("pre")
         self._passing("pre")
         if kind == "Recreate":
-            await self._recreate(source)
+            await self._recreate(source, older)
         elif source:
             await self._roll(source["metadata"]["name"])
         else:
@@ -98,10 +98,13 @@ class Rollout:
         await self._hook("post")
         self._say("the rollout is complete")
 
-    async def _recreate(self, source: Object | None) -> None:
+    async def _recreate(self, source: Object | None, older: list[Object]) -> None:
         if source:
             await self._scale(source["metadata"]["name"], 0)
-            await self._await_exit(source)
+        for each in older:
+            # Until it has seen its new size, a replication controller may still make a pod.
+            await self._old_size(each["metadata"]["name"])
+        await self._await_exit()
         self._passing("0%")
         await self._hook("mid")
         self._passing("mid")
@@ -113,18 +116,22 @@ class Rollout:
         count = self._pods_to_stop_at()
         await self._bring_up(self._desired if count is None else count)
 
-    async def _await_exit(self, source: Object) -> None:
-        selector = ",".join(map("=".join, source["spec"]["selector"].items()))
-        params = {
-            "labelSelector": selector,
-            "fieldSelector": "status.phase!=Succeeded,status.phase!=Failed",
-        }
+    async def _await_exit(self) -> None:
         limit = self._loop.time() + self._timeout
-        while (await self._api.request("GET", PODS.path(self._namespace), params=params))["items"]:
+        while left := await self._rivals():
             if self._loop.time() > limit:
-                self._say(f"warning: the old pods have not all exited after {self._timeout}s")
-                return
+                raise RolloutFailed(
+                    f"the old pod {left[0]} has not exited after {self._timeout}s; "
+                    "check its node, or raise timeoutSeconds"
+                )
             await self._pause()
+
+    async def _rivals(self) -> list[str]:
+        path, pods = PODS.path(self._namespace), []
+        for labels in rivals.selectors(self._config):
+            params = {"labelSelector": labels, "fieldSelector": rivals.UNFINISHED}
+            pods += (await self._api.request("GET", path, params=params))["items"]
+        return rivals.rivals(self._rollout, self._config, pods)
 
     async def _bring_up(self, count: int) -> None:
         # An earlier run, with --until, may have come further.
@@ -187,8 +194,11 @@ class Rollout:
         name = pod["metadata"]["name"]
         self._say(f"running the {when} hook in the pod {name}")
         try:
-            await self._api.request("POST", PODS.path(self._namespace), body=pod)
+            strict = {"fieldValidation": "Strict"}
+            await self._api.request("POST", PODS.path(self._namespace), body=pod, params=strict)
         except ApiError as error:
+            if unknown_fields(error):
+                raise RolloutFailed(f"the {when} hook has an {describe_refusal(error)}") from None
             # The pod's name is fixed, so a conflict means that the hook has already been started.
             # A quota's 409 says nothing about the hook, so the failure policy does not apply.
             if error.status >= 500 or (error.status == 409 and not error.is_conflict(PODS)):
@@ -239,8 +249,8 @@ class Rollout:
         limit = self._loop.time() + self._timeout
         while True:
             found = await self._get(name)
-            status = found.get("status") or {}
-            if status.get("observedGeneration", 0) >= found["metadata"]["generation"]:
+            if names.is_observed(found):
+                status = found.get("status") or {}
                 counts = (status.get(key, 0) for key in ("replicas", "availableReplicas"))
                 return Size(found["spec"]["replicas"], *counts)
             if self._loop.time() > limit:
@@ -251,8 +261,20 @@ class Rollout:
 
     async def _scale(self, name: str, count: int) -> None:
         self._say(f"scaling {name} to {count}")
-        path, body = CONTROLLERS.path(self._namespace, name, "scale"), {"spec": {"replicas": count}}
-        await self._api.request("PATCH", path, body=body, content_type=MERGE_PATCH)
+        path = CONTROLLERS.path(self._namespace, name, "scale")
+        while True:
+            body: Object = {"spec": {"replicas": count}}
+            if name == self._name:
+                # A request that arrives late must not start a version whose rollout has failed.
+                version = (await self._get(name))["metadata"]["resourceVersion"]
+                body["metadata"] = {"resourceVersion": version}
+            try:
+                await self._api.request("PATCH", path, body=body, content_type=MERGE_PATCH)
+            except ApiError as error:
+                if not error.is_conflict(CONTROLLERS):
+                    raise
+            else:
+                return
 
 
 class HookFailed(Exception):

@@ -4,15 +4,16 @@ import copy
 
 from tenure import set_condition
 from tenure.deployer import names
+from tenure.deployer.mistakes import mistake_in
 from tenure.deployer.names import Phase, phase_of
 from tenure.deployer.rolling import bounds
-from tenure.deployer.steps import CREATE_ERROR, Snapshot, without_image
+from tenure.deployer.steps import Snapshot, without_image
 from tenure.kube.objects import remove_condition
 from tenure.kube.resources import Object
 
 
-def status_of(state: Snapshot, refusal: str = "") -> Object:
-    """Return the config's status. `refusal` is why the server refused to create an object."""
+def status_of(state: Snapshot, refusal: tuple[str, str] | None = None) -> Object:
+    """Return the config's status. `refusal` is the reason and message of a refused creation."""
     config, latest = state.config, state.latest
     status = copy.deepcopy(config.get("status") or {})
 
@@ -37,11 +38,15 @@ def status_of(state: Snapshot, refusal: str = "") -> Object:
         fewest = max(bounds(fewest, names.parameters_of(config)).fewest, 1)
     enough = available >= fewest
     reason = "MinimumReplicasAvailable" if enough else "MinimumReplicasUnavailable"
-    set_condition(status, "Available", enough, reason)
+    rival = state.in_the_way
+    waits = f"the last complete version gets its replicas once {rival} has stopped" if rival else ""
+    set_condition(status, "Available", enough, reason, waits)
     if refusal:
-        set_condition(status, "Progressing", False, CREATE_ERROR, refusal)
+        set_condition(status, "Progressing", False, *refusal)
     elif config["spec"].get("paused"):
         set_condition(status, "Progressing", None, "DeploymentConfigPaused", "it is paused")
+    elif mistake := mistake_in(config):
+        set_condition(status, "Progressing", False, names.INVALID, mistake)
     elif blank := without_image(config):
         message = f"the container {blank[0]} has no image; set one"
         set_condition(status, "Progressing", False, "ImageMissing", message)
@@ -87,7 +92,7 @@ def _unsupported(config: Object) -> tuple[str, str] | None:
     if any(each.get("type") == "ImageChange" for each in config["spec"].get("triggers") or []):
         advice = "image triggers are not supported; set the images yourself"
         found["ImageTriggersNotSupported"] = advice
-    hooks = (names.parameters_of(config).get(when) or {} for when in ("pre", "mid", "post"))
+    hooks = (names.parameters_of(config).get(when) or {} for when in names.HOOKS)
     if any(hook.get("tagImages") for hook in hooks):
         found["TagImagesNotSupported"] = "tagImages is not supported, and is skipped"
     return (next(iter(found)), "; ".join(found.values())) if found else None

@@ -4,6 +4,7 @@ from tenure import ApiError, TenureError, get_condition
 from tenure.deployer import names
 from tenure.deployer.names import CONFIGS, CONTROLLERS, Phase, phase_of, version_of
 from tenure.deployer.objects import deployer_pod_name
+from tenure.deployer.templates import same_template
 from tenure.kube.client import MERGE_PATCH, Client
 from tenure.kube.objects import is_owned_by
 from tenure.kube.resources import PODS, Object
@@ -30,12 +31,21 @@ class Steering:
         message = condition.get("message") or "waiting for a rollout to start"
         if config["spec"].get("paused"):
             return False, f"{self._name} is paused; run tenure rollout resume {self._name}"
+        if condition.get("reason") == names.INVALID:
+            return False, message
         latest = rollouts.get(status.get("latestVersion", 0))
         # The condition trails the phase by one write.
         if latest and phase_of(latest) == Phase.FAILED and condition.get("status") == "False":
-            return False, message
+            waits = (get_condition(status, "Available") or {}).get("message")
+            return False, f"{message}; {waits}" if waits else message
         if not latest or condition.get("reason") != "NewReplicationControllerAvailable":
             return None, message
+        running = names.config_in(latest) or config
+        if not same_template(running["spec"]["template"], config["spec"]["template"]):
+            return False, (
+                f"the template has changed since {latest['metadata']['name']}, and no trigger "
+                f"rolls it out; add a ConfigChange trigger, or run oc rollout latest {self._name}"
+            )
         available, wanted = status.get("availableReplicas", 0), latest["spec"]["replicas"]
         if available < wanted:
             return None, f"{available} of {wanted} pods are available"

@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from tenure.deployer import names
+from tenure.deployer.mistakes import mistake_in
 from tenure.deployer.names import (
+    CREATE_ERROR,
+    INVALID,
     Phase,
     config_in,
     is_cancelled,
@@ -17,6 +20,7 @@ from tenure.deployer.names import (
 )
 from tenure.deployer.objects import Options, deployer_pod, deployer_pod_name, rollout_for
 from tenure.deployer.obstacles import LONGEST, lost_since, obstacle
+from tenure.deployer.rivals import rivals
 from tenure.deployer.templates import same_template
 from tenure.kube.objects import get_condition, is_owned_by
 from tenure.kube.resources import Object
@@ -25,7 +29,6 @@ DEFAULT_HISTORY = 10
 UNCONFIRMED = 30
 # A dead node gets this long to come back, unless the timeout is shorter.
 NODE_GRACE = 60
-CREATE_ERROR = "ReplicationControllerCreateError"
 BY_POD_PHASE = {"Running": Phase.RUNNING, "Succeeded": Phase.COMPLETE, "Failed": Phase.FAILED}
 ORDER: list[str] = list(Phase)
 
@@ -69,6 +72,8 @@ class Snapshot:
     now: float
     # The application's pods of the latest version, which are read only during its rollout.
     new_pods: list[Object] = field(default_factory=list)
+    # The unfinished application and hook pods, which are read only while there is `one_to_grow`.
+    running: list[Object] = field(default_factory=list)
 
     @property
     def latest_version(self) -> int:
@@ -79,6 +84,34 @@ class Snapshot:
     @property
     def latest(self) -> Object | None:
         return next((r for r in self.rollouts if version_of(r) == self.latest_version), None)
+
+    @property
+    def one_to_grow(self) -> Object | None:
+        """The last good version, if it lacks replicas and may not run beside another version."""
+        active = last_good(self.rollouts)
+        if not (active and all(map(is_over, self.rollouts))):
+            return None
+        if active["spec"]["replicas"] >= (_wanted(self) or 0):
+            return None
+        configs = (self.config, config_in(self.rollouts[-1]) or self.config)
+        return active if any(map(names.recreates, configs)) else None
+
+    @property
+    def in_the_way(self) -> str:
+        """Name something of another version that must stop before the last good one grows."""
+        if not (active := self.one_to_grow):
+            return ""
+        # A pre hook is meant to run beside the old version.
+        pods = (
+            p for p in self.running if p["metadata"]["labels"].get(names.HOOK_TYPE) != "hook-pre"
+        )
+        found = [f"pod {name}" for name in rivals(active, self.config, pods)]
+        found += [
+            each["metadata"]["name"]
+            for each in self.rollouts
+            if each is not active and (each["spec"]["replicas"] or not names.is_observed(each))
+        ]
+        return next(iter(found), "")
 
     def pods_of(self, rollout: Object) -> list[Object]:
         """Return the rollout's deployer and hook pods."""
@@ -140,6 +173,7 @@ def _steps(state: Snapshot, options: Options) -> Iterator[Step]:
         )
     if all(map(is_over, state.rollouts)):
         due = state.latest_version and not state.latest and not config["spec"].get("paused")
+        due = due and not mistake_in(config)
         # Leave new replicas to the version that is due, unless rollouts are failing or refused.
         if not due or _has_failed(state):
             yield from _scale(state)
@@ -153,9 +187,8 @@ def _steps(state: Snapshot, options: Options) -> Iterator[Step]:
 def _refusal(state: Snapshot) -> str:
     """Return why the last attempt to create an object was refused, if it was."""
     progressing = get_condition(state.config.get("status"), "Progressing") or {}
-    return (
-        progressing.get("message", "refused") if progressing.get("reason") == CREATE_ERROR else ""
-    )
+    refused = progressing.get("reason") in (CREATE_ERROR, INVALID)
+    return progressing.get("message", "refused") if refused else ""
 
 
 def _has_failed(state: Snapshot) -> bool:
@@ -173,24 +206,31 @@ def _is_triggered(state: Snapshot) -> bool:
     triggers = spec.get("triggers", [{"type": "ConfigChange"}])
     if spec.get("paused") or not any(each.get("type") == "ConfigChange" for each in triggers):
         return False
-    if without_image(state.config):
+    if without_image(state.config) or mistake_in(state.config):
         return False
     before = config_in(state.latest) if state.latest else None
     changed = before and not same_template(before["spec"]["template"], spec["template"])
     return not state.latest_version or bool(changed)
 
 
+def _wanted(state: Snapshot) -> int | None:
+    """Return the size that the last good version should have, or None to leave all sizes alone."""
+    spec, active = state.config["spec"], last_good(state.rollouts)
+    if not spec.get("paused"):
+        return 0 if spec.get("test") else int(spec.get("replicas", 1))
+    # A paused config is not scaled. A failed rollout is still undone, to the earlier size.
+    settled = notes(active).get(names.REPLICAS, "") if active else "0"
+    return int(settled) if settled.isdecimal() and _has_failed(state) else None
+
+
 def _scale(state: Snapshot) -> Iterator[Step]:
     """Between rollouts, give all replicas to the last good version, which also undoes a failure."""
-    spec, active = state.config["spec"], last_good(state.rollouts)
-    replicas = 0 if spec.get("test") else spec.get("replicas", 1)
-    if spec.get("paused"):
-        # A paused config is not scaled. A failed rollout is still undone, to the earlier size.
-        settled = notes(active).get(names.REPLICAS, "") if active else "0"
-        if not (settled.isdecimal() and _has_failed(state)):
-            return
-        replicas = int(settled)
+    if (replicas := _wanted(state)) is None:
+        return
+    active = last_good(state.rollouts)
     for rollout in sorted(state.rollouts, key=lambda each: each is not active):
+        if rollout is active and state.in_the_way:
+            continue
         wanted = replicas if rollout is active else 0
         # A failed rollout may have left the right size, with a stale record of it.
         stale = rollout is active and notes(rollout).get(names.REPLICAS) != str(wanted)

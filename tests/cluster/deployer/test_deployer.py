@@ -148,6 +148,102 @@ def test_recreate_runs_its_hooks_in_order_under_their_policies(shop, start, tmp_
     assert shop.settles(v1=2, v2=0)
 
 
+def pods_of(shop, version):
+    wanted = f"web-{version}"
+    return [p for p in shop.list(PODS) if p["metadata"]["labels"].get("deployment") == wanted]
+
+
+def linger(shop, version, finalizers=("example.com/slow",)):
+    """Keep a version's pods running after their deletion, as a slow shutdown does."""
+    for pod in pods_of(shop, version):
+        shop.patch(PODS, pod["metadata"]["name"], {"metadata": {"finalizers": finalizers}})
+
+
+def test_recreate_fails_rather_than_start_anything_beside_an_old_pod(shop, start):
+    start()
+    shop.deploy(1, strategy={"type": "Recreate"})
+    shop.reaches(1, "Complete")
+    linger(shop, 1)
+    strategy = {"recreateParams": {"timeoutSeconds": 3, "mid": hook("true")}}
+    shop.edit(CONFIGS, "web", strategy=strategy, template={"spec": containers("v2")})
+    shop.reaches(2, "Failed")
+    assert "has not exited after 3s" in shop.kubelet.log("web-2-deploy")
+    assert shop.settles(v1=1, v2=0)
+    assert shop.kubelet.runs == ["web-1-deploy", "web-2-deploy"] and not pods_of(shop, 2)
+
+
+def test_after_a_failed_recreate_no_version_starts_beside_the_failed_one(shop, start, tmp_path):
+    start()
+    shop.deploy(1, strategy={"type": "Recreate"})
+    shop.reaches(1, "Complete")
+    failing = hook("touch at; until test -e go; do sleep 0.05; done; exit 1")
+    strategy = {"recreateParams": {"post": failing}}
+    shop.edit(CONFIGS, "web", strategy=strategy, template={"spec": containers("v2")})
+    until((tmp_path / "at").exists)
+    linger(shop, 2)
+    (tmp_path / "go").touch()
+    assert shop.settles(v1=0, v2=0)
+    until(lambda: "once pod web-2-" in shop.condition("Available").get("message", ""))
+
+    strategy = {"recreateParams": {"timeoutSeconds": 3, "post": None}}
+    shop.edit(CONFIGS, "web", strategy=strategy, template={"spec": containers("v3")})
+    shop.reaches(3, "Failed")
+    assert "the old pod web-2-" in shop.kubelet.log("web-3-deploy")
+    assert not pods_of(shop, 1) and not pods_of(shop, 3)
+    linger(shop, 2, None)
+    assert shop.settles(v1=1, v2=0, v3=0)
+
+
+def rollout_status(fleet):
+    flags = ["-n", fleet.namespace, "--kubeconfig", fleet.sandbox.kubeconfig]
+    return tenure("rollout", "status", "web", *flags)
+
+
+def test_a_misspelt_field_is_named_and_nothing_is_rolled_out_until_it_is_corrected(
+    fleet, shop, start
+):
+    def mount(source):
+        volumes = [{"name": "data", source: {"claimName": "data"}}]
+        shop.edit(CONFIGS, "web", template={"spec": {"volumes": volumes}})
+
+    def refuses(field):
+        result = rollout_status(fleet)
+        assert result.returncode == 1 and f'unknown field "{field}"' in result.stdout
+
+    start()
+    shop.deploy(1)
+    shop.reaches(1, "Complete")
+    mount("persistentVolumeClam")
+    refuses("spec.template.spec.volumes[0].persistentVolumeClam")
+    shop.edit(CONFIGS, "web", template={"metadata": {"anotations": {"a": "b"}}})
+    refuses("spec.template.metadata.anotations")
+    shop.edit(CONFIGS, "web", template={"metadata": {"anotations": None}}, strategy={"typ": "x"})
+    mount("persistentVolumeClaim")
+    refuses("spec.strategy.typ")
+    fleet.kubectl("scale", "dc/web", "--replicas=2")
+    assert shop.settles(v1=2)
+    shop.edit(CONFIGS, "web", strategy={"typ": None})
+    assert rollout_status(fleet).returncode == 0
+    for pod in pods_of(shop, 2):
+        assert pod["spec"]["volumes"][0]["persistentVolumeClaim"] == {"claimName": "data"}
+    assert shop.settles(v1=0, v2=2)
+
+
+def test_status_succeeds_only_once_the_changed_template_runs(fleet, shop, start):
+    def select(**labels):
+        shop.edit(CONFIGS, "web", template={"spec": {"nodeSelector": labels}})
+        return rollout_status(fleet)
+
+    start()
+    shop.deploy(1)
+    shop.reaches(1, "Complete")
+    assert select(infra="").returncode == 0
+    assert [pod["spec"]["nodeSelector"] for pod in pods_of(shop, 2)] == [{"infra": ""}]
+    shop.edit(CONFIGS, "web", triggers=[])
+    result = select(infra=None, worker="")
+    assert result.returncode == 1 and "no trigger rolls it out" in result.stdout
+
+
 def test_a_timeout_returns_to_the_last_good_version_which_scales_and_is_never_pruned(
     fleet, shop, start
 ):

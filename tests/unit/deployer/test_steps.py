@@ -4,9 +4,10 @@ import pytest
 from support.objects import EPOCH, at, meta
 
 from tenure.deployer import names
+from tenure.deployer.mistakes import mistake_in
 from tenure.deployer.objects import Options, deployer_pod, hook_pod, rollout_for
 from tenure.deployer.status import status_of
-from tenure.deployer.steps import CREATE_ERROR, Create, Snapshot, next_step
+from tenure.deployer.steps import Create, Snapshot, next_step
 from tenure.deployer.templates import same_template
 
 OPTIONS = Options("tenure", legacy_master_env=False)
@@ -138,7 +139,7 @@ def test_a_crashing_hook_that_is_evicted_from_a_dead_node_cancels_the_rollout():
 
 def test_a_refused_deployer_pod_leaves_its_cause_behind():
     refused = config()
-    condition = {"type": "Progressing", "reason": CREATE_ERROR, "message": "exceeded quota"}
+    condition = {"type": "Progressing", "reason": names.CREATE_ERROR, "message": "exceeded quota"}
     refused["status"]["conditions"] = [condition]
     assert failing(refused, rollout({names.WAITING_SINCE: "1"})).endswith("exceeded quota")
 
@@ -165,6 +166,92 @@ def test_the_size_to_which_a_pause_returns_is_kept_current():
     failed = rollout({names.PHASE: "Failed", names.VERSION: "2"})
     step = next_step(Snapshot(config(), [good, failed], {}, EPOCH), OPTIONS)
     assert step.patch["metadata"]["annotations"] == {names.REPLICAS: "2"}
+
+
+def claim(**spec):
+    return {"volumes": [{"ephemeral": {"volumeClaimTemplate": {"spec": {"a": 1} | spec}}}]}
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        ({"nodeSelector": {"infra": ""}}, {"nodeSelector": {"worker": ""}}, False),
+        ({"nodeSelector": {"infra": ""}}, {}, False),
+        ({"metadata": {"labels": {"a": ""}}}, {}, False),
+        ({"annotations": {"sizeLimit": "1k"}}, {"annotations": {"sizeLimit": "1000"}}, False),
+        ({"csi": {"volumeAttributes": {"ro": ""}}}, {"csi": {"volumeAttributes": {}}}, False),
+        ({"namespaceSelector": {}}, {}, False),
+        ({"labelSelector": {"matchLabels": {}}}, {}, False),
+        ({"args": [""]}, {"args": []}, False),
+        ({"automountServiceAccountToken": False}, {}, False),
+        (claim(storageClassName=""), claim(), False),
+        ({"metadata": {"creationTimestamp": None, "labels": {}}}, {}, True),
+        ({"resources": {"limits": {}}, "securityContext": {}, "env": []}, {}, True),
+        ({"env": [{"name": "A", "value": ""}]}, {"env": [{"name": "A"}]}, True),
+        ({"emptyDir": {"medium": ""}}, {"emptyDir": {}}, True),
+        ({"emptyDir": {"sizeLimit": "1Gi"}}, {"emptyDir": {"sizeLimit": "1024Mi"}}, True),
+    ],
+)
+def test_an_empty_value_starts_a_rollout_where_it_means_something(one, other, same):
+    before, after = config(), config()
+    before["spec"]["template"]["spec"] |= one
+    after["spec"]["template"]["spec"] |= other
+    done = rollout_for(before, 1)
+    done["metadata"]["annotations"][names.PHASE], done["spec"]["replicas"] = "Complete", 2
+    step = next_step(Snapshot(after, [done], {}, EPOCH), OPTIONS)
+    assert (step and step.patch["status"]["latestVersion"]) == (None if same else 2)
+
+
+def mid(**action):
+    hook = {"failurePolicy": "Abort", "execNewPod": {"command": ["x"]} | action}
+    return {"strategy": {"type": "Recreate", "recreateParams": {"mid": hook}}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "named"),
+    [
+        ({"replica": 3}, '"spec.replica"'),
+        ({"strategy": {"recreateParam": {}}}, '"spec.strategy.recreateParam"'),
+        ({"strategy": {"rollingParams": {"mid": {}}}}, '"spec.strategy.rollingParams.mid"'),
+        ({"triggers": [{"type": "ConfigChanged"}]}, 'trigger type "ConfigChanged"'),
+        (mid(env=[{"name": "A", "valeu": "secret"}]), 'execNewPod.env[0].valeu"'),
+        (mid(volumes=["dta"]), 'volume "dta" in the mid hook'),
+    ],
+)
+def test_a_misspelling_outside_the_template_stops_even_a_requested_rollout(spec, named):
+    state = Snapshot(config(), [], {}, EPOCH)
+    state.config["spec"] |= spec
+    assert next_step(state, OPTIONS) is None
+    assert named in status_of(state)["conditions"][-1]["message"]
+
+
+def test_the_fields_that_openshift_fills_in_are_no_mistake():
+    exported = config()
+    amounts = {"intervalSeconds": 1, "updatePeriodSeconds": 1, "timeoutSeconds": 600}
+    amounts["post"] = {"failurePolicy": "Abort", "tagImages": [{"containerName": "a"}]}
+    exported["spec"] |= {
+        "strategy": {"rollingParams": amounts, "resources": {}, "activeDeadlineSeconds": 21600},
+        "triggers": [{"type": "ImageChange", "imageChangeParams": {"automatic": True}}],
+        "test": False,
+    }
+    assert not mistake_in(exported)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "when", "grows"),
+    [("Recreate", "mid", False), ("Recreate", "pre", True), ("Rolling", "post", True)],
+)
+def test_the_old_version_waits_for_a_recreates_hook_on_a_silent_node(strategy, when, grows):
+    good = rollout({names.PHASE: "Complete"})
+    failed = rollout({names.PHASE: "Failed", names.VERSION: "2"})
+    good["spec"]["replicas"] = failed["spec"]["replicas"] = 0
+    failed["metadata"]["uid"] = "3"
+    pod = hook_pod(failed, config(), when, mid()["strategy"]["recreateParams"]["mid"])
+    pod["metadata"]["deletionTimestamp"] = at(-3600)
+    state = Snapshot(config(), [good, failed], {}, EPOCH, running=[pod])
+    state.config["spec"]["strategy"] = {"type": strategy}
+    step = next_step(state, OPTIONS)
+    assert (step and step.patch["spec"]) == ({"replicas": 2} if grows else None)
 
 
 def test_the_divisor_that_a_typed_client_adds_is_no_change():
