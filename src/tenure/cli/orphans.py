@@ -13,6 +13,7 @@ from pathlib import Path
 
 from tenure.admin.namespaces.orphans import Scan, scan
 from tenure.admin.namespaces.repair import Repair, plan
+from tenure.admin.namespaces.volumes import endangered
 from tenure.catalog.api.kinds import FINALIZER
 from tenure.cli.cluster import connect
 from tenure.cli.output import Table, add_output_flag, print_document, warn
@@ -63,7 +64,8 @@ async def _orphans(args: argparse.Namespace, timeout: float) -> int:
         found = await scan(client, await survey(client))
         _show(found, args.output, repairing=args.repair)
         if args.repair and found.namespaces:
-            for line in plan(found, args.drop_finalizer, FINALIZER):
+            volumes = await endangered(client, found.affected)
+            for line in plan(found, volumes, args.drop_finalizer, FINALIZER):
                 say(line)
             if not args.confirm:
                 say("Nothing was changed. Add --confirm to carry this out.")

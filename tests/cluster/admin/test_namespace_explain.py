@@ -2,7 +2,6 @@
 
 import json
 import secrets
-from datetime import UTC, datetime
 
 import pytest
 import yaml
@@ -159,10 +158,11 @@ def test_a_catalog_object_shows_its_error_and_whether_a_manager_leads(sandbox, t
     tenant.create(INSTANCES, "", metadata={"name": "db", "finalizers": [FINALIZER]}, spec=spec)
     failed = {"type": "Ready", "status": "False", "reason": "Refused", "message": "no\x1b[2J"}
     patch(tenant, INSTANCES, "db", {"status": {"conditions": [failed]}}, "status")
-    lease = {"holderIdentity": "m-0", "leaseDurationSeconds": 3600}
-    tenant.create(LEASES, LOCK, spec=lease | {"renewTime": "2020-01-01T00:00:00.000000Z"})
-    assert "Refused: no\\x1b[2J No manager leads" in words(explain())
-    tenant.edit(LEASES, LOCK, renewTime=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}")
+    # The server's clock counts, whether the manager's is fast or slow.
+    lease = {"holderIdentity": "m-0", "leaseDurationSeconds": 1}
+    tenant.create(LEASES, LOCK, spec=lease | {"renewTime": "2120-01-01T00:00:00.000000Z"})
+    until(lambda: "Refused: no\\x1b[2J No manager leads" in words(explain()))
+    tenant.edit(LEASES, LOCK, leaseDurationSeconds=3600, renewTime="2020-01-01T00:00:00.000000Z")
     assert f"A manager leads in {tenant.namespace}: m-0" in words(explain())
 
 

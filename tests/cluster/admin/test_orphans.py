@@ -9,11 +9,11 @@ from support.catalog import SECRETS, Api, Tenant
 from support.fleet import LONG, Replica, tenure
 from support.installing import install, manager_command
 from support.relay import Relay
-from support.waiting import until
+from support.waiting import succeeds, until
 
 from tenure.admin.namespaces.orphans import REPAIR_LABEL
 from tenure.catalog.api.kinds import CLUSTER, FINALIZER, INSTANCES
-from tenure.kube.resources import CONFIGMAPS, NAMESPACES
+from tenure.kube.resources import CONFIGMAPS, CRDS, NAMESPACES, Resource
 from tenure.sandbox import Sandbox
 
 HELD = "example.com/held"
@@ -136,6 +136,60 @@ def test_a_repair_saves_revives_nothing_and_drops_only_what_is_named(
     assert "name a new file" in run(*repair, "--backup=saved.json").stderr
     assert run(*repair, "--drop-finalizer=example.com/other").returncode == 0
     assert not tenant.get(NAMESPACES, tenant.namespace)
+
+
+def test_a_repair_keeps_the_data_of_volumes_and_snapshots(sandbox, tenant, run, tmp_path, request):
+    claims = Resource("", "v1", "persistentvolumeclaims", "PersistentVolumeClaim")
+    volumes = Resource("", "v1", "persistentvolumes", "PersistentVolume", namespaced=False)
+    group = "snapshot.storage.k8s.io"
+    snapshots = Resource(group, "v1", "volumesnapshots", "VolumeSnapshot")
+    contents = Resource(group, "v1", "volumesnapshotcontents", "VolumeSnapshotContent", False)
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    for each in (snapshots, contents):
+        spec = {
+            "group": group,
+            "scope": "Namespaced" if each.namespaced else "Cluster",
+            "names": {"plural": each.plural, "kind": each.kind},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        }
+        approval = {"api-approved.kubernetes.io": "unapproved, a test's stand-in"}
+        tenant.create(CRDS, "", metadata={"name": each.name, "annotations": approval}, spec=spec)
+        until(lambda each=each: succeeds(tenant.list, each))
+    tenant.create(snapshots, "nightly")
+    reference = {"namespace": tenant.namespace, "name": "nightly"}
+    tenant.create(
+        contents, "copy", spec={"volumeSnapshotRef": reference, "deletionPolicy": "Delete"}
+    )
+    size, common = {"storage": "1Gi"}, {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+    for name in ("data", "unrelated"):
+        spec = common | {"capacity": size, "persistentVolumeReclaimPolicy": "Delete"}
+        tenant.create(
+            volumes, name, spec=spec | {"csi": {"driver": "a.test", "volumeHandle": name}}
+        )
+    tenant.create(
+        claims, "db", spec=common | {"resources": {"requests": size}, "volumeName": "data"}
+    )
+    until(lambda: tenant.get(volumes, "data")["status"]["phase"] == "Bound")
+    force(tenant)
+
+    def policy(name):
+        return tenant.get(volumes, name)["spec"]["persistentVolumeReclaimPolicy"]
+
+    assert "persistentvolumes/data is first set to Retain" in run("orphans", "--repair").stdout
+    assert policy("data") == "Delete"
+
+    relay = Relay(sandbox, tmp_path / "relay")
+    request.addfinalizer(relay.close)
+    relay.fault = lambda request: 500 if request.path == volumes.path(name="data") else None
+    repair = ["orphans", "--repair", "--confirm", "--timeout=100s"]
+    refused = tenure(*repair, "--kubeconfig", relay.kubeconfig, cwd=tmp_path)
+    assert "cannot keep persistentvolumes/data" in refused.stderr
+    assert not relay.count("DELETE")
+
+    assert run(*repair).returncode == 0
+    until(lambda: tenant.get(volumes, "data")["status"]["phase"] == "Released")
+    assert (policy("data"), policy("unrelated")) == ("Retain", "Delete")
+    assert tenant.get(contents, "copy")["spec"]["deletionPolicy"] == "Retain"
 
 
 def test_an_interrupted_repairs_namespace_is_deleted_unless_it_is_in_use(sandbox, tenant, run):

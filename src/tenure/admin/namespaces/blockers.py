@@ -120,10 +120,20 @@ def _leading(found: NamespaceFacts) -> list[str]:
     leading = []
     for lease in found.leases or []:
         spec = lease.get("spec") or {}
-        holder, age = spec.get("holderIdentity"), seconds_since(found, spec.get("renewTime"))
+        holder, age = spec.get("holderIdentity"), seconds_since(found, _renewed(lease))
         if holder and age is not None and age < int(spec.get("leaseDurationSeconds") or 0):
             leading.append(f"A manager leads in {lease['metadata']['namespace']}: {holder}")
     return leading
+
+
+def _renewed(lease: Object) -> str | None:
+    """Return when the Lease was renewed, by the server's clock if its managed fields say."""
+    times = [
+        entry["time"]
+        for entry in lease["metadata"].get("managedFields") or []
+        if "time" in entry and "f:renewTime" in entry.get("fieldsV1", {}).get("f:spec", {})
+    ]
+    return max(times, default=(lease.get("spec") or {}).get("renewTime"))
 
 
 def _own_finalizers(found: NamespaceFacts, namespace: Object) -> Iterator[Blocker]:

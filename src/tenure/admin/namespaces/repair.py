@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tenure.admin.content import Item, get_or_none, list_content
 from tenure.admin.namespaces.orphans import REPAIR_LABEL, Scan, is_under_repair
+from tenure.admin.namespaces.volumes import RETAIN, Volume, endangered
 from tenure.errors import TenureError
 from tenure.kube.client import JSON_PATCH, MERGE_PATCH, Client
 from tenure.kube.errors import ApiError
@@ -29,7 +30,9 @@ AUTOMATIC = re.compile(
 )
 
 
-def plan(scan: Scan, drop: Collection[str], catalog_finalizer: str) -> Iterator[str]:
+def plan(
+    scan: Scan, volumes: list[Volume], drop: Collection[str], catalog_finalizer: str
+) -> Iterator[str]:
     for namespace in scan.namespaces:
         items = [item for item in scan.affected if item.namespace == namespace]
         yield f"{namespace}:"
@@ -41,12 +44,12 @@ def plan(scan: Scan, drop: Collection[str], catalog_finalizer: str) -> Iterator[
             yield "  3. wait for the controllers to remove their finalizers"
         for finalizer in sorted({name for item in items for name in item.finalizers} - set(drop)):
             yield f"  the controller behind {finalizer} must be running"
+        for volume in volumes:
+            if volume.claim.namespace == namespace:
+                yield f"  the data of {volume.claim} is kept: {volume} is first set to {RETAIN}"
         for item in items:
-            if item.resource.name == "persistentvolumeclaims":
-                yield (
-                    f"  warning: deleting {item} can erase its volume, which no backup holds; "
-                    "to keep it, first set the PersistentVolume's reclaim policy to Retain"
-                )
+            if catalog_finalizer in item.finalizers and catalog_finalizer not in drop:
+                yield f"  {item} is deleted at its broker too"
     for finalizer in drop:
         held = [f"{i.namespace}/{i}" for i in scan.affected if finalizer in i.finalizers]
         abandoned = "whatever its controller would have cleaned up"
@@ -99,12 +102,15 @@ class Repair:
     async def _begin(self, name: str) -> bool:
         namespace = await get_or_none(self._api, NAMESPACES, None, name)
         if not namespace:
+            await self._keep_volumes(name)
             await self._delete_orphans(name)
             if not await self._content(name):
                 return True
             namespace = await self._create(name)
         elif not await self._is_ours(namespace):
             namespace = None
+        else:
+            await self._keep_volumes(name)
         if not namespace:
             self._say(f"{name}: somebody else is using this namespace now, so it is left alone")
             if name in self._scan.unfinished:
@@ -117,6 +123,12 @@ class Repair:
             await self._delete(NAMESPACES.path(name=name), namespace["metadata"]["uid"])
             self._say(f"{name}: being deleted properly")
         return True
+
+    async def _keep_volumes(self, name: str) -> None:
+        items = [item for item in self._scan.affected if item.namespace == name]
+        for volume in await endangered(self._client, items):
+            await volume.retain(self._api)
+            self._say(f"{name}: kept the data of {volume.claim}; to erase it: {volume.erasure}")
 
     async def _delete_orphans(self, name: str) -> None:
         orphans = [item for item in self._scan.orphans if item.namespace == name]
