@@ -7,6 +7,7 @@ import time
 from datetime import datetime
 from math import inf
 
+from tenure.admin.content import get_or_none
 from tenure.admin.storage.checkpoint import Checkpoint
 from tenure.admin.storage.migration import (
     ERROR,
@@ -23,8 +24,8 @@ from tenure.election.flags import add_cluster_flags
 from tenure.errors import TenureError
 from tenure.inspection.times import format_span
 from tenure.kube.client import Client
-from tenure.kube.errors import KubeError
-from tenure.kube.resources import Object, Resource
+from tenure.kube.errors import ApiError, KubeError
+from tenure.kube.resources import NAMESPACES, Object, Resource
 from tenure.kube.survey import Served, survey
 from tenure.kube.throttle import Throttle
 from tenure.text import printable
@@ -62,6 +63,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--confirm", action="store_true", help="write; without it, this is a dry run")
     add("--qps", type=float, help="requests a second at most (default: no limit)")
     add("--restart", action="store_true", help="do not resume an interrupted run")
+    add(
+        "--erase-dropped-fields",
+        action="store_true",
+        help="also rewrite objects that lose fields which their CRD no longer has",
+    )
     add(
         "--trim-stored-versions",
         action="store_true",
@@ -128,17 +134,29 @@ async def _migrate(args: argparse.Namespace) -> int:
         ]
         checkpoint = Checkpoint(identity if args.confirm else None, resume=not args.restart)
         if checkpoint.resumed:
-            _say("info: resuming an interrupted run; if a key was rotated since, use --restart")
-        migration = Migration(Throttle(client, args.qps), scope, checkpoint, report)
+            _say("info: resuming an interrupted run")
+        migration = Migration(
+            Throttle(client, args.qps),
+            scope,
+            checkpoint,
+            report,
+            lambda line: _say(f"info: {line}"),
+            erase=args.erase_dropped_fields,
+        )
         try:
             crds = await _pass(client, migration, chosen, trimming=args.trim_stored_versions)
         except KubeError as error:
             raise TenureError(f"{error}; run the same command again to go on") from None
         checkpoint.discard()
+        # A namespace that is gone may still hold orphans, so only an empty pass can tell a typo.
+        if args.namespace and not migration.counts and await _absent(client, args.namespace):
+            raise TenureError(f"there is no namespace {args.namespace}; check the spelling of -n")
         problems = [f"cannot list the API group {gv}: {served.failures[gv]}" for gv in unlisted]
         _summarize(migration, confirmed=args.confirm)
         if errors := migration.counts[ERROR]:
             problems.append(f"{errors} resources failed to migrate")
+        if set(migration.counts) == {IGNORED}:
+            problems.append("no object is in the key range; check --from-key and --to-key")
         if args.trim_stored_versions and problems:
             problems.append("no stored version was trimmed, because the pass was not clean")
         elif args.trim_stored_versions:
@@ -146,6 +164,18 @@ async def _migrate(args: argparse.Namespace) -> int:
     for problem in problems:
         print(f"error: {printable(problem)}", file=sys.stderr)
     return 1 if problems else 0
+
+
+async def _absent(client: Client, namespace: str) -> bool:
+    try:
+        return not await get_or_none(client, NAMESPACES, None, namespace)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        raise TenureError(
+            f"found nothing in the namespace {namespace}, and cannot tell whether it exists: "
+            f"{error}; check the spelling of -n"
+        ) from None
 
 
 async def _pass(
@@ -170,8 +200,7 @@ async def _pass(
 
     ticking = asyncio.create_task(tick())
     try:
-        for each in chosen:
-            await migration.migrate(each, crds.get(each))
+        await migration.migrate({each: crds.get(each) for each in chosen})
     finally:
         ticking.cancel()
         print(_wipe() + progress(), file=sys.stderr)

@@ -6,22 +6,25 @@ import re
 import secrets
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from aiohttp import web
 from support.catalog import SECRETS, Api, Tenant
 from support.fleet import TENURE, error_line, tenure
-from support.relay import Relay
+from support.relay import Relay, write_kubeconfig
 from support.waiting import succeeds, until
 
 from tenure import ApiError
 from tenure.admin.storage.migration import PAGE
 from tenure.kube.client import APPLY_PATCH, MERGE_PATCH
-from tenure.kube.resources import APISERVICES, CRDS, Resource
+from tenure.kube.resources import APISERVICES, CRDS, NAMESPACES, Resource
 from tenure.kube.survey import storage_hash
 from tenure.sandbox import Sandbox
 
 KEYS = {name: base64.b64encode(secrets.token_bytes(32)).decode() for name in ("k1", "k2")}
+NUMBER = {"type": "integer"}
+SERVICE_ACCOUNTS = Resource("", "v1", "serviceaccounts", "ServiceAccount")
 STAMP = r"\d{4} \d\d:\d\d:\d\d\.\d{6} "
 
 
@@ -92,6 +95,19 @@ class Widgets:
         self.api.request("DELETE", probe.path("default", "probe"))
         wanted = storage_hash(self.group, storage, "Widget")
         until(lambda: wanted in str(self.api.request("GET", f"/apis/{probe.api_version}")))
+
+    def describe(self, index, **fields):
+        """Give the version at `index` a schema with only these fields in its spec."""
+        spec = {"type": "object", "properties": fields}
+        schema = {"type": "object", "properties": {"spec": spec}}
+        patch = [
+            {
+                "op": "replace",
+                "path": f"/spec/versions/{index}/schema/openAPIV3Schema",
+                "value": schema,
+            }
+        ]
+        self.sandbox.kubectl("patch", "crd", self.name, "--type=json", "-p", json.dumps(patch))
 
     def apply(self, resource, name, **spec):
         return self._apply(resource, name, spec)
@@ -177,6 +193,100 @@ def test_secrets_move_to_a_new_key_with_the_rest_of_the_cluster(sandbox, tenant,
     assert tenant.secret("frozen") == {"a": "b"}
 
 
+@pytest.mark.parametrize("case", ["stopped", "witness edited", "first release", "running"])
+def test_a_rotation_during_a_migration_leaves_nothing_under_the_old_key(
+    sandbox, tenant, keys, relay, run, tmp_path, case
+):
+    def keys_in_use():
+        stored = sandbox.etcdctl("get", "--prefix", f"/registry/secrets/{name}/")
+        return set(re.findall(r"k8s:enc:aescbc:v1:(\w+):", stored))
+
+    owner = Tenant(tenant.api, name := case.replace(" ", "-"))
+    owner.create(NAMESPACES, name)
+    for secret in "ab":
+        owner.create(SECRETS, secret, stringData={"a": "b"})
+    owner.create(SERVICE_ACCOUNTS, "last")
+    old, flags = keys_in_use(), ["-n", name, "--include=secrets,serviceaccounts", "--confirm"]
+
+    # A 401 stops the run, and a 429 makes it wait.
+    answer = 429 if case == "running" else 401
+    relay.fault = lambda request: answer if patching(request, "last") else None
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(run, *flags)
+        until(lambda: relay.faulted if case == "running" else running.done())
+        encrypt_with(keys, *sorted(KEYS, key=old.__contains__))
+        restart(sandbox)
+        relay.heal()
+        result = running.result()
+    if case != "running":
+        assert result.returncode == 2
+        if case == "witness edited":
+            owner.patch(SECRETS, "a", {"stringData": {"c": "d"}})
+        if case == "first release":
+            (checkpoint,) = (tmp_path / "tenure" / "migrations").iterdir()
+            stored = json.loads(checkpoint.read_text())
+            del stored["resources"]["secrets"]["witnesses"]
+            checkpoint.write_text(json.dumps(stored))
+        result = run(*flags)
+        assert lines(result)[0] == "info: resuming an interrupted run"
+    assert any(line.startswith("info: secrets starts again") for line in lines(result))
+    assert keys_in_use() == set(KEYS) - old
+
+
+def test_a_field_that_the_schema_has_dropped_is_erased_only_when_asked(
+    sandbox, make, run, tmp_path
+):
+    widgets = make("")
+    widgets.apply(widgets.v2, "a", size=1, colour="red")
+    widgets.apply(widgets.v2, "b", size=1)
+    widgets.describe(0, size=NUMBER)
+    until(
+        lambda: "colour" not in widgets.api.request("GET", widgets.v2.path("default", "a"))["spec"]
+    )
+    for flags in (widgets.flags[:-1], widgets.flags, [*widgets.flags, "--trim-stored-versions"]):
+        printed = lines(run(*flags), 1)
+        assert f"{widgets.name}/a: a rewrite would erase .spec.colour;" in printed[0]
+        assert summary(errors=1, unchanged=1) in printed
+
+    # Somebody who may not read the CRD is protected too.
+    name = widgets.group
+    sandbox.kubectl("create", "serviceaccount", name)
+    sandbox.kubectl("create", "role", name, "--verb=get,list,patch", f"--resource={widgets.name}")
+    sandbox.kubectl(
+        "create", "rolebinding", name, f"--role={name}", f"--serviceaccount=default:{name}"
+    )
+    token = sandbox.kubectl("create", "token", name).strip()
+    limited = write_kubeconfig(tmp_path / "limited", sandbox, token=token)
+    printed = lines(run(*widgets.flags, "-n", "default", "--kubeconfig", limited), 1)
+    assert "would erase .spec.colour;" in printed[0]
+    assert '"colour":"red"' in widgets.etcd()
+
+    assert lines(run(*widgets.flags, "--erase-dropped-fields")) == [
+        summary(unchanged=1, migrated=1)
+    ]
+    assert "colour" not in widgets.etcd()
+    assert lines(run(*widgets.flags)) == [summary(unchanged=2)]
+
+
+def test_a_field_that_only_the_old_version_has_is_kept_without_managed_fields(make, run):
+    widgets = make("a")
+    widgets.define("v1", "v2")
+    # Managed fields do not name what is inside an atomic list.
+    widgets.apply(widgets.v1, "b", parts=[{"size": 1, "colour": "red"}])
+    widgets.define("v2", "v1")
+    part = {"type": "object", "properties": {"size": NUMBER}}
+    widgets.describe(0, size=NUMBER, parts={"type": "array", "items": part})
+    until(
+        lambda: (
+            "red" not in str(widgets.api.request("GET", widgets.v2.path("default", "b"))["spec"])
+        )
+    )
+    printed = lines(run(*widgets.flags), 1)
+    assert f"{widgets.name}/b: a rewrite would erase .spec.parts[].colour;" in printed[0]
+    assert widgets.stored() == {"a": "v2", "b": "v1"}
+    assert '"colour":"red"' in widgets.etcd()
+
+
 def test_a_key_range_includes_its_start_and_not_its_end(make, run):
     widgets = make("abc")
     result = run(*widgets.flags, "--from-key=default/b", "--to-key=default/c", "-v2")
@@ -187,6 +297,10 @@ def test_a_key_range_includes_its_start_and_not_its_end(make, run):
         summary(ignored=2, migrated=1),
     ]
     assert lines(run(*widgets.flags, "-n", "kube-public")) == [summary()]
+    mistyped = run(*widgets.flags, "-n", "defualt")
+    assert (mistyped.returncode, "no namespace defualt" in mistyped.stderr) == (2, True)
+    mistyped = run(*widgets.flags, "--from-key=defualt/")
+    assert (mistyped.returncode, "no object is in the key range" in mistyped.stderr) == (1, True)
     assert widgets.stored() == {"a": "v1", "b": "v2", "c": "v1"}
 
 
@@ -216,7 +330,7 @@ def test_a_killed_run_resumes_even_with_an_expired_token(sandbox, make, relay, r
     widgets, folder = make(names), tmp_path / "tenure" / "migrations"
     relay.fault = lambda request: "hang" if patching(request, names[-1]) else None
     argv = [*TENURE, "migrate", "storage", "--kubeconfig", relay.kubeconfig, *widgets.flags]
-    for patches in (PAGE + 1, 1):
+    for patches in (PAGE + 2, 2):
         relay.faulted.clear()
         relay.requests.clear()
         with subprocess.Popen(argv) as process:
@@ -245,7 +359,8 @@ def test_a_killed_run_resumes_even_with_an_expired_token(sandbox, make, relay, r
     relay.requests.clear()
     resuming, result = lines(run(*widgets.flags))
     assert resuming.startswith("info: resuming an interrupted run")
-    assert (result, relay.count("PATCH")) == (summary(migrated=PAGE + 1), 1)
+    # A witness is patched on resuming, after the page and at the end.
+    assert (result, relay.count("PATCH")) == (summary(migrated=PAGE + 1), 4)
     assert widgets.stored() == dict.fromkeys(names, "v2")
     assert not list(folder.iterdir())
 

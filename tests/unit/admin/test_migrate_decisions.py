@@ -1,12 +1,12 @@
 """What a storage migration selects, mends and resumes."""
 
 import json
-from collections import Counter
 
 import pytest
 
 from tenure import TenureError
-from tenure.admin.storage.checkpoint import LONGEST_PAUSE, Checkpoint
+from tenure.admin.storage.checkpoint import LONGEST_PAUSE, Checkpoint, Position
+from tenure.admin.storage.pruning import Schemas, missing
 from tenure.admin.storage.selection import select
 from tenure.admin.storage.versions import Versions
 from tenure.kube.resources import Resource
@@ -54,10 +54,45 @@ def test_mending_keeps_the_ownership_of_a_field_that_gains_children():
     assert merged["fieldsV1"] == {"f:spec": {".": {}, "f:a": {}}, "f:size": {}}
 
 
+def record(**properties):
+    return {"type": "object", "properties": properties}
+
+
+OPEN, TEXT = {"x-kubernetes-preserve-unknown-fields": True}, {"type": "string"}
+ITEM, A_B = 'k:{"a":"1"}', {"f:a": {}, "f:b": {}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "fields", "lost"),
+    [
+        (record(a=TEXT), {".": {}, **A_B}, [".spec.b"]),
+        (record(a=TEXT) | OPEN, A_B, []),
+        (record(a=record()) | OPEN, {"f:a": {"f:x": {}}}, [".spec.a.x"]),
+        (record() | {"additionalProperties": record(a=TEXT)}, {"f:k": A_B}, [".spec.k.b"]),
+        (record() | {"additionalProperties": True}, A_B, []),
+        ({"type": "array", "items": record(a=TEXT)}, {ITEM: A_B}, [".spec[].b"]),
+        ({"type": "array", "items": record(a=TEXT)} | OPEN, {ITEM: A_B}, []),
+        (record() | {"x-kubernetes-embedded-resource": True}, {"f:metadata": A_B}, []),
+    ],
+)
+def test_fields_count_as_dropped_as_the_server_prunes_them(schema, fields, lost):
+    entry = {"apiVersion": "g/v1", "fieldsV1": {"f:metadata": A_B, "f:spec": fields}}
+    schemas = Schemas("1", (("", record(spec=schema)), ("v2", record())))
+    kept, paths = schemas.dropped([entry])
+    assert (paths, kept == [entry]) == (lost, not lost)
+    assert schemas.dropped(kept) == (kept, [])
+
+
+def test_a_conversion_loses_only_values_that_have_no_counterpart():
+    before = {"a": [{"b": 0, "c": 1}], "short": [1, 2], "changed": 1, "empty": {}}
+    after = {"a": [{"c": 1}], "short": [1], "changed": 2, "new": 1}
+    assert list(missing(before, after)) == [".a[].b", ".short[]"]
+
+
 @pytest.fixture
 def saved(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
-    Checkpoint("flags", resume=True).save("secrets", "hash", "token", Counter(migrated=1))
+    Checkpoint("flags", resume=True).save("secrets", Position("hash", "token"))
     return next(tmp_path.rglob("*.json"))
 
 
@@ -78,4 +113,4 @@ def test_an_old_or_damaged_checkpoint_starts_the_run_again(saved):
 def test_a_state_folder_that_cannot_be_written_names_the_fix(saved, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(saved))
     with pytest.raises(TenureError, match="set XDG_STATE_HOME"):
-        Checkpoint("flags", resume=True).save("secrets", "hash", "", Counter())
+        Checkpoint("flags", resume=True).save("secrets", Position("hash"))

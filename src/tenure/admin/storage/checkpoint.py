@@ -3,7 +3,6 @@
 import hashlib
 import os
 import time
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import msgspec
 from tenure.commandline import state_folder
 from tenure.errors import TenureError
 
-# The API does not show a key rotation, so a checkpoint this many seconds old is not trusted.
+# A checkpoint this many seconds old is not trusted, since etcd may have been restored meanwhile.
 LONGEST_PAUSE = 3600
 
 
@@ -24,6 +23,9 @@ class Position(msgspec.Struct):
     token: str = ""
     done: bool = False
     counts: dict[str, int] = {}
+    # The path and resourceVersion of the first finished objects. They show later whether the
+    # server still stores objects in the same way.
+    witnesses: dict[str, str] = {}
 
 
 class Stored(msgspec.Struct, rename="camel"):
@@ -61,8 +63,8 @@ class Checkpoint:
         known = self._positions.get(resource)
         return known if known and known.storage == storage else Position(storage)
 
-    def save(self, resource: str, storage: str, token: str, counts: Counter[str]) -> None:
-        self._positions[resource] = Position(storage, token, not token, dict(counts))
+    def save(self, resource: str, position: Position) -> None:
+        self._positions[resource] = position
         if not self._path:
             return
         try:
