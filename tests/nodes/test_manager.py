@@ -5,7 +5,7 @@ import json
 from support.pods import HOME, MANAGER, NEW
 from support.waiting import succeeds, until
 
-from tenure.catalog.api.kinds import INSTANCES
+from tenure.catalog.api.kinds import INSTANCES, NAMESPACED
 
 COMMAND = "tenure manager"
 
@@ -25,6 +25,15 @@ def test_each_master_has_a_manager_and_a_pod_reads_its_secret(masters):
     masters.tenure("catalog", "bind", database, "--secret-name", "login")
     secret = [{"secretRef": {"name": "login"}}]
     assert masters.output_of(NEW, "sh", "-c", "echo $host", envFrom=secret) == "db.example.com\n"
+
+
+def test_only_its_own_namespace_can_register_a_service_as_its_broker(masters):
+    address = masters.kubectl("get", "service", "broker", "-ojsonpath={.spec.clusterIP}")
+    for tenant, said in ((masters.shop, "is listed"), (masters.system, "of its own namespace")):
+        tenant.create(NAMESPACED.brokers, "own", spec={"url": f"http://{address}:8080"})
+        tenant.says(NAMESPACED.brokers, "own", said)
+        tenant.delete(NAMESPACED.brokers, "own")
+        tenant.gone(NAMESPACED.brokers, "own")
 
 
 def test_work_goes_on_when_the_leaders_master_loses_power(masters):

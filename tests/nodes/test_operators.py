@@ -21,7 +21,7 @@ DISKS = [Resource("example.com", version, "disks", "Disk") for version in ("v1",
 
 def deploy(masters, program, image, namespace):
     argv = [sys.executable, program, "manifests", "--image", image, "-n", namespace]
-    masters.kubectl("apply", "-f-", input=processes.run(argv).stdout)
+    masters.kubectl("apply", "-f-", input=processes.run([*argv, "--create-namespace"]).stdout)
     tenant = Tenant(masters.api, namespace)
     try:
         until(lambda: [is_ready(pod) for pod in tenant.list(PODS)] == [True, True])

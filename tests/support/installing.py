@@ -17,7 +17,7 @@ IMAGE = "example.com/tenure:test"
 
 def printed(*flags):
     result = tenure("manifests", "--image", IMAGE, *flags)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert result.returncode == 0, result.stderr
     return result.stdout
 
 
@@ -35,7 +35,7 @@ def install(sandbox, tmp_path, *flags):
 
     A Pod Security warning fails it. In a shared sandbox, give `-n` among the flags.
     """
-    text = printed(*flags)
+    text = printed("--create-namespace", *flags)
     kubectl = [sandbox.directory / "bin" / "kubectl", f"--kubeconfig={sandbox.kubeconfig}"]
     apply = [*kubectl, f"--cache-dir={tmp_path / 'kubectl'}", "apply", "--validate=strict", "-f-"]
     result = subprocess.run(apply, input=text, capture_output=True, text=True)

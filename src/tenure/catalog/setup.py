@@ -1,13 +1,20 @@
 """The catalog as a built-in controller: its flags, its wiring, and what it needs installed."""
 
 import argparse
+import ipaddress
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from functools import partial
 
-from tenure import Context, Manager, TenureError
+from tenure import Context, Kube, Manager, TenureError
 from tenure.catalog.api import kinds
+from tenure.catalog.osb.addresses import Network
 from tenure.durations import seconds
+from tenure.kube.discovery import NotServed
 from tenure.kube.resources import CRDS, Object
+from tenure.kube.throttle import REFUSALS, Throttle
+from tenure.manifests.access import Grant, bound_role
+from tenure.manifests.objects import POLICY_KINDS
 
 DURATIONS = {
     "broker-timeout": ("60s", "how long a broker has to answer"),
@@ -26,9 +33,29 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--allow-local-brokers",
         action="store_true",
-        help="let namespaced brokers use loopback and link-local addresses",
+        help="let namespaced brokers use any address, in the cluster and on the manager's node too",
+    )
+    add(
+        "--allow-broker-network",
+        metavar="CIDR",
+        type=_network,
+        action="append",
+        default=[],
+        help="let namespaced brokers use this private network too; repeatable",
+    )
+    add(
+        "--trust-all-users",
+        action="store_true",
+        help="start without the admission policies, so that any user can have any Secret sent out",
     )
     add("--cluster-id", metavar="ID", help="as brokers know it (default: kube-system's uid)")
+
+
+def _network(text: str) -> Network:
+    try:
+        return ipaddress.ip_network(text)
+    except ValueError:
+        raise TenureError(f"{text[:60]!r} is not a network; give one such as 10.8.0.0/16") from None
 
 
 def _duration(args: argparse.Namespace, flag: str) -> float:
@@ -42,6 +69,8 @@ def _duration(args: argparse.Namespace, flag: str) -> float:
 
 def manager_flags(args: argparse.Namespace) -> list[str]:
     flags = ["--allow-local-brokers"] if args.allow_local_brokers else []
+    flags += ["--trust-all-users"] if args.trust_all_users else []
+    flags += [f"--allow-broker-network={each}" for each in args.allow_broker_network]
     flags += [f"--cluster-id={args.cluster_id}"] if args.cluster_id else []
     for flag, (default, _) in DURATIONS.items():
         if _duration(args, flag) and (value := getattr(args, flag.replace("-", "_"))) != default:
@@ -51,6 +80,7 @@ def manager_flags(args: argparse.Namespace) -> list[str]:
 
 def install(manager: Manager, args: argparse.Namespace) -> None:
     from tenure.catalog.api.crds import definitions
+    from tenure.catalog.api.policies import policies
     from tenure.catalog.brokers import controller as brokers
     from tenure.catalog.osb.client import OsbClient
     from tenure.catalog.provisioning import bindings, instances
@@ -58,21 +88,43 @@ def install(manager: Manager, args: argparse.Namespace) -> None:
 
     timeout, retry, patience, checks = (_duration(args, flag) for flag in DURATIONS)
     options = Options(retry, patience, args.allow_local_brokers, args.cluster_id, checks)
-    catalog = Catalog(manager, options)
+    catalog, guards = Catalog(manager, options), policies()
 
     @manager.lifespan
-    async def connect_to_brokers(_: Context) -> AsyncIterator[None]:
-        async with aclosing(OsbClient(timeout)) as catalog.osb:
+    async def connect_to_brokers(ctx: Context) -> AsyncIterator[None]:
+        if not args.trust_all_users:
+            await _require(ctx.kube, guards)
+        async with aclosing(OsbClient(timeout, args.allow_broker_network)) as catalog.osb:
             yield
 
     for controller in (brokers, instances, bindings):
         controller.install(manager, catalog)
-    manager.include(*definitions())
+    manager.include(*definitions(), *guards)
     _declare_rights(manager)
+
+
+async def _require(kube: Kube, guards: list[Object]) -> None:
+    """Refuse to start without the policies: `kubectl apply` goes on past those that it fails on."""
+    # `repeat` outlasts a passing 403 or 429, and does not use the throttle's own client.
+    throttle = Throttle(None, None, REFUSALS)  # type: ignore[arg-type]
+    for kind, resource in POLICY_KINDS.items():
+        try:
+            stored = await throttle.repeat(partial(kube.list, resource))
+        except NotServed:
+            stored = []
+        wanted = {each["metadata"]["name"] for each in guards if each["kind"] == kind}
+        if missing := wanted - {each["metadata"]["name"] for each in stored}:
+            raise TenureError(
+                f"the {kind} {min(missing)} is missing, so a user could have other people's "
+                "Secrets sent to a broker; apply tenure manifests, with or without --crds, on "
+                "Kubernetes 1.30 or later"
+            )
 
 
 def _declare_rights(manager: Manager) -> None:
     """Declare what the catalog needs beyond reading its caches."""
+    from tenure.catalog.shared import reach
+
     brokers = [family.brokers for family in kinds.FAMILIES]
     entries = [each for family in kinds.FAMILIES for each in (family.classes, family.plans)]
     brokered = [kinds.INSTANCES, kinds.BINDINGS]
@@ -89,9 +141,15 @@ def _declare_rights(manager: Manager) -> None:
     # The deletion of a CRD deletes its objects, which nobody has asked to deprovision.
     manager.needs(CRDS.name, "get", names=[resource.name for resource in everything])
     manager.needs("secrets", "create update patch delete")
+    # These show which addresses a namespaced broker may have.
+    for name in (reach.SERVICES, reach.SLICES, reach.SERVICE_RANGES, reach.NODES):
+        manager.needs(name, "list")
+    for name in POLICY_KINDS.values():
+        manager.needs(name, "list")
 
 
 def extras(namespace: str, account: str) -> list[Object]:
-    from tenure.catalog.api.policies import policies
-
-    return policies(namespace, account)
+    """The manager writes the marks of a restored object, for which a policy asks this verb."""
+    brokered = (kinds.INSTANCES, kinds.BINDINGS)
+    grants = [Grant(None, kinds.GROUP, each.plural, ("adopt",)) for each in brokered]
+    return bound_role(namespace, account, None, f"{account}:{namespace}:adopt", grants)

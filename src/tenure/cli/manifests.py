@@ -49,7 +49,9 @@ def execute(args: argparse.Namespace) -> int:
         args.deployer_image = args.deployer_image or args.image or "none"
         declarations = declarations_of(build(args))
         objects += installing.crds(declarations)
-        objects += [] if args.crds else _installation(declarations, args)
+        objects += (
+            installing.policies(declarations) if args.crds else _installation(declarations, args)
+        )
     if args.namespace_guard:
         objects += guard.guard(args.namespace_controller or guard.CONTROLLERS)
     print(to_yaml(objects), end="")
@@ -65,7 +67,7 @@ def _installation(declarations: Declarations, args: argparse.Namespace) -> list[
         declarations.included += each.extras(namespace, LOCK)
     program = Program(LOCK, args.image, ["tenure"], words)
     described = installing.describe(declarations, program, namespace, namespace, LOCK)
-    return operator.installation(described, args.replicas, monitored=args.alerts)
+    return operator.installation(described, args.replicas, args)
 
 
 def _username(text: str) -> str:

@@ -25,13 +25,13 @@ class Grant:
     names: tuple[str, ...] = ()
 
 
-def namespace_object(namespace: str) -> list[Object]:
-    """Return the Namespace to create, unless it is one of Kubernetes' own.
+def namespace_object(namespace: str, *, asked: bool) -> list[Object]:
+    """Return the Namespace to create, if it is Tenure's own or was `asked` for.
 
-    Only Tenure's own namespace enforces Pod Security. Any other may hold other people's pods, which
-    the policy could refuse.
+    Any other may hold other people's pods. Applying it would drop its labels, deleting the output
+    would delete it, and Pod Security could refuse those pods.
     """
-    if namespace in SYSTEM_NAMESPACES:
+    if namespace in SYSTEM_NAMESPACES or not (asked or namespace == OWN_NAMESPACE):
         return []
     metadata: Object = {"name": namespace}
     if namespace == OWN_NAMESPACE:
@@ -71,7 +71,7 @@ def to_share(namespace: str, app: str, home: str, lock: str, shards: int) -> lis
         # One watch for all of them, which RBAC cannot limit to several names.
         Grant(home, "coordination.k8s.io", "leases", ("watch",)),
     ]
-    return _bound_role(namespace, app, home, f"{app}:{namespace}:{shards}-shards", grants)
+    return bound_role(namespace, app, home, f"{app}:{namespace}:{shards}-shards", grants)
 
 
 def rights(namespace: str, app: str, grants: Sequence[Grant]) -> list[Object]:
@@ -82,11 +82,11 @@ def rights(namespace: str, app: str, grants: Sequence[Grant]) -> list[Object]:
     for place in (*places, None):
         name = app if place == namespace else f"{app}:{namespace}"
         here = [grant for grant in grants if grant.namespace == place]
-        objects += _bound_role(namespace, app, place, name, here)
+        objects += bound_role(namespace, app, place, name, here)
     return objects
 
 
-def _bound_role(
+def bound_role(
     namespace: str, app: str, place: str | None, name: str, grants: Sequence[Grant]
 ) -> list[Object]:
     kind, version = "Role" if place else "ClusterRole", f"{RBAC}/v1"

@@ -8,6 +8,14 @@ import yaml
 
 from tenure.kube.resources import Object
 
+# An admission policy's two kinds, each with its resource.
+POLICY_KINDS = {
+    "ValidatingAdmissionPolicy": "validatingadmissionpolicies.admissionregistration.k8s.io/v1",
+    "ValidatingAdmissionPolicyBinding": (
+        "validatingadmissionpolicybindings.admissionregistration.k8s.io/v1"
+    ),
+}
+
 
 def app_name(lock: str) -> str:
     """Return the name of a manager's objects. A Service's name has the strictest rules of all."""

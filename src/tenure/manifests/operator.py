@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -30,16 +31,17 @@ class Operator:
     shards: int
 
 
-def installation(operator: Operator, replicas: int | None, *, monitored: bool) -> list[Object]:
-    """Without `replicas`, a pod runs on every master."""
+def installation(
+    operator: Operator, replicas: int | None, args: argparse.Namespace
+) -> list[Object]:
+    """Without `replicas`, a pod runs on every master. `args` has the flags of `add_flags`."""
     namespace, program = operator.namespace, operator.program
     if replicas:
         pods = workload.spread(namespace, program, replicas)
     else:
         pods = workload.on_every_master(namespace, program)
-    homes = dict.fromkeys([namespace, operator.lock_namespace])
     return [
-        *(each for home in homes for each in access.namespace_object(home)),
+        *_namespaces([namespace, operator.lock_namespace], asked=args.create_namespace),
         *access.rights(namespace, program.app, operator.grants),
         *access.to_share(
             namespace, program.app, operator.lock_namespace, operator.lock, operator.shards
@@ -48,8 +50,24 @@ def installation(operator: Operator, replicas: int | None, *, monitored: bool) -
         *operator.before,
         *pods,
         *operator.after,
-        *(alerts.monitoring(namespace, program.app, operator.lock) if monitored else []),
+        *(alerts.monitoring(namespace, program.app, operator.lock) if args.alerts else []),
     ]
+
+
+def _namespaces(names: list[str], *, asked: bool) -> list[Object]:
+    """Return the Namespaces to print, and say on standard error which are left out."""
+    objects = []
+    for name in dict.fromkeys(names):
+        objects += (made := access.namespace_object(name, asked=asked))
+        if not made and name not in access.SYSTEM_NAMESPACES:
+            print(
+                f"note: the namespace {name} is not in the output, and must exist; "
+                "--create-namespace adds it. If you upgrade from 0.1.0 with a tool that prunes "
+                "(kubectl apply --prune, Argo CD, Flux), give that flag, or the prune deletes "
+                "the namespace and everything in it.",
+                file=sys.stderr,
+            )
+    return objects
 
 
 def add_flags(
@@ -66,13 +84,18 @@ def add_flags(
         help=f"where the manager runs (default: {namespace})",
     )
     add(
+        "--create-namespace",
+        action="store_true",
+        help="print the Namespace too, so that deleting the output deletes all that is in it",
+    )
+    add(
         "--replicas",
         metavar="N",
         type=_replicas,
         help=f"run this many on ordinary nodes (default: {replicas})",
     )
     add("--alerts", action="store_true", help="add alerts; needs the Prometheus operator")
-    add("--crds", action="store_true", help="print the CRDs alone; needs no image")
+    add("--crds", action="store_true", help="print only the CRDs and their policies; no image")
 
 
 def no_image() -> TenureError:

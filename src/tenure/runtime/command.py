@@ -22,7 +22,7 @@ from tenure.runtime.webhooks.configurations import in_manifests
 
 DEFAULT_REPLICAS = 2
 MANIFESTS_FLAGS = {"--image", "-n", "--namespace", "--replicas", "--alerts", "--crds"}
-MANIFESTS_FLAGS |= {"--on-masters", "--command", "--webhook-secret"}
+MANIFESTS_FLAGS |= {"--on-masters", "--command", "--webhook-secret", "--create-namespace"}
 # The pod sets these itself, or has no use for them.
 NOT_FOR_PODS = (
     *("kubeconfig", "context", "identity", "listen", "state_dir", "grace", "label_pod"),
@@ -99,10 +99,12 @@ def print_manifests(declarations: Declarations, flags: Parser, argv: Sequence[st
     program = Program(app_name(lock), args.image, command, literal)
     program.webhooks, program.certificate = declarations.has_webhooks, args.webhook_secret
     objects = installing.crds(declarations, in_manifests(program.app, namespace))
-    if not args.crds:
+    if args.crds:
+        objects += installing.policies(declarations)
+    else:
         described = installing.describe(declarations, program, namespace, named or namespace, lock)
         replicas = None if args.on_masters else args.replicas or DEFAULT_REPLICAS
-        objects += operator.installation(described, replicas, monitored=args.alerts)
+        objects += operator.installation(described, replicas, args)
     print(to_yaml(objects), end="")
     return 0
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from tenure.kube.resources import CRDS, Object
 from tenure.manifests import access, workload
 from tenure.manifests.access import Grant
-from tenure.manifests.objects import app_name
+from tenure.manifests.objects import POLICY_KINDS, app_name
 from tenure.manifests.operator import Operator
 from tenure.runtime import custom
 from tenure.runtime.declarations import Declarations
@@ -26,6 +26,11 @@ def crds(declarations: Declarations, address: Address | None = None) -> list[Obj
             crd["spec"]["conversion"] = configurations.conversion(address)
         found.append(crd)
     return found + [each for each in declarations.included if each["kind"] == CRDS.kind]
+
+
+def policies(declarations: Declarations) -> list[Object]:
+    """The included admission policies, without which the CRDs may not be safe to serve."""
+    return [each for each in declarations.included if each["kind"] in POLICY_KINDS]
 
 
 def describe(

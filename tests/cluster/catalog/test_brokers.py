@@ -3,17 +3,25 @@
 import base64
 import copy
 import ssl
+from ipaddress import ip_address
 
 import trustme
-from support.catalog import SECRETS, message, register, relist
+from support.catalog import SECRETS, Tenant, message, register, relist
 from support.waiting import until
 
+from tenure import Manager
 from tenure.catalog.api.kinds import BINDINGS, BROKER_AUTH, CLUSTER, INSTANCES, NAMESPACED
 from tenure.catalog.api.names import object_name
 from tenure.catalog.osb.client import LARGEST_CATALOG
-from tenure.kube.resources import EVENTS
+from tenure.catalog.shared.catalog import Catalog, Options
+from tenure.catalog.shared.reach import reach_of
+from tenure.kube.client import Client
+from tenure.kube.config import load_config
+from tenure.kube.resources import EVENTS, PODS, Resource
+from tenure.testing.stage import Stage
 
 BROKERS, CLASSES, PLANS = CLUSTER.brokers, CLUSTER.classes, CLUSTER.plans
+SERVICES = Resource("", "v1", "services", "Service")
 FETCH_FAILED = "ErrorFetchingCatalog"
 
 
@@ -240,3 +248,56 @@ def test_a_namespaced_broker_on_loopback_needs_the_flag(manager, start_manager, 
     for each in (by_address, by_name):
         tenant.shows(brokers, each.name, "Ready")
         assert tenant.get(NAMESPACED.plans, name(each, "small"))
+
+
+def test_a_tenants_service_does_not_open_an_address_that_its_pods_lack(
+    manager, start_manager, tenant, new_broker
+):
+    brokers, broker = NAMESPACED.brokers, new_broker()
+    ports = [{"port": int(broker.url.rpartition(":")[2])}]
+    alias = {"type": "ExternalName", "externalName": "localhost", "selector": {"app": "a"}}
+    tenant.create(SERVICES, "alias", spec=alias | {"ports": ports})
+    fails_with(tenant, register(tenant, broker, brokers), "may not use a local address", brokers)
+    assert not broker.calls
+
+    manager.vanish()
+    start_manager("--allow-broker-network=127.0.0.1/32")
+    tenant.shows(brokers, broker.name, "Ready")
+
+
+async def test_a_tenant_reaches_only_the_services_that_select_its_own_pods(
+    tenure_sandbox, installed, tenant, api
+):
+    """Nothing is dialled. The manager's own token reads what the API server has stored."""
+
+    def service(who, name, **spec):
+        return who.create(SERVICES, name, spec={"ports": [{"port": 80}]} | spec)["spec"][
+            "clusterIP"
+        ]
+
+    selector = {"selector": {"app": "broker"}}
+    own = service(tenant, "own", externalIPs=["10.99.0.1"], **selector)
+    by_hand = service(tenant, "by-hand")
+    service(tenant, "headless", clusterIP="None", publishNotReadyAddresses=True, **selector)
+    pod = {"metadata": {"name": "pod", "labels": selector["selector"]}}
+    until(lambda: tenant.get(Resource("", "v1", "serviceaccounts", "ServiceAccount"), "default"))
+    tenant.create(PODS, "pod", spec={"containers": [{"name": "a", "image": "a"}]}, **pod)
+    tenant.patch(PODS, "pod", {"status": {"podIPs": [{"ip": "10.99.0.2"}]}}, "status")
+    service(tenant, "headless-by-hand", clusterIP="None")
+    subsets = [{"addresses": [{"ip": "10.99.0.3"}], "ports": [{"port": 80}]}]
+    tenant.create(Resource("", "v1", "endpoints", "Endpoints"), "headless-by-hand", subsets=subsets)
+    slices = Resource("discovery.k8s.io", "v1", "endpointslices", "EndpointSlice")
+    until(lambda: all(f"10.99.0.{n}" in str(tenant.list(slices)) for n in (2, 3)))
+    server = Tenant(api, "default").get(SERVICES, "kubernetes")["spec"]["clusterIP"]
+
+    catalog = Catalog(Manager("unused"), Options(1, 1, False, None))
+    async with Client(load_config(installed)) as client:
+        kube = Stage(client).kube
+        mine, theirs = [
+            await reach_of(catalog, kube, {"metadata": {"namespace": name}})
+            for name in (tenant.namespace, "default")
+        ]
+    assert mine.own == {(ip_address(own), 80), (ip_address("10.99.0.2"), 80)}
+    assert mine.allows(own, 80) and not mine.allows(own, 22) and not mine.allows(by_hand, 80)
+    assert not theirs.allows(own, 80) and not theirs.allows(server, 443)
+    assert any(ip_address(server) in network for network in mine.cluster)

@@ -1,8 +1,9 @@
 """The procedures of docs/catalog-recovery.md, which need a second cluster that may be ruined."""
 
 import pytest
+from support import processes
 from support.catalog import SECRETS, Api, Tenant, as_restored, register
-from support.fleet import LONG, Replica
+from support.fleet import LONG, Replica, tenure
 from support.installing import install, manager_command
 from support.waiting import until
 
@@ -10,6 +11,7 @@ from tenure.catalog.api.kinds import (
     BINDINGS,
     CLUSTER,
     DEPROVISION_ALL,
+    GROUP,
     INSTANCES,
 )
 from tenure.cli import main
@@ -60,6 +62,22 @@ def with_token(tenant, broker):
     tenant.create(SECRETS, "auth", stringData={"token": "sesame"})
     reference = {"secretRef": {"namespace": tenant.namespace, "name": "auth"}}
     return register(tenant, broker, authInfo={"bearer": reference})
+
+
+def test_a_manager_does_not_start_without_a_policy_that_the_crds_bring(place):
+    sandbox, folder = place
+    argv = manager_command(install(sandbox, folder, "--controllers=catalog"))
+    name = f"parameters-from.{GROUP}"
+    sandbox.kubectl("delete", "validatingadmissionpolicybinding", name)
+    refused = processes.run(argv)
+    assert refused.returncode and f"{name} is missing" in refused.stderr
+    assert "Traceback" not in refused.stderr and "acquired lease" not in refused.stderr
+    sandbox.kubectl("apply", "-f-", input=tenure("manifests", "--crds").stdout)
+    manager = Replica([*argv, *LONG], folder / "mended.log")
+    try:
+        manager.logs("successfully acquired")
+    finally:
+        manager.vanish()
 
 
 def test_services_move_to_another_cluster_and_outlive_its_uninstall(

@@ -1,9 +1,10 @@
 """The admission policies, met by an author who may edit the catalog and get one Secret."""
 
 import json
+from contextlib import closing, contextmanager
 
 import pytest
-from support.catalog import Api, Tenant
+from support.catalog import SECRETS, Api, Tenant
 from support.relay import write_kubeconfig
 from support.waiting import until
 
@@ -19,6 +20,7 @@ from tenure.catalog.api.kinds import (
     RECORD,
     SCOPES,
 )
+from tenure.catalog.api.policies import CLAIMED_BY
 from tenure.catalog.api.schemas.common import MOST_SECRETS
 from tenure.kube.client import MERGE_PATCH
 
@@ -64,24 +66,45 @@ def refusal(who, resource, spec, **metadata):
     return ""
 
 
+@contextmanager
+def editor(sandbox, folder, name, *secrets):
+    """An account that may edit the catalog anywhere, and get those of `HOME`'s Secrets."""
+
+    def make(*args):
+        return sandbox.kubectl("-n", HOME, "create", *args)
+
+    account, role = f"--serviceaccount={HOME}:{name}", f"{HOME}-{name}"
+    make("serviceaccount", name)
+    make("role", name, "--verb=get", "--resource=secrets", *secrets)
+    make("rolebinding", name, f"--role={name}", account)
+    verbs = "--verb=get,list,watch,create,update,patch,delete"
+    edited = [*LEAST, *(scope.classes for scope in SCOPES)]
+    make("clusterrole", role, verbs, *(f"--resource={each.name}" for each in edited))
+    make("clusterrolebinding", role, f"--clusterrole={role}", account)
+    kubeconfig = write_kubeconfig(folder / name, sandbox, token=make("token", name).strip())
+    with closing(Api(kubeconfig)) as api:
+        # Rights and policies take effect a moment after they are stored.
+        until(lambda: not refusal(Tenant(api, HOME), INSTANCES, sources("mine")))
+        yield Tenant(api, HOME)
+
+
+@pytest.fixture(scope="module")
+def keeper(tenure_sandbox, author, tmp_path_factory):
+    """May get every Secret of `HOME`, as that namespace's admin may."""
+    with editor(tenure_sandbox, tmp_path_factory.mktemp("keeper"), "keeper") as keeper:
+        yield keeper
+
+
 @pytest.fixture(scope="module")
 def author(tenure_sandbox, installed, tmp_path_factory):
-    def make(*args):
-        return tenure_sandbox.kubectl("-n", HOME, "create", *args)
+    tenure_sandbox.kubectl("create", "namespace", HOME)
+    folder = tmp_path_factory.mktemp("author")
+    with editor(tenure_sandbox, folder, "author", "--resource-name=mine") as author:
+        wait_for_policies(author)
+        yield author
 
-    account = f"--serviceaccount={HOME}:author"
-    make("namespace", HOME)
-    make("serviceaccount", "author")
-    make("role", "mine", "--verb=get", "--resource=secrets", "--resource-name=mine")
-    make("rolebinding", "mine", "--role=mine", account)
-    verbs = "--verb=get,list,watch,create,update,patch,delete"
-    make("clusterrole", HOME, verbs, *(f"--resource={each.name}" for each in LEAST))
-    make("clusterrolebinding", HOME, f"--clusterrole={HOME}", account)
-    path = tmp_path_factory.mktemp("author") / "kubeconfig"
-    api = Api(write_kubeconfig(path, tenure_sandbox, token=make("token", "author").strip()))
-    author = Tenant(api, HOME)
-    # Rights and policies take effect a moment after they are stored.
-    until(lambda: not refusal(author, CLUSTER.brokers, auth("mine")))
+
+def wait_for_policies(author):
     for resource, spec in [
         *((scope.brokers, auth("theirs")) for scope in SCOPES),
         (INSTANCES, {"userInfo": {}}),
@@ -91,8 +114,6 @@ def author(tenure_sandbox, installed, tmp_path_factory):
         (INSTANCES, {"deletedBy": {}}),
     ]:
         until(lambda resource=resource, spec=spec: refusal(author, resource, spec))
-    yield author
-    api.close()
 
 
 @pytest.fixture
@@ -135,32 +156,69 @@ def test_user_info_cannot_be_somebody_elses(author, resource, field, value):
 
 
 @scopes
-@pytest.mark.parametrize("scheme", ["basic", "bearer"])
-def test_a_brokers_author_must_be_able_to_get_its_secret(author, scope, scheme):
-    assert not refusal(author, scope.brokers, {})
-    assert not refusal(author, scope.brokers, {"authInfo": {}})
-    assert not refusal(author, scope.brokers, auth("mine", scheme))
-    assert f"{HOME}/theirs, which" in refusal(author, scope.brokers, auth("theirs", scheme))
+def test_only_a_reader_of_every_secret_it_serves_may_register_a_broker(author, keeper, scope):
+    for spec in ({}, auth("mine"), auth("theirs", "bearer")):
+        assert "get every Secret" in refusal(author, scope.brokers, spec)
+        assert bool(refusal(keeper, scope.brokers, spec)) is (scope is CLUSTER)
 
 
-def test_a_right_in_one_namespace_does_not_reach_a_namesake_in_another(author):
-    assert "default/mine" in refusal(author, CLUSTER.brokers, auth("mine", namespace="default"))
+def test_a_right_in_one_namespace_does_not_reach_another(author, keeper):
     assert "default/mine" in refusal(author, BINDINGS, additions("mine", namespace="default"))
+    with pytest.raises(ApiError, match="get every Secret in the namespace"):
+        create(Tenant(keeper.api, "default"), NAMESPACED.brokers, {})
 
 
 @scopes
-def test_only_a_reader_of_the_secret_may_redirect_a_broker(author, admin, scope):
-    create(admin, scope.brokers, auth("theirs"))
+@pytest.mark.parametrize("spec", [{}, auth("mine")], ids=["open", "with a Secret"])
+def test_only_a_reader_of_every_secret_may_redirect_a_broker(author, admin, scope, spec):
+    create(admin, scope.brokers, spec)
     for edit in (
         {"url": "https://other.invalid"},
+        {"previousURLs": ["https://other.invalid"]},
         {"caBundle": "eA=="},
         {"insecureSkipTLSVerify": True},
-        auth("another"),
+        {"authInfo": None} if spec else auth("mine"),
     ):
-        with pytest.raises(ApiError, match="which you may not get"):
+        with pytest.raises(ApiError, match="get every Secret"):
             author.edit(scope.brokers, "x", **edit)
     assert author.edit(scope.brokers, "x", relistRequests=1)["metadata"]["generation"] == 2
     assert admin.edit(scope.brokers, "x", url="https://other.invalid")
+
+
+@scopes
+def test_only_a_reader_of_every_secret_may_redirect_a_class(author, admin, scope):
+    owner = scope.field("BrokerName")
+    spec = {owner: "a", "externalName": "db", "externalID": "db"}
+    admin.create(scope.classes, "x", spec=spec)
+    with pytest.raises(ApiError, match="get every Secret"):
+        author.create(scope.classes, "y", spec=spec)
+    for edit in ({owner: "b", "previousBrokerName": "a"}, {"externalName": "other"}):
+        with pytest.raises(ApiError, match="get every Secret"):
+            author.edit(scope.classes, "x", **edit)
+    assert author.edit(scope.classes, "x", defaultProvisionParameters={"size": 1})
+
+
+def test_a_brokers_editor_is_not_sent_the_secret_parameters_of_its_users(
+    manager, author, tenant, broker, new_broker
+):
+    def password(value):
+        return {"stringData": {"k": json.dumps({"password": value})}}
+
+    tenant.create(SECRETS, "theirs", **password("the first one"))
+    tenant.provision("db", broker, **sources("theirs"))
+    tenant.shows(INSTANCES, "db", "Ready")
+    other = new_broker()
+    other.catalog = broker.catalog
+    with pytest.raises(ApiError, match="get every Secret"):
+        author.edit(CLUSTER.brokers, broker.name, url=other.url)
+    author.delete(CLUSTER.brokers, broker.name)
+    with pytest.raises(ApiError, match="get every Secret"):
+        create(author, CLUSTER.brokers, {"url": other.url, "previousURLs": [broker.url]})
+    tenant.patch(SECRETS, "theirs", password("the second one"))
+    tenant.edit(INSTANCES, "db", updateRequests=1)
+    tenant.shows(INSTANCES, "db", "InstanceUpdatedSuccessfully")
+    assert broker.last("update").body["parameters"] == {"password": "the second one"}
+    assert not other.calls
 
 
 @pytest.mark.parametrize(
@@ -233,6 +291,21 @@ def test_taking_over_an_id_needs_the_right_to_adopt(author, admin, resource):
 
 
 @claims
+def test_claiming_needs_the_right_to_adopt(author, admin, installed, resource):
+    def claim(who, cluster):
+        return who.patch(resource, "x", {"metadata": {"annotations": {CLAIMED_BY: cluster}}})
+
+    assert "verb adopt" in refusal(author, resource, {}, annotations={CLAIMED_BY: "a"})
+    create(author, resource, {})
+    with closing(Api(installed)) as manager:
+        for who, cluster in ((admin, "a"), (Tenant(manager, HOME), "b")):
+            with pytest.raises(ApiError, match="verb adopt"):
+                claim(author, cluster)
+            assert claim(who, cluster)
+    assert author.edit(resource, "x", deletionPolicy="Retain")
+
+
+@claims
 def test_only_a_deleted_object_says_who_deleted_it_and_only_truly(author, admin, resource):
     author.create(
         resource, "x", spec=LEAST[resource], metadata={"name": "x", "finalizers": [FINALIZER]}
@@ -252,4 +325,4 @@ def test_the_policies_pass_the_servers_type_check(tenure_sandbox, installed):
         found = [policy.get("status", {}) for policy in ours]
         return all("typeChecking" in status for status in found) and found
 
-    assert [status["typeChecking"] for status in until(statuses)] == [{}] * 8
+    assert [status["typeChecking"] for status in until(statuses)] == [{}] * 10

@@ -56,10 +56,21 @@ def test_replicas_are_admitted_as_restricted_under_a_budget(tenure_sandbox, name
     tenure_sandbox.kubectl("-n", namespace, "delete", "deployment", ACCOUNT)
 
 
+def test_an_existing_namespace_is_left_as_it_was_by_apply_and_delete(tenure_sandbox, namespace):
+    metadata = {"name": namespace, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
+    given = {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
+    tenure_sandbox.kubectl("apply", "-f-", input=json.dumps(given))
+    before = tenure_sandbox.kubectl("get", "namespace", namespace, "-o=json")
+    for verb in ("apply", "delete"):
+        tenure_sandbox.kubectl(verb, "-f-", input=printed("-n", namespace, "--controllers="))
+        assert tenure_sandbox.kubectl("get", "namespace", namespace, "-o=json") == before
+
+
 @pytest.mark.parametrize("name", ["y", "1e3", "09", "0o7"])
 def test_kubectl_reads_a_namespace_that_looks_like_a_number_or_a_boolean(tenure_sandbox, name):
     create = ["create", "--dry-run=client", "-o", "name", "-f", "-"]
-    made = tenure_sandbox.kubectl(*create, input=printed("-n", name, "--controllers="))
+    text = printed("-n", name, "--controllers=", "--create-namespace")
+    made = tenure_sandbox.kubectl(*create, input=text)
     assert made.splitlines()[0] == f"namespace/{name}"
 
 

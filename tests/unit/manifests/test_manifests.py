@@ -5,6 +5,7 @@ import yaml
 from support.fleet import error_line, tenure
 from support.installing import of_kind, printed
 
+from tenure import Manager
 from tenure.durations import seconds
 
 
@@ -18,6 +19,7 @@ from tenure.durations import seconds
         (["--image=a", "--replicas=0"], "1 to 100"),
         (["--image=a", "--replicas=three"], "1 to 100"),
         (["--image=a", "--controllers=nope"], "no controller 'nope'"),
+        (["--image=a", "--allow-broker-network=10.0.0.1/8"], "not a network"),
     ],
 )
 def test_bad_flags_get_one_line_and_no_manifests(flags, cause):
@@ -26,11 +28,12 @@ def test_bad_flags_get_one_line_and_no_manifests(flags, cause):
     assert not result.stdout and "\x1b" not in result.stderr
 
 
-def test_crds_need_no_image_and_come_alone():
+def test_crds_need_no_image_and_come_with_the_policies_of_any_installation():
     result = tenure("manifests", "--crds")
-    assert result.returncode == 0
-    crds = list(yaml.safe_load_all(result.stdout))
-    assert len(crds) == 8 and crds == of_kind(printed(), "CustomResourceDefinition")
+    assert (result.returncode, result.stderr) == (0, "")
+    kinds = ("CustomResourceDefinition", "ValidatingAdmissionPolicy")
+    whole = of_kind(printed("-n", "other"), *kinds, "ValidatingAdmissionPolicyBinding")
+    assert len(whole) == 8 + 2 * 10 and list(yaml.safe_load_all(result.stdout)) == whole
 
 
 def test_the_catalog_is_the_default_and_brings_its_policies():
@@ -42,16 +45,42 @@ def test_the_catalog_is_the_default_and_brings_its_policies():
     assert "servicecatalog" not in printed("--controllers=")
 
 
-def test_other_namespaces_get_no_policy():
-    assert of_kind(printed("-n", "kube-system"), "Namespace") == []
-    (shared,) = of_kind(printed("-n", "shared"), "Namespace")
-    assert shared["metadata"] == {"name": "shared"}
+@pytest.mark.parametrize(
+    ("flags", "names", "warned"),
+    [
+        ([], ["tenure-system"], False),
+        (["-n", "shared"], [], True),
+        (["-n", "shared", "--create-namespace"], ["shared"], False),
+        (["-n", "kube-system"], [], False),
+        (["-n", "default", "--create-namespace"], [], False),
+    ],
+)
+def test_only_tenures_own_namespace_is_printed_unasked(flags, names, warned):
+    result = tenure("manifests", "--image=a", "--controllers=", *flags)
+    found = [each["metadata"] for each in of_kind(result.stdout, "Namespace")]
+    assert [each["name"] for each in found] == names
+    assert all(("labels" in each) == (each["name"] == "tenure-system") for each in found)
+    assert ("--create-namespace" in result.stderr and "prune" in result.stderr) is warned
+    assert bool(result.stderr) is warned
+
+
+def test_an_operator_prints_no_namespace_unasked_and_names_each_that_it_needs(capsys):
+    def run(*flags):
+        with pytest.raises(SystemExit, match="0"):
+            Manager("locks/mine").main(["manifests", "--image=a", "-n", "db", *flags])
+        out, err = capsys.readouterr()
+        return [each["metadata"]["name"] for each in of_kind(out, "Namespace")], err
+
+    names, note = run()
+    assert not names and "namespace db " in note and "namespace locks " in note
+    assert run("--create-namespace") == (["db", "locks"], "")
 
 
 def test_only_controllers_bring_rights_outside_the_namespace():
     def granted(controllers):
-        (role,) = of_kind(printed(f"--controllers={controllers}"), "ClusterRole")
-        return role["rules"]
+        roles = of_kind(printed(f"--controllers={controllers}"), "ClusterRole")
+        assert roles
+        return [rule for role in roles for rule in role["rules"]]
 
     assert granted("") == []
     assert {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]} in granted("catalog")

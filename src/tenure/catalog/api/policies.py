@@ -20,6 +20,8 @@ from tenure.catalog.api.schemas.common import MOST_SECRETS
 from tenure.kube.resources import Object, Resource
 from tenure.manifests.objects import admission_policy, named_expressions
 
+CLAIMED_BY = "tenure.dev/claimed-by"
+
 
 @dataclass(frozen=True)
 class _Policy:
@@ -36,12 +38,12 @@ class _Policy:
     label: str = ""
 
 
-def policies(namespace: str, account: str) -> list[Object]:
-    """The manager, which runs as `account` in `namespace`, is exempt: its writes must not fail."""
-    manager = f"system:serviceaccount:{namespace}:{account}"
-    every = [_user_info(), *map(_broker_auth, FAMILIES), _parameters_from(), _add_keys_from()]
+def policies() -> list[Object]:
+    """No policy names the manager, so they are the same wherever it runs. It has the rights."""
+    every = [_user_info(), _parameters_from(), _add_keys_from()]
+    every += [make(family) for make in (_broker_auth, _class_route) for family in FAMILIES]
     every += [_deleted_by(), _adoption(), _protection()]
-    return [obj for policy in every for obj in _objects(policy, manager)]
+    return [obj for policy in every for obj in _objects(policy)]
 
 
 def _changed(*fields: str) -> str:
@@ -102,8 +104,8 @@ def _deleted_by() -> _Policy:
 def _adoption() -> _Policy:
     """Whoever adopts an id gets its credentials, and can delete it. The marks are `origin_of`'s."""
 
-    def record(of: str) -> str:
-        return f"{of}.metadata.?annotations[?'{RECORD}'].orValue('')"
+    def record(of: str, key: str = RECORD) -> str:
+        return f"{of}.metadata.?annotations[?'{key}'].orValue('')"
 
     def marked(of: str) -> str:
         marks = [f"has(dyn({of}.spec).{family.field('ClassRef')})" for family in FAMILIES]
@@ -116,18 +118,20 @@ def _adoption() -> _Policy:
     restored = f"{unread} && {marked('object')} && (oldObject == null || !{marked('oldObject')})"
     edited = f"oldObject != null && {rewritten} && ({unread} || {record('object')} != '')"
     imported = f"object.spec.?adopt.orValue(false) && {_changed('adopt')}"
+    claim, earlier = (record(of, CLAIMED_BY) for of in ("object", "oldObject"))
+    claimed = f"{claim} != '' && (oldObject == null || {claim} != {earlier})"
     allowed = (
         f"authorizer.group('{GROUP}').resource(request.resource.resource)"
         ".namespace(request.namespace).check('adopt').allowed()"
     )
     message = (
-        "taking over an externalID needs the verb adopt; ask for that right, "
+        "taking over or claiming an externalID needs the verb adopt; ask for that right, "
         "or leave out the externalID to order a new one"
     )
     return _Policy(
         "adoption",
         [INSTANCES, BINDINGS],
-        f"({restored}) || ({edited}) || ({imported})",
+        f"({restored}) || ({edited}) || ({imported}) || ({claimed})",
         {"allowed": allowed},
         [{"expression": "variables.allowed", "message": message}],
     )
@@ -151,19 +155,32 @@ def _protection() -> _Policy:
 
 
 def _broker_auth(family: KindFamily) -> _Policy:
-    """Whoever sets a broker's URL receives its credentials, so must be allowed to read them."""
-    home = "dyn(request.namespace)" if family.brokers.namespaced else "secret.namespace"
-    sources = "dyn(object.spec.authInfo)"
+    """Whoever says where a broker is gets its credentials, and its users' secret parameters."""
+    fields = ("url", "previousURLs", "authInfo", "caBundle", "insecureSkipTLSVerify")
+    what = "creating a broker, or changing its URLs, authInfo or TLS settings,"
+    return _reader_of_all("auth", family.brokers, fields, what)
+
+
+def _class_route(family: KindFamily) -> _Policy:
+    """A class decides which broker gets the orders that name it."""
+    fields = (family.field("BrokerName"), "externalName", "externalID")
+    what = "creating a class, or changing its broker, name or id,"
+    return _reader_of_all("route", family.classes, fields, what)
+
+
+def _reader_of_all(topic: str, resource: Resource, fields: tuple[str, ...], what: str) -> _Policy:
+    """Any Secret that the resource serves may be named later, so no list of them would do."""
+    scope = ".namespace(request.namespace)" if resource.namespaced else ""
+    message = (
+        f"{what} decides who is sent other people's Secrets, so it needs the right to get every "
+        f"Secret in the {'namespace' if resource.namespaced else 'cluster'}; ask for that right"
+    )
     return _Policy(
-        f"{family.brokers.kind.lower()}-auth",
-        [family.brokers],
-        "has(object.spec.authInfo) && "
-        + _changed("url", "authInfo", "caBundle", "insecureSkipTLSVerify"),
-        {
-            "secrets": f"{sources}.map(scheme, {sources}[scheme].secretRef)"
-            f".map(secret, [{home}, secret.name])"
-        },
-        _readable("authInfo", 1),
+        f"{resource.kind.lower()}-{topic}",
+        [resource],
+        _changed(*fields),
+        {"allowed": f"authorizer.group('').resource('secrets'){scope}.check('get').allowed()"},
+        [{"expression": "variables.allowed", "message": message}],
     )
 
 
@@ -220,18 +237,17 @@ def _readable(field: str, most: int) -> list[Object]:
     return validations
 
 
-def _objects(policy: _Policy, manager: str) -> list[Object]:
+def _objects(policy: _Policy) -> list[Object]:
     rule = {
         "apiGroups": [GROUP],
         "apiVersions": ["*"],
         "operations": list(policy.operations),
         "resources": [resource.plural for resource in policy.resources],
     }
-    others = f"request.userInfo.username != '{manager}'"
     made, binding = admission_policy(
         f"{policy.name}.{GROUP}",
         rule,
-        {"not-the-manager": others, "set-or-changed": policy.when},
+        {"set-or-changed": policy.when},
         variables=named_expressions(policy.variables),
         validations=[each | {"reason": "Forbidden"} for each in policy.validations],
     )

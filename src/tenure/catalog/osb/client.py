@@ -4,12 +4,13 @@ import asyncio
 import base64
 import errno
 import functools
-import ipaddress
 import socket
 import ssl
 import time
 import uuid
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -18,15 +19,20 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from tenure.catalog.osb.addresses import Network, Reach, is_local
 from tenure.kube.resources import Object
 
 API_VERSION = "2.17"
 LARGEST_REPLY, LARGEST_CATALOG = 2**20, 16 * 2**20
 LONGEST_RETRY_AFTER = 3600.0
-# Cloud metadata services that are outside the link-local ranges.
-METADATA_SERVICES = {ipaddress.ip_address(a) for a in ("fd00:ec2::254", "100.100.100.200")}
 EVERY_USER_KEY: Object = {"username": "", "uid": "", "groups": [], "extra": {}}
 LOCAL_REFUSAL = "a namespaced broker may not use a local address without --allow-local-brokers"
+REFUSAL = (
+    "a namespaced broker must be at a public address, or be a Service of its own namespace that "
+    "has a selector; an admin can open another network with --allow-broker-network"
+)
+# What the request that this task is making may dial.
+_reach: ContextVar[Reach] = ContextVar("reach")
 
 
 @dataclass(frozen=True)
@@ -39,8 +45,8 @@ class Endpoint:
     secrets: tuple[str, ...] = field(default=(), repr=False)
     ca_bundle: str = ""
     insecure: bool = False
-    # Whether the broker may be on a loopback or link-local address.
-    trusted: bool = False
+    # The addresses that the broker may have, or None for any.
+    reach: Reach | None = field(default=Reach(), repr=False)
     version: str = API_VERSION
 
 
@@ -65,17 +71,11 @@ class _Failed(Exception):
         self.reply = reply
 
 
-def is_local(address: str) -> bool:
-    ip = ipaddress.ip_address(address.partition("%")[0])
-    ip = getattr(ip, "ipv4_mapped", None) or ip
-    return ip.is_loopback or ip.is_link_local or ip.is_unspecified or ip in METADATA_SERVICES
-
-
 def _guarded_socket(info: aiohttp.AddrInfoType) -> socket.socket:
-    """Refuse a local address as it is dialled, so that no DNS name or spelling gets past."""
+    """Judge an address as it is dialled, so that no DNS name or spelling gets past."""
     family, kind, protocol, _, address = info
-    if is_local(address[0]):
-        raise PermissionError(errno.EACCES, LOCAL_REFUSAL)
+    if not _reach.get().allows(address[0], address[1]):
+        raise PermissionError(errno.EACCES, LOCAL_REFUSAL if is_local(address[0]) else REFUSAL)
     return socket.socket(family, kind, protocol)
 
 
@@ -93,10 +93,11 @@ def _trust(ca_bundle: str) -> ssl.SSLContext:
 class OsbClient:
     """The HTTP client for all brokers. It sends each request at most once."""
 
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
+    def __init__(self, timeout: float, networks: Sequence[Network] = ()) -> None:
+        """`networks` are open to every broker."""
+        self._timeout, self._networks = timeout, tuple(networks)
         # Never reuse a connection: if the broker had just closed it, a call's fate would be
-        # unknown.
+        # unknown. Nor use a proxy from the environment, which would dial past the guard.
         self._sessions = {
             trusted: aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(
@@ -105,6 +106,7 @@ class OsbClient:
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(),
                 middlewares=(_send_once,),
+                trust_env=False,
             )
             for trusted in (True, False)
         }
@@ -144,10 +146,12 @@ class OsbClient:
         options: dict[str, Any] = {"headers": headers, "ssl": tls, "allow_redirects": False}
         if body is not None:
             headers["Content-Type"], options["data"] = "application/json", msgspec.json.encode(body)
+        if endpoint.reach:
+            _reach.set(replace(endpoint.reach, opened=self._networks))
         try:
             async with (
                 asyncio.timeout(self._timeout),
-                self._sessions[endpoint.trusted].request(method, url, **options) as response,
+                self._sessions[endpoint.reach is None].request(method, url, **options) as response,
             ):
                 return await _read(response, limit)
         except _Failed as failed:

@@ -13,6 +13,7 @@ from tenure.catalog.shared.catalog import Catalog
 from tenure.catalog.shared.moves import url_of
 from tenure.catalog.shared.parameters import secret_data
 from tenure.catalog.shared.problems import Blocked
+from tenure.catalog.shared.reach import reach_of
 from tenure.kube.objects import finalizer_addition, finalizers_of
 from tenure.kube.resources import Object
 
@@ -73,7 +74,7 @@ async def endpoint_of(
         tuple(secrets),
         spec.get("caBundle") or "",
         bool(spec.get("insecureSkipTLSVerify")),
-        trusted=family_of(broker) is CLUSTER or catalog.options.allow_local_brokers,
+        reach=await reach_of(catalog, kube, broker),
         version=spec.get("osbVersion") or API_VERSION,
     )
 
