@@ -122,7 +122,8 @@ def _require_a_basis(args: argparse.Namespace, case: Case) -> None:
     if not (case.contests or wants_cluster(args) or args.upgrade_to):
         where = f" in {args.namespace}" if args.namespace else ""
         raise TenureError(
-            f"the evidence shows no election{where}; collect kubectl get leases,pods -A -o yaml"
+            f"the evidence shows no election{where}; "
+            "collect kubectl get leases,pods -A -o yaml --show-managed-fields"
         )
 
 

@@ -91,6 +91,18 @@ class Lock:
     # Set on a lock that is held for life: the uid of the pod that owns the lock.
     owner_uid: str | None = None
     note: str = ""
+    # How far the holder's clock is behind the API server's, if the managed fields show that.
+    lag: float | None = None
+    resource_version: str = ""
+
+    @property
+    def renewed(self) -> float | None:
+        """`renew_time` by the API server's clock, as far as that is known."""
+        return self.renew_time and self.renew_time + (self.lag or 0)
+
+    @property
+    def acquired(self) -> float | None:
+        return self.acquire_time and self.acquire_time + (self.lag or 0)
 
 
 @dataclass(slots=True)

@@ -32,6 +32,13 @@ def candidate(fleet, name, *flags):
     return objects.pod(name, fleet.namespace, node=f"node-{name}", args=args)
 
 
+def slow_lease(fleet, name, duration, renewed=0):
+    """A Lease as a holder writes it whose clock is years behind."""
+    lease = objects.lease(name, "slow", renewed, fleet.namespace)
+    lease["spec"]["leaseDurationSeconds"] = duration
+    return lease
+
+
 def paste(fleet, text):
     """Run the commands of a report, as a shell splits them."""
     script = "\n".join(line for line in text.splitlines() if line.startswith("    "))
@@ -95,10 +102,25 @@ def test_a_partial_view_is_never_clean_but_still_gives_its_findings(fleet, docto
     assert (blind.returncode, blind.stdout) == (2, "")
     assert "cannot list configmaps" in blind.stderr
 
-    create(fleet, objects.lease("old", "gone", 0, fleet.namespace))
-    partial = doctor(kubeconfig=limited)
-    assert partial.returncode == 1
+    create(fleet, slow_lease(fleet, "old", duration=1))
+    partial = until(lambda: (run := doctor(kubeconfig=limited)).returncode == 1 and run)
     assert f"expired-lock: {fleet.namespace}/old" in partial.stdout
+
+
+def test_a_slow_clock_is_no_death_and_a_late_fix_cannot_unseat_a_leader(fleet, doctor):
+    create(fleet, slow_lease(fleet, "job", duration=1))
+    report = until(lambda: (run := doctor()).returncode == 1 and run).stdout
+    assert "expired-lock" in report and "delete" not in report
+
+    create(fleet, slow_lease(fleet, "job", duration=600, renewed=2))
+    assert doctor().stdout == "Checked 1 election: no findings.\n"
+    with pytest.raises(Exception, match="has been modified"):
+        paste(fleet, report)
+    assert fleet.get("lease")["spec"]["holderIdentity"] == "slow"
+
+    create(fleet, slow_lease(fleet, "job", duration=1, renewed=4))
+    paste(fleet, until(lambda: (run := doctor()).returncode == 1 and run).stdout)
+    assert doctor().returncode == 0
 
 
 def test_a_misspelt_namespace_is_not_clean(doctor):

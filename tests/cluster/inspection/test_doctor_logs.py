@@ -83,9 +83,9 @@ def run_pod(home, name, container, restarts=0, **spec):
     )
 
 
-def lead(home, name, holder, renewed):
-    spec = objects.lease(name, holder, ago(renewed), acquired=ago(40))["spec"]
-    home.create(LEASES, name, spec=spec | {"leaseDurationSeconds": 600})
+def lead(home, name, holder, duration=600):
+    spec = objects.lease(name, holder, ago(0), acquired=ago(40))["spec"]
+    home.create(LEASES, name, spec=spec | {"leaseDurationSeconds": duration})
 
 
 def doctor(kubeconfig, *flags):
@@ -98,7 +98,7 @@ def test_the_previous_log_and_then_etcds_say_why(tenure_sandbox, home, kubelet, 
     lock, name = f"{home.namespace}/op", f"op-{home.namespace}"
     run_pod(home, name, "main", restarts=5)
     run_pod(home, "etcd-a", "etcd", hostNetwork=True)
-    lead(home, "op", f"{name}_1", 0)
+    lead(home, "op", f"{name}_1")
     slow = {"ts": objects.at(ago(62)), "msg": "slow fdatasync", "took": "7.5s"}
     kubelet.logs = {
         (name, True): loss(error, seconds=ago(60), lock=lock),
@@ -117,7 +117,7 @@ def test_the_previous_log_and_then_etcds_say_why(tenure_sandbox, home, kubelet, 
 
 def test_it_says_when_it_may_not_read_logs(fleet, home, kubelet, tmp_path):
     run_pod(home, name := f"op-{home.namespace}", "main")
-    lead(home, "op", f"{name}_1", 0)
+    lead(home, "op", f"{name}_1")
     kinds = "leases,configmaps,endpoints,pods,events,namespaces"
     fleet.kubectl("create", "serviceaccount", "viewer")
     fleet.kubectl("create", "role", "viewer", "--verb=get,list", f"--resource={kinds}")
@@ -155,7 +155,9 @@ def test_many_expired_locks_cost_few_requests(fleet, home, kubelet, tmp_path):
         )
     )
     for number in range(100):
-        lead(home, f"op-{number}", f"{name}_1", 3600)
+        lead(home, f"op-{number}", f"{name}_1", duration=1)
+    flags = ("-n", home.namespace, "--kubeconfig", fleet.sandbox.kubeconfig)
+    until(lambda: "active" not in tenure("leaders", *flags).stdout)
     relay = Relay(fleet.sandbox, tmp_path / "relay")
     try:
         findings, _ = doctor(relay.kubeconfig, "-n", home.namespace)

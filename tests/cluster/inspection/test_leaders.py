@@ -64,18 +64,19 @@ def test_shapes_that_need_more_than_metadata_are_found(fleet, leaders):
     create(fleet, objects.pod("op-1", ns, node="worker-1"))
     owner = {"apiVersion": "v1", "kind": "Pod", "name": "op-1"}
     owner["uid"] = fleet.get("pod", "op-1")["metadata"]["uid"]
+    slow = {"holderIdentity": "x\x1b[2J", "leaseDurationSeconds": 600, "renewTime": objects.at(0)}
     create(
         fleet,
         objects.configmap("op-lock", ns, ownerReferences=[owner]),
         objects.configmap("op-settings", ns, ownerReferences=[owner]) | {"data": {"a": "b"}},
         objects.configmap("leaders", ns) | {"data": {"leader.id.world": "gone"}},
-        objects.lease("old", "x\x1b[2J", 0, ns),
+        objects.lease("slow", "x", 0, ns) | {"spec": slow},
     )
     result = leaders("-n", ns, "-o", "json")
     assert [(r["name"], r["kind"], r["state"]) for r in json.loads(result.stdout)] == [
         ("leaders:world", "spring", "expired"),
-        ("old", "leases", "expired"),
         ("op-lock", "operator-lib", "active"),
+        ("slow", "leases", "active"),
     ]
     for style in ("table", "wide", "yaml", "json"):
         result = leaders("-n", ns, "-o", style)

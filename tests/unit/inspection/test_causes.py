@@ -36,7 +36,7 @@ ERRORS = {
         f'{DENIED}: RBAC: clusterrole.rbac.authorization.k8s.io "system:discovery" not found',
     ],
     "api-overloaded": ["the server has received too many requests and has asked us to try again"],
-    "unauthorized": ["Unauthorized", 'is forbidden: User "system:anonymous" cannot get resource'],
+    "unauthorized": ["Unauthorized", 'is forbidden: User "system:anonymous" cannot get leases'],
     "certificate": [
         f'Get "{URL}": {EXPIRED}: current time 2024-03-01T10:00:00Z is after 2024-03-01T09:59:00Z',
         f'Get "{URL}": tls: failed to verify certificate: x509: unknown authority',
@@ -59,7 +59,7 @@ ERRORS = {
         LIMITER,
         CONFLICT,
         'Get "https://192.0.2.1": Forbidden',
-        "is forbidden: exceeded quota: leases",
+        "is forbidden: exceeded quota",
         f'an error on the server ("Internal Server Error: {NO_SERVICE}")',
         "the server was unable to return a response in the time allotted",
         f'Get "{URL}": net/http: TLS handshake timeout',

@@ -75,7 +75,7 @@ def test_an_expired_lock_points_at_the_successors_of_its_holder():
 
 def test_a_name_from_the_evidence_stays_one_word_of_one_command():
     finding = only("expired-lock", lease("a; b\n$(c)", "x", -600))
-    assert commands(finding) == [["kubectl", "-n", "ns", "delete", "lease", "a; b\\n$(c)"]]
+    assert [each[3:6] for each in commands(finding)] == [["get", "leases", "a; b\\n$(c)"]]
 
 
 def test_a_namespace_limits_the_findings():
@@ -91,8 +91,10 @@ def test_a_split_names_both_holders_and_the_dual_lock():
 
 def test_a_legacy_record_is_left_behind_only_once_no_replica_reads_it():
     old = legacy("job", "old", -9999)
+    old["metadata"]["resourceVersion"] = "7"
     command = commands(only("legacy-lock", LOCK, old))[0]
     assert (command[3:6], command[-1]) == (["annotate", "configmaps", "job"], "tenure.dev/term-")
+    assert "--resource-version=7" in command
     assert rules(LOCK, old, *pair(f"{KIND}=leases", f"{KIND}=configmapsleases")) == []
 
 
@@ -100,8 +102,12 @@ def test_a_lock_held_for_life_is_a_finding_once_its_pod_is_dead():
     lock = configmap("op-lock", ownerReferences=[{"kind": "Pod", "name": "op-0"}])
     assert rules(lock, pod("op-0")) == []
     evicted = only("dead-holder", lock, pod("op-0", phase="Failed"))
-    assert commands(evicted)[0][3:] == ["delete", "pod", "op-0"]
-    assert commands(only("dead-holder", lock))[0][3:] == ["delete", "configmap", "op-lock"]
+    assert commands(evicted)[0][3:] == [
+        "delete",
+        "pod",
+        "--field-selector=metadata.name=op-0,status.phase=Failed",
+    ]
+    assert commands(only("dead-holder", lock)) == []
 
 
 def terms(names, cause, start=-600):

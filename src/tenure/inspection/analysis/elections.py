@@ -64,7 +64,7 @@ def _group(evidence: Evidence) -> list[Election]:
 
 
 def _renewed(lock: Lock) -> float:
-    return lock.renew_time or lock.acquire_time or -inf
+    return lock.renewed or lock.acquired or -inf
 
 
 def _expiry(lock: Lock) -> float:
@@ -129,9 +129,10 @@ def _from_records(election: Election) -> None:
     election.holder, election.acquire_time = record.holder or None, record.acquire_time
     election.credit_holder(partners)
     if election.state is State.UNKNOWN and record.holder and record.duration and record.renew_time:
-        election.notes.append(f"{_undated(record)}; collect kubectl get leases -A -o yaml")
+        advice = "collect kubectl get leases -A -o yaml --show-managed-fields"
+        election.notes.append(f"{_undated(record)}; {advice}")
     for lock in election.leftovers:
-        age = lock.renew_time and record.renew_time and record.renew_time - lock.renew_time
+        age = lock.renewed and record.renewed and record.renewed - lock.renewed
         behind = f", {format_span(age)} behind" if age and age > 0 else ""
         election.notes.append(f"its {lock.kind} object is not in use{behind}; do not go by it")
 

@@ -44,7 +44,7 @@ def from_events(election: Election) -> None:
     if record and record.holder is not None:
         apart = abs((term.begun or inf) - (record.acquire_time or 0))
         same = term.holder == record.holder if term.holder else apart <= SAME_MOMENT
-        renewed = record.renew_time or record.acquire_time or inf
+        renewed = (record.renew_time or record.acquire_time or inf) + max(record.lag or 0, 0)
         later = last.year_known and (term.begun or -inf) > renewed + ROUNDING
         if same or record.source.read_at or not later:
             if own and record.holder and same:

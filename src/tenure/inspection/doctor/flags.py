@@ -88,7 +88,9 @@ def read_flags(container: Container) -> Flags:
             values["elect"] = value or "true"
         elif election or (program == "tenure" and name in TENURE_FLAGS):
             key = election[1] if election else name
-            values[SYNONYMS.get(key, key)] = value
+            values[key := SYNONYMS.get(key, key)] = value
+            # The value of an unknown flag, such as --leader-election-redis-url, may be a secret.
+            value = value if key in (*SYNONYMS.values(), *TENURE_FLAGS) else ""
         elif program == "tenure" and name == "lock":
             namespace, _, values["name"] = value.rpartition("/")
             values |= {"namespace": namespace} if namespace else {}

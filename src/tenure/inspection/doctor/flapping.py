@@ -105,14 +105,14 @@ def _replica_of(event: ElectionEvent) -> str:
 
 def _counted(election: Election) -> list[str]:
     """Cite each steep rise of the transition counter between two readings of one object."""
-    readings = [k for k in election.locks if k.renew_time and k.transitions is not None]
-    readings.sort(key=lambda lock: (lock.kind, lock.renew_time))
+    readings = [k for k in election.locks if k.renewed and k.transitions is not None]
+    readings.sort(key=lambda lock: (lock.kind, lock.renewed))
     now = max((lock.source.time for lock in readings), default=0)
     lines = []
-    for old, new in pairwise(k for k in readings if now - (k.renew_time or 0) <= WINDOW):
+    for old, new in pairwise(k for k in readings if now - (k.renewed or 0) <= WINDOW):
         changes = (new.transitions or 0) - (old.transitions or 0)
         if old.kind == new.kind and changes >= COUNTED_CHANGES:
-            span = format_span((new.renew_time or 0) - (old.renew_time or 0))
+            span = format_span((new.renewed or 0) - (old.renewed or 0))
             fact = f"transitions rose from {old.transitions} to {new.transitions} in {span}"
             lines.append(cite(fact, f"{old.source.name}, {new.source.name}"))
     return lines

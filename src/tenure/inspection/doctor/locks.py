@@ -1,5 +1,6 @@
 """Rules on who holds a lock: nobody, a dead pod, or several replicas at once."""
 
+import json
 from collections.abc import Iterator
 
 from tenure.election.lock.annotation import LEADER
@@ -9,22 +10,31 @@ from tenure.inspection.analysis.summary import CLIENT_GO, HELD_FOR_LIFE, State
 from tenure.inspection.doctor.case import Case
 from tenure.inspection.doctor.finding import Finding, fix, kubectl
 from tenure.inspection.evidence import ElectionEvent, Lock
+from tenure.inspection.sources.shapes import SPRING_PREFIX
 from tenure.inspection.times import format_span, format_time
 
 LEGACY = ("configmaps", "endpoints")
+COLLECTED = (
+    "The garbage collector frees such a lock, so check that kube-controller-manager is running and "
+    "read its log. A deletion by hand could remove a successor's lock."
+)
+WITH_TIMES = ("-o", "yaml", "--show-managed-fields")
 
 
 def expired_lock(case: Case) -> Iterator[Finding]:
     for contest in case.contests:
         election, record = contest.election, contest.election.record
-        if election.state is not State.EXPIRED or not record or not record.renew_time:
+        if election.state is not State.EXPIRED or not record or not record.renewed:
             continue
         if election.whole:
             continue
-        silent = format_span(record.source.time - record.renew_time)
+        silent = format_span(record.source.time - record.renewed)
         evidence = [_describe(record)]
         if record.note:
             evidence.append(cite(record.note, record.source.name))
+        summary = f"Nobody leads: the lock has not been renewed for {silent}."
+        if record.lag is None:
+            summary = f"Unless its holder's clock is slow, n{summary[1:]}"
         if candidate := contest.leader or next(iter(contest.candidates), None):
             pod = candidate.pod
             evidence.append(cite(f"candidate {pod.name} has not taken it", pod.source.name))
@@ -33,12 +43,17 @@ def expired_lock(case: Case) -> Iterator[Finding]:
                 kubectl(pod.namespace, "describe", "pod", pod.name),
                 kubectl(pod.namespace, "logs", pod.name, "--all-containers", "--tail=50"),
             )
+        elif record.kind in CLIENT_GO and record.lag is None:
+            remedy = fix(
+                "If its controller is not running, start it; it takes an expired lock by itself. "
+                "This shows the server's time of the last renewal:",
+                kubectl(record.namespace, "get", record.kind, record.name, *WITH_TIMES),
+            )
         elif record.kind in CLIENT_GO:
-            advice = "Start its controller. If that was removed for good, remove the lock too:"
-            remedy = fix(advice, _removal(record))
+            advice = "Start its controller. If that was removed for good, release the lock."
+            remedy = _release(advice, record)
         else:
             remedy = fix("Start its members, or read their logs if they are running.")
-        summary = f"Nobody leads: the lock has not been renewed for {silent}."
         yield Finding("expired-lock", election.lock, summary, evidence, remedy)
 
 
@@ -46,7 +61,7 @@ def split_election(case: Case) -> Iterator[Finding]:
     for election in case.elections:
         claims = {
             lock.kind: lock
-            for lock in sorted(election.locks, key=lambda lock: lock.renew_time or 0)
+            for lock in sorted(election.locks, key=lambda lock: lock.renewed or 0)
             if (lock.holder, lock.kind) in election.rivals
         }
         if len(claims) > 1:
@@ -94,7 +109,7 @@ def legacy_lock(case: Case) -> Iterator[Finding]:
                     f"The election has moved to its Lease, but its {old.kind} object still "
                     "has a leader record, which misleads whoever reads it.",
                     [_describe(old), _describe(record)],
-                    fix("Once no replica uses the old kind, remove the record:", _removal(old)),
+                    _release("Once no replica uses the old kind, remove the record.", old),
                 )
 
 
@@ -104,18 +119,21 @@ def dead_holder(case: Case) -> Iterator[Finding]:
         if election.state is not State.EXPIRED or not record or record.kind not in HELD_FOR_LIFE:
             continue
         held = f"{record.kind}: held by pod {record.holder}, with no expiry"
+        advice = "Make sure that its process has stopped, then free the lock"
         if pod := election.pod:
             fate = cite(f"pod {pod.name} is in phase {pod.phase}", pod.source.name)
-            command = kubectl(pod.namespace, "delete", "pod", pod.name)
+            # By name alone, this could delete a namesake that has taken the lock since.
+            same = f"--field-selector=metadata.name={pod.name},status.phase={pod.phase}"
+            remedy = fix(f"{advice}:", kubectl(pod.namespace, "delete", "pod", same))
         else:
             fate = cite(f"pod {record.holder} is gone, or was replaced by a namesake", "pod list")
-            command = _removal(record)
+            remedy = _release(f"{advice}.", record) if record.kind == "spring" else COLLECTED
         yield Finding(
             "dead-holder",
             election.lock,
             f"Nobody leads: the lock is held for life by the dead pod {record.holder}.",
             [cite(held, record.source.name), fate],
-            fix("Make sure that its process has stopped, then free the lock:", command),
+            remedy,
         )
 
 
@@ -126,23 +144,30 @@ def _renewals(run: ElectionEvent) -> str:
 
 def _describe(lock: Lock) -> str:
     facts = [f"held by {lock.holder}" if lock.holder else "released"]
-    if lock.renew_time:
-        facts.append(f"renewed {format_time(lock.renew_time // 1)}")
+    if lock.renewed:
+        facts.append(f"renewed {format_time(lock.renewed // 1)}")
     if lock.holder and lock.duration:
         facts.append(f"good for {lock.duration:g}s")
     return cite(f"{lock.kind}: {', '.join(facts)}", lock.source.name)
 
 
-def _removal(lock: Lock) -> str:
-    """Build the command that frees a lock.
+def _release(advice: str, lock: Lock) -> str:
+    """Follow `advice` with a command that clears the record, and only the one that was read.
 
-    A ConfigMap or an Endpoints may have other uses, so only its record is removed.
+    Whenever the command is run, the API server refuses it if a leader has written the lock since.
     """
+    if not lock.resource_version:
+        return fix(f"{advice} For the command, run tenure doctor on the cluster.")
+    guard = lock.resource_version
     if lock.kind in LEGACY:
-        return kubectl(lock.namespace, "annotate", lock.kind, lock.name, f"{LEADER}-", f"{MARK}-")
-    if lock.kind == "spring":
+        words = ["annotate", lock.kind, lock.name, f"--resource-version={guard}"]
+        words += [f"{LEADER}-", f"{MARK}-"]
+    else:
         name, _, role = lock.name.partition(":")
-        patch = f'--patch={{"data":{{"leader.id.{role}":null}}}}'
-        return kubectl(lock.namespace, "patch", "configmap", name, "--type=merge", patch)
-    resource = "lease" if lock.kind == "leases" else "configmap"
-    return kubectl(lock.namespace, "delete", resource, lock.name)
+        resource, part, key = "leases", "spec", "holderIdentity"
+        if lock.kind == "spring":
+            resource, part, key = "configmaps", "data", SPRING_PREFIX + role
+        patch = json.dumps({"metadata": {"resourceVersion": guard}, part: {key: None}})
+        words = ["patch", resource, name, "--type=merge", "-p", patch]
+    advice += " This fails if the lock was written since it was read:"
+    return fix(advice, kubectl(lock.namespace, *words))

@@ -50,7 +50,7 @@ def wrong_leader(case: Case) -> Iterator[Finding]:
 
 
 def _settled(record: Lock) -> bool:
-    return record.source.time - (record.acquire_time or 0) > SCRAPE_LAG
+    return record.source.time - (record.acquired or 0) > SCRAPE_LAG
 
 
 def no_leader(case: Case) -> Iterator[Finding]:

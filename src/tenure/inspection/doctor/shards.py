@@ -32,11 +32,11 @@ def unowned_bucket(case: Case) -> Iterator[Finding]:
 
 def _neglect(election: Election, index: int) -> Iterator[str]:
     """Cite a bucket that has stayed free while replicas went on renewing the lock."""
-    if not (gate := election.record) or not gate.renew_time:
+    if not (gate := election.record) or not gate.renewed:
         return
     record = bucket.record if (bucket := election.buckets.get(index)) else None
-    since = max(gate.acquire_time or 0, (record and record.renew_time) or 0)
-    if (idle := gate.renew_time - since) > (gate.duration or USUAL_LEASE) + TAKEOVER:
+    since = max(gate.acquired or 0, (record and record.renewed) or 0)
+    if (idle := gate.renewed - since) > (gate.duration or USUAL_LEASE) + TAKEOVER:
         fact = f"has not been renewed for {format_span(idle)}" if record else "has no Lease"
         yield cite(f"bucket {index} {fact}", (record or gate).source.name)
 
@@ -48,7 +48,7 @@ def waiting_for_layout(case: Case) -> Iterator[Finding]:
         ruling, lines = describe_shards(election.shards), {}
         for each in case.evidence.waiting:
             current = election.record.source.time - each.time <= REMINDER + 60
-            current &= each.time >= (election.record.acquire_time or 0) - ROUNDING
+            current &= each.time >= (election.record.acquired or 0) - ROUNDING
             here = (each.namespace, each.name) == (election.namespace, election.name)
             if here and current and each.shards != ruling and _runs(case, election, each.holder):
                 lines[each.holder] = cite(f"{each.holder} has {each.shards}", each.source.name)

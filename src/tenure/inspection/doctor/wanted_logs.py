@@ -16,7 +16,7 @@ def of_candidates(case: Case) -> list[Wanted]:
     seen: set[tuple[int, bool]] = set()
     for contest in case.contests:
         election, record = contest.election, contest.election.record
-        young = record and record.source.time - (record.acquire_time or 0) <= WINDOW
+        young = record and record.source.time - (record.acquired or 0) <= WINDOW
         calm = election.state is State.ACTIVE and not young
         if (id(contest.candidates), calm) in seen:
             continue

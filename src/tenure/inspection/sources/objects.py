@@ -21,7 +21,7 @@ from tenure.inspection.evidence import (
 from tenure.inspection.sources import scopes, statuses
 from tenure.inspection.sources.backends import readiness
 from tenure.inspection.sources.old_apis import KINDS, old_apis_of
-from tenure.inspection.sources.shapes import HIDDEN, LOCK_KINDS, locks_in
+from tenure.inspection.sources.shapes import HIDDEN, LOCK_KINDS, lease_of, locks_in
 from tenure.inspection.sources.workloads import WORKLOAD_KINDS, master_addresses
 from tenure.inspection.times import parse_time
 from tenure.kube.objects import key_of, owners_of
@@ -79,12 +79,12 @@ def _absorb_election(evidence: Evidence, obj: Object, source: Source) -> bool:
             return _absorb_event(evidence, obj, source)
         case "Lease" if obj["metadata"].get("namespace") == "kube-node-lease":
             # A node's heartbeat is no election, but its renewal dates the capture.
-            source.dated(parse_time((obj.get("spec") or {}).get("renewTime")))
+            source.dated(lease_of(obj, source).renewed)
             return False
         case str():
             locks = list(locks_in(obj, source))
             for lock in locks:
-                source.dated(lock.renew_time, (lock.namespace, lock.name))
+                source.dated(lock.renewed, (lock.namespace, lock.name))
             evidence.locks += locks
             return bool(locks)
         case _:

@@ -20,6 +20,9 @@ HIDDEN = "***HIDDEN***"
 SPRING_PREFIX = "leader.id."
 # Matches an API server's identity Lease by name, since tables and metrics lack its labels.
 API_SERVER = re.compile(r"(?:kube-)?apiserver-[a-z0-9]{26}")
+# Managed fields have whole seconds, and a write takes a moment to arrive.
+IN_STEP = 2
+CONTENT = {"f:data", "f:binaryData", "f:subsets"}
 NOT_LEADING = {
     State.RESERVED: "reserved after a deletion, until the last leader must have stopped",
     State.OFFERED: "being handed over",
@@ -29,7 +32,7 @@ NOT_LEADING = {
 def locks_in(obj: Object, source: Source) -> Iterator[Lock]:
     match obj["kind"]:
         case "Lease" if not _is_heartbeat(obj):
-            yield _lease(obj, source)
+            yield lease_of(obj, source)
         case "ConfigMap" | "Endpoints" if LEADER in annotations_of(obj):
             yield _annotated(obj, source)
         case "ConfigMap" | "Endpoints" if {"ttl", "renewTime"} <= annotations_of(obj).keys():
@@ -53,7 +56,9 @@ def needs_data(configmap: Object) -> bool:
 def _new(obj: Object, source: Source, kind: str, holder: str | None) -> Lock:
     metadata = obj["metadata"]
     namespace = metadata.get("namespace")
-    return Lock(source, namespace and str(namespace), str(metadata["name"]), kind, holder)
+    lock = Lock(source, namespace and str(namespace), str(metadata["name"]), kind, holder)
+    lock.resource_version = str(metadata.get("resourceVersion") or "")
+    return lock
 
 
 def _is_heartbeat(lease: Object) -> bool:
@@ -68,7 +73,7 @@ def _is_heartbeat(lease: Object) -> bool:
     )
 
 
-def _lease(obj: Object, source: Source) -> Lock:
+def lease_of(obj: Object, source: Source) -> Lock:
     spec = obj.get("spec") or {}
     lock = _new(obj, source, "leases", str(spec.get("holderIdentity") or ""))
     lock.duration = _number(spec.get("leaseDurationSeconds"))
@@ -95,7 +100,7 @@ def _annotated(obj: Object, source: Source) -> Lock:
         lock.note = "its holder runs in another cluster"
     if lock.renew_time is None and parse_time(record.renew_time, assume_utc=True):
         # The old Python client writes its own local time, with no zone.
-        lock.renew_time = _written_at(obj, f"f:{LEADER}")
+        lock.renew_time = _written_at(obj, f"f:{LEADER}", lock)
         if lock.renew_time is None:
             lock.note = "its times have no zone; capture it with --show-managed-fields"
     return _qualified(lock, obj, f"f:{LEADER}")
@@ -105,19 +110,28 @@ def _qualified(lock: Lock, obj: Object, field: str) -> Lock:
     mark = mark_of(obj)
     if mark and mark.holder == lock.holder and mark.state in NOT_LEADING:
         lock.holder, lock.note = "", NOT_LEADING[State(mark.state)]
-    written_at = _written_at(obj, field)
-    if lock.holder and written_at and lock.renew_time and lock.duration:
-        skew = abs(written_at - lock.renew_time)
-        if skew > lock.duration + 1:
-            lock.note = f"its renewTime was {format_span(skew)} off the server's clock when written"
+    written_at = _written_at(obj, field, lock)
+    if written_at and lock.renew_time:
+        lag = written_at - lock.renew_time
+        lock.lag = lag if abs(lag) > IN_STEP else 0
+        if lock.holder and abs(lag) > (lock.duration or 0) + IN_STEP:
+            off = f"{format_span(abs(lag))} {'behind' if lag > 0 else 'ahead of'}"
+            lock.note = f"its renewTime was {off} the server's clock when written"
     return lock
 
 
-def _written_at(obj: Object, field: str) -> float | None:
-    """Return the server's time of the last write by a manager of `field`."""
-    entries = obj["metadata"].get("managedFields") or []
-    times = (parse_time(e.get("time")) for e in entries if field in str(e.get("fieldsV1")))
-    return max(filter(None, times), default=None)
+def _written_at(obj: Object, field: str, lock: Lock) -> float | None:
+    """Return the server's time of the last write of `field`, if the managed fields show it."""
+    times = []
+    for entry in obj["metadata"].get("managedFields") or []:
+        owned, time = entry.get("fieldsV1") or {}, parse_time(entry.get("time"))
+        # An entry is dated by a write of any of its fields, so a ConfigMap's data would revive it.
+        shared = lock.renew_time and lock.kind in LOCK_KINDS.values() and CONTENT & set(owned)
+        # An old API server does not date an apply that only changes values.
+        stale = entry.get("operation") == "Apply" and (time or 0) < (lock.renew_time or 0) - IN_STEP
+        if time and field in str(owned) and not (shared or stale):
+            times.append(time)
+    return max(times, default=None)
 
 
 def _patroni(obj: Object, source: Source) -> Lock:
@@ -126,7 +140,7 @@ def _patroni(obj: Object, source: Source) -> Lock:
     lock.duration, lock.transitions = _number(notes["ttl"]), _number(notes.get("transitions"))
     lock.acquire_time = parse_time(notes.get("acquireTime"))
     lock.renew_time = parse_time(notes["renewTime"])
-    return lock
+    return _qualified(lock, obj, "f:renewTime")
 
 
 def _owning_pod(obj: Object) -> Object | None:

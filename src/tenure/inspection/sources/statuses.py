@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from tenure.inspection.clues import Hint, RootCause, Symptom
 from tenure.inspection.evidence import Clue, Exit, Pod, Source
-from tenure.inspection.sources.logs.wordings import quote_of
 from tenure.inspection.times import parse_time
 from tenure.kube.resources import Object
 
@@ -28,7 +27,7 @@ def pod_clues(pod: Pod) -> Iterator[Clue]:
     for each in pod.exits:
         if each.finished and each.container in ("kube-apiserver", "etcd"):
             symptom = Hint.CONTEXT if each.container == "etcd" else Hint.API_SERVER_ENDED
-            quote = quote_of(f"the container {each.container} ended: {each.reason}")
+            quote = f"the container {each.container} ended: {each.reason}"
             yield Clue(pod.source, symptom, each.finished, quote, pod.name)
 
 
@@ -39,7 +38,7 @@ def node_clues(node: Object, source: Source) -> Iterator[Clue]:
         cut_off = (kind, value) == ("NetworkUnavailable", "True")
         symptom: Symptom = RootCause.API_UNREACHABLE if cut_off else Hint.CONTEXT
         if kind == "Ready" or value == "True":
-            quote = quote_of(f"{kind} became {value}: {each.get('message') or each.get('reason')}")
+            quote = f"{kind} became {value}: {each.get('reason') or 'no reason is given'}"
             if time := parse_time(each.get("lastTransitionTime")):
                 yield Clue(source, symptom, time, quote, host=str(node["metadata"]["name"]))
 
@@ -47,8 +46,7 @@ def node_clues(node: Object, source: Source) -> Iterator[Clue]:
 def event_clues(event: Object, time: float | None, source: Source) -> Iterator[Clue]:
     about = event.get("involvedObject") or event.get("regarding") or {}
     if time and event.get("reason") in NODE_EVENTS and about.get("kind") == "Node":
-        quote = quote_of(f"{event['reason']}: {event.get('message') or event.get('note')}")
-        yield Clue(source, Hint.CONTEXT, time, quote, host=str(about.get("name")))
+        yield Clue(source, Hint.CONTEXT, time, event["reason"], host=str(about.get("name")))
     # A container that is killed for a failed probe has another message.
     elif time and str(event.get("message") or event.get("note")).startswith("Stopping container"):
         yield Clue(source, Hint.SIGNAL, time, pod=str(about.get("name")))

@@ -32,7 +32,8 @@ def master_addresses(obj: Object, name: str, source: Source) -> Iterator[MasterA
     for variable in _variables(obj.get("spec")):
         value = str(variable.get("value") or "")
         if variable.get("name") in LEGACY_VARIABLES and value and not SERVICE.fullmatch(value):
-            address = re.sub(r"(?<=//)[^/]*@", "", value)
+            # A URL's user, path and query can each be a credential.
+            address = re.sub(r"(?s)^(\w+://)?(?:.*@)?([^\s/?#]*).*", r"\1\2", value)
             yield MasterAddress(source, obj["kind"], namespace, name, variable["name"], address)
 
 

@@ -12,6 +12,7 @@ from tenure.inspection.sources.files.documents import Document, parse_json, pars
 from tenure.inspection.sources.files.exports import KEPT, Export
 from tenure.inspection.sources.files.output import Output, PathResult
 from tenure.inspection.sources.files.printed import described, event_rows, lease_rows, pod_rows
+from tenure.inspection.sources.logs.quoting import quote_of
 from tenure.inspection.sources.scopes import relevant
 
 MAX_DOCUMENT = 256 << 20
@@ -167,7 +168,7 @@ class Paste:
     def _refusal(self) -> None:
         line = self._take(LINE_END)
         if self.output.command.verb in ("get", "describe"):
-            self._result.gap(f"{self.output.source.name}: the command failed: {line.strip()[:300]}")
+            self._result.gap(f"{self.output.source.name}: the command failed: {quote_of(line)}")
         else:
             self.output.text(line)
 

@@ -21,7 +21,7 @@ from tenure.inspection.times import parse_time
 # Plain files whose newest times are this close were collected in one go.
 SIDE_BY_SIDE = 300
 A_FEW_FILES = 20
-COLLECT = "collect kubectl get leases,configmaps,endpoints,pods -A -o yaml"
+COLLECT = "collect kubectl get leases,configmaps,endpoints,pods -A -o yaml --show-managed-fields"
 
 
 def read_paths(evidence: Evidence, paths: list[str]) -> None:

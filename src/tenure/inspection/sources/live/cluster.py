@@ -175,7 +175,7 @@ class Cluster:
             lock
             for lock in locks
             if len(holders[lock.namespace, lock.name]) > 1
-            and lock.source.time - (lock.renew_time or 0) <= (lock.duration or 0) + 1
+            and lock.source.time - (lock.renewed or 0) <= (lock.duration or 0) + 1
         ]
 
         async def again(lock: Lock) -> None:

@@ -6,8 +6,8 @@ from collections import deque
 from tenure.inspection.clues import Hint, Symptom
 from tenure.inspection.evidence import Clue, Source
 from tenure.inspection.sources.logs.envelopes import Line
+from tenure.inspection.sources.logs.quoting import quote_of
 from tenure.inspection.sources.logs.symptoms import Sign
-from tenure.inspection.sources.logs.wordings import quote_of
 
 # Each log keeps this many of its last clues of each kind.
 KEPT = 2000

@@ -1,7 +1,8 @@
 """One replica's lines about one lock: folding runs, and finding why a term ended."""
 
 from tenure.inspection.evidence import CLEAN_STOP, FORBIDDEN, REFUSED, TIMEOUT, ElectionEvent, What
-from tenure.inspection.sources.logs.wordings import ParsedLine, detail_of, quote_of
+from tenure.inspection.sources.logs.quoting import detail_of, quote_of
+from tenure.inspection.sources.logs.wordings import ParsedLine
 from tenure.inspection.sources.logs.years import YEAR
 
 # A longer silence ends a run. The slowest usual retry is single-node OpenShift's 60 s.
@@ -35,7 +36,7 @@ class ReplicaLog:
             new.holder = new.holder or self.identity
         match new.what:
             case What.ACQUIRED:
-                new.quote = quote_of(parsed.words)
+                new.quote = quote_of(parsed.rest, parsed.words)
                 self._runs.clear()
                 self._errors.clear()
                 self._stops, self._standing_by = [], False
@@ -52,7 +53,7 @@ class ReplicaLog:
                 self._seen = new.holder
         run = self._fold(new)
         if run is new:
-            new.detail, new.quote = detail_of(parsed.error), quote_of(parsed.words)
+            new.detail, new.quote = detail_of(parsed.error), quote_of(parsed.rest, parsed.words)
         if run.cause:
             self._errors[run.cause] = run
         return run is new
@@ -74,7 +75,7 @@ class ReplicaLog:
             # controller-runtime says "leader election lost" when a standby shuts down too.
             return False
         self._runs.clear()
-        new.quote = quote_of(parsed.words)
+        new.quote = quote_of(parsed.rest, parsed.words)
         self._stops = [s for s in self._stops[-OPEN_RUNS:] if abs(_since(s, new)) <= JUST_BEFORE]
         if parsed.echo and self._stops:
             new.cause, new.detail = self._stops[-1].cause, self._stops[-1].detail

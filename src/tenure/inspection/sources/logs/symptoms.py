@@ -8,6 +8,8 @@ import durationpy
 
 from tenure.inspection.clues import Hint, RootCause, Symptom
 
+HOST = r"(?:[*\w.-]{1,253}|\[[\da-f:.]{2,45}\])(?::\d{1,5})?"
+# What these wordings match is quoted in reports, except under `.*` and `.{1,N}`.
 # The first match counts. An error names each layer that it passed, and the order finds the deepest:
 # a webhook's or a resolver's "connection refused" is not the API server's.
 ERRORS: list[tuple[Symptom, str]] = [
@@ -18,24 +20,25 @@ ERRORS: list[tuple[Symptom, str]] = [
     (RootCause.ETCD_SLOW, r"rpc error: code = Unavailable .*:2379\b"),
     (Hint.ANSWERED, r'rpc error: code|Internal Server Error: .*(?:Post|Get) \\*"http'),
     (Hint.ANSWERED, r'exceeded quota|": Forbidden$|a response in the time allotted'),
-    (RootCause.DNS, r"\blookup \S+(?: on \S+)?: |no such host|server misbehaving"),
+    (RootCause.DNS, rf"\blookup {HOST}(?: on {HOST})?: |no such host|server misbehaving"),
     (RootCause.DNS, r"Name or service not known|failure in name resolution|UnknownHostException"),
-    (RootCause.CLOCK_SKEW, r"current time \S+ is before|certificate is not yet valid"),
-    (RootCause.CERTIFICATE, r"x509: |tls: (?:[a-z]+ )?certificate|certificate verify failed"),
+    (RootCause.CLOCK_SKEW, r"current time [\d:.TZ+-]+ is before|certificate is not yet valid"),
+    (RootCause.CERTIFICATE, r"tls: (?:(?:bad|expired|unknown|revoked|unsupported) )?certificate"),
+    (RootCause.CERTIFICATE, r"x509: |certificate verify failed"),
     (RootCause.API_OVERLOADED, r"[Tt]oo ?[Mm]any ?[Rr]equests|\(HTTP 429\)"),
     (
         Hint.STARTING,
-        r'clusterrole\S* \\*"system:(?:discovery|basic-user|public-info-viewer)\\*" not',
+        r'clusterrole[.a-z8]* \\*"system:(?:discovery|basic-user|public-info-viewer)\\*" not',
     ),
     (Hint.STARTING, r"not yet ready to handle request"),
     (RootCause.UNAUTHORIZED, r'User \\*"system:anonymous|Unauthorized|must be logged in|HTTP 401'),
     (RootCause.UNAUTHORIZED, r"asked for the client to provide credentials"),
     (RootCause.FORBIDDEN, r'User \\*"[^"]+" cannot '),
     (RootCause.API_UNREACHABLE, r"connection refused|no route to host|network is unreachable"),
-    (RootCause.API_UNREACHABLE, r"dial tcp \S+ (?:i/o timeout|connect: )|actively refused"),
+    (RootCause.API_UNREACHABLE, rf"dial tcp {HOST}:? (?:i/o timeout|connect: )|actively refused"),
     (
         RootCause.API_UNREACHABLE,
-        r"connection reset by peer|client connection lost|: (?:\w+ )?EOF\b",
+        r"connection reset by peer|client connection lost|: (?:unexpected )?EOF\b",
     ),
     (
         RootCause.API_UNREACHABLE,
@@ -44,6 +47,13 @@ ERRORS: list[tuple[Symptom, str]] = [
     (RootCause.API_UNREACHABLE, r"Bad Gateway|Service Unavailable|\(HTTP 50[23]\)"),
     (Hint.LIMITER, r"rate limiter Wait returned|rate: Wait\(n=\d+\) would exceed"),
     (Hint.CONFLICT, r"the object has been modified"),
+]
+# Tenure's own elector says why a term ended.
+OWN_REASONS = [
+    (RootCause.LOCK_STOLEN, "another writer changed the lock"),
+    (RootCause.LOCK_STOLEN, "the lock was deleted"),
+    (RootCause.PROCESS_STALLED, "the event loop has hung"),
+    (RootCause.PROCESS_STALLED, "the process stood still"),
 ]
 _ERRORS = [(symptom, re.compile(pattern)) for symptom, pattern in ERRORS]
 
@@ -73,7 +83,7 @@ NEIGHBOURS: dict[Symptom, list[tuple[str, str]]] = {
         (THROTTLING, rf"before sending request.*?delay\W+{SPAN}.*client-side"),
     ],
     RootCause.API_OVERLOADED: [
-        ("resp=429", r"/namespaces/[^/]+/(?:leases|configmaps|endpoints)/.*resp=429")
+        ("resp=429", r"/namespaces/[\w-]+/(?:leases|configmaps|endpoints)/.*resp=429")
     ],
     RootCause.PROCESS_STALLED: [
         ("soft lockup - CPU#", r"soft lockup - CPU#\d+ stuck for (?P<count>\d{1,12})s"),
@@ -85,7 +95,7 @@ NEIGHBOURS: dict[Symptom, list[tuple[str, str]]] = {
     Hint.BAD_TOKEN: [(REFUSED, rf"{REFUSED}.*token")],
     Hint.CLOCK_STEP: [
         ("System clock was stepped by", rf"System clock was stepped by {COUNT}"),
-        ("step time server ", rf"step time server \S+ offset {COUNT} s"),
+        ("step time server ", rf"step time server [\w.:-]+ offset {COUNT} s"),
         ("time reset ", rf"time reset {COUNT} s"),
     ],
     Hint.WATCH_CUT: [

@@ -6,12 +6,9 @@ from dataclasses import dataclass
 from tenure.inspection.clues import Hint, RootCause, Symptom
 from tenure.inspection.evidence import CLEAN_STOP, FORBIDDEN, REFUSED, TIMEOUT, What
 from tenure.inspection.sources.logs.envelopes import KLOG, Line
-from tenure.inspection.sources.logs.symptoms import symptom_of
+from tenure.inspection.sources.logs.symptoms import OWN_REASONS, symptom_of
 from tenure.inspection.sources.shapes import LOCK_KINDS
 from tenure.inspection.times import AGE, parse_age
-from tenure.text import clip
-
-DETAIL_LIMIT, QUOTE_LIMIT = 240, 320
 
 # Every wording below contains one of these. Other lines are never parsed.
 NEEDLES = (
@@ -29,6 +26,8 @@ NEEDLES = (
 NAME = r"[\w.:-]{0,252}\w"
 LOCK = rf"(?P<lock>[\w-]{{0,63}}/{NAME})"
 HOLDER = r"(?P<holder>\S{1,300})"
+# Tenure's identities may have spaces, but the fields that a logger appends are no part of one.
+IDENTITY = r'[^\s"]{1,300}(?:(?: [\w.-]{1,63}){1,5}$)?'
 ERROR = r"(?:: (?P<error>.*))?"
 
 # client-go's messages, then Tenure's, then other libraries'. Some of them name no lock.
@@ -46,7 +45,7 @@ TEXT = [
     (What.CAMPAIGNING, rf"lock has expired: {LOCK}"),
     (What.ERROR, rf"lock is (?P<error>marked as 'end of term'): {LOCK}"),
     (What.CAMPAIGNING, rf"campaigning as (?P<identity>.{{1,300}}?) on (?P<kind>\w+) {LOCK}: lease"),
-    (What.SEEN_LEADING, rf"(?<!\S){LOCK} is led by (?P<holder>.{{1,300}})"),
+    (What.SEEN_LEADING, rf"(?<!\S){LOCK} is led by (?P<holder>{IDENTITY})"),
     (What.STOPPED, rf" (?P<clean>stopped leading) {LOCK}$"),
     (What.ERROR, rf"cannot use the lock {LOCK}{ERROR}"),
     (What.ACQUIRED, rf"leader election lock obtained: (?P<lock>{NAME})"),
@@ -91,13 +90,6 @@ QUOTING = re.compile(
 QUIET_LEVEL = re.compile(r"\b[IW]\d{4} \d\d:|\t(?:INFO|WARN)\t|\[(?:INFO|WARN)")
 KINDS = {kind.lower(): plural for kind, plural in LOCK_KINDS.items()}
 
-# Tenure's own elector says why a term ended.
-OWN_REASONS = [
-    (RootCause.LOCK_STOLEN, "another writer changed the lock"),
-    (RootCause.LOCK_STOLEN, "the lock was deleted"),
-    (RootCause.PROCESS_STALLED, "the event loop has hung"),
-    (RootCause.PROCESS_STALLED, "the process stood still"),
-]
 CAUSES = [
     (FORBIDDEN, re.compile(r"[Ff]orbidden")),
     (REFUSED, re.compile(r"connection refused")),
@@ -105,14 +97,6 @@ CAUSES = [
     (TIMEOUT, re.compile(r"timed out|[Tt]imeout(?!=)|deadline")),
     (CLEAN_STOP, re.compile(r"context canceled|stop sequence was engaged")),
 ]
-URL = re.compile(r"""://(?:\S*@)?([^\s/?#"]*)[^\s"]*""")
-SECRET = re.compile(
-    r"(?i)\b(?:bearer|basic) \S+|\beyJ\S+|sha256~\S+|authorization: \w+ \S+"
-    r"|(?:token|password|passwd|secret|[_-]key|apikey)\W{0,2}[=:]\s*\S+"
-    r"|--[\w-]{0,30}(?:token|password|secret|key) \S+|[^\s:/]{1,99}:[^\s@/]{1,200}(?=@(?!sha256))"
-    # The object that etcd was asked to store.
-    r'|\bvalue:".*'
-)
 
 
 @dataclass(slots=True)
@@ -131,8 +115,10 @@ class ParsedLine:
     # True for a stop that may only repeat the elector's earlier "failed to renew".
     echo: bool = False
     afresh: bool = False
-    # The line's words from the wording on, and the fields of `ElectionEvent` with these names.
+    # The wording that was recognised, and what follows it on the line.
     words: str = ""
+    rest: str = ""
+    # The fields of `ElectionEvent` with these names.
     symptom: Symptom | None = None
     lost: bool = False
     age: float | None = None
@@ -155,7 +141,7 @@ def parse_line(line: Line, namespace: str | None = None) -> ParsedLine | None:
                 return None
             return _parse(what, found, line, named[0] if named else "")
     if "election lost" in (error := line.text("error", "err")) and not KLOG.search(error):
-        parsed = ParsedLine(What.STOPPED, cause=_cause(line.message), echo=True, words=error)
+        parsed = ParsedLine(What.STOPPED, cause=_cause(line.message), echo=True, rest=error)
         parsed.lost = not _is_quiet(line)
         return parsed
     return None
@@ -192,9 +178,12 @@ def _parse(what: What, found: re.Match[str], line: Line, lock: str) -> ParsedLin
     parsed.holder = parts.get("holder") or line.text("holder")[:300] or None
     parsed.identity = parts.get("identity") or line.text("identity")[:300] or None
     parsed.afresh = found[0].lower().startswith(("attempting to acquire", "campaigning as"))
-    parsed.words = line.message[found.start() :].removeprefix("] ")
-    if (error := line.text("err", "error")) and error not in parsed.words.replace('\\"', '"'):
-        parsed.words += f": {error}"
+    end = found.start("error") if parts.get("error") else found.end()
+    parsed.words = line.message[found.start() : end].removeprefix("] ")
+    parsed.rest = line.message[end:]
+    said = (parsed.words + parsed.rest).replace('\\"', '"')
+    if (error := line.text("err", "error")) and error not in said:
+        parsed.rest += f": {error}"
     if what is What.SEEN_LEADING and not parsed.holder:
         parsed.what = What.CAMPAIGNING
     if what in (What.ERROR, What.STOPPED):
@@ -247,19 +236,3 @@ def _symptom(what: What, wording: str, error: str) -> Symptom | None:
 
 def _cause(error: str) -> str | None:
     return next((cause for cause, pattern in CAUSES if pattern.search(error)), None)
-
-
-def detail_of(error: str) -> str:
-    """Shorten an error, keeping only the host of a URL, and no credentials."""
-    text = error.partition(". This Role fixes it")[0][: 10 * DETAIL_LIMIT]
-    return clip(_harmless(text[max(text.find('User "'), 0) :]), DETAIL_LIMIT)
-
-
-def quote_of(words: str) -> str:
-    """Shorten a line's words in the same way."""
-    text = words.partition(". This Role fixes it")[0][: 10 * QUOTE_LIMIT]
-    return clip(_harmless(text.replace('\\"', '"').strip()), QUOTE_LIMIT)
-
-
-def _harmless(text: str) -> str:
-    return SECRET.sub("[hidden]", URL.sub(r"://\1", text))
