@@ -21,6 +21,8 @@ PHRASES = [
     rf"(?:Operation cannot be fulfilled on )?{LOCKS}[.a-z8]* {NAME}(?: not found| already exists)?",
     rf'cannot [a-z]+ (?:resource {NAME}|{LOCKS})(?: in API group "[\w.-]*")?',
     rf"(?:in the namespace|webhook|ValidatingAdmissionPolicy|with binding) (?:{NAME}|'[\w.-]+')",
+    rf"(?<=forbidden: )[\w.:@-]{{1,253}} cannot [a-z]+ {LOCKS}[.a-z8]*",
+    r"\bin namespace [a-z0-9-]{1,63}",
     r"(?:is )?[Ff]orbidden|denied (?:the )?request|unable to create new content|\(HTTP \d{3}\)",
     r"Internal (?:Server Error|error occurred)|not found|marked as 'end of term'",
     r"context (?:deadline exceeded|canceled)|timed out(?: waiting for the condition)?|i/o timeout",
