@@ -20,12 +20,16 @@ INSTANCE_LABEL = f"{GROUP}/spec.instanceRef.name"
 PROTECTED = "tenure.dev/protected"
 # Annotation of an instance or a binding: what a restored copy needs in order to take over.
 RECORD = "tenure.dev/placement"
+# Annotation of a restored instance or binding: the cluster that may update and delete it.
+CLAIMED_BY = "tenure.dev/claimed-by"
 # Annotation with which a command asks the manager to wait a moment for `spec.deletedBy`.
 SIGNING = "tenure.dev/deleted-by-follows"
 # Annotation of a binding's Secret: whose credentials it holds, and their checksum.
 STAMP = "tenure.dev/credentials"
 # Annotation of a deleted instance or binding, whose id may be somebody else's.
 DELETE_ANYWAY = "tenure.dev/delete-at-broker"
+# Annotation of a restored instance, with its uid: an empty one will do if the broker has lost it.
+ACCEPT_EMPTY = "tenure.dev/accept-empty"
 # Annotation of a CRD, by which its deletion deletes its objects at their brokers too.
 DEPROVISION_ALL = "tenure.dev/deprovision-all"
 # The ways that a spec may name a class or a plan, each with the field that must match.

@@ -44,10 +44,17 @@ async def named(lookup: CatalogLookup, resource: Resource, name: str) -> list[Ta
 
 async def everything(client: Client, namespace: str | None) -> list[Target]:
     """Return all that has one of the catalog's finalizers, in a namespace or in the cluster."""
-    resources = [BINDINGS, INSTANCES, NAMESPACED.brokers, *([] if namespace else [CLUSTER.brokers])]
+    resources = [NAMESPACED.brokers, *([] if namespace else [CLUSTER.brokers])]
     selections = [Selection(resource, namespace) for resource in resources]
     if not namespace:
         selections.append(Selection(SECRETS, labels=BROKER_AUTH, metadata_only=True))
+    others = [target for selection in selections for target in await _listed(client, selection)]
+    return [*await brokered(client, namespace), *others]
+
+
+async def brokered(client: Client, namespace: str | None) -> list[Target]:
+    """Return the bindings and instances of a namespace, or of the cluster."""
+    selections = [Selection(resource, namespace) for resource in (BINDINGS, INSTANCES)]
     return [target for selection in selections for target in await _listed(client, selection)]
 
 

@@ -17,7 +17,7 @@ from tenure.catalog.shared import rotations
 from tenure.catalog.shared.catalog import Catalog, placement_of, users_of
 from tenure.catalog.shared.origins import CLAIMED, Origin, origin_of, record_of
 from tenure.catalog.shared.problems import Blocked
-from tenure.catalog.shared.progress import INJECTING, needs_deletion
+from tenure.catalog.shared.progress import INJECTING, REPLACED, needs_deletion
 from tenure.catalog.shared.verdicts import ADOPTED
 from tenure.kube.objects import is_owned_by
 from tenure.kube.resources import Object
@@ -136,11 +136,13 @@ class Bindings(Operations):
     async def completing(
         self, brokered: BrokeredObject, outcome: Outcome, endpoint: Endpoint
     ) -> Outcome:
+        brokered.note_accepted(outcome)
         if brokered.deleting:
             # Nobody needs the Secret now, and a terminating namespace would refuse it.
             return outcome
         if requests := brokered.spec.get("rotationRequests"):
             brokered.status["rotationRequests"] = requests
+        await _own_if_made_anew(brokered, outcome)
         try:
             return await self._store_credentials(brokered, outcome, endpoint)
         except Blocked as blocked:
@@ -235,6 +237,15 @@ class Bindings(Operations):
         await BindingSecret(brokered).disown()
 
 
+async def _own_if_made_anew(brokered: BrokeredObject, outcome: Outcome) -> None:
+    """An inherited id that had been issued, and has been unbound since, is nobody else's now."""
+    absent = brokered.status.get("inProgressProperties", {}).get("absent")
+    anew = outcome.reply.status == 201 or (absent and outcome.reason != ADOPTED)
+    identifier = brokered.placement["bindingID"]
+    if anew and brokered.is_inherited and await BindingSecret(brokered).id_held() == identifier:
+        brokered.inherit([each for each in brokered.inherited if each != identifier])
+
+
 def _needs_fetch(brokered: BrokeredObject) -> bool:
     """Tenure 0.1.0 did not record when credentials expire."""
     wanting = "secretProblem" in brokered.status or "credentials" not in brokered.status
@@ -264,11 +275,11 @@ def _check_bindable_now(binding: Object, instance: Object | None) -> None:
     status = instance.get("status") or {}
     for state, holds in {
         "is being deleted": "deletionTimestamp" in instance["metadata"],
+        "is gone at its broker": status.get("missing") or status.get(REPLACED),
         "is not provisioned yet": status.get("provisionStatus") != "Provisioned"
         or not placement_of(instance),
         "is being updated": status.get("asyncOpInProgress"),
         "is unusable, its broker says": status.get("unusable"),
-        "is gone at its broker": status.get("missing"),
     }.items():
         if holds:
             raise Blocked(NOT_READY, f"the instance {name} {state}")

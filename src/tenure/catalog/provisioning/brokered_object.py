@@ -7,19 +7,21 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 from tenure import ApiError, Context, key_of
-from tenure.catalog.api.kinds import BINDINGS, PROTECTED, RECORD, name_of
+from tenure.catalog.api.kinds import BINDINGS, CLAIMED_BY, PROTECTED, RECORD, name_of
 from tenure.catalog.osb.client import Endpoint, Reply
 from tenure.catalog.osb.outcomes import Outcome
-from tenure.catalog.shared import moves, references
+from tenure.catalog.shared import inheritance, moves, references
 from tenure.catalog.shared.catalog import Catalog, claims_of, family_in
 from tenure.catalog.shared.endpoints import endpoint_of
 from tenure.catalog.shared.origins import Home, Origin, Record, origin_of, record_of
 from tenure.catalog.shared.parameters import REQUESTED, Parameters, digests, gather, secret_data
 from tenure.catalog.shared.problems import Blocked, leaves, redact
 from tenure.catalog.shared.progress import (
+    REPLACED,
+    UPDATE,
     Operation,
     Progress,
     Step,
@@ -60,6 +62,46 @@ class BrokeredObject:
         self.repeated = False
         # The values to redact from the broker's messages.
         self.secrets: list[str] = []
+        # The uid of this cluster's `kube-system`.
+        self.cluster = ""
+
+    @classmethod
+    async def open(cls, catalog: Catalog, ctx: Context, obj: Object) -> Self:
+        """Return `obj` with a status that says which of its ids are inherited."""
+        self, record = cls(catalog, ctx, obj), record_of(obj)
+        self.cluster = await self._namespace_uid("kube-system")
+        old = record and not record.cluster
+        home = await self._namespace_uid(record.home.namespace) if record and old else ""
+        self.inherit(inheritance.inherited_ids(catalog.latest(obj), self.cluster, home))
+        if self.is_inherited and self.origin is Origin.CREATED:
+            # Its status came with the backup, and must not allow a clean-up.
+            self.progress.set_origin(Origin.RESTORED)
+        return self
+
+    def inherit(self, ids: list[str]) -> None:
+        inheritance.show(self.status, ids, self.cluster)
+
+    @property
+    def inherited(self) -> list[str]:
+        return list(self.status.get("inherited", ()))
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether another cluster may be using its current id."""
+        return inheritance.current_id(self.current) in self.inherited
+
+    def _check_claimed(self, identifier: str) -> None:
+        if identifier in self.inherited:
+            message = f"{inheritance.IN_USE}, so this change waits; {inheritance.ADVICE}"
+            raise Blocked(inheritance.UNCLAIMED, message)
+
+    def note_accepted(self, outcome: Outcome) -> None:
+        """A first request that finds a chosen id in place has found somebody else's object."""
+        found = outcome.reply.status == 200 and not self.status["asyncOpInProgress"]
+        first = not self.repeated and self.progress.operation is self.progress.creation
+        claimed = annotations_of(self.obj).get(CLAIMED_BY) == self.cluster
+        if found and first and self.origin is Origin.UNKNOWN and not claimed:
+            self.inherit(inheritance.all_ids(self.current))
 
     @property
     def spec(self) -> Object:
@@ -167,6 +209,8 @@ class BrokeredObject:
         identifier, home = self.spec.get("externalID") or self.uid, await self.home()
         record = Record(1, identifier, held, home, placement, plan, other_ids(status))
         record.kept, record.unusable = kept_ids(status), bool(status.get("unusable"))
+        record.cluster, record.inherited = self.cluster, self.inherited
+        record.replaced = status.get(REPLACED, {}).get("certainty", "")
         if not self.is_binding:
             record.parameters = status.get("externalProperties", {}).get(
                 REQUESTED, digests(self.spec)
@@ -222,6 +266,8 @@ class BrokeredObject:
 
     async def begin(self, operation: Operation, placement: Object, properties: Object) -> None:
         """Claim the object's id at the broker, and store the intent to create or update."""
+        if operation is UPDATE:
+            self._check_claimed(placement["instanceID"])
         with self.claim(placement):
             self.status |= {"placement": placement, "inProgressProperties": properties}
             self.progress.begin(operation, self.generation, now())
@@ -269,6 +315,8 @@ class BrokeredObject:
         placement, query = self.placement, dict(query or {})
         path = ["service_instances", placement["instanceID"]]
         path += ["service_bindings", binding or placement["bindingID"]] if self.is_binding else []
+        if method in ("PATCH", "DELETE"):
+            self._check_claimed(path[-1])
         if body is None:
             query |= {"service_id": placement["serviceID"], "plan_id": placement["planID"]}
         if method != "GET":
@@ -289,7 +337,7 @@ class BrokeredObject:
         )
 
     async def here(self) -> Home:
-        cluster = self.catalog.options.cluster_id or await self._namespace_uid("kube-system")
+        cluster = self.catalog.options.cluster_id or self.cluster
         space = await self._namespace_uid(self.namespace)
         return Home(cluster, self.namespace, space, self.obj["metadata"]["name"])
 

@@ -9,6 +9,7 @@ from tenure import Context, key_of
 from tenure.catalog.provisioning import deletion
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.provisioning.operations import Operations
+from tenure.catalog.shared.inheritance import IN_USE
 from tenure.catalog.shared.limits import DAY, LONGEST_WAIT, limit_key
 from tenure.catalog.shared.problems import DELETION_BLOCKED, Blocked, redact
 from tenure.catalog.shared.progress import Step, is_unproven
@@ -42,7 +43,7 @@ class BrokeredController:
             log.warning("the namespace of %s %s is gone; deleting it", obj["kind"], key_of(obj))
             await ctx.kube.delete(obj)
             return
-        cached, wait = BrokeredObject(self._catalog, ctx, obj), 0.0
+        cached, wait = await BrokeredObject.open(self._catalog, ctx, obj), 0.0
         if cached.step is Step.REST and not cached.is_unplaced:
             wait = await self._operations.tend(cached)
             await cached.save(intent=True)
@@ -73,7 +74,7 @@ class BrokeredController:
                 # The object's broker became known during the wait, so another limit applies.
                 ctx.requeue()
                 obj = None
-            yield BrokeredObject(self._catalog, ctx, obj) if obj else None
+            yield await BrokeredObject.open(self._catalog, ctx, obj) if obj else None
 
     def _limit_key(self, obj: Object) -> str:
         try:
@@ -113,12 +114,21 @@ class BrokeredController:
                 await operations.prepare_release(brokered)
                 return await deletion.release(brokered, "its deletionPolicy is Retain")
             await deletion.check_asked(brokered)
-            if deletion.is_cancelled_import(brokered):
+            if not brokered.inherited and deletion.is_cancelled_import(brokered):
                 return await deletion.release(brokered, "it was never taken over")
             if wait := deletion.wait_for_signature(brokered):
                 return wait
-        if brokered.is_unplaced:
+        # What is all inherited needs no broker in order to go, and a drill may have none left.
+        if brokered.is_unplaced and not deletion.is_discarded_copy(brokered):
             await self._take_up(brokered)
+        if brokered.deleting and brokered.is_owed and brokered.inherited:
+            deletion.check_discarded(brokered)
+            if not brokered.is_inherited:
+                await deletion.leave_retired(brokered)
+            elif brokered.placement and (wait := await operations.prepare_removal(brokered)):
+                return wait
+            else:
+                return await deletion.release(brokered, IN_USE)
         match brokered.step:
             case Step.POLL:
                 return await operations.poll(brokered)

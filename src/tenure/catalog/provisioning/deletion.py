@@ -16,10 +16,11 @@ from tenure.catalog.api.kinds import (
 )
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.shared.catalog import claims_of, placement_of
+from tenure.catalog.shared.inheritance import IN_USE, all_ids
 from tenure.catalog.shared.origins import Origin, record_of
 from tenure.catalog.shared.problems import DELETION_BLOCKED, Blocked
 from tenure.catalog.shared.progress import IMPORT_CREATED, is_owed, is_unproven, needs_deletion
-from tenure.catalog.shared.rotations import moment
+from tenure.catalog.shared.rotations import forget, moment
 from tenure.kube.objects import annotations_of
 from tenure.kube.resources import CRDS, Object
 from tenure.log import log
@@ -75,6 +76,36 @@ def wait_for_signature(brokered: BrokeredObject) -> float:
 def check_proven(brokered: BrokeredObject) -> None:
     if is_unproven(brokered.status) and not _is_forced(brokered):
         raise Blocked(DELETION_BLOCKED, UNPROVEN)
+
+
+def is_discarded_copy(brokered: BrokeredObject) -> bool:
+    """Whether it goes with its namespace, and has no id but inherited ones."""
+    inherited = brokered.inherited == all_ids(brokered.current)
+    return brokered.deleting and inherited and _loses_namespace(brokered)
+
+
+def check_discarded(brokered: BrokeredObject) -> None:
+    """Deleting a namespace ends a drill. Whoever deletes one object may mean its service too."""
+    if not _loses_namespace(brokered):
+        raise Blocked(
+            DELETION_BLOCKED,
+            f"{IN_USE}. To delete it at the broker, run tenure catalog claim. To leave it there, "
+            f"{RETAIN}",
+        )
+
+
+def _loses_namespace(brokered: BrokeredObject) -> bool:
+    namespace = brokered.catalog.namespaces.get(brokered.namespace)
+    return not namespace or "deletionTimestamp" in namespace["metadata"]
+
+
+async def leave_retired(brokered: BrokeredObject) -> None:
+    """Give up the inherited ids of a deleted binding whose current id is this cluster's own."""
+    _tell_kept(brokered, brokered.inherited, IN_USE)
+    for each in [r for r in brokered.status["retired"] if r["id"] in brokered.inherited]:
+        forget(brokered.status, each)
+    brokered.inherit([])
+    await brokered.save(intent=True)
 
 
 def is_cancelled_import(brokered: BrokeredObject) -> bool:
@@ -155,10 +186,21 @@ def _stays(obj: Object | None) -> bool:
 
 async def release(brokered: BrokeredObject, why: str) -> float:
     """Let a deleted object go with no DELETE, and say what is left."""
-    obj = brokered.obj
-    message = f"the broker keeps {brokered.spec.get('externalID') or brokered.uid}, because {why}"
-    brokered.progress.release("Retained", message)
+    # This is said first, since the status may be the last record of these ids.
+    brokered.progress.release("Retained", _tell_kept(brokered, all_ids(brokered.current), why))
     await brokered.save(intent=True)
-    log.info("%s %s: %s", obj["kind"], key_of(obj), message)
-    brokered.ctx.event(obj, "Retained", message)
     return 0
+
+
+def _tell_kept(brokered: BrokeredObject, ids: list[str], why: str) -> str:
+    obj, broker = brokered.obj, brokered.placement.get("brokerName")
+    message = f"the broker {f'{broker} ' if broker else ''}keeps {', '.join(ids)}, because {why}"
+    log.info("%s %s: %s", obj["kind"], key_of(obj), message)
+    namespace = brokered.catalog.namespaces.get(brokered.namespace)
+    if namespace and _loses_namespace(brokered):
+        # A terminating namespace takes no Events. Those about it are kept in `default`.
+        about = namespace | {"apiVersion": "v1", "kind": "Namespace"}
+        brokered.ctx.event(about, "Retained", f"{obj['kind']} {key_of(obj)}: {message}")
+    else:
+        brokered.ctx.event(obj, "Retained", message)
+    return message

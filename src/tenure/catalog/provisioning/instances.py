@@ -1,13 +1,14 @@
 """What is particular to ServiceInstances."""
 
 from dataclasses import replace
+from functools import partial
 from math import inf
 
 from tenure import Manager, key_of
 from tenure.catalog.api.kinds import FINALIZER, family_of, hashed_labels
-from tenure.catalog.osb.client import Endpoint
+from tenure.catalog.osb.client import Endpoint, Reply
 from tenure.catalog.osb.outcomes import Outcome
-from tenure.catalog.provisioning import checks, updates
+from tenure.catalog.provisioning import checks, losses, updates
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.provisioning.controller import WORKERS, BrokeredController
 from tenure.catalog.provisioning.deletion import require_no_bindings
@@ -15,7 +16,8 @@ from tenure.catalog.provisioning.operations import Operations
 from tenure.catalog.provisioning.provision import adopt_parameters, adopt_plan, provision
 from tenure.catalog.shared import parameters, references
 from tenure.catalog.shared.catalog import Catalog, placement_of, users_of
-from tenure.catalog.shared.progress import needs_deletion
+from tenure.catalog.shared.origins import Origin, record_of
+from tenure.catalog.shared.progress import REPLACED, needs_deletion
 from tenure.catalog.shared.verdicts import ADOPTED
 from tenure.kube.objects import join_key
 from tenure.kube.resources import Object
@@ -50,6 +52,20 @@ class Instances(Operations):
         if (placement := placement_of(obj)) and needs_deletion(obj["status"]):
             return placement
         return references.first_placement(self.catalog, obj)
+
+    def take_over(self, brokered: BrokeredObject, placement: Object) -> None:
+        super().take_over(brokered, placement)
+        if (record := record_of(brokered.obj)) and record.replaced:
+            brokered.progress.doubt_contents(record.replaced, brokered.uid)
+
+    async def send(
+        self, brokered: BrokeredObject, method: str, body: Object | None = None
+    ) -> tuple[Reply, Endpoint]:
+        call = partial(super().send, brokered, method, body)
+        restoring = method == "PUT" and brokered.origin is Origin.RESTORED
+        if restoring and not losses.is_empty_accepted(brokered):
+            return await losses.take_over(brokered, call)
+        return await call()
 
     async def advance(self, brokered: BrokeredObject) -> float:
         family, status = family_of(brokered.obj), brokered.status
@@ -107,6 +123,11 @@ class Instances(Operations):
     async def completing(
         self, brokered: BrokeredObject, outcome: Outcome, endpoint: Endpoint
     ) -> Outcome:
+        brokered.note_accepted(outcome)
+        # A conflict is with an instance that our own request did not make.
+        doubted = brokered.status.get(REPLACED, {}).get("certainty") == "maybe"
+        if (doubted and outcome.reply.status == 409) or losses.is_empty_accepted(brokered):
+            brokered.status.pop(REPLACED, None)
         if outcome.reason == ADOPTED:
             adopt_parameters(brokered)
             outcome = replace(outcome, message=adopt_plan(brokered, outcome))
@@ -120,7 +141,12 @@ class Instances(Operations):
         if brokered.status.get("provisionStatus") != "Provisioned" or not brokered.is_owed:
             return inf
         wait = await checks.check(brokered)
+        if losses.is_empty_accepted(brokered):
+            brokered.status.pop(REPLACED, None)
         brokered.progress.reassess()
+        if brokered.is_inherited:
+            # An update that nobody has asked for here waits, and the instance stays Ready.
+            return wait
         return min(wait, await updates.look_for_cause(brokered))
 
     async def prepare_removal(self, brokered: BrokeredObject) -> float:

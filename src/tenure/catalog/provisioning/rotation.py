@@ -37,9 +37,8 @@ class Rotation:
             except (Blocked, NotStored) as problem:
                 self._failed(redact(str(problem), brokered.secrets))
             await brokered.save()
-        due = [
-            each for each in self._status.get("retired", ()) if rotations.unbind_due(each) <= now
-        ]
+        retired = rotations.revocable(self._status)
+        due = [each for each in retired if rotations.unbind_due(each) <= now]
         # The choice is random, so that one which the broker refuses does not keep the others valid.
         if due and (failure := await self._unbind(random.choice(due))):
             brokered.ctx.event(brokered.obj, UNBIND.failed, failure, warning=True)
@@ -47,8 +46,6 @@ class Rotation:
     async def unbind_others(self) -> float:
         """Unbind one of the ids besides the current one. Return 0 once none is left."""
         brokered, status = self._brokered, self._status
-        if not rotations.other_ids(status):
-            return 0
         if successor := status.get("successor"):
             endpoint = await brokered.endpoint(brokered.placement)
             if "operation" in successor and not self._is_overdue(successor):
@@ -56,7 +53,9 @@ class Rotation:
                 if outcome.effect is Effect.RUNNING:
                     return self._hold(outcome.reply, "poll")
             rotations.give_up(brokered.obj, status, time.time(), final=False)
-        if problem := await self._unbind(status["retired"][0]):
+        if not (retired := rotations.revocable(status)):
+            return 0
+        if problem := await self._unbind(retired[0]):
             raise Blocked(UNBIND.failed, problem)
         await brokered.save()
         return brokered.catalog.memory.backoff.remaining(brokered.obj) or 0.001

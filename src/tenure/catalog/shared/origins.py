@@ -84,6 +84,11 @@ class Record(msgspec.Struct, rename="camel", omit_defaults=True):
     # A digest of each of the spec's parameters, as the broker last accepted them.
     parameters: dict[str, str] = {}
     unusable: bool = False
+    # The uid of `kube-system` where this was written, and the ids that were not that cluster's own.
+    cluster: str = ""
+    inherited: list[str] = []
+    # Whether the broker made an empty instance in place of a lost one: `maybe` or `yes`.
+    replaced: str = ""
 
     def encode(self) -> str:
         return msgspec.json.encode(self, order="sorted").decode()

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from tenure import set_condition
+from tenure.catalog.api.kinds import ACCEPT_EMPTY
 from tenure.catalog.osb.outcomes import Effect, Outcome
 from tenure.catalog.shared.origins import CLAIMED, Origin, origin_of
 from tenure.catalog.shared.rotations import expiry_of
@@ -20,6 +21,8 @@ from tenure.kube.resources import Object
 MITIGATING = "orphanMitigationInProgress"
 # `maybe` or `yes`, once a request of an import may have created what it was meant to find.
 IMPORT_CREATED = "createdByImport"
+# Set once a request may have made an empty instance in place of the restored one.
+REPLACED = "replaced"
 INJECTING = "ErrorInjectingBindResult"
 UNUSABLE, MISSING, EXPIRED = "InstanceUnusable", "InstanceGoneAtBroker", "CredentialsExpired"
 AS_SPECIFIED = "the broker has it as specified"
@@ -124,10 +127,16 @@ def next_step(status: Object, generation: int, *, deleting: bool) -> Step:
     return Step.REST if settled and not status.get("updateDue") else Step.ADVANCE
 
 
+def ask_for_empty(uid: str) -> str:
+    return f"annotate this object with {ACCEPT_EMPTY}={uid}"
+
+
 def impairment(status: Object, now: float) -> tuple[str, str] | None:
     """Return the reason and the message why something that was created cannot be used."""
     if status.get("missing"):
         return MISSING, "the broker says that it has no such instance; ask its operator why"
+    if replaced := status.get(REPLACED):
+        return MISSING, replaced["message"]
     if status.get("unusable"):
         advice = "an update may repair it, so raise spec.updateRequests"
         return UNUSABLE, f"the broker says that it is unusable; {advice}"
@@ -171,6 +180,15 @@ class Progress:
     def take_over(self, placement: Object) -> None:
         """Record that the broker may hold something that this object has not asked it for."""
         self.status |= {"placement": placement, self._deletion_field: "Required"}
+
+    def doubt_contents(self, certainty: str, uid: str) -> None:
+        """Record that the instance is (`yes`), or may be (`maybe`), a new and empty one."""
+        what = {
+            "yes": "the broker no longer had the instance, and has made a new, empty one",
+            "maybe": "the broker did not say whether it had the instance, so this may be a new one",
+        }
+        message = f"{what.get(certainty, what['maybe'])}; to use it, {ask_for_empty(uid)}"
+        self.status[REPLACED] = {"certainty": certainty, "message": message}
 
     def release(self, reason: str, message: str) -> None:
         """Let a deleted object go without a DELETE."""

@@ -103,8 +103,14 @@ def unbind_due(retired: Object) -> float:
     return moment(retired.get("unbindAfter")) or inf
 
 
+def revocable(status: Object) -> list[Object]:
+    """Return the retired bindings that no other cluster may be using."""
+    inherited = status.get("inherited", ())
+    return [each for each in status.get("retired", ()) if each["id"] not in inherited]
+
+
 def next_due(binding: Object, status: Object) -> float:
-    return min([rotation_due(binding, status), *map(unbind_due, status.get("retired", ()))])
+    return min([rotation_due(binding, status), *map(unbind_due, revocable(status))])
 
 
 def resume(binding: Object, status: Object, held: str, kept: list[str], now: float) -> None:
@@ -126,7 +132,9 @@ def begin(binding: Object, status: Object, new_id: str, now: float, *, rotatable
     """Record the intent to bind anew. Store the status before calling the broker."""
     successor = {"id": new_id, "requests": binding["spec"].get("rotationRequests", 0)}
     # The predecessor must be valid. A refusal may mean that the broker no longer has it.
-    if rotatable and expiry_of(status) > now and "rotationRefused" not in status:
+    valid = expiry_of(status) > now and "rotationRefused" not in status
+    # A broker may end a predecessor's credentials, which another cluster may be using.
+    if rotatable and valid and status["placement"]["bindingID"] not in status.get("inherited", ()):
         successor["predecessor"] = status["placement"]["bindingID"]
     status["successor"] = successor | {"startedAt": written(now)}
     set_condition(status, ROTATED, False, "Rotating", "new credentials are being requested")

@@ -29,6 +29,7 @@ EXAMPLE = """examples:
   tenure catalog unbind orders
   tenure catalog deprovision orders
   tenure catalog import legacy --class sample-db --plan quick --external-id 4f1c
+  tenure catalog claim --all --confirm
   tenure catalog abandon instance legacy --confirm
   tenure catalog undelete broker sample --confirm"""
 SCOPE_NAMES = {"all": FAMILIES, "cluster": (CLUSTER,), "namespace": (NAMESPACED,)}
@@ -86,10 +87,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     flag("kind", metavar="broker", nargs="?", choices=["broker"], help="as svcat has it")
     flag("name", metavar="NAME", help="the broker")
 
+    summary = "let this cluster update and delete what was restored from another"
+    flag = add(repairing.claim, summary, _target_flags, _confirm_flag).add_argument
+    flag("--all", action="store_true", help="the namespace's instances and bindings")
+    flag("-A", "--all-namespaces", action="store_true", help="those of every namespace")
+
     summary = "delete a stuck object, and leave at the broker whatever it holds"
-    flag = add(repairing.abandon, summary, _confirm_flag).add_argument
-    flag("kind", nargs="?", choices=repairing.KINDS, help="an instance takes its bindings along")
-    flag("name", metavar="NAME", nargs="?", type=check_name)
+    flag = add(repairing.abandon, summary, _target_flags, _confirm_flag).add_argument
     flag("--all", action="store_true", help="the namespace's instances, bindings and brokers")
     flag("-A", "--all-namespaces", action="store_true", help="the whole catalog, to uninstall it")
 
@@ -155,6 +159,12 @@ def _instance_flags(parser: argparse.ArgumentParser) -> None:
     add("--plan", help="default: the class's only plan")
     for group in (_offer_flags, _parameter_flags, _wait_flags):
         group(parser)
+
+
+def _target_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("kind", nargs="?", choices=repairing.KINDS, help="an instance takes its bindings along")
+    add("name", metavar="NAME", nargs="?", type=check_name)
 
 
 def _confirm_flag(parser: argparse.ArgumentParser) -> None:

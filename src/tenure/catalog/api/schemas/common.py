@@ -38,6 +38,8 @@ BROKERED_STATUS = STATUS | {
     "externalProperties": "What the broker last accepted.",
     "placement": "The broker and the ids: all that is needed to delete it there.",
     "origin": "Created, Restored, Imported, or Unknown for an id that the user chose.",
+    "inherited": "The ids that another cluster may be using, until this one claims the object.",
+    "claimAs": "The value of the annotation tenure.dev/claimed-by that claims it for this cluster.",
     "createdByImport": "Whether an import's request created it: maybe or yes.",
     "failedAtBroker": "The broker failed to create it, so a conflict is no adoption.",
     "missing": "The broker no longer has the instance.",

@@ -22,6 +22,7 @@ INSTANCE_STATUS = BROKERED_STATUS | {
     "userSpecifiedClassName": "The class, as the spec names it.",
     "userSpecifiedPlanName": "The plan, as the spec names it.",
     "unusable": "The broker says that it cannot be bound until it is repaired.",
+    "replaced": "Why the broker may have made an empty instance in place of the restored one.",
     "availableMaintenance": "The version of its plan that it does not have yet.",
     "updateDue": "A Secret or the plan's version has changed, and an update follows.",
     "updateCause": "What the last such update was for, so that a refused one is not repeated.",

@@ -1,0 +1,63 @@
+"""Keeping a restored instance that its broker has lost from coming back Ready and empty.
+
+The provision request that takes an instance over would also make a missing one anew. So the broker
+is asked first. If it will not say, the request is sent, and `status.replaced` keeps the instance
+from being Ready unless the answer shows that the broker had it.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from tenure.catalog.api.kinds import ACCEPT_EMPTY
+from tenure.catalog.osb import outcomes
+from tenure.catalog.osb.client import Endpoint, Reply
+from tenure.catalog.osb.outcomes import Effect
+from tenure.catalog.provisioning.brokered_object import BrokeredObject
+from tenure.catalog.shared import moves
+from tenure.catalog.shared.problems import Blocked
+from tenure.catalog.shared.progress import MISSING, REPLACED, ask_for_empty
+from tenure.kube.objects import annotations_of
+
+# A request with one of these answers, or with none, is worth repeating.
+PASSING = (408, 429, 502, 503, 504)
+
+
+def is_empty_accepted(brokered: BrokeredObject) -> bool:
+    """The annotation names the object's uid, so that no backup carries the consent along."""
+    return annotations_of(brokered.obj).get(ACCEPT_EMPTY) == brokered.uid
+
+
+async def take_over(
+    brokered: BrokeredObject, put: Callable[[], Awaitable[tuple[Reply, Endpoint]]]
+) -> tuple[Reply, Endpoint]:
+    """Make the provision request `put`. Raise `Blocked` instead if the instance is gone."""
+    status, endpoint = brokered.status, None
+    with suppress(Blocked):
+        endpoint = await brokered.endpoint(brokered.placement, creating=True)
+    if not endpoint:
+        return Reply(failure="its broker cannot be called", sent=False), Endpoint("")
+    if doubt := moves.doubt(brokered.placement, endpoint.url):
+        return Reply(failure=doubt, sent=False), endpoint
+    last = await brokered.poll(endpoint, None, brokered.asker)
+    if not last.status or last.status in PASSING:
+        return Reply(failure=outcomes.describe(last), sent=False), endpoint
+    state = (last.body or {}).get("state") if last.status == 200 else None
+    # A fetch does not find what is still being created. A poll's 404 may only mean no such route.
+    absent = status["inProgressProperties"].get("absent") and state != "in progress"
+    if absent or (last.status == 410 and last.body is not None):
+        status["missing"] = True
+        advice = f"to have a new, empty one, {ask_for_empty(brokered.uid)}"
+        raise Blocked(MISSING, f"the broker no longer has the instance; {advice}")
+    status.pop("missing", None)
+    if first := not state and REPLACED not in status:
+        brokered.progress.doubt_contents("maybe", brokered.uid)
+        await brokered.save(intent=True)
+        await brokered.keep_record()
+    reply, endpoint = await put()
+    if reply.status == 201:
+        brokered.progress.doubt_contents("yes", brokered.uid)
+    elif reply.status == 202 and state != "in progress" and REPLACED not in status:
+        brokered.progress.doubt_contents("maybe", brokered.uid)
+    elif first and (reply.status == 200 or outcomes.of_creation(reply).effect is Effect.REFUSED):
+        del status[REPLACED]
+    return reply, endpoint
