@@ -1,5 +1,7 @@
 """The procedures of docs/catalog-recovery.md, which need a second cluster that may be ruined."""
 
+import copy
+
 import pytest
 from support import processes
 from support.catalog import SECRETS, Api, Tenant, as_restored, register
@@ -15,7 +17,7 @@ from tenure.catalog.api.kinds import (
     INSTANCES,
 )
 from tenure.cli import main
-from tenure.kube.resources import CRDS, NAMESPACES
+from tenure.kube.resources import CRDS, EVENTS, NAMESPACES
 from tenure.sandbox import Sandbox
 
 
@@ -95,6 +97,8 @@ def test_services_move_to_another_cluster_and_outlive_its_uninstall(
     there.shows(BINDINGS, "app", "Ready")
     until(lambda: not tenant.list(INSTANCES) + tenant.list(BINDINGS))
     there.edit(INSTANCES, "db", parameters={"size": 2})
+    there.says(INSTANCES, "db", "this change waits")
+    second.catalog("claim", "--all", "-n", there.namespace, "--confirm")
     there.shows(INSTANCES, "db", "InstanceUpdatedSuccessfully")
     assert there.secret("app") == tenant.secret("app") == secret
 
@@ -107,6 +111,62 @@ def test_services_move_to_another_cluster_and_outlive_its_uninstall(
     assert (held["data"], there.secret("app"), len(broker.bindings)) == (data, secret, 1)
     assert broker.count("deprovision") + broker.count("unbind") == 0
     assert "finalizers" not in there.get(SECRETS, "auth")["metadata"]
+
+
+def drill(tenant, broker, second):
+    """Restore the namespace and its broker in the second cluster, and leave the first alive."""
+    backup = tenant.back_up()
+    backup.append((CLUSTER.brokers, as_restored(tenant.get(CLUSTER.brokers, broker.name))))
+    second.tenant.restore(backup)
+    second.tenant.shows(BINDINGS, "app", "Ready")
+    return second.tenant
+
+
+def test_a_drill_works_and_ends_without_touching_the_live_service(manager, tenant, broker, second):
+    broker.plan("small")["binding_rotatable"] = True
+    tenant.order(broker, parameters={"size": 1})
+    live, (held,) = broker.passwords(), broker.instances.values()
+    before, there = copy.deepcopy(held), drill(tenant, broker, second)
+    assert there.shows(INSTANCES, "db", "NotClaimed")["status"]["lastConditionState"] == "Ready"
+
+    there.bind("extra", "db")
+    there.shows(BINDINGS, "extra", "Ready")
+    there.edit(BINDINGS, "app", rotationRequests=1, rotation={"gracePeriod": "0s"})
+    there.shows(BINDINGS, "app", "Rotated")
+    assert "predecessor_binding_id" not in broker.last("bind").body
+    there.edit(INSTANCES, "db", parameters={"size": 2})
+    there.says(INSTANCES, "db", "this change waits")
+    second.catalog("claim", "--all", "-n", there.namespace)
+
+    there.delete(NAMESPACES, there.namespace)
+    # These deletions are those of the namespace controller, should the sandbox have none.
+    for resource in (INSTANCES, BINDINGS):
+        there.api.request("DELETE", resource.path(there.namespace))
+    until(lambda: not there.list(INSTANCES) + there.list(BINDINGS))
+    assert (broker.passwords(), list(broker.instances.values())) == (live, [before])
+    default = Tenant(there.api, "default")
+    for kept in (*broker.instances, *broker.bindings):
+        until(lambda kept=kept: any(kept in each["message"] for each in default.list(EVENTS)))
+        assert kept in second.manager.log
+
+
+def test_a_restored_object_is_deleted_at_the_broker_only_once_claimed(
+    manager, tenant, broker, second, capsys
+):
+    tenant.order(broker)
+    there = drill(tenant, broker, second)
+    for resource, name in ((BINDINGS, "app"), (INSTANCES, "db")):
+        there.delete(resource, name)
+        there.says(resource, name, "To delete it at the broker, run tenure catalog claim")
+    second.catalog("claim", "instance", "db", "-n", there.namespace)
+    assert "will delete" in capsys.readouterr().out
+    assert broker.count("deprovision") + broker.count("unbind") == 0
+    second.catalog("claim", "binding", "app", "-n", there.namespace, "--confirm")
+    there.gone(BINDINGS, "app")
+    assert (len(broker.bindings), len(broker.instances)) == (0, 1)
+    second.catalog("claim", "instance", "db", "-n", there.namespace, "--confirm")
+    there.gone(INSTANCES, "db")
+    assert not broker.instances
 
 
 def test_deleted_crds_deprovision_when_asked_to_and_hang_on_nothing(second, new_broker):

@@ -6,7 +6,8 @@ import pytest
 from support.catalog import SECRETS, Tenant, as_first_release_wrote, message, register
 from support.waiting import until
 
-from tenure.catalog.api.kinds import BINDINGS, DELETE_ANYWAY, INSTANCES, NAMESPACED
+from tenure.catalog.api.kinds import ACCEPT_EMPTY, BINDINGS, DELETE_ANYWAY, INSTANCES, NAMESPACED
+from tenure.cli import main
 from tenure.kube.resources import NAMESPACES
 
 fetching = pytest.mark.parametrize("fetchable", [False, True], ids=["repeated", "fetched"])
@@ -37,9 +38,26 @@ def lost(tenant, broker, start_manager):
     return lose
 
 
+@pytest.fixture
+def claim(tenure_sandbox):
+    def run(tenant, *args):
+        flags = ["-n", tenant.namespace, f"--kubeconfig={tenure_sandbox.kubeconfig}"]
+        assert main(["catalog", "claim", *args, *flags]) == 0
+
+    return run
+
+
 def contents(broker):
     """What a customer would lose."""
     return {key: each["data"] for key, each in broker.instances.items()}, broker.passwords()
+
+
+def accept_empty(tenant):
+    """Do as the message of a lost instance says."""
+    gone = tenant.shows(INSTANCES, "db", "InstanceGoneAtBroker")
+    key, _, value = message(gone).rpartition(" ")[2].partition("=")
+    assert key == ACCEPT_EMPTY
+    tenant.patch(INSTANCES, "db", {"metadata": {"annotations": {key: value}}})
 
 
 def deletions(broker):
@@ -49,7 +67,7 @@ def deletions(broker):
 @fetching
 @pytest.mark.parametrize("first_release", [False, True], ids=["current", "first-release"])
 def test_a_restore_is_ready_by_itself_through_a_503_and_can_be_deleted(
-    lost, elsewhere, broker, start_manager, fetchable, first_release
+    lost, elsewhere, broker, start_manager, claim, fetchable, first_release
 ):
     broker.offer_fetching(fetchable)
     backup = lost(first_release=first_release)
@@ -66,11 +84,14 @@ def test_a_restore_is_ready_by_itself_through_a_503_and_can_be_deleted(
     start_manager()
     binding = elsewhere.shows(BINDINGS, "app", "Ready")
     assert "taken over" in message(elsewhere.get(INSTANCES, "db"))
-    assert (contents(broker), deletions(broker), len(failed)) == (before, 0, 2)
+    assert (contents(broker), deletions(broker), len(failed)) == (before, 0, 3 - fetchable)
     assert {elsewhere.secret("app")["password"]} == broker.passwords()
     (owner,) = elsewhere.get(SECRETS, "app")["metadata"]["ownerReferences"]
     assert owner["uid"] == binding["metadata"]["uid"]
 
+    # A backup of the first release does not say which cluster it is from.
+    assert ("inherited" in binding["status"]) == first_release
+    claim(elsewhere, "--all", "--confirm")
     elsewhere.delete(BINDINGS, "app")
     elsewhere.delete(INSTANCES, "db")
     elsewhere.gone(INSTANCES, "db")
@@ -109,6 +130,8 @@ def test_a_restored_instance_that_fails_is_left_alone(lost, tenant, broker, star
     tenant.edit(INSTANCES, "db", updateRequests=1)
     tenant.says(INSTANCES, "db", "has failed")
     tenant.edit(INSTANCES, "db", updateRequests=2)
+    # The broker accepted a request to create it, so what it has now may be a new one.
+    accept_empty(tenant)
     tenant.shows(BINDINGS, "app", "Ready")
     assert not deletions(broker)
 
@@ -129,7 +152,7 @@ def test_credentials_that_are_lost_with_the_secret_are_replaced_and_not_revoked(
 
 
 @fetching
-def test_a_restore_of_what_the_broker_has_lost_says_that_it_is_empty(
+def test_a_restore_of_what_the_broker_has_lost_is_gone_until_a_new_one_is_asked_for(
     lost, tenant, broker, start_manager, fetchable
 ):
     broker.offer_fetching(fetchable)
@@ -138,9 +161,41 @@ def test_a_restore_of_what_the_broker_has_lost_says_that_it_is_empty(
     broker.bindings.clear()
     tenant.restore(backup)
     start_manager()
+    tenant.says(BINDINGS, "app", "is gone at its broker")
+    assert not broker.instances
+    accept_empty(tenant)
     tenant.shows(BINDINGS, "app", "Ready")
     assert "new, empty one" in message(tenant.get(INSTANCES, "db"))
     assert {tenant.secret("app")["password"]} == broker.passwords()
+
+
+@pytest.mark.parametrize("answered", [True, False], ids=["201", "lost-reply"])
+def test_an_empty_instance_that_the_request_had_to_make_is_not_ready_after_any_restore(
+    lost, tenant, broker, start_manager, answered
+):
+    backup = lost()
+    broker.instances.clear()
+    broker.bindings.clear()
+
+    def unhelpful(call):
+        if call.operation == "provision" and not (answered or broker.instances):
+            return 503, {}, "applied"
+        return (501, {}) if call.operation == "poll" else None
+
+    broker.fault = unhelpful
+    for _ in range(2):
+        tenant.restore(backup)
+        manager = start_manager()
+        tenant.settled(INSTANCES, "db")
+        tenant.shows(INSTANCES, "db", "InstanceGoneAtBroker")
+        tenant.says(BINDINGS, "app", "is gone at its broker")
+        manager.vanish()
+        backup = tenant.back_up()
+        tenant.lose()
+    tenant.restore(backup)
+    start_manager()
+    accept_empty(tenant)
+    tenant.shows(BINDINGS, "app", "Ready")
 
 
 def test_an_old_backup_does_not_change_the_plan_back(lost, tenant, broker, start_manager):
@@ -173,9 +228,11 @@ def test_an_edit_that_a_backup_caught_is_carried_out(
 
 @pytest.mark.parametrize("first_release", [False, True], ids=["current", "first-release"])
 def test_a_restore_that_is_deleted_before_any_manager_saw_it_leaves_nothing(
-    lost, elsewhere, broker, start_manager, first_release
+    lost, elsewhere, broker, start_manager, claim, first_release
 ):
     elsewhere.restore(lost(first_release=first_release))
+    if first_release:
+        claim(elsewhere, "instance", "db", "--confirm")
     elsewhere.delete(INSTANCES, "db")
     elsewhere.delete(BINDINGS, "app")
     start_manager()
@@ -268,6 +325,29 @@ def test_an_imported_instance_is_ours_from_then_on(
     catalog("unbind", "db")
     for name in ("typo", "db"):
         catalog("deprovision", name)
+    assert not broker.instances
+
+
+def test_an_import_that_the_broker_may_have_created_is_neither_ready_nor_deleted(
+    manager, tenant, broker
+):
+    broker.polls = 1
+    tenant.provision("db", broker, externalID="mistyped", adopt=True)
+    tenant.shows(INSTANCES, "db", "InstanceGoneAtBroker")
+    tenant.delete(INSTANCES, "db")
+    tenant.says(INSTANCES, "db", DELETE_ANYWAY)
+    assert not deletions(broker)
+
+
+def test_a_chosen_id_that_the_broker_already_had_is_inherited(manager, tenant, broker, catalog):
+    broker.hold("live")
+    broker.fail("provision", (200, {}))
+    tenant.provision("db", broker, externalID="live")
+    tenant.shows(INSTANCES, "db", "NotClaimed")
+    assert "tenure catalog claim" in catalog("deprovision", "db", status=2).err
+    catalog("claim", "instance", "db", "--confirm")
+    until(lambda: "inherited" not in tenant.get(INSTANCES, "db")["status"])
+    catalog("deprovision", "db")
     assert not broker.instances
 
 

@@ -14,6 +14,6 @@ logging.disable()
 seen = sum(
     (run_history(seed) for seed in range(args.first, args.first + args.histories)), Counter()
 )
-print(f"{args.histories} histories broke neither invariant")
+print(f"{args.histories} histories broke no invariant")
 for what, count in seen.most_common():
     print(f"{count:8} {what}")

@@ -5,7 +5,7 @@ from support.catalog import as_restored
 from simulation.catalog.leader import Leader
 from simulation.catalog.objects import clone, merged
 from simulation.catalog.world import HOME, MOVED, NAMESPACE, STRANGER
-from tenure.catalog.api.kinds import BINDINGS, INSTANCES
+from tenure.catalog.api.kinds import ACCEPT_EMPTY, BINDINGS, CLAIMED_BY, INSTANCES
 
 
 def provision(world):
@@ -62,10 +62,10 @@ def crash(world):
     world.leader = Leader(world.objects, world.call)
 
 
-def restore(world):
-    """Lose the cluster at this very moment, and restore that moment's backup in a new one."""
+def back_up(world, objects, excused):
+    """Return this moment's backup. Add to `excused` the names that no backup can do justice."""
     backup = []
-    for obj in [*world.all(), *world.objects.of("secrets").values()]:
+    for obj in [*objects, *world.objects.of("secrets").values()]:
         name, status, restored = (
             obj["metadata"]["name"],
             obj.get("status", {}),
@@ -73,20 +73,48 @@ def restore(world):
         )
         if "deletionTimestamp" in obj["metadata"]:
             # Backups leave these out, and so their bindings lose their instance.
-            world.referee.excused.add(name)
+            excused.add(name)
             continue
         if status.get("origin") in ("Unknown", "Imported") and "externalProperties" not in status:
             # No backup can show whether an id that the user chose has been created for us.
-            world.referee.excused.add(name)
+            excused.add(name)
         elif (
             world.first_release and obj["kind"] == INSTANCES.kind and "externalProperties" in status
         ):
             restored["metadata"].pop("annotations", None)
         if obj["kind"] != "Secret" or world.random.random() < 0.9:
             backup.append(merged(clone(restored), {"metadata": {"namespace": NAMESPACE}}))
+    return backup
+
+
+def restore(world):
+    """Lose the cluster at this very moment, and restore that moment's backup in a new one."""
+    backup = back_up(world, world.all(), world.referee.excused)
+    home, instance = world.brokers[HOME], world.pick(INSTANCES)
+    key = instance and instance["spec"].get("externalID", "")
+    bound = any(each["instance"] == key for each in home.bindings.values())
+    own = instance and instance.get("status", {}).get("origin") in ("Created", "Restored")
+    if own and not bound and key not in home.running and world.random.random() < 0.3:
+        world.log.append(f"the broker loses {key}")
+        home.instances.pop(key, None)
     world.new_cluster()
     for obj in backup:
         world.objects.create(obj)
+
+
+def claim(world):
+    cluster = world.objects.of("namespaces")["kube-system"]["metadata"]["uid"]
+    for obj in world.all():
+        world.objects.patch(obj, {"metadata": {"annotations": {CLAIMED_BY: cluster}}})
+
+
+def accept_empty(world):
+    for obj in world.all(INSTANCES):
+        if obj.get("status", {}).get("lastConditionState") == "InstanceGoneAtBroker":
+            world.referee.start_over(obj["metadata"]["name"])
+            world.referee.seen["gone, and asked for anew"] += 1
+            consent = {ACCEPT_EMPTY: obj["metadata"]["uid"]}
+            world.objects.patch(obj, {"metadata": {"annotations": consent}})
 
 
 def swap_names(world):
@@ -111,4 +139,4 @@ def fail_next(world):
 
 # Each with its weight.
 EVENTS = {provision: 3, bind: 4, edit: 2, rotate: 2, delete: 2, crash: 5, restore: 2}
-EVENTS |= {swap_names: 1, damage_secret: 1, fail_next: 1}
+EVENTS |= {swap_names: 1, damage_secret: 1, fail_next: 1, claim: 2, accept_empty: 1}

@@ -1,6 +1,7 @@
 """One history: users, disasters, crashes and faults at random, then calm, then deletion of all."""
 
 from simulation.catalog import events
+from simulation.catalog.drill import drill
 from simulation.catalog.referee import Violation
 from simulation.catalog.world import HOME, World
 from tenure.catalog.api.kinds import DEPROVISION_ALL, INSTANCES
@@ -13,6 +14,9 @@ def run_history(seed):
         with world.running():
             _play(world)
             world.fault_rate, world.brokers[HOME].ending = 0, "succeeded"
+            events.claim(world)
+            world.settle(6)
+            events.accept_empty(world)
             world.settle(12)
             _check_usable(world)
             _delete_everything(world)
@@ -24,6 +28,7 @@ def run_history(seed):
 
 def _play(world):
     weights = events.EVENTS | {events.point_elsewhere: 2 * world.roaming}
+    weights[drill] = 0 if world.roaming else 0.5
     events.provision(world)
     for _ in range(25):
         for _ in range(world.random.choice([3, 20, 120])):
@@ -47,6 +52,7 @@ def _check_usable(world):
 
 
 def _delete_everything(world):
+    events.claim(world)
     if world.random.random() < 0.3:
         world.log.append("the CRDs are deleted")
         crds = list(world.objects.of("customresourcedefinitions").values())

@@ -17,13 +17,14 @@ OPTIONS = Options(1, 3600, allow_local_brokers=False, cluster_id=None, check_int
 class Context:
     def __init__(self, objects):
         self.kube, self.after = Kube(objects), inf
+        self._events = objects.events
         self.term = SimpleNamespace(check=lambda: None)
 
     def requeue(self, after=0):
         self.after = min(self.after, after)
 
-    def event(self, *args, warning=False):
-        pass
+    def event(self, obj, reason, message, warning=False):
+        self._events.append(message)
 
 
 class Leader:

@@ -39,6 +39,7 @@ class Objects:
 
     def __init__(self, now, gone):
         self._now, self._gone, self._kinds, self.version = now, gone, {}, 0
+        self.events = []
 
     def of(self, resource):
         return self._kinds.setdefault(resource.partition(".")[0], {})

@@ -1,4 +1,4 @@
-"""The two invariants, judged from what the users said and what the brokers did."""
+"""The invariants, judged from what the users said and what the brokers did."""
 
 import base64
 from collections import Counter
@@ -29,9 +29,15 @@ class Referee:
         if obj["kind"] == "ServiceBinding":
             if password := (secret or {}).get("data", {}).get("password"):
                 self._in_use[name] = base64.b64decode(password).decode()
-        elif name not in self._in_use:
-            broker = self._brokers[status["placement"]["brokerURL"]]
-            self._in_use[name] = broker.instances[status["placement"]["instanceID"]]["data"]
+            return
+        broker = self._brokers[status["placement"]["brokerURL"]]
+        data = broker.instances[status["placement"]["instanceID"]]["data"]
+        if self._in_use.setdefault(name, data) != data:
+            raise Violation(f"{name} is Ready and empty, and its user had not asked")
+
+    def start_over(self, name):
+        """Let the instance be an empty one from now on."""
+        self._in_use.pop(name, None)
 
     def before(self, broker, call, obj):
         """Judge a request that the broker is about to carry out for `obj`."""

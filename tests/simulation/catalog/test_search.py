@@ -6,8 +6,8 @@ import pytest
 
 from simulation.catalog.history import run_history
 from simulation.catalog.referee import Violation
-from tenure.catalog.provisioning import brokered_object, controller, deletion, rotation
-from tenure.catalog.shared import moves, references
+from tenure.catalog.provisioning import brokered_object, controller, deletion, losses, rotation
+from tenure.catalog.shared import inheritance, moves, references
 from tenure.catalog.shared.origins import Origin
 
 pytestmark = pytest.mark.slow
@@ -38,12 +38,15 @@ MUTATIONS = {
     "old bindings are left": (rotation.Rotation, "unbind_others", nothing, "forgotten", 4),
     "a backup keeps one id": (brokered_object, "other_ids", lambda _: [], "forgotten", 3),
     "plans go by name": (references, "accepted_plan", lambda _: "", "plan of", 25),
+    "a restore is a claim": (inheritance, "inherited_ids", lambda *_: [], "the drill sent", 0),
+    "an empty one will do": (losses, "is_empty_accepted", lambda _: True, "Ready and empty", 0),
 }
 
 
 def test_nothing_wanted_is_deleted_and_nothing_created_is_forgotten():
     seen = sum(map(run_history, range(60)), Counter())
-    for outcome in ("Restored and Ready", "Imported and Ready", "cleaned up or retired"):
+    usual = "Restored and Ready", "Imported and Ready", "cleaned up or retired"
+    for outcome in (*usual, "deleted by the drill that made it", "gone, and asked for anew"):
         assert seen[outcome], seen
 
 

@@ -61,7 +61,7 @@ class World:
         return written(self.clock)
 
     def _gone(self, obj):
-        if obj["kind"] != "Secret":
+        if obj["kind"] in (INSTANCES.kind, BINDINGS.kind):
             self.log.append(f"{obj['metadata']['name']} is gone")
             self.referee.gone(obj)
 
@@ -142,10 +142,10 @@ class World:
         self.log.append(f"  {name}: {call.operation} {key} at {endpoint.url}: {heard}")
         return reply
 
-    def new_cluster(self):
+    def new_cluster(self, first_version=0):
         if self.leader:
             self.leader.die()
-        version = self.objects.version
+        version = first_version or self.objects.version
         self.objects = Objects(self.now, self._gone)
         self.objects.version = version
         for name in (NAMESPACE, "kube-system"):

@@ -8,6 +8,7 @@ from tenure.catalog.orders.arguments import Arguments
 from tenure.catalog.orders.lookup import CatalogLookup, Offer, choices, choose, name
 from tenure.catalog.orders.waiting import Goal, Order
 from tenure.catalog.shared.catalog import family_in, placement_of
+from tenure.catalog.shared.inheritance import ADVICE, IN_USE
 from tenure.catalog.shared.references import is_removed
 from tenure.kube.objects import key_of, true_condition
 from tenure.kube.resources import Object, Resource
@@ -112,6 +113,12 @@ def check_unprotected(obj: Object) -> None:
         raise TenureError(f"the instance {key_of(obj)} is protected; {advice}")
 
 
+def _check_claimed(obj: Object) -> None:
+    """A deletion cannot be taken back, so refuse one that would only wait for a claim."""
+    if obj.get("status", {}).get("inherited") and obj["spec"].get("deletionPolicy") != "Retain":
+        raise TenureError(f"{key_of(obj)} is not claimed, since {IN_USE}; {ADVICE}")
+
+
 async def bindings_of(lookup: CatalogLookup, instance: str) -> list[Object]:
     return [b for b in await lookup.all(BINDINGS) if b["spec"]["instanceRef"]["name"] == instance]
 
@@ -157,6 +164,7 @@ async def _create(lookup: CatalogLookup, resource: Resource, wanted: str, spec: 
 
 
 async def _delete(lookup: CatalogLookup, resource: Resource, obj: Object) -> Order:
+    _check_claimed(obj)
     metadata = obj["metadata"]
     options = {"preconditions": {"uid": metadata["uid"]}}
     user = None if obj["spec"].get("deletedBy") else await _announce(lookup, resource, obj)

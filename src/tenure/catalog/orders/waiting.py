@@ -19,6 +19,7 @@ from tenure.kube.throttle import DOUBT
 # The manager retries after these reasons, but only a person can remove their cause.
 NEEDS_A_PERSON = {
     "ErrorWithParameters",
+    "InstanceGoneAtBroker",
     "ErrorNonbindableServiceClass",
     "ErrorInjectingBindResult",
     "ReferencesDeletedServiceClass",

@@ -19,7 +19,13 @@ from tenure.catalog.shared.catalog import claims_of, placement_of
 from tenure.catalog.shared.inheritance import IN_USE, all_ids
 from tenure.catalog.shared.origins import Origin, record_of
 from tenure.catalog.shared.problems import DELETION_BLOCKED, Blocked
-from tenure.catalog.shared.progress import IMPORT_CREATED, is_owed, is_unproven, needs_deletion
+from tenure.catalog.shared.progress import (
+    IMPORT_CREATED,
+    REPLACED,
+    is_owed,
+    is_unproven,
+    needs_deletion,
+)
 from tenure.catalog.shared.rotations import forget, moment
 from tenure.kube.objects import annotations_of
 from tenure.kube.resources import CRDS, Object
@@ -111,11 +117,12 @@ async def leave_retired(brokered: BrokeredObject) -> None:
 def is_cancelled_import(brokered: BrokeredObject) -> bool:
     """Deleting an import that never succeeded must not delete what it was meant to take over."""
     status = brokered.status
-    if brokered.origin is not Origin.IMPORTED or "externalProperties" in status:
+    succeeded = "externalProperties" in status and REPLACED not in status
+    if brokered.origin is not Origin.IMPORTED or succeeded:
         return False
     if brokered.is_being_removed or status.get(IMPORT_CREATED) == "yes" or _is_forced(brokered):
         return False
-    if IMPORT_CREATED in status:
+    if IMPORT_CREATED in status or REPLACED in status:
         raise Blocked(DELETION_BLOCKED, UNPROVEN)
     return True
 

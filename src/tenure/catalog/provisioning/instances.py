@@ -65,7 +65,11 @@ class Instances(Operations):
         restoring = method == "PUT" and brokered.origin is Origin.RESTORED
         if restoring and not losses.is_empty_accepted(brokered):
             return await losses.take_over(brokered, call)
-        return await call()
+        reply, endpoint = await call()
+        if method == "PUT" and brokered.origin is Origin.IMPORTED and reply.status == 202:
+            # With a mistyped id, the broker is now creating what the import was meant to find.
+            brokered.progress.doubt_contents("maybe", brokered.uid)
+        return reply, endpoint
 
     async def advance(self, brokered: BrokeredObject) -> float:
         family, status = family_of(brokered.obj), brokered.status

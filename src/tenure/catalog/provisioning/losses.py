@@ -6,7 +6,6 @@ from being Ready unless the answer shows that the broker had it.
 """
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from tenure.catalog.api.kinds import ACCEPT_EMPTY
 from tenure.catalog.osb import outcomes
@@ -31,11 +30,7 @@ async def take_over(
     brokered: BrokeredObject, put: Callable[[], Awaitable[tuple[Reply, Endpoint]]]
 ) -> tuple[Reply, Endpoint]:
     """Make the provision request `put`. Raise `Blocked` instead if the instance is gone."""
-    status, endpoint = brokered.status, None
-    with suppress(Blocked):
-        endpoint = await brokered.endpoint(brokered.placement, creating=True)
-    if not endpoint:
-        return Reply(failure="its broker cannot be called", sent=False), Endpoint("")
+    status, endpoint = brokered.status, await brokered.endpoint(brokered.placement, creating=True)
     if doubt := moves.doubt(brokered.placement, endpoint.url):
         return Reply(failure=doubt, sent=False), endpoint
     last = await brokered.poll(endpoint, None, brokered.asker)
@@ -44,7 +39,8 @@ async def take_over(
     state = (last.body or {}).get("state") if last.status == 200 else None
     # A fetch does not find what is still being created. A poll's 404 may only mean no such route.
     absent = status["inProgressProperties"].get("absent") and state != "in progress"
-    if absent or (last.status == 410 and last.body is not None):
+    gone = last.status == 410 and last.body is not None
+    if absent or gone or (status.get("missing") and not state):
         status["missing"] = True
         advice = f"to have a new, empty one, {ask_for_empty(brokered.uid)}"
         raise Blocked(MISSING, f"the broker no longer has the instance; {advice}")

@@ -39,16 +39,17 @@ def inherited_ids(obj: Object, cluster: str, home_uid: str = "") -> list[str]:
         return []
     status, record = obj.get("status") or {}, record_of(obj)
     placed = "placement" in status or needs_deletion(status)
-    restored = origin_of(obj) is Origin.RESTORED
     if not record:
-        foreign = restored and not placed
+        # A copy of an imported object is a copy all the same.
+        copied = origin_of(obj | {"spec": obj["spec"] | {"adopt": False}}) is Origin.RESTORED
+        foreign = copied and not placed
     elif record.cluster:
         foreign = record.cluster != cluster
     else:
         # A record of Tenure 0.1.0 says only where the object began. What that release took over
         # here stays ours, but any other status that began elsewhere came with a backup.
         began_here = cluster == record.home.cluster or home_uid == record.home.namespace_uid
-        foreign = not began_here and not (restored and placed)
+        foreign = not began_here and not (placed and origin_of(obj) is Origin.RESTORED)
     # A user may drop the annotation, and a restore may overwrite the status, so both count.
     known = {*status.get("inherited", ()), *(record.inherited if record else ())}
     return [each for each in all_ids(obj) if foreign or each in known]

@@ -70,5 +70,7 @@ async def _wait_for(lookup: CatalogLookup, args: Namespace, order: Order, outcom
     note = condition(obj, "Ready").get("message") if args.action in (sync, import_) else None
     if order.goal is Goal.GONE and obj["spec"].get("deletionPolicy") == "Retain":
         note = f"its deletionPolicy is Retain, so the broker keeps {obj['spec'].get('externalID')}"
+    if order.goal is Goal.ROTATED and obj["status"].get("inherited"):
+        note = "those from the other cluster stay valid until tenure catalog claim"
     print(printable(f"{order} {outcome}" + (f": {note}" if note else "")))
     return 0
