@@ -71,12 +71,15 @@ async def unbind(lookup: CatalogLookup, instance: str | None, binding: str | Non
         raise TenureError("nothing was named; give an instance, or --name BINDING")
     elif not (bindings := await bindings_of(lookup, instance)):
         await lookup.find(INSTANCES, instance)
+    for each in bindings:
+        _check_claimed(each)
     return [await _delete(lookup, BINDINGS, each) for each in bindings]
 
 
 async def deprovision(lookup: CatalogLookup, instance: str) -> Order:
     found = await lookup.find(INSTANCES, instance)
     check_unprotected(found)
+    _check_claimed(found)
     # A deletion cannot be undone, and would deprovision by surprise after the last unbind.
     bindings = await bindings_of(lookup, instance)
     if bound := [name(each) for each in bindings if "deletionTimestamp" not in each["metadata"]]:
@@ -164,7 +167,6 @@ async def _create(lookup: CatalogLookup, resource: Resource, wanted: str, spec: 
 
 
 async def _delete(lookup: CatalogLookup, resource: Resource, obj: Object) -> Order:
-    _check_claimed(obj)
     metadata = obj["metadata"]
     options = {"preconditions": {"uid": metadata["uid"]}}
     user = None if obj["spec"].get("deletedBy") else await _announce(lookup, resource, obj)

@@ -23,7 +23,7 @@ PASSING = (408, 429, 502, 503, 504)
 
 def is_empty_accepted(brokered: BrokeredObject) -> bool:
     """The annotation names the object's uid, so that no backup carries the consent along."""
-    return annotations_of(brokered.obj).get(ACCEPT_EMPTY) == brokered.uid
+    return bool(annotations_of(brokered.obj).get(ACCEPT_EMPTY) == brokered.uid)
 
 
 async def take_over(
