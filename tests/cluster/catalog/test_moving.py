@@ -124,7 +124,7 @@ def drill(tenant, broker, second):
 
 def test_a_drill_works_and_ends_without_touching_the_live_service(manager, tenant, broker, second):
     broker.plan("small")["binding_rotatable"] = True
-    tenant.order(broker, parameters={"size": 1})
+    tenant.order(broker, parameters={"size": 1}, deletionProtection=True)
     live, (held,) = broker.passwords(), broker.instances.values()
     before, there = copy.deepcopy(held), drill(tenant, broker, second)
     assert there.shows(INSTANCES, "db", "NotClaimed")["status"]["lastConditionState"] == "Ready"

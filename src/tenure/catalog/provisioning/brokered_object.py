@@ -187,7 +187,9 @@ class BrokeredObject:
 
     async def _mark(self, spec: Object, labels: Object, annotations: Object) -> None:
         metadata = self.obj["metadata"]
-        labels = labels | {PROTECTED: "true" if self.spec.get("deletionProtection") else None}
+        # An inherited service is safe without the label, which would keep a drill from ending.
+        protected = self.spec.get("deletionProtection") and not self.is_inherited
+        labels = labels | {PROTECTED: "true" if protected else None}
         parts = (
             (spec, self.spec),
             (labels, metadata.get("labels") or {}),

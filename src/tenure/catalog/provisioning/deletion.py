@@ -42,7 +42,7 @@ SIGNATURE_PATIENCE = 5.0
 def check_protection(brokered: BrokeredObject) -> None:
     """The admission policy refuses such a deletion, but the policy may not be installed."""
     under_way = brokered.is_being_removed and brokered.status["asyncOpInProgress"]
-    if brokered.spec.get("deletionProtection") and not under_way:
+    if brokered.spec.get("deletionProtection") and not (under_way or is_discarded_copy(brokered)):
         message = "it is protected; to go on, set spec.deletionProtection to false"
         raise Blocked(DELETION_BLOCKED, message)
 
