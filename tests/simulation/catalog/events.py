@@ -62,6 +62,11 @@ def crash(world):
     world.leader = Leader(world.objects, world.call)
 
 
+def _is_plain(status):
+    """Whether the first release, which kept no record, could have had an instance in this state."""
+    return "externalProperties" in status and "replaced" not in status
+
+
 def back_up(world, objects, excused):
     """Return this moment's backup. Add to `excused` the names that no backup can do justice."""
     backup = []
@@ -78,9 +83,7 @@ def back_up(world, objects, excused):
         if status.get("origin") in ("Unknown", "Imported") and "externalProperties" not in status:
             # No backup can show whether an id that the user chose has been created for us.
             excused.add(name)
-        elif (
-            world.first_release and obj["kind"] == INSTANCES.kind and "externalProperties" in status
-        ):
+        elif world.first_release and obj["kind"] == INSTANCES.kind and _is_plain(status):
             restored["metadata"].pop("annotations", None)
         if obj["kind"] != "Secret" or world.random.random() < 0.9:
             backup.append(merged(clone(restored), {"metadata": {"namespace": NAMESPACE}}))

@@ -68,7 +68,7 @@ class Instances(Operations):
         reply, endpoint = await call()
         if method == "PUT" and brokered.origin is Origin.IMPORTED and reply.status == 202:
             # With a mistyped id, the broker is now creating what the import was meant to find.
-            brokered.progress.doubt_contents("maybe", brokered.uid)
+            losses.doubt_request(brokered)
         return reply, endpoint
 
     async def advance(self, brokered: BrokeredObject) -> float:
@@ -128,9 +128,9 @@ class Instances(Operations):
         self, brokered: BrokeredObject, outcome: Outcome, endpoint: Endpoint
     ) -> Outcome:
         brokered.note_accepted(outcome)
-        # A conflict is with an instance that our own request did not make.
-        doubted = brokered.status.get(REPLACED, {}).get("certainty") == "maybe"
-        if (doubted and outcome.reply.status == 409) or losses.is_empty_accepted(brokered):
+        if outcome.reply.status == 409:
+            losses.clear_request(brokered)
+        if losses.is_empty_accepted(brokered):
             brokered.status.pop(REPLACED, None)
         if outcome.reason == ADOPTED:
             adopt_parameters(brokered)

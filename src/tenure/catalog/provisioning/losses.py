@@ -26,6 +26,19 @@ def is_empty_accepted(brokered: BrokeredObject) -> bool:
     return bool(annotations_of(brokered.obj).get(ACCEPT_EMPTY) == brokered.uid)
 
 
+def doubt_request(brokered: BrokeredObject) -> None:
+    """Record that the current request may make an empty instance."""
+    if REPLACED not in brokered.status:
+        brokered.progress.doubt_contents("maybe", brokered.uid)
+        brokered.status["inProgressProperties"]["doubted"] = True
+
+
+def clear_request(brokered: BrokeredObject) -> None:
+    """The current request has made nothing. That says nothing about an earlier one."""
+    if brokered.status.get("inProgressProperties", {}).pop("doubted", False):
+        brokered.status.pop(REPLACED, None)
+
+
 async def take_over(
     brokered: BrokeredObject, put: Callable[[], Awaitable[tuple[Reply, Endpoint]]]
 ) -> tuple[Reply, Endpoint]:
@@ -45,15 +58,15 @@ async def take_over(
         advice = f"to have a new, empty one, {ask_for_empty(brokered.uid)}"
         raise Blocked(MISSING, f"the broker no longer has the instance; {advice}")
     status.pop("missing", None)
-    if first := not state and REPLACED not in status:
-        brokered.progress.doubt_contents("maybe", brokered.uid)
+    if not state:
+        doubt_request(brokered)
         await brokered.save(intent=True)
         await brokered.keep_record()
     reply, endpoint = await put()
     if reply.status == 201:
         brokered.progress.doubt_contents("yes", brokered.uid)
-    elif reply.status == 202 and state != "in progress" and REPLACED not in status:
-        brokered.progress.doubt_contents("maybe", brokered.uid)
-    elif first and (reply.status == 200 or outcomes.of_creation(reply).effect is Effect.REFUSED):
-        del status[REPLACED]
+    elif reply.status == 202 and state != "in progress":
+        doubt_request(brokered)
+    elif reply.status == 200 or outcomes.of_creation(reply).effect is Effect.REFUSED:
+        clear_request(brokered)
     return reply, endpoint

@@ -27,7 +27,7 @@ INJECTING = "ErrorInjectingBindResult"
 UNUSABLE, MISSING, EXPIRED = "InstanceUnusable", "InstanceGoneAtBroker", "CredentialsExpired"
 AS_SPECIFIED = "the broker has it as specified"
 # The keys of `inProgressProperties` that matter only until the request succeeds.
-IN_FLIGHT = ("placement", "sent", "sentParameters", "absent", "varied")
+IN_FLIGHT = ("placement", "sent", "sentParameters", "absent", "varied", "doubted")
 LEFT_ALONE = "nothing was cleaned up, because this object may not have created it"
 
 
