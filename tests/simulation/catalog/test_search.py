@@ -11,6 +11,8 @@ from tenure.catalog.shared import inheritance, moves, references
 from tenure.catalog.shared.origins import Origin
 
 pytestmark = pytest.mark.slow
+# Histories that have shown a fault.
+ONCE_FAILED = [412]
 
 
 async def nothing(*args):
@@ -44,7 +46,7 @@ MUTATIONS = {
 
 
 def test_nothing_wanted_is_deleted_and_nothing_created_is_forgotten():
-    seen = sum(map(run_history, range(60)), Counter())
+    seen = sum(map(run_history, [*range(60), *ONCE_FAILED]), Counter())
     usual = "Restored and Ready", "Imported and Ready", "cleaned up or retired"
     for outcome in (*usual, "deleted by the drill that made it", "gone, and asked for anew"):
         assert seen[outcome], seen

@@ -91,6 +91,10 @@ class BindingSecret:
         current = identifier == self._brokered.placement["bindingID"]
         return first_look and current and any(data.values())
 
+    def was_written(self, secret: Object, identifier: str) -> bool:
+        """Whether that id's credentials were the last to be put in `secret`, intact or not."""
+        return bool((stamp := _stamp_of(secret)) and stamp.id == identifier)
+
     async def id_held(self) -> str | None:
         """Return which of the binding's ids the Secret has the credentials of."""
         ids = self._brokered.placement["bindingID"], *rotations.other_ids(self._status)

@@ -88,6 +88,9 @@ class Rotation:
             # A conflict on a repeated request is with our own earlier one.
             final = overdue or (outcome.final and not (repeated and outcome.reply.status == 409))
             rotations.give_up(brokered.obj, status, time.time(), final=final)
+            if stored and self._secret.was_written(stored, successor["id"]):
+                # Pods may have read these credentials, so they stay until the next rotation.
+                del status["retired"][-1]["unbindAfter"]
         return None
 
     async def _bind(self, endpoint: Endpoint) -> Outcome:
