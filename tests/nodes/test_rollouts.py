@@ -117,9 +117,10 @@ def test_a_rollout_ends_when_its_deployers_node_dies_and_stays_ended(project):
     assert project.sizes() == [("Complete", 0), ("Running", 0)]
     sandbox.freeze_node(1)
     try:
-        until(lambda: project.sizes() == [("Complete", 2), ("Failed", 0)], SLOWLY)
+        until(lambda: project.sizes() == [("Complete", 0), ("Failed", 0)], SLOWLY)
         until(lambda: "node-1, which has stopped reporting" in project.message())
+        assert "once pod web-2-hook-mid has stopped" in project.rollout("status").stdout
     finally:
         sandbox.restore_node(1)
     project.gone(PODS, "web-2-deploy")
-    assert project.sizes() == [("Complete", 2), ("Failed", 0)]
+    until(lambda: project.sizes() == [("Complete", 2), ("Failed", 0)], SLOWLY)

@@ -40,7 +40,7 @@ def catalog():
         trial.delete(instance)
 
     try:
-        yield builder("--allow-local-brokers", "--broker-retry=10ms"), story
+        yield builder("--allow-local-brokers", "--trust-all-users", "--broker-retry=10ms"), story
     finally:
         broker.close()
 

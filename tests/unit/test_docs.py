@@ -3,6 +3,7 @@
 import ast
 import re
 import shlex
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ import tenure
 from tenure.cli import COMMANDS, build_parser
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # At the start of a line, a pipe's stage or a substitution, after any prompt or variables.
 COMMAND = re.compile(r"(?:^|\| |\()(?:\$ )?(?:\w+=(?:\$\(.*?\)|\S+) )*tenure ((?:(?! \|)[^)\n])*)")
@@ -61,6 +62,11 @@ def test_relative_links_and_anchors_resolve(page):
 @pytest.mark.parametrize("command", list(command_lines()))
 def test_a_printed_command_parses(command):
     assert callable(PARSER.parse_args(shlex.split(filled_in(command))).execute)
+
+
+def test_the_changelog_opens_with_this_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert re.findall(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[0] == version
 
 
 def test_python_blocks_compile():

@@ -1,6 +1,6 @@
 """What a release promises: its names, its flags, and what it has stored.
 
-`promised.txt` only grows. A function that gains an optional parameter gets a further line.
+A line leaves `promised.txt` only with an upgrade step in the changelog.
 """
 
 import argparse
