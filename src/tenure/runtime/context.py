@@ -52,6 +52,11 @@ class Context:
         return _Log(log, {key: value for key, value in fields.items() if value})
 
     @property
+    def lock(self) -> str:
+        """The manager's lock as `NAMESPACE/NAME`, beside which an operator may keep its state."""
+        return self.kube._access.lock
+
+    @property
     def slot(self) -> datetime:
         """The time for which a schedule is being run, in the schedule's zone."""
         if not self._slot:

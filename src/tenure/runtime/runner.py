@@ -121,7 +121,7 @@ class ManagerRunner:
         # These tasks follow the cluster and record events, whether or not this replica leads.
         self._background = Tasks()
         self.informers = Informers(client, self._background)
-        self._access = ClusterAccess(client, Discovery(client), self.informers)
+        self._access = ClusterAccess(client, Discovery(client), self.informers, settings.lock)
         self._wake = asyncio.Event()
         self._lost: LeadershipLost | None = None
         self.webhooks: WebhookServer | None = None

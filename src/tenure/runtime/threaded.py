@@ -111,6 +111,10 @@ class SyncContext:
         return self._context.log
 
     @property
+    def lock(self) -> str:
+        return self._context.lock
+
+    @property
     def slot(self) -> datetime:
         return self._context.slot
 

@@ -11,6 +11,7 @@ from support.waiting import until
 from tenure import ApiError
 from tenure.catalog.api.kinds import (
     BINDINGS,
+    CLAIMED_BY,
     CLUSTER,
     FINALIZER,
     GROUP,
@@ -20,7 +21,6 @@ from tenure.catalog.api.kinds import (
     RECORD,
     SCOPES,
 )
-from tenure.catalog.api.policies import CLAIMED_BY
 from tenure.catalog.api.schemas.common import MOST_SECRETS
 from tenure.kube.client import MERGE_PATCH
 

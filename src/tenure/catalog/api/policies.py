@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tenure.catalog.api.kinds import (
     BINDINGS,
+    CLAIMED_BY,
     FAMILIES,
     GROUP,
     INSTANCE_LABEL,
@@ -19,8 +20,6 @@ from tenure.catalog.api.kinds import (
 from tenure.catalog.api.schemas.common import MOST_SECRETS
 from tenure.kube.resources import Object, Resource
 from tenure.manifests.objects import admission_policy, named_expressions
-
-CLAIMED_BY = "tenure.dev/claimed-by"
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ class _Service(_Entry, kw_only=True):
     plans: list[Any]
     instances_retrievable: bool | None = None
     bindings_retrievable: bool | None = None
+    allow_context_updates: bool | None = None
     tags: list[str] | None = None
     requires: list[str] | None = None
 
@@ -220,6 +221,7 @@ def _class_spec(service: _Service) -> Object:
         "bindable": bool(service.bindable),
         "bindingRetrievable": bool(service.bindings_retrievable),
         "instanceRetrievable": service.instances_retrievable,
+        "allowContextUpdates": service.allow_context_updates,
         "planUpdatable": bool(service.plan_updateable),
         "tags": service.tags or None,
         "requires": service.requires or None,

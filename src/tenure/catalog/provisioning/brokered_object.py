@@ -18,7 +18,7 @@ from tenure.catalog.shared.catalog import Catalog, claims_of, family_in
 from tenure.catalog.shared.endpoints import endpoint_of
 from tenure.catalog.shared.origins import Home, Origin, Record, origin_of, record_of
 from tenure.catalog.shared.parameters import REQUESTED, Parameters, digests, gather, secret_data
-from tenure.catalog.shared.problems import Blocked, leaves, redact
+from tenure.catalog.shared.problems import REDACTED, Blocked, leaves, redact
 from tenure.catalog.shared.progress import (
     REPLACED,
     UPDATE,
@@ -30,6 +30,7 @@ from tenure.catalog.shared.progress import (
     next_step,
 )
 from tenure.catalog.shared.rotations import kept_ids, other_ids
+from tenure.catalog.shared.sealing import sealing_key
 from tenure.kube.objects import annotations_of, now
 from tenure.kube.resources import Object
 
@@ -354,6 +355,8 @@ class BrokeredObject:
     async def parameters(self) -> Parameters:
         given = await gather(self.ctx.kube, self.obj, self.status.get("defaultProvisionParameters"))
         self.remember("parameters", given.secrets)
+        if REDACTED in given.shown.values():
+            given.key = await sealing_key(self.ctx)
         return given
 
     def remember(self, topic: str, secrets: Iterable[str]) -> None:

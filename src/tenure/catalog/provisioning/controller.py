@@ -9,6 +9,7 @@ from tenure import Context, key_of
 from tenure.catalog.provisioning import deletion
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.provisioning.operations import Operations
+from tenure.catalog.provisioning.upgrade import hide_secrets
 from tenure.catalog.shared.inheritance import IN_USE
 from tenure.catalog.shared.limits import DAY, LONGEST_WAIT, limit_key
 from tenure.catalog.shared.problems import DELETION_BLOCKED, Blocked, redact
@@ -45,6 +46,7 @@ class BrokeredController:
             return
         cached, wait = await BrokeredObject.open(self._catalog, ctx, obj), 0.0
         if cached.step is Step.REST and not cached.is_unplaced:
+            await hide_secrets(cached)
             wait = await self._operations.tend(cached)
             await cached.save(intent=True)
             await cached.keep_record()
@@ -108,6 +110,7 @@ class BrokeredController:
 
     async def _act(self, brokered: BrokeredObject) -> float:
         operations = self._operations
+        await hide_secrets(brokered)
         if brokered.deleting and brokered.is_owed:
             deletion.check_protection(brokered)
             if brokered.is_retained:

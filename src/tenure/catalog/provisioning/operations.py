@@ -1,6 +1,7 @@
 """The requests that instances and bindings have in common: create, poll and delete."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import replace
 
 from tenure import key_of
@@ -12,7 +13,7 @@ from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.shared import changes, moves, verdicts
 from tenure.catalog.shared.catalog import Catalog
 from tenure.catalog.shared.origins import CLAIMED, Origin, record_of
-from tenure.catalog.shared.problems import Blocked
+from tenure.catalog.shared.problems import Blocked, redact_url
 from tenure.catalog.shared.progress import IMPORT_CREATED, MITIGATING, is_unproven, needs_deletion
 from tenure.kube.objects import get_condition, now
 from tenure.kube.resources import Object
@@ -217,7 +218,7 @@ class Operations(ABC):
             if not brokered.spec.get("instanceRef") and isinstance(
                 url := outcome.body.get("dashboard_url"), str
             ):
-                brokered.status["dashboardURL"] = url
+                await _show_dashboard(brokered, url)
         outcome = await brokered.redacted(outcome)
         progress.record(outcome, now(), repeated=repeated)
         await brokered.save()
@@ -230,6 +231,13 @@ class Operations(ABC):
             log.info("%s %s: %s: %s", obj["kind"], key_of(obj), reason, message)
             brokered.ctx.event(obj, reason, message, warning=outcome.effect is not Effect.DONE)
         return wait
+
+
+async def _show_dashboard(brokered: BrokeredObject, url: str) -> None:
+    # Without the parameters, nothing could tell whether the URL holds one.
+    with suppress(Blocked):
+        await brokered.parameters()
+        brokered.status["dashboardURL"] = redact_url(url, brokered.secrets)
 
 
 async def _relist(brokered: BrokeredObject) -> None:

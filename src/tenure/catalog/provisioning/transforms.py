@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import jsonpath
 import msgspec
 
-from tenure.catalog.shared.limits import cpu_budget
+from tenure.catalog.shared.budget import within_budget
 from tenure.catalog.shared.problems import Blocked
 from tenure.catalog.shared.progress import INJECTING
 from tenure.kube.resources import Object
@@ -50,10 +50,10 @@ def render(template: str, values: Object) -> bytes:
     }
     pieces = EXPRESSION.split(template)
     for index in range(1, len(pieces), 2):
+        _compile(pieces[index])
         try:
-            with cpu_budget():
-                found = _compile(pieces[index]).findall(document)
-        except (TimeoutError, jsonpath.JSONPathError):
+            found = within_budget(_find, pieces[index], document)
+        except (TimeoutError, ValueError, jsonpath.JSONPathError):
             raise Blocked(
                 INJECTING, f"{{{pieces[index]}}} cannot be evaluated; simplify it"
             ) from None
@@ -68,6 +68,10 @@ def check_templates(transforms: list[Object]) -> None:
     for transform in transforms:
         for path in EXPRESSION.findall(transform.get("addKey", {}).get("jsonPathExpression", "")):
             _compile(path)
+
+
+def _find(path: str, document: Object) -> list[object]:
+    return _compile(path).findall(document)
 
 
 def _compile(path: str) -> jsonpath.JSONPath | jsonpath.CompoundJSONPath:

@@ -12,6 +12,7 @@ from tenure.catalog.shared.changes import CHECKSUM, VERSION
 from tenure.catalog.shared.parameters import REQUESTED, Parameters, checksum, digests
 from tenure.catalog.shared.problems import Blocked
 from tenure.catalog.shared.progress import UPDATE
+from tenure.catalog.shared.sealing import sealed
 from tenure.kube.resources import Object
 
 # The manager caches no Secret's data, so it reads a watched one this often.
@@ -31,6 +32,8 @@ async def update(
         family_of(brokered.obj).field("PlanExternalID"),
         changes.offered_version(plan),
     )
+    if not brokered.offered("broker").get("sendAllParameters"):
+        wanted = changes.with_leftovers(status, wanted)
     if version := changes.wanted_version(brokered.spec, status, plan):
         wanted[VERSION] = version
     changed = changes.changed_properties(status, wanted, [plan_key, CHECKSUM, VERSION])
@@ -38,6 +41,11 @@ async def update(
     # A broker can be asked only for the version that it offers.
     upgrading = offered and version == offered and {plan_key, VERSION} & set(changed)
     requested = changes.changed_properties(status, wanted, ["updateRequests"])
+    if requested and not (sent or upgrading or service["spec"].get("allowContextUpdates")):
+        # OSB forbids a request with only a context. A repair names the present plan instead.
+        requested = []
+        if plan_key not in changed and (status.get("unusable") or status.get("missing")):
+            changed.append(plan_key)
     if not (plan_key in changed or sent or upgrading or requested):
         brokered.progress.unchanged(brokered.generation, wanted)
         await brokered.save()
@@ -60,7 +68,7 @@ async def update(
     await brokered.endpoint(old)
     repeated = "inProgressProperties" in status
     wanted |= {"sent": changed, "sentParameters": sorted(sent.values if sent else ())}
-    status["updateCause"] = _cause(brokered, _wanted_at_rest(brokered, given))
+    status["updateCause"] = _sealed_cause(brokered, given)
     # The placement keeps the old plan, which polls must name, until the update has succeeded.
     await brokered.begin(UPDATE, old, wanted)
     reply, endpoint = await operations.send(brokered, "PATCH", body)
@@ -75,7 +83,7 @@ async def update(
 def _to_send(
     brokered: BrokeredObject, plan: Object, given: Parameters, *, any_change: bool
 ) -> Parameters | None:
-    if brokered.offered("broker").get("sendAllParameters") or not given.values:
+    if brokered.offered("broker").get("sendAllParameters"):
         return given if any_change else None
     if not (keys := changes.changed_parameters(brokered.status, given)):
         return None
@@ -105,10 +113,14 @@ async def look_for_cause(brokered: BrokeredObject) -> float:
         except Blocked:
             # The Secret may be in the middle of being replaced, and the instance is still usable.
             return wait
-    wanted = _wanted_at_rest(brokered, given)
-    # Tenure 0.1.0 did not record what the spec had asked for.
-    done = _cause(brokered, {key: wanted[key] for key in ("requestedPlan", REQUESTED)} | held)
-    if _cause(brokered, wanted) == status.get("updateCause", done):
+    if "updateCause" in status:
+        due = _sealed_cause(brokered, given) != status["updateCause"]
+    else:
+        wanted = _wanted_at_rest(brokered, given)
+        # Tenure 0.1.0 did not record what the spec had asked for.
+        done = {key: wanted[key] for key in ("requestedPlan", REQUESTED)} | held
+        due = _cause(brokered, wanted) != _cause(brokered, done)
+    if not due:
         return wait
     status["updateDue"] = True
     return 0
@@ -124,6 +136,13 @@ def _wanted_at_rest(brokered: BrokeredObject, given: Parameters | None) -> Objec
         REQUESTED: digests(brokered.spec),
         VERSION: changes.wanted_version(brokered.spec, brokered.status, _placed_plan(brokered)),
     }
+
+
+def _sealed_cause(brokered: BrokeredObject, given: Parameters | None) -> str:
+    """Return what the status keeps of an update's cause, so that a refused one is not repeated."""
+    if not (given and brokered.spec.get("watchParametersFrom")):
+        return _cause(brokered, _wanted_at_rest(brokered, None))
+    return sealed(given.key, _cause(brokered, _wanted_at_rest(brokered, replace(given, key=b""))))
 
 
 def _cause(brokered: BrokeredObject, properties: Object) -> str:

@@ -4,10 +4,14 @@ After an unanswered update, the broker may have the old or the new properties. S
 it differs from either, and stays in doubt until an update succeeds, even if the spec goes back.
 """
 
-from tenure.catalog.shared.parameters import Parameters
+from tenure.catalog.shared.parameters import SUMS, Parameters
 from tenure.kube.resources import Object
 
 CHECKSUM, VERSION = "parameterChecksum", "maintenanceVersion"
+# Lists the parameters that have left the spec, and that the broker still has.
+REMOVED = "removedParameters"
+# Stands for the value of such a parameter, if an unanswered update may have changed it.
+UNKNOWN = "<unknown>"
 
 
 def is_same_request(earlier: Object, wanted: Object) -> bool:
@@ -42,6 +46,25 @@ def changed_parameters(status: Object, given: Parameters) -> list[str]:
         sent = CHECKSUM in properties.get("sent", ())
         changed.update(properties.get("sentParameters", given.values if sent else ()))
     return sorted(changed & given.values.keys())
+
+
+def with_leftovers(status: Object, wanted: Object) -> Object:
+    """Add to `wanted` the parameters that the broker keeps, since OSB has no way to unset one."""
+    held, *in_doubt = _possible_properties(status)
+    known = dict(held.get("parameters") or {})
+    for properties in in_doubt:
+        doubted = [k for k, v in (properties.get("parameters") or {}).items() if v == UNKNOWN]
+        known |= dict.fromkeys([*doubted, *properties.get("sentParameters", ())], UNKNOWN)
+    given = wanted.get("parameters") or {}
+    if not (left := {name: value for name, value in known.items() if name not in given}):
+        return wanted
+    sums = {k: v for k, v in held.get(SUMS, {}).items() if left.get(k, UNKNOWN) != UNKNOWN}
+    sums |= wanted.get(SUMS, {})
+    return (
+        wanted
+        | {"parameters": left | given, REMOVED: sorted(left)}
+        | ({SUMS: sums} if sums else {})
+    )
 
 
 def offered_version(plan: Object) -> str | None:

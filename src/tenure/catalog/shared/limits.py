@@ -1,11 +1,10 @@
 """Keeping one broker, or one object, from taking the others' time."""
 
 import asyncio
-import signal
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from tenure.backoff import Backoff
@@ -13,7 +12,6 @@ from tenure.kube.resources import Object
 
 CALLS_AT_ONCE, WAITING = 8, 8
 LONGEST_WAIT = 60.0
-CPU_BUDGET = 0.5
 CHECK_SPACING = 0.1
 DAY = 24 * 3600.0
 
@@ -114,19 +112,3 @@ class CheckSchedule:
 
     def forget(self, uid: str) -> None:
         self._due.pop(uid, None)
-
-
-@contextmanager
-def cpu_budget() -> Iterator[None]:
-    """Raise `TimeoutError` in code that runs too long, such as a tenant's regular expression."""
-
-    def expire(*_: object) -> None:
-        raise TimeoutError
-
-    previous = signal.signal(signal.SIGVTALRM, expire)
-    signal.setitimer(signal.ITIMER_VIRTUAL, CPU_BUDGET)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, previous)

@@ -4,21 +4,21 @@ import base64
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
 from tenure import Kube
-from tenure.catalog.shared.limits import cpu_budget
+from tenure.catalog.shared.budget import within_budget
 from tenure.catalog.shared.problems import REDACTED, Blocked, leaves, redact
+from tenure.catalog.shared.sealing import sealed
 from tenure.kube.resources import Object
 from tenure.log import log
 
 REASON = "ErrorWithParameters"
 # The key of an instance's properties that stands for the spec's own parameters.
 REQUESTED = "requestedParameters"
-# These JSON Schema keywords' errors name only keys. Others quote values, which may be secret.
-SAFE_TO_QUOTE = ("required", "additionalProperties")
+SUMS = "secretChecksums"
 
 
 @dataclass
@@ -29,37 +29,46 @@ class Parameters:
     secret_keys: set[str]
     # Keeps two objects' checksums from showing that they share a secret value.
     salt: str = ""
+    # Seals the checksums, if any value is secret.
+    key: bytes = field(default=b"", repr=False)
 
     @property
     def secrets(self) -> list[str]:
         return list(leaves([self.values[key] for key in self.secret_keys]))
 
+    @property
+    def shown(self) -> Object:
+        return self.values | dict.fromkeys(self.secret_keys, REDACTED)
+
     def properties(self) -> Object:
         """Return what a status may show: the values with secrets redacted, and checksums."""
         if not self.values:
             return {}
-        shown = self.values | dict.fromkeys(self.secret_keys, REDACTED)
-        sums = {key: checksum([self.salt, self.values[key]]) for key in sorted(self.secret_keys)}
-        properties = {"parameters": shown, "parameterChecksum": checksum(self.values)}
-        return properties | ({"secretChecksums": sums} if sums else {})
+        sums = {name: self._sum_of(name) for name in sorted(self.secret_keys)}
+        whole = sealed(self.key, checksum(self.values))
+        properties = {"parameters": self.shown, "parameterChecksum": whole}
+        return properties | ({SUMS: sums} if sums else {})
 
     def changed_since(self, properties: Object) -> set[str]:
         """Return the keys whose values are not those that `properties` shows."""
-        old, sums = properties.get("parameters") or {}, properties.get("secretChecksums") or {}
+        old, sums = properties.get("parameters") or {}, properties.get(SUMS) or {}
         # Tenure 0.1.0 stored one checksum for all, which can still show that no secret has changed.
         guess = {k: self.values.get(k) if v == REDACTED else v for k, v in old.items()}
-        if checksum(guess) == properties.get("parameterChecksum"):
+        if sealed(self.key, checksum(guess)) == properties.get("parameterChecksum"):
             old = guess
         return {
-            key
-            for key, value in self.values.items()
-            if sums.get(key) != checksum([self.salt, value])
-            and (key not in old or checksum(old[key]) != checksum(value))
+            name
+            for name, value in self.values.items()
+            if sums.get(name) != self._sum_of(name)
+            and (name not in old or checksum(old[name]) != checksum(value))
         }
+
+    def _sum_of(self, name: str) -> str:
+        return sealed(self.key, checksum([self.salt, self.values[name]]))
 
     def only(self, keys: Iterable[str]) -> "Parameters":
         values = {key: self.values[key] for key in keys if key in self.values}
-        return Parameters(values, self.secret_keys & values.keys(), self.salt)
+        return replace(self, values=values, secret_keys=self.secret_keys & values.keys())
 
     def check(self, schema: Object | None) -> None:
         if schema and (fault := _first_fault(self.values, schema)):
@@ -110,24 +119,13 @@ async def gather(kube: Kube, obj: Object, defaults: Object | None = None) -> Par
 
 
 def _first_fault(values: Object, schema: Object) -> str:
-    import jsonschema
-    import referencing
+    # Imported late, because jsonschema is large and many plans have no schema.
+    from tenure.catalog.shared.schemas import first_fault
 
     try:
-        with cpu_budget():
-            kind = jsonschema.validators.validator_for(schema, jsonschema.Draft4Validator)
-            # With an empty registry, no remote $ref is ever fetched.
-            validator = kind(schema, registry=referencing.Registry())
-            error = jsonschema.exceptions.best_match(validator.iter_errors(values))
+        return within_budget(first_fault, values, schema)
     except Exception as failure:
         log.warning(
             "a plan's schema is unusable (%s); the broker will judge", type(failure).__name__
         )
         return ""
-    if not error:
-        return ""
-    where = ".".join(map(str, error.absolute_path))
-    rule = f"must satisfy {error.validator}: {json.dumps(error.validator_value)}"
-    return ": ".join(
-        filter(None, [where, error.message if error.validator in SAFE_TO_QUOTE else rule])
-    )

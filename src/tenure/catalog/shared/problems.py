@@ -1,8 +1,8 @@
 """Why an object cannot go on, and keeping secrets out of the explanation."""
 
 import json
-from collections.abc import Iterable, Iterator
-from urllib.parse import quote
+from collections.abc import Iterable, Iterator, Sequence
+from urllib.parse import quote, unquote, unquote_plus
 
 from tenure import TenureError
 from tenure.text import printable
@@ -31,10 +31,22 @@ def leaves(value: object) -> Iterator[str]:
 
 def redact(text: str, secrets: Iterable[str]) -> str:
     """Hide `secrets`, which a broker may quote. Shorten afterwards, so no secret is cut in two."""
+    return printable(_hidden(text, secrets)[:LONGEST_MESSAGE])
+
+
+def redact_url(url: str, secrets: Sequence[str]) -> str:
+    """Hide `secrets`, however they are percent-encoded. A URL without any stays as it is."""
+    for decode in (str, unquote, unquote_plus):
+        if (hidden := _hidden(decode(url), secrets)) != decode(url):
+            url = hidden
+    return url
+
+
+def _hidden(text: str, secrets: Iterable[str]) -> str:
     forms = {
         form for s in secrets for form in (s, json.dumps(s)[1:-1], repr(s)[1:-1], quote(s, safe=""))
     }
     # Hiding a value of one or two characters would ruin the message and protect nothing.
     for form in sorted((form for form in forms if len(form) > 2), key=len, reverse=True):
         text = text.replace(form, REDACTED)
-    return printable(text[:LONGEST_MESSAGE])
+    return text

@@ -34,6 +34,8 @@ class ClusterAccess:
     client: Client
     discovery: Discovery
     informers: Informers
+    # The manager's lock, as NAMESPACE/NAME.
+    lock: str = ""
     slots: Slots = field(default_factory=Slots)
     _refused: dict[str, float] = field(default_factory=dict, init=False)
 

@@ -105,6 +105,7 @@ def _entry(family: KindFamily, fields: Object, *required: str) -> Object:
 def service_class(family: KindFamily) -> Object:
     fields = {
         "instanceRetrievable": BOOLEAN,
+        "allowContextUpdates": BOOLEAN,
         "bindingRetrievable": BOOLEAN,
         "tags": array(TEXT),
         "requires": array(TEXT),
