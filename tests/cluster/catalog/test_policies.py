@@ -245,6 +245,28 @@ def test_an_edit_answers_only_for_the_sources_that_it_adds(author, admin):
         author.edit(INSTANCES, "x", parametersFrom=other_key)
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"parameters": {"size": 2}},
+        {"parameters": None},
+        {"clusterServicePlanExternalName": "large"},
+        {"clusterServicePlanExternalName": None},
+        {"updateRequests": 1},
+        {"maintenance": {"automatic": True}},
+        sources("mine"),
+    ],
+)
+def test_nobody_asks_for_an_update_in_the_creators_name(author, keeper, edit):
+    create(keeper, INSTANCES, {"userInfo": whoami(keeper), "parameters": {"size": 1}})
+    # This is what the manager fills in.
+    author.edit(INSTANCES, "x", clusterServicePlanExternalName="small", externalID="id")
+    with pytest.raises(ApiError, match="must be your own; leave userInfo out"):
+        author.edit(INSTANCES, "x", **edit)
+    keeper.edit(INSTANCES, "x", **edit)
+    author.edit(INSTANCES, "x", parameters={"size": 3}, userInfo=None)
+
+
 def test_the_manager_and_other_editors_can_patch_and_release_what_they_did_not_write(
     author, admin, installed
 ):

@@ -10,6 +10,7 @@ from tenure.catalog.api.kinds import (
     BINDINGS,
     CLAIMED_BY,
     FAMILIES,
+    FORMS,
     GROUP,
     INSTANCE_LABEL,
     INSTANCES,
@@ -72,7 +73,16 @@ def _own_identity(field: str, unless: str = "false") -> list[Object]:
 
 
 def _user_info() -> _Policy:
-    """Whoever may impersonate anyone gains nothing by naming another user, as a restore must."""
+    """The broker gets `userInfo` with each update, so whoever asks for one must be that user.
+
+    Whoever may impersonate anyone gains nothing by naming another user, as a restore must.
+    """
+    new, old = "dyn(object.spec)", "dyn(oldObject.spec)"
+    fields = ("parameters", "parametersFrom", "updateRequests", "maintenance")
+    asks = [f"{new}.?{field} != {old}.?{field}" for field in fields]
+    # The manager fills in a plan that was left out.
+    plans = (family.field(f"Plan{form}") for family in FAMILIES for form in FORMS)
+    asks += [f"({old}.?{p}.orValue('') != '' && {new}.?{p} != {old}.?{p})" for p in plans]
     checks = (
         f"authorizer.group('').resource('{kind}').check('impersonate').allowed()"
         for kind in ("users", "groups")
@@ -80,7 +90,7 @@ def _user_info() -> _Policy:
     return _Policy(
         "user-info",
         [INSTANCES, BINDINGS],
-        f"has(object.spec.userInfo) && {_changed('userInfo')}",
+        f"has(object.spec.userInfo) && ({_changed('userInfo')} || {' || '.join(asks)})",
         {"said": "dyn(object.spec.userInfo)", "admin": " && ".join(checks)},
         _own_identity("userInfo", unless="variables.admin"),
     )
