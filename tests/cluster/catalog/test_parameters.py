@@ -54,6 +54,26 @@ def test_a_status_neither_shows_a_secret_nor_confirms_a_guess(start_manager, ten
     assert updates == [{"password": "swordfish99"}]
 
 
+def test_the_stored_cause_of_a_refused_update_is_sealed_and_the_update_not_repeated(
+    start_manager, tenant, broker
+):
+    manager = start_manager()
+    tenant.create(SECRETS, "given")
+    give(tenant, PASSWORD)
+    tenant.provision("db", broker, watchParametersFrom=True)
+    tenant.shows(INSTANCES, "db", "Ready")
+    broker.fault = lambda call: (400, {}) if call.operation == "update" else None
+    status = edited(tenant, parametersFrom=SOURCE)
+    manager.vanish()
+    plan = status["externalProperties"]["requestedPlan"]
+    old = plain([plan, {}, None, plain({"password": PASSWORD})])[:16]
+    tenant.patch(INSTANCES, "db", {"status": {"updateCause": old}}, "status")
+    start_manager()
+    until(lambda: tenant.get(INSTANCES, "db")["status"]["updateCause"] == status["updateCause"])
+    tenant.settled(INSTANCES, "db")
+    assert broker.count("update") == 1
+
+
 def test_a_removed_parameter_stays_in_the_status_while_the_broker_has_it(manager, tenant, broker):
     def held():
         (instance,) = broker.instances.values()

@@ -114,6 +114,9 @@ async def look_for_cause(brokered: BrokeredObject) -> float:
             # The Secret may be in the middle of being replaced, and the instance is still usable.
             return wait
     if "updateCause" in status:
+        if given:
+            # Tenure 0.1.0 stored it plain, also for a refused update that had the first secret.
+            status["updateCause"] = sealed(given.key, status["updateCause"])
         due = _sealed_cause(brokered, given) != status["updateCause"]
     else:
         wanted = _wanted_at_rest(brokered, given)
