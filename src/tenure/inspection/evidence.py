@@ -125,6 +125,15 @@ class Exit:
 
 
 @dataclass(slots=True)
+class Taint:
+    """A node's taint, or a pod's toleration. In the latter, a `value` of None matches any."""
+
+    key: str
+    value: str | None
+    effect: str
+
+
+@dataclass(slots=True)
 class Pod:
     """The parts of a pod that tie it to a lock's holder, and to its fellow replicas."""
 
@@ -144,6 +153,15 @@ class Pod:
     containers: tuple[Container, ...] = ()
     # One for each container that has a status.
     exits: tuple[Exit, ...] = ()
+    tolerations: tuple[Taint, ...] = ()
+
+    def tolerates(self, taint: Taint) -> bool:
+        return any(
+            each.key in ("", taint.key)
+            and each.value in (None, taint.value)
+            and each.effect in ("", taint.effect)
+            for each in self.tolerations
+        )
 
     @property
     def finished(self) -> bool:
@@ -158,6 +176,8 @@ class Node:
     name: str
     aliases: tuple[str, ...] = ()
     kubelet_version: str = ""
+    # Those that keep a new pod away.
+    taints: tuple[Taint, ...] = ()
 
 
 class What(StrEnum):

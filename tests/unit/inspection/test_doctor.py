@@ -210,6 +210,27 @@ def test_replicas_on_one_node_of_several_are_reported_once():
     assert rules(LOCK, lease("job2", "op-0_1"), *together, node("b")) == ["one-node"]
 
 
+@pytest.mark.parametrize(
+    ("effect", "toleration", "reported"),
+    [
+        ("NoSchedule", None, False),
+        ("NoExecute", None, False),
+        ("PreferNoSchedule", None, True),
+        ("NoSchedule", {"operator": "Exists"}, True),
+        ("NoSchedule", {"key": "gpu", "operator": "Exists"}, True),
+        ("NoSchedule", {"key": "gpu", "value": "big", "effect": "NoSchedule"}, True),
+        ("NoSchedule", {"key": "gpu"}, False),
+        ("NoSchedule", {"key": "other", "operator": "Exists"}, False),
+        ("NoSchedule", {"operator": "Exists", "effect": "NoExecute"}, False),
+    ],
+)
+def test_replicas_are_told_to_spread_only_to_a_node_that_admits_them(effect, toleration, reported):
+    tolerations = [toleration] if toleration else []
+    together = [replica(f"op-{n}", node="a", tolerations=tolerations) for n in range(2)]
+    other = node("b") | {"spec": {"taints": [{"key": "gpu", "value": "big", "effect": effect}]}}
+    assert rules(LOCK, *together, other, pod("agent", node="b")) == ["one-node"] * reported
+
+
 def test_a_single_replica_in_mid_rollout_is_not_two_on_one_node():
     old, new = (replica(name, node="a") for name in ("op-5f6d7c-k8m2n", "op-7d9f8b-x2k4q"))
     assert rules(lease("job", "op-5f6d7c-k8m2n_1"), old, new, node("b")) == []

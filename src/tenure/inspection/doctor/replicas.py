@@ -63,7 +63,14 @@ def one_node(case: Case) -> Iterator[Finding]:
         # A single replica has two pods in mid-rollout, but never two pods of one template.
         templates = Counter(each.template for each in contest.candidates)
         used = {pod.node for pod in pods}
-        if len(nodes) > 1 and len(used) == 1 and all(used) and max(templates.values()) > 1:
+        if len(used) != 1 or not all(used) or max(templates.values()) == 1:
+            continue
+        barred = {
+            node.name
+            for node in evidence.nodes
+            if not any(all(map(pod.tolerates, node.taints)) for pod in pods)
+        }
+        if nodes - barred - used:
             yield Finding(
                 "one-node",
                 contest.election.lock,

@@ -13,6 +13,7 @@ from tenure.inspection.evidence import (
     Node,
     Pod,
     Source,
+    Taint,
     Terminating,
     UnavailableApi,
     Waiting,
@@ -103,6 +104,7 @@ def _pod(obj: Object, source: Source) -> Pod:
         node=str(spec.get("nodeName") or "") or None,
         ips=_known(ips),
         exits=tuple(statuses.exits_of(status)),
+        tolerations=tuple(map(_taint, spec.get("tolerations") or [])),
         hostname=str(spec.get("hostname") or "") or None,
         host_network=bool(spec.get("hostNetwork")),
         phase=str(status.get("phase") or ""),
@@ -140,7 +142,14 @@ def _node(obj: Object, source: Source) -> Node:
     aliases = [entry["address"] for entry in status.get("addresses") or []]
     aliases.append((metadata.get("labels") or {}).get("kubernetes.io/hostname"))
     version = str((status.get("nodeInfo") or {}).get("kubeletVersion") or "")
-    return Node(source, str(metadata["name"]), _known(aliases), version)
+    taints = map(_taint, (obj.get("spec") or {}).get("taints") or [])
+    barring = tuple(each for each in taints if each.effect != "PreferNoSchedule")
+    return Node(source, str(metadata["name"]), _known(aliases), version, barring)
+
+
+def _taint(entry: Object) -> Taint:
+    key, value, effect = (str(entry.get(part) or "") for part in ("key", "value", "effect"))
+    return Taint(key, None if entry.get("operator") == "Exists" else value, effect)
 
 
 def _known(names: list[object]) -> tuple[str, ...]:
