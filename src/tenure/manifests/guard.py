@@ -36,7 +36,8 @@ def guard(controllers: Sequence[str]) -> list[Object]:
     }
     message = (
         "forcing this namespace would orphan what is in it; see what holds it with: "
-        "tenure namespace explain {name} (to override, first annotate it with {key}={name})"
+        "tenure namespace explain {name} (to override, first annotate it with {key}={name}). "
+        "If {user} is the namespace controller, apply the guard with --namespace-controller={user}"
     )
     validation = {
         # Read the stored object, so that the override takes a write of its own. The annotation must
@@ -44,7 +45,11 @@ def guard(controllers: Sequence[str]) -> list[Object]:
         "expression": f"oldObject.metadata.?annotations[?'{OVERRIDE}'].orValue('')"
         " == oldObject.metadata.name",
         "messageExpression": "'{}'".format(
-            message.format(name="' + oldObject.metadata.name + '", key=OVERRIDE)
+            message.format(
+                name="' + oldObject.metadata.name + '",
+                user="' + request.userInfo.username + '",
+                key=OVERRIDE,
+            )
         ),
         "reason": "Forbidden",
     }

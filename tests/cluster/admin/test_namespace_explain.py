@@ -270,7 +270,7 @@ def guard(sandbox, tenant):
 def test_the_guard_stops_the_usual_recipes_until_it_is_overridden(sandbox, tenant, guard):
     name, advice = tenant.namespace, f"tenure namespace explain {tenant.namespace}"
     hold(tenant)
-    with pytest.raises(ApiError, match=advice):
+    with pytest.raises(ApiError, match=f"{advice}.* --namespace-controller=admin"):
         finalize(tenant)
     tenant.delete(NAMESPACES, name)
 
