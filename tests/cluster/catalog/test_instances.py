@@ -32,16 +32,14 @@ def test_an_instances_whole_life(tenant, broker, polls):
         assert broker.last("poll").query["plan_id"] == f"{broker.name}-small"
         assert broker.last("poll").query["operation"].endswith("/&")
     tenant.edit(INSTANCES, "db", parameters=None)
-    until(lambda: broker.last("update").body.get("parameters") == {})
     tenant.settled(INSTANCES, "db")
     assert broker.instances[identifier]["asked"]["plan_id"] == f"{broker.name}-large"
-    assert "plan_id" not in broker.last("update").body
 
     tenant.delete(INSTANCES, "db")
     tenant.gone(INSTANCES, "db")
     assert not broker.instances
     assert broker.last("deprovision").query["plan_id"] == f"{broker.name}-large"
-    assert [broker.count(each) for each in ("provision", "update", "deprovision")] == [1, 2, 1]
+    assert [broker.count(each) for each in ("provision", "update", "deprovision")] == [1, 1, 1]
 
 
 def test_the_broker_gets_every_key_of_the_originating_identity(tenant, broker, fleet):

@@ -99,4 +99,4 @@ def test_an_update_with_only_a_context_needs_the_brokers_consent(manager, tenant
     broker.service["allow_context_updates"] = allowed
     relist(tenant, broker)
     assert edited(tenant, updateRequests=1)["lastConditionState"] == "Ready"
-    assert broker.count("update") == allowed
+    assert ("plan_id" in broker.last("update").body) != allowed

@@ -42,10 +42,8 @@ async def update(
     upgrading = offered and version == offered and {plan_key, VERSION} & set(changed)
     requested = changes.changed_properties(status, wanted, ["updateRequests"])
     if requested and not (sent or upgrading or service["spec"].get("allowContextUpdates")):
-        # OSB forbids a request with only a context. A repair names the present plan instead.
-        requested = []
-        if plan_key not in changed and (status.get("unusable") or status.get("missing")):
-            changed.append(plan_key)
+        # OSB allows a request with only a context by consent, so this one names the present plan.
+        changed = list(dict.fromkeys([*changed, plan_key]))
     if not (plan_key in changed or sent or upgrading or requested):
         brokered.progress.unchanged(brokered.generation, wanted)
         await brokered.save()
