@@ -79,9 +79,9 @@ def manager_flags(args: argparse.Namespace) -> list[str]:
 
 
 def install(manager: Manager, args: argparse.Namespace) -> None:
-    from tenure.catalog.api.crds import definitions
-    from tenure.catalog.api.policies import policies
     from tenure.catalog.brokers import controller as brokers
+    from tenure.catalog.definitions.crds import definitions
+    from tenure.catalog.definitions.policies import policies
     from tenure.catalog.osb.client import OsbClient
     from tenure.catalog.provisioning import bindings, instances
     from tenure.catalog.shared.catalog import Catalog, Options

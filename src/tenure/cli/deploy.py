@@ -12,11 +12,11 @@ from contextlib import suppress
 from tenure.cli.cluster import connect
 from tenure.cli.output import warn
 from tenure.deployer.names import NAME_VARIABLE, NAMESPACE_VARIABLE
-from tenure.deployer.process import Rollout, RolloutFailed, parse_milestone
 from tenure.election.flags import add_cluster_flags
 from tenure.errors import TenureError
 from tenure.kube.errors import ApiError
 from tenure.kube.throttle import ATTEMPTS, Throttle
+from tenure.rollouts.process import Rollout, RolloutFailed, parse_milestone
 from tenure.text import printable
 
 TERMINATION_LOG = "/dev/termination-log"

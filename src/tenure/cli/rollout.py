@@ -11,11 +11,11 @@ from collections.abc import Awaitable, Callable
 
 from tenure.cli.cluster import connect
 from tenure.cli.output import warn
-from tenure.deployer.steering import Steering
 from tenure.durations import seconds
 from tenure.election.flags import add_cluster_flags
 from tenure.election.settings import check_namespace
 from tenure.errors import TenureError
+from tenure.rollouts.steering import Steering
 from tenure.text import printable
 
 EXAMPLE = """examples:

@@ -44,7 +44,7 @@ def start_manager(installed, api, tmp_path):
         print(replica.log)
     # The next test's manager must find nothing that would make it dial a port of this one's.
     offers = [
-        each for scope in kinds.SCOPES for each in (scope.brokers, scope.classes, scope.plans)
+        each for scope in kinds.FAMILIES for each in (scope.brokers, scope.classes, scope.plans)
     ]
     for resource in (kinds.BINDINGS, kinds.INSTANCES, *offers):
         for obj in api.request("GET", resource.path())["items"]:

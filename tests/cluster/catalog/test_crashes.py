@@ -13,8 +13,8 @@ from support.crashes import Freezer, FreezingRelay, points_of
 from support.waiting import until
 
 from tenure.catalog.api.kinds import BINDINGS, CLUSTER, INSTANCES
+from tenure.catalog.rules.origins import record_of
 from tenure.catalog.shared.limits import CALLS_AT_ONCE
-from tenure.catalog.shared.origins import record_of
 
 # How many polls an operation takes, and whether credentials are revealed only once.
 HABITS = {

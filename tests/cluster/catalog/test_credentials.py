@@ -7,7 +7,7 @@ from support.catalog import SECRETS, as_first_release_wrote, as_restored
 from support.waiting import until
 
 from tenure.catalog.api.kinds import BINDINGS
-from tenure.catalog.shared.rotations import written
+from tenure.catalog.rules.rotations import written
 from tenure.kube.resources import EVENTS
 
 

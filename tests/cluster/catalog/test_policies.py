@@ -13,15 +13,15 @@ from tenure.catalog.api.kinds import (
     BINDINGS,
     CLAIMED_BY,
     CLUSTER,
+    FAMILIES,
     FINALIZER,
     GROUP,
     INSTANCE_LABEL,
     INSTANCES,
     NAMESPACED,
     RECORD,
-    SCOPES,
 )
-from tenure.catalog.api.schemas.common import MOST_SECRETS
+from tenure.catalog.definitions.schemas.common import MOST_SECRETS
 from tenure.kube.client import MERGE_PATCH
 
 # For its teardown, which leaves the next test's manager nothing to act on.
@@ -31,10 +31,10 @@ HOME = "catalog-authors"
 LEAST = {
     INSTANCES: {"clusterServiceClassExternalName": "db"},
     BINDINGS: {"instanceRef": {"name": "db"}},
-    **{scope.brokers: {"url": "https://broker.invalid"} for scope in SCOPES},
+    **{scope.brokers: {"url": "https://broker.invalid"} for scope in FAMILIES},
 }
 claims = pytest.mark.parametrize("resource", [INSTANCES, BINDINGS], ids=lambda r: r.kind)
-scopes = pytest.mark.parametrize("scope", SCOPES, ids=lambda scope: scope.prefix)
+scopes = pytest.mark.parametrize("scope", FAMILIES, ids=lambda scope: scope.prefix)
 
 
 def auth(name, scheme="basic", namespace=HOME):
@@ -78,7 +78,7 @@ def editor(sandbox, folder, name, *secrets):
     make("role", name, "--verb=get", "--resource=secrets", *secrets)
     make("rolebinding", name, f"--role={name}", account)
     verbs = "--verb=get,list,watch,create,update,patch,delete"
-    edited = [*LEAST, *(scope.classes for scope in SCOPES)]
+    edited = [*LEAST, *(scope.classes for scope in FAMILIES)]
     make("clusterrole", role, verbs, *(f"--resource={each.name}" for each in edited))
     make("clusterrolebinding", role, f"--clusterrole={role}", account)
     kubeconfig = write_kubeconfig(folder / name, sandbox, token=make("token", name).strip())
@@ -106,7 +106,7 @@ def author(tenure_sandbox, installed, tmp_path_factory):
 
 def wait_for_policies(author):
     for resource, spec in [
-        *((scope.brokers, auth("theirs")) for scope in SCOPES),
+        *((scope.brokers, auth("theirs")) for scope in FAMILIES),
         (INSTANCES, {"userInfo": {}}),
         (INSTANCES, sources("theirs")),
         (BINDINGS, additions("theirs")),

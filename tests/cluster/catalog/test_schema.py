@@ -6,8 +6,8 @@ import pytest
 from support.waiting import until
 
 from tenure import ApiError
-from tenure.catalog.api.kinds import BINDINGS, CLUSTER, INSTANCES, NAMESPACED, SCOPES
-from tenure.catalog.api.schemas.common import MOST_SECRETS
+from tenure.catalog.api.kinds import BINDINGS, CLUSTER, FAMILIES, INSTANCES, NAMESPACED
+from tenure.catalog.definitions.schemas.common import MOST_SECRETS
 from tenure.kube.client import MERGE_PATCH
 
 # For its teardown, which leaves the next test's manager nothing to act on.
@@ -20,7 +20,7 @@ LEAST = {
     INSTANCES: {"clusterServiceClassExternalName": "db"},
     BINDINGS: {"instanceRef": {"name": "db"}},
 }
-for scope in SCOPES:
+for scope in FAMILIES:
     entry = {scope.field("BrokerName"): "acme", "externalName": "db", "externalID": "id-1"}
     LEAST[scope.brokers] = {"url": "https://broker.invalid"}
     LEAST[scope.classes] = entry
@@ -192,7 +192,7 @@ def test_kubectl_lists_every_kind_with_its_columns(tenant, tenure_sandbox):
         return dict(zip(head[1:-1], row[1:-1], strict=True))
 
     offer, ready = {"EXTERNAL-NAME": "db", "BROKER": "acme"}, {"STATUS": "Ready"}
-    for scope in SCOPES:
+    for scope in FAMILIES:
         assert table(scope.brokers) == {"URL": "https://broker.invalid"} | ready
         assert table(scope.classes) == offer
         assert table(scope.plans) == offer | {"CLASS": "its-class"}

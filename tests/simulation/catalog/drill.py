@@ -4,7 +4,7 @@ from simulation.catalog import events
 from simulation.catalog.referee import Referee, Violation
 from simulation.catalog.world import HOME, NAMESPACE, World
 from tenure.catalog.api.kinds import RECORD
-from tenure.catalog.shared.inheritance import all_ids, current_id
+from tenure.catalog.rules.inheritance import all_ids, current_id
 from tenure.kube.objects import annotations_of
 
 DRILL = "drill"

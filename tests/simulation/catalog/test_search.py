@@ -7,8 +7,9 @@ import pytest
 from simulation.catalog.history import run_history
 from simulation.catalog.referee import Violation
 from tenure.catalog.provisioning import brokered_object, controller, deletion, losses, rotation
-from tenure.catalog.shared import inheritance, moves, references
-from tenure.catalog.shared.origins import Origin
+from tenure.catalog.rules import inheritance, moves
+from tenure.catalog.rules.origins import Origin
+from tenure.catalog.shared import references
 
 pytestmark = pytest.mark.slow
 # Histories that have shown a fault.

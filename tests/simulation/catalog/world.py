@@ -16,7 +16,7 @@ from tenure.catalog.api.kinds import BINDINGS, CLUSTER, INSTANCES
 from tenure.catalog.brokers.offerings import read_catalog
 from tenure.catalog.osb.client import Reply
 from tenure.catalog.provisioning import brokered_object, operations
-from tenure.catalog.shared.rotations import written
+from tenure.catalog.rules.rotations import written
 
 HOME, MOVED, STRANGER = "http://home", "http://moved", "http://stranger"
 NAMESPACE = "shop"

@@ -3,8 +3,8 @@
 import pytest
 
 from tenure.catalog.api.kinds import CLAIMED_BY, RECORD
-from tenure.catalog.shared.inheritance import inherited_ids
-from tenure.catalog.shared.origins import Home, Record
+from tenure.catalog.rules.inheritance import inherited_ids
+from tenure.catalog.rules.origins import Home, Record
 
 PLACEMENT = dict.fromkeys(("brokerName", "className", "serviceID", "planName", "planID"), "x")
 PLACEMENT |= {"namespacedBroker": False, "instanceID": "id"}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tenure.catalog.api.names import object_name
 from tenure.catalog.brokers.offerings import LARGEST_ENTRY, MOST_ENTRIES, read_catalog
 from tenure.catalog.osb.client import is_local
-from tenure.catalog.shared.problems import Blocked
+from tenure.catalog.rules.problems import Blocked
 
 
 def plan(name, **fields):

@@ -9,8 +9,8 @@ from tenure.catalog.osb import outcomes
 from tenure.catalog.osb.client import Reply, is_local
 from tenure.catalog.osb.outcomes import Effect
 from tenure.catalog.provisioning.transforms import check_templates, secret_from
+from tenure.catalog.rules.problems import Blocked, redact
 from tenure.catalog.shared.parameters import Parameters, gather
-from tenure.catalog.shared.problems import Blocked, redact
 
 TIMEOUT, UNSENT = Reply(failure="no answer"), Reply(failure="connection refused", sent=False)
 

@@ -1,1 +1,1 @@
-"""The catalog's resources, their schemas and their admission policies."""
+"""The names of the catalog's kinds, labels and annotations."""

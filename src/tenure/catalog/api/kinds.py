@@ -77,7 +77,7 @@ class KindFamily:
         return _resource(f"{self.prefix}Plan")
 
 
-CLUSTER, NAMESPACED = FAMILIES = SCOPES = KindFamily("ClusterService"), KindFamily("Service")
+CLUSTER, NAMESPACED = FAMILIES = KindFamily("ClusterService"), KindFamily("Service")
 
 
 def family_of(obj: Object) -> KindFamily:

@@ -7,9 +7,9 @@ from contextlib import suppress
 from tenure import Cache, Context, Kube, Manager, key_of
 from tenure.catalog.api.kinds import BROKER_AUTH, CLUSTER, COPY_OF, FAMILIES, family_of
 from tenure.catalog.brokers.usage import is_needed, listed, recheck
+from tenure.catalog.rules.problems import Blocked
 from tenure.catalog.shared.catalog import Catalog
 from tenure.catalog.shared.endpoints import auth_secret_of, protect_secret, spare_name
-from tenure.catalog.shared.problems import Blocked
 from tenure.kube.objects import annotations_of, finalizers_of, join_key
 from tenure.kube.resources import Object
 

@@ -15,10 +15,10 @@ from tenure.catalog.brokers.restrictions import SYNC_FAILED
 from tenure.catalog.brokers.usage import is_needed, recheck
 from tenure.catalog.osb.client import LARGEST_CATALOG, Endpoint
 from tenure.catalog.osb.outcomes import describe
+from tenure.catalog.rules.problems import DELETION_BLOCKED, Blocked, redact
 from tenure.catalog.shared.catalog import Catalog
 from tenure.catalog.shared.endpoints import endpoint_of
 from tenure.catalog.shared.limits import DAY
-from tenure.catalog.shared.problems import DELETION_BLOCKED, Blocked, redact
 from tenure.durations import seconds
 from tenure.kube.errors import KubeError
 from tenure.kube.objects import finalizers_of, join_key, now

@@ -18,9 +18,9 @@ from tenure.catalog.api.names import object_name
 from tenure.catalog.brokers.offerings import Offering, read_catalog
 from tenure.catalog.brokers.restrictions import SYNC_FAILED
 from tenure.catalog.brokers.usage import listed
-from tenure.catalog.shared import moves
+from tenure.catalog.rules import moves
+from tenure.catalog.rules.problems import Blocked
 from tenure.catalog.shared.catalog import Catalog, uses
-from tenure.catalog.shared.problems import Blocked
 from tenure.catalog.shared.references import is_removed
 from tenure.kube.objects import join_key, owners_of
 from tenure.kube.resources import Object, Resource

@@ -9,7 +9,7 @@ import msgspec
 from tenure.catalog.api.kinds import KindFamily, family_of, hashed_labels
 from tenure.catalog.api.names import object_name
 from tenure.catalog.brokers.restrictions import SYNC_FAILED, Restrictions
-from tenure.catalog.shared.problems import Blocked
+from tenure.catalog.rules.problems import Blocked
 from tenure.kube.resources import Object, Resource
 
 MOST_ENTRIES = 10_000

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from tenure.catalog.api.kinds import KindFamily
-from tenure.catalog.shared.problems import Blocked
+from tenure.catalog.rules.problems import Blocked
 from tenure.kube.resources import Object
 
 SYNC_FAILED = "ErrorSyncingCatalog"

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from tenure import ApiError, Kube
 from tenure.catalog.api.kinds import BINDINGS, INSTANCES, broker_of, family_of, name_of, use_key
+from tenure.catalog.rules.progress import is_owed
 from tenure.catalog.shared.catalog import Catalog, uses
-from tenure.catalog.shared.progress import is_owed
 from tenure.kube.discovery import NotServed
 from tenure.kube.resources import CRDS, Object, Resource
 

@@ -13,12 +13,12 @@ from tenure.catalog.provisioning.controller import WORKERS, BrokeredController
 from tenure.catalog.provisioning.credentials import BindingSecret, NotStored, credentials_in
 from tenure.catalog.provisioning.operations import Operations
 from tenure.catalog.provisioning.rotation import Rotation
-from tenure.catalog.shared import rotations
+from tenure.catalog.rules import rotations
+from tenure.catalog.rules.origins import CLAIMED, Origin, origin_of, record_of
+from tenure.catalog.rules.problems import Blocked
+from tenure.catalog.rules.progress import INJECTING, REPLACED, needs_deletion
+from tenure.catalog.rules.verdicts import ADOPTED
 from tenure.catalog.shared.catalog import Catalog, placement_of, users_of
-from tenure.catalog.shared.origins import CLAIMED, Origin, origin_of, record_of
-from tenure.catalog.shared.problems import Blocked
-from tenure.catalog.shared.progress import INJECTING, REPLACED, needs_deletion
-from tenure.catalog.shared.verdicts import ADOPTED
 from tenure.kube.objects import is_owned_by
 from tenure.kube.resources import Object
 

@@ -5,9 +5,9 @@ from contextlib import suppress
 from math import inf
 
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
-from tenure.catalog.shared import changes, moves, verdicts
+from tenure.catalog.rules import changes, moves, verdicts
+from tenure.catalog.rules.problems import Blocked
 from tenure.catalog.shared.limits import limit_key
-from tenure.catalog.shared.problems import Blocked
 
 
 async def check(brokered: BrokeredObject) -> float:

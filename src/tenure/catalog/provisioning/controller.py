@@ -10,10 +10,10 @@ from tenure.catalog.provisioning import deletion
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.provisioning.operations import Operations
 from tenure.catalog.provisioning.upgrade import hide_secrets
-from tenure.catalog.shared.inheritance import IN_USE
+from tenure.catalog.rules.inheritance import IN_USE
+from tenure.catalog.rules.problems import DELETION_BLOCKED, Blocked, redact
+from tenure.catalog.rules.progress import Step, is_unproven
 from tenure.catalog.shared.limits import DAY, LONGEST_WAIT, limit_key
-from tenure.catalog.shared.problems import DELETION_BLOCKED, Blocked, redact
-from tenure.catalog.shared.progress import Step, is_unproven
 from tenure.kube.resources import Object
 from tenure.log import log
 

@@ -9,10 +9,11 @@ from tenure import ApiError, TenureError
 from tenure.catalog.api.kinds import BINDING_SECRET, BINDINGS, STAMP
 from tenure.catalog.provisioning import transforms
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
-from tenure.catalog.shared import parameters, rotations
-from tenure.catalog.shared.origins import CLAIMED
-from tenure.catalog.shared.problems import Blocked, leaves
-from tenure.catalog.shared.progress import INJECTING
+from tenure.catalog.rules import rotations
+from tenure.catalog.rules.origins import CLAIMED
+from tenure.catalog.rules.problems import Blocked, leaves
+from tenure.catalog.rules.progress import INJECTING
+from tenure.catalog.shared import parameters
 from tenure.kube.objects import annotations_of, controller_of, is_owned_by, owners_of
 from tenure.kube.resources import Object
 

@@ -15,18 +15,18 @@ from tenure.catalog.api.kinds import (
     name_of,
 )
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
-from tenure.catalog.shared.catalog import claims_of, placement_of
-from tenure.catalog.shared.inheritance import IN_USE, all_ids
-from tenure.catalog.shared.origins import Origin, record_of
-from tenure.catalog.shared.problems import DELETION_BLOCKED, Blocked
-from tenure.catalog.shared.progress import (
+from tenure.catalog.rules.inheritance import IN_USE, all_ids
+from tenure.catalog.rules.origins import Origin, record_of
+from tenure.catalog.rules.problems import DELETION_BLOCKED, Blocked
+from tenure.catalog.rules.progress import (
     IMPORT_CREATED,
     REPLACED,
     is_owed,
     is_unproven,
     needs_deletion,
 )
-from tenure.catalog.shared.rotations import forget, moment
+from tenure.catalog.rules.rotations import forget, moment
+from tenure.catalog.shared.catalog import claims_of, placement_of
 from tenure.kube.objects import annotations_of
 from tenure.kube.resources import CRDS, Object
 from tenure.log import log

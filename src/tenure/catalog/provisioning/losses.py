@@ -12,9 +12,9 @@ from tenure.catalog.osb import outcomes
 from tenure.catalog.osb.client import Endpoint, Reply
 from tenure.catalog.osb.outcomes import Effect
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
-from tenure.catalog.shared import moves
-from tenure.catalog.shared.problems import Blocked
-from tenure.catalog.shared.progress import MISSING, REPLACED, ask_for_empty
+from tenure.catalog.rules import moves
+from tenure.catalog.rules.problems import Blocked
+from tenure.catalog.rules.progress import MISSING, REPLACED, ask_for_empty
 from tenure.kube.objects import annotations_of
 
 # A request with one of these answers, or with none, is worth repeating.

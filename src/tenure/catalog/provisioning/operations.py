@@ -10,11 +10,11 @@ from tenure.catalog.osb.client import Endpoint, Reply
 from tenure.catalog.osb.outcomes import Effect, Outcome
 from tenure.catalog.provisioning import deletion
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
-from tenure.catalog.shared import changes, moves, verdicts
+from tenure.catalog.rules import changes, moves, verdicts
+from tenure.catalog.rules.origins import CLAIMED, Origin, record_of
+from tenure.catalog.rules.problems import Blocked, redact_url
+from tenure.catalog.rules.progress import IMPORT_CREATED, MITIGATING, is_unproven, needs_deletion
 from tenure.catalog.shared.catalog import Catalog
-from tenure.catalog.shared.origins import CLAIMED, Origin, record_of
-from tenure.catalog.shared.problems import Blocked, redact_url
-from tenure.catalog.shared.progress import IMPORT_CREATED, MITIGATING, is_unproven, needs_deletion
 from tenure.kube.objects import get_condition, now
 from tenure.kube.resources import Object
 from tenure.log import log

@@ -10,10 +10,10 @@ from tenure.catalog.osb.client import Endpoint, Reply
 from tenure.catalog.osb.outcomes import Effect, Outcome
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.provisioning.credentials import BindingSecret, NotStored, credentials_in
-from tenure.catalog.shared import rotations, verdicts
-from tenure.catalog.shared.problems import Blocked, redact
-from tenure.catalog.shared.progress import UNBIND
-from tenure.catalog.shared.rotations import FAILED, ROTATED
+from tenure.catalog.rules import rotations, verdicts
+from tenure.catalog.rules.problems import Blocked, redact
+from tenure.catalog.rules.progress import UNBIND
+from tenure.catalog.rules.rotations import FAILED, ROTATED
 from tenure.kube.resources import Object
 from tenure.log import log
 

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 import jsonpath
 import msgspec
 
+from tenure.catalog.rules.problems import Blocked
+from tenure.catalog.rules.progress import INJECTING
 from tenure.catalog.shared.budget import within_budget
-from tenure.catalog.shared.problems import Blocked
-from tenure.catalog.shared.progress import INJECTING
 from tenure.kube.resources import Object
 
 KEY = re.compile(r"(?!\.\.|\.$)[-._a-zA-Z0-9]{1,253}")

@@ -7,11 +7,12 @@ from tenure.catalog.api.kinds import family_of
 from tenure.catalog.osb import outcomes
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.provisioning.operations import Operations
-from tenure.catalog.shared import changes, moves, references, verdicts
-from tenure.catalog.shared.changes import CHECKSUM, VERSION
+from tenure.catalog.rules import changes, moves, verdicts
+from tenure.catalog.rules.changes import CHECKSUM, VERSION
+from tenure.catalog.rules.problems import Blocked
+from tenure.catalog.rules.progress import UPDATE
+from tenure.catalog.shared import references
 from tenure.catalog.shared.parameters import REQUESTED, Parameters, checksum, digests
-from tenure.catalog.shared.problems import Blocked
-from tenure.catalog.shared.progress import UPDATE
 from tenure.catalog.shared.sealing import sealed
 from tenure.kube.resources import Object
 

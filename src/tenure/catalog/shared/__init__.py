@@ -1,1 +1,1 @@
-"""What the catalog's controllers and commands have in common."""
+"""What the catalog's controllers share: their caches, their limits, and reading Secrets."""

@@ -18,10 +18,10 @@ from tenure.catalog.api.kinds import (
     use_key,
 )
 from tenure.catalog.osb.client import OsbClient
-from tenure.catalog.shared import moves
+from tenure.catalog.rules import moves
+from tenure.catalog.rules.progress import needs_deletion
+from tenure.catalog.rules.rotations import other_ids
 from tenure.catalog.shared.limits import BrokerLimits, CallBackoff, CheckSchedule
-from tenure.catalog.shared.progress import needs_deletion
-from tenure.catalog.shared.rotations import other_ids
 from tenure.kube.resources import Object
 
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from tenure import Kube
+from tenure.catalog.rules.problems import REDACTED, Blocked, leaves, redact
 from tenure.catalog.shared.budget import within_budget
-from tenure.catalog.shared.problems import REDACTED, Blocked, leaves, redact
 from tenure.catalog.shared.sealing import sealed
 from tenure.kube.resources import Object
 from tenure.log import log
@@ -120,7 +120,7 @@ async def gather(kube: Kube, obj: Object, defaults: Object | None = None) -> Par
 
 def _first_fault(values: Object, schema: Object) -> str:
     # Imported late, because jsonschema is large and many plans have no schema.
-    from tenure.catalog.shared.schemas import first_fault
+    from tenure.catalog.rules.schemas import first_fault
 
     try:
         return within_budget(first_fault, values, schema)

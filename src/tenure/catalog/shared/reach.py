@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 
 from tenure import Kube
 from tenure.catalog.osb.addresses import Address, Network, Reach, parse
+from tenure.catalog.rules.problems import Blocked
 from tenure.catalog.shared.catalog import Catalog
-from tenure.catalog.shared.problems import Blocked
 from tenure.kube.discovery import NotServed
 from tenure.kube.errors import KubeError
 from tenure.kube.resources import Object

@@ -2,10 +2,10 @@
 
 from tenure.catalog.api.kinds import FORMS, KindFamily, family_of
 from tenure.catalog.api.names import object_name
+from tenure.catalog.rules.origins import Origin, origin_of, record_of
+from tenure.catalog.rules.problems import Blocked
+from tenure.catalog.rules.progress import needs_deletion
 from tenure.catalog.shared.catalog import Catalog, family_in, placement_of
-from tenure.catalog.shared.origins import Origin, origin_of, record_of
-from tenure.catalog.shared.problems import Blocked
-from tenure.catalog.shared.progress import needs_deletion
 from tenure.kube.resources import Object
 
 

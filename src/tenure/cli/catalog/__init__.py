@@ -8,7 +8,6 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from tenure.catalog.api.kinds import CLUSTER, FAMILIES, NAMESPACED
-from tenure.catalog.orders.lookup import CatalogLookup, check_name
 from tenure.cli.catalog import browsing, ordering, repairing
 from tenure.cli.cluster import connect
 from tenure.cli.output import add_output_flag, warn
@@ -17,6 +16,7 @@ from tenure.election.flags import add_cluster_flags
 from tenure.election.settings import check_namespace
 from tenure.election.status import parse_address
 from tenure.errors import TenureError
+from tenure.orders.lookup import CatalogLookup, check_name
 
 EXAMPLE = """examples:
   tenure catalog sample-broker --listen 127.0.0.1:8080

@@ -5,14 +5,14 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from tenure.catalog.api.kinds import BINDINGS, FORMS, INSTANCES, broker_of, family_of
-from tenure.catalog.orders.lookup import CatalogLookup, Offer, check_name, choices, choose, name
-from tenure.catalog.orders.placing import bindings_of
-from tenure.catalog.orders.waiting import words
-from tenure.catalog.shared.changes import VERSION
+from tenure.catalog.rules.changes import VERSION
 from tenure.catalog.shared.references import is_removed
 from tenure.cli.output import Table, print_document, warn
 from tenure.errors import TenureError
 from tenure.kube.resources import Object
+from tenure.orders.lookup import CatalogLookup, Offer, check_name, choices, choose, name
+from tenure.orders.placing import bindings_of
+from tenure.orders.waiting import words
 from tenure.text import printable
 
 KINDS = ("class", "plan", "instance", "binding", "broker")

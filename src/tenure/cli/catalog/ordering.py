@@ -4,11 +4,11 @@ import asyncio
 import sys
 from argparse import Namespace
 
-from tenure.catalog.orders import placing
-from tenure.catalog.orders.arguments import Arguments
-from tenure.catalog.orders.lookup import CatalogLookup
-from tenure.catalog.orders.waiting import Goal, Order, Unfulfilled, Wait, condition
 from tenure.cli.output import warn
+from tenure.orders import placing
+from tenure.orders.arguments import Arguments
+from tenure.orders.lookup import CatalogLookup
+from tenure.orders.waiting import Goal, Order, Unfulfilled, Wait, condition
 from tenure.text import printable
 
 

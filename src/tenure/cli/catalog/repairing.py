@@ -4,10 +4,10 @@ from argparse import Namespace
 from collections.abc import Awaitable, Callable
 
 from tenure.catalog.api.kinds import BINDINGS, INSTANCES
-from tenure.catalog.orders import claims, repairs
-from tenure.catalog.orders.lookup import CatalogLookup
 from tenure.errors import TenureError
 from tenure.kube.client import Client
+from tenure.orders import claims, repairs
+from tenure.orders.lookup import CatalogLookup
 from tenure.text import printable
 
 KINDS = {"instance": INSTANCES, "binding": BINDINGS}

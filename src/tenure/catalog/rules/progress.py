@@ -12,9 +12,9 @@ from enum import Enum, auto
 from tenure import set_condition
 from tenure.catalog.api.kinds import ACCEPT_EMPTY
 from tenure.catalog.osb.outcomes import Effect, Outcome
-from tenure.catalog.shared.origins import CLAIMED, Origin, origin_of
-from tenure.catalog.shared.rotations import expiry_of
-from tenure.catalog.shared.verdicts import ADOPTED
+from tenure.catalog.rules.origins import CLAIMED, Origin, origin_of
+from tenure.catalog.rules.rotations import expiry_of
+from tenure.catalog.rules.verdicts import ADOPTED
 from tenure.kube.objects import get_condition, remove_condition
 from tenure.kube.resources import Object
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from tenure import ApiError, TenureError
-from tenure.catalog.shared.problems import DELETION_BLOCKED
-from tenure.catalog.shared.rotations import ROTATED
+from tenure.catalog.rules.problems import DELETION_BLOCKED
+from tenure.catalog.rules.rotations import ROTATED
 from tenure.kube.client import Client
 from tenure.kube.errors import KubeError
 from tenure.kube.listwatch import Selection, changes

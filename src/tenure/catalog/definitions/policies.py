@@ -18,7 +18,7 @@ from tenure.catalog.api.kinds import (
     RECORD,
     KindFamily,
 )
-from tenure.catalog.api.schemas.common import MOST_SECRETS
+from tenure.catalog.definitions.schemas.common import MOST_SECRETS
 from tenure.kube.resources import Object, Resource
 from tenure.manifests.objects import admission_policy, named_expressions
 

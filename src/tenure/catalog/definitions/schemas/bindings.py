@@ -1,6 +1,6 @@
 """The fields of a ServiceBinding."""
 
-from tenure.catalog.api.schemas.common import (
+from tenure.catalog.definitions.schemas.common import (
     ADOPT_RULE,
     BROKERED_STATUS,
     COUNTER,

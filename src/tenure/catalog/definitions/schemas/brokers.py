@@ -1,7 +1,7 @@
 """The fields of brokers, classes and plans."""
 
 from tenure.catalog.api.kinds import KindFamily
-from tenure.catalog.api.schemas.common import COUNTER, DURATION, STATUS
+from tenure.catalog.definitions.schemas.common import COUNTER, DURATION, STATUS
 from tenure.kube.resources import Object
 from tenure.manifests.crds import (
     BASE64,

@@ -4,15 +4,15 @@ from contextlib import suppress
 
 from tenure import ApiError, TenureError
 from tenure.catalog.api.kinds import BINDINGS, INSTANCES, SIGNING, family_of
-from tenure.catalog.orders.arguments import Arguments
-from tenure.catalog.orders.lookup import CatalogLookup, Offer, choices, choose, name
-from tenure.catalog.orders.waiting import Goal, Order
+from tenure.catalog.rules.inheritance import ADVICE, IN_USE
 from tenure.catalog.shared.catalog import family_in, placement_of
-from tenure.catalog.shared.inheritance import ADVICE, IN_USE
 from tenure.catalog.shared.references import is_removed
 from tenure.kube.objects import key_of, true_condition
 from tenure.kube.resources import Object, Resource
 from tenure.kube.throttle import REFUSALS, Throttle
+from tenure.orders.arguments import Arguments
+from tenure.orders.lookup import CatalogLookup, Offer, choices, choose, name
+from tenure.orders.waiting import Goal, Order
 
 
 async def provision(

@@ -1,7 +1,7 @@
 """The catalog's eight CustomResourceDefinitions."""
 
 from tenure.catalog.api.kinds import BINDINGS, FAMILIES, INSTANCES
-from tenure.catalog.api.schemas import bindings, brokers, instances
+from tenure.catalog.definitions.schemas import bindings, brokers, instances
 from tenure.kube.resources import Object, Resource
 from tenure.manifests.crds import ANYTHING, FREE_FORM, columns, crd, described, record
 

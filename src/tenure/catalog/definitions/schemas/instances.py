@@ -1,7 +1,12 @@
 """The fields of a ServiceInstance."""
 
 from tenure.catalog.api.kinds import FAMILIES, FORMS
-from tenure.catalog.api.schemas.common import ADOPT_RULE, BROKERED_STATUS, COUNTER, brokered_fields
+from tenure.catalog.definitions.schemas.common import (
+    ADOPT_RULE,
+    BROKERED_STATUS,
+    COUNTER,
+    brokered_fields,
+)
 from tenure.kube.resources import Object
 from tenure.manifests.crds import (
     BOOLEAN,

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from tenure.catalog.osb.client import Reply
 from tenure.catalog.osb.outcomes import Effect, Outcome, describe
-from tenure.catalog.shared import moves
-from tenure.catalog.shared.origins import CLAIMED, Origin
+from tenure.catalog.rules import moves
+from tenure.catalog.rules.origins import CLAIMED, Origin
 from tenure.kube.resources import Object
 
 ADOPTED, TIMED_OUT = "Adopted", "ErrorReconciliationRetryTimeout"

@@ -2,11 +2,11 @@
 
 from tenure import ApiError, TenureError, key_of
 from tenure.catalog.api.kinds import BINDINGS, CLAIMED_BY
-from tenure.catalog.orders.lookup import CatalogLookup
-from tenure.catalog.orders.repairs import Target
-from tenure.catalog.shared.inheritance import inherited_ids
+from tenure.catalog.rules.inheritance import inherited_ids
 from tenure.kube.client import Client
 from tenure.kube.resources import NAMESPACES, Object, Resource
+from tenure.orders.lookup import CatalogLookup
+from tenure.orders.repairs import Target
 
 
 async def cluster_of(client: Client, targets: list[Target]) -> str:

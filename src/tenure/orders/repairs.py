@@ -13,11 +13,9 @@ from tenure.catalog.api.kinds import (
     NAMESPACED,
     family_of,
 )
-from tenure.catalog.orders.lookup import CatalogLookup
-from tenure.catalog.orders.placing import check_unprotected
+from tenure.catalog.rules.progress import is_owed
+from tenure.catalog.rules.rotations import other_ids
 from tenure.catalog.shared.catalog import placement_of
-from tenure.catalog.shared.progress import is_owed
-from tenure.catalog.shared.rotations import other_ids
 from tenure.kube.client import JSON_PATCH, METADATA, Client
 from tenure.kube.listwatch import Selection, pages
 from tenure.kube.objects import (
@@ -28,6 +26,8 @@ from tenure.kube.objects import (
     owners_of,
 )
 from tenure.kube.resources import Object, Resource
+from tenure.orders.lookup import CatalogLookup
+from tenure.orders.placing import check_unprotected
 
 SECRETS = Resource("", "v1", "secrets", "Secret")
 

@@ -8,9 +8,9 @@ not by `--cluster-id`, which two clusters may share.
 
 from tenure import set_condition
 from tenure.catalog.api.kinds import CLAIMED_BY
-from tenure.catalog.shared.origins import Origin, origin_of, record_of
-from tenure.catalog.shared.progress import needs_deletion
-from tenure.catalog.shared.rotations import other_ids
+from tenure.catalog.rules.origins import Origin, origin_of, record_of
+from tenure.catalog.rules.progress import needs_deletion
+from tenure.catalog.rules.rotations import other_ids
 from tenure.kube.objects import annotations_of, remove_condition
 from tenure.kube.resources import Object
 

@@ -1,0 +1,1 @@
+"""What installs the catalog: its CRDs, their schemas, and its admission policies."""

@@ -1,0 +1,1 @@
+"""What the catalog decides about an instance or a binding, as functions with no I/O."""

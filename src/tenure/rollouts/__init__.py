@@ -1,0 +1,1 @@
+"""The work of `tenure deploy` in a deployer pod, and of `tenure rollout`."""
