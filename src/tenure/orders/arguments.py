@@ -7,7 +7,8 @@ from contextlib import suppress
 import msgspec
 
 from tenure import TenureError
-from tenure.catalog.shared.parameters import Parameters, merged
+from tenure.catalog.rules.parameters import Parameters, merged
+from tenure.catalog.shared.parameters import check_schema
 from tenure.kube.resources import Object
 
 UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
@@ -37,7 +38,7 @@ class Arguments:
         """Return the spec's parameter fields, checked by `schema` unless some are in Secrets."""
         values = self._typed | {k: _typed(v, k, schema or {}) for k, v in self._texts.items()}
         if not self._sources:
-            Parameters(merged(*defaults, values), set()).check(schema)
+            check_schema(Parameters(merged(*defaults, values), set()), schema)
         return {"parameters": values, "parametersFrom": self._sources}
 
 

@@ -14,7 +14,7 @@ from simulation.catalog.objects import Objects, clone
 from simulation.catalog.referee import Referee
 from tenure.catalog.api.kinds import BINDINGS, CLUSTER, INSTANCES
 from tenure.catalog.brokers.offerings import read_catalog
-from tenure.catalog.osb.client import Reply
+from tenure.catalog.osb.outcomes import Reply
 from tenure.catalog.provisioning import brokered_object, operations
 from tenure.catalog.rules.rotations import written
 

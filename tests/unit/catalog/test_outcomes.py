@@ -6,11 +6,12 @@ from unittest.mock import AsyncMock
 import pytest
 
 from tenure.catalog.osb import outcomes
-from tenure.catalog.osb.client import Reply, is_local
-from tenure.catalog.osb.outcomes import Effect
+from tenure.catalog.osb.client import is_local
+from tenure.catalog.osb.outcomes import Effect, Reply
 from tenure.catalog.provisioning.transforms import check_templates, secret_from
+from tenure.catalog.rules.parameters import Parameters
 from tenure.catalog.rules.problems import Blocked, redact
-from tenure.catalog.shared.parameters import Parameters, gather
+from tenure.catalog.shared.parameters import check_schema, gather
 
 TIMEOUT, UNSENT = Reply(failure="no answer"), Reply(failure="connection refused", sent=False)
 
@@ -123,8 +124,9 @@ async def test_parameters_that_could_not_be_sent_as_given_are_refused(content):
 
 def test_a_schema_fault_names_the_key_and_never_the_value():
     with pytest.raises(Blocked) as blocked:
-        Parameters({"password": "abc"}, {"password"}).check(
-            {"properties": {"password": {"minLength": 8}}}
+        check_schema(
+            Parameters({"password": "abc"}, {"password"}),
+            {"properties": {"password": {"minLength": 8}}},
         )
     assert str(blocked.value).endswith("password: must satisfy minLength: 8")
 
@@ -133,7 +135,7 @@ def test_a_schema_fault_names_the_key_and_never_the_value():
     "schema", [{"$ref": "file:///nowhere.json"}, {"properties": {"a": {"pattern": "^(a+)+$"}}}]
 )
 def test_a_remote_or_endless_schema_is_left_to_the_broker(schema, caplog):
-    Parameters({"a": "a" * 60 + "b"}, set()).check(schema)
+    check_schema(Parameters({"a": "a" * 60 + "b"}, set()), schema)
     assert "the broker will judge" in caplog.text
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from tenure.catalog.provisioning.transforms import render
 from tenure.catalog.rules.changes import changed_parameters, with_leftovers
+from tenure.catalog.rules.parameters import Parameters
 from tenure.catalog.rules.problems import Blocked, redact_url
-from tenure.catalog.shared.parameters import Parameters
 
 
 async def test_a_schema_and_its_limit_hold_outside_the_main_thread(caplog):

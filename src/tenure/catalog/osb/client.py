@@ -20,6 +20,7 @@ import msgspec
 from yarl import URL
 
 from tenure.catalog.osb.addresses import Network, Reach, is_local
+from tenure.catalog.osb.outcomes import Reply
 from tenure.kube.resources import Object
 
 API_VERSION = "2.17"
@@ -48,20 +49,6 @@ class Endpoint:
     # The addresses that the broker may have, or None for any.
     reach: Reach | None = field(default=Reach(), repr=False)
     version: str = API_VERSION
-
-
-@dataclass(frozen=True)
-class Reply:
-    """A broker's answer to one request, or the reason why none came."""
-
-    # 0 when there was no answer, and `failure` says why.
-    status: int = 0
-    # None unless the body is a JSON object within the size limit.
-    body: Object | None = field(default=None, repr=False)
-    retry_after: float | None = None
-    failure: str = ""
-    # False only when it is certain that the request never left.
-    sent: bool = True
 
 
 class _Failed(Exception):

@@ -3,8 +3,21 @@
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from tenure.catalog.osb.client import Reply
 from tenure.kube.resources import Object
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A broker's answer to one request, or the reason why none came."""
+
+    # 0 when there was no answer, and `failure` says why.
+    status: int = 0
+    # None unless the body is a JSON object within the size limit.
+    body: Object | None = field(default=None, repr=False)
+    retry_after: float | None = None
+    failure: str = ""
+    # False only when it is certain that the request never left.
+    sent: bool = True
 
 
 class Effect(Enum):

@@ -19,6 +19,7 @@ from tenure.catalog.rules.problems import Blocked
 from tenure.catalog.rules.progress import INJECTING, REPLACED, needs_deletion
 from tenure.catalog.rules.verdicts import ADOPTED
 from tenure.catalog.shared.catalog import Catalog, placement_of, users_of
+from tenure.catalog.shared.parameters import check_schema
 from tenure.kube.objects import is_owned_by
 from tenure.kube.resources import Object
 
@@ -114,7 +115,7 @@ class Bindings(Operations):
         if not (claimed or needs_deletion(status)):
             if not plan.get("bindable", service.get("bindable")):
                 raise Blocked("ErrorNonbindableServiceClass", f"the plan of {name} cannot be bound")
-            given.check(plan.get("serviceBindingCreateParameterSchema"))
+            check_schema(given, plan.get("serviceBindingCreateParameterSchema"))
         if not brokered.deleting:
             # Whatever would keep the credentials from being stored is found before they are issued.
             await secret.find(strict=True)

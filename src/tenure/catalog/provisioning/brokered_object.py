@@ -11,10 +11,11 @@ from typing import Any, Self
 
 from tenure import ApiError, Context, key_of
 from tenure.catalog.api.kinds import BINDINGS, CLAIMED_BY, PROTECTED, RECORD, name_of
-from tenure.catalog.osb.client import Endpoint, Reply
-from tenure.catalog.osb.outcomes import Outcome
+from tenure.catalog.osb.client import Endpoint
+from tenure.catalog.osb.outcomes import Outcome, Reply
 from tenure.catalog.rules import inheritance, moves
 from tenure.catalog.rules.origins import Home, Origin, Record, origin_of, record_of
+from tenure.catalog.rules.parameters import REQUESTED, Parameters, digests, secret_data
 from tenure.catalog.rules.problems import REDACTED, Blocked, leaves, redact
 from tenure.catalog.rules.progress import (
     REPLACED,
@@ -30,7 +31,7 @@ from tenure.catalog.rules.rotations import kept_ids, other_ids
 from tenure.catalog.shared import references
 from tenure.catalog.shared.catalog import Catalog, claims_of, family_in
 from tenure.catalog.shared.endpoints import endpoint_of
-from tenure.catalog.shared.parameters import REQUESTED, Parameters, digests, gather, secret_data
+from tenure.catalog.shared.parameters import gather
 from tenure.catalog.shared.sealing import sealing_key
 from tenure.kube.objects import annotations_of, now
 from tenure.kube.resources import Object

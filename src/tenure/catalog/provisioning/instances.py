@@ -6,8 +6,8 @@ from math import inf
 
 from tenure import Manager, key_of
 from tenure.catalog.api.kinds import FINALIZER, family_of, hashed_labels
-from tenure.catalog.osb.client import Endpoint, Reply
-from tenure.catalog.osb.outcomes import Outcome
+from tenure.catalog.osb.client import Endpoint
+from tenure.catalog.osb.outcomes import Outcome, Reply
 from tenure.catalog.provisioning import checks, losses, updates
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.provisioning.controller import WORKERS, BrokeredController

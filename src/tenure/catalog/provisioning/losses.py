@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable
 
 from tenure.catalog.api.kinds import ACCEPT_EMPTY
 from tenure.catalog.osb import outcomes
-from tenure.catalog.osb.client import Endpoint, Reply
-from tenure.catalog.osb.outcomes import Effect
+from tenure.catalog.osb.client import Endpoint
+from tenure.catalog.osb.outcomes import Effect, Reply
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.rules import moves
 from tenure.catalog.rules.problems import Blocked

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from tenure import key_of
 from tenure.catalog.osb import outcomes
-from tenure.catalog.osb.client import Endpoint, Reply
-from tenure.catalog.osb.outcomes import Effect, Outcome
+from tenure.catalog.osb.client import Endpoint
+from tenure.catalog.osb.outcomes import Effect, Outcome, Reply
 from tenure.catalog.provisioning import deletion
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.rules import changes, moves, verdicts

@@ -8,6 +8,7 @@ from tenure.catalog.rules import changes
 from tenure.catalog.rules.origins import CLAIMED, Origin, record_of
 from tenure.catalog.rules.progress import needs_deletion
 from tenure.catalog.shared import parameters, references
+from tenure.catalog.shared.parameters import check_schema
 from tenure.kube.resources import Object
 
 
@@ -22,7 +23,7 @@ async def provision(
     claimed, placement = brokered.origin in CLAIMED, wanted["placement"]
     if not (claimed or needs_deletion(brokered.status)):
         references.check_offered(service, plan)
-        given.check(plan["spec"].get("instanceCreateParameterSchema"))
+        check_schema(given, plan["spec"].get("instanceCreateParameterSchema"))
     home = await brokered.home()
     body = {
         "service_id": placement["serviceID"],

@@ -6,8 +6,8 @@ import uuid
 
 from tenure import key_of, set_condition
 from tenure.catalog.osb import outcomes
-from tenure.catalog.osb.client import Endpoint, Reply
-from tenure.catalog.osb.outcomes import Effect, Outcome
+from tenure.catalog.osb.client import Endpoint
+from tenure.catalog.osb.outcomes import Effect, Outcome, Reply
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.provisioning.credentials import BindingSecret, NotStored, credentials_in
 from tenure.catalog.rules import rotations, verdicts

@@ -9,11 +9,11 @@ from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.provisioning.operations import Operations
 from tenure.catalog.rules import changes, moves, verdicts
 from tenure.catalog.rules.changes import CHECKSUM, VERSION
+from tenure.catalog.rules.parameters import REQUESTED, Parameters, checksum, digests, sealed
 from tenure.catalog.rules.problems import Blocked
 from tenure.catalog.rules.progress import UPDATE
 from tenure.catalog.shared import references
-from tenure.catalog.shared.parameters import REQUESTED, Parameters, checksum, digests
-from tenure.catalog.shared.sealing import sealed
+from tenure.catalog.shared.parameters import check_schema
 from tenure.kube.resources import Object
 
 # The manager caches no Secret's data, so it reads a watched one this often.
@@ -55,7 +55,7 @@ async def update(
     if plan_key in changed:
         body["plan_id"] = plan["spec"]["externalID"]
     if sent:
-        sent.check(plan["spec"].get("instanceUpdateParameterSchema"))
+        check_schema(sent, plan["spec"].get("instanceUpdateParameterSchema"))
         body["parameters"] = sent.values
     body["previous_values"] = {"service_id": old["serviceID"], "plan_id": old["planID"]}
     if upgrading:

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.rules.changes import CHECKSUM, REMOVED
+from tenure.catalog.rules.parameters import PREFIX, SUMS, sealed
 from tenure.catalog.rules.problems import REDACTED, Blocked, redact_url
-from tenure.catalog.shared.parameters import SUMS
-from tenure.catalog.shared.sealing import PREFIX, sealed, sealing_key
+from tenure.catalog.shared.sealing import sealing_key
 from tenure.kube.resources import Object
 
 

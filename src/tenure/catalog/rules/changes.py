@@ -4,7 +4,7 @@ After an unanswered update, the broker may have the old or the new properties. S
 it differs from either, and stays in doubt until an update succeeds, even if the spec goes back.
 """
 
-from tenure.catalog.shared.parameters import SUMS, Parameters
+from tenure.catalog.rules.parameters import SUMS, Parameters
 from tenure.kube.resources import Object
 
 CHECKSUM, VERSION = "parameterChecksum", "maintenanceVersion"

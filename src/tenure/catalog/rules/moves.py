@@ -4,7 +4,7 @@
 is gone" may only mean that another broker has never heard of it.
 """
 
-from tenure.catalog.osb.client import Reply
+from tenure.catalog.osb.outcomes import Reply
 from tenure.kube.resources import Object
 
 # By method, the statuses that a broker gives only for an instance that it knows. The only PUT that

@@ -6,8 +6,7 @@
 import re
 from dataclasses import replace
 
-from tenure.catalog.osb.client import Reply
-from tenure.catalog.osb.outcomes import Effect, Outcome, describe
+from tenure.catalog.osb.outcomes import Effect, Outcome, Reply, describe
 from tenure.catalog.rules import moves
 from tenure.catalog.rules.origins import CLAIMED, Origin
 from tenure.kube.resources import Object

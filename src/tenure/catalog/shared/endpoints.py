@@ -10,9 +10,9 @@ from tenure.catalog.api.kinds import (
 )
 from tenure.catalog.osb.client import API_VERSION, Endpoint
 from tenure.catalog.rules.moves import url_of
+from tenure.catalog.rules.parameters import secret_data
 from tenure.catalog.rules.problems import Blocked
 from tenure.catalog.shared.catalog import Catalog
-from tenure.catalog.shared.parameters import secret_data
 from tenure.catalog.shared.reach import reach_of
 from tenure.kube.objects import finalizer_addition, finalizers_of
 from tenure.kube.resources import Object

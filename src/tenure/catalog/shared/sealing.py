@@ -6,19 +6,9 @@ checksum, so that one which is already stored can be sealed without the value th
 """
 
 import base64
-import hmac
 import secrets
 
 from tenure import Context, TenureError
-
-PREFIX = "hmac:"
-
-
-def sealed(key: bytes, checksum: str) -> str:
-    """Return `checksum` sealed with `key`, or as it is if there is no secret and so no key."""
-    if not key or checksum.startswith(PREFIX):
-        return checksum
-    return PREFIX + hmac.new(key, checksum.encode(), "sha256").hexdigest()
 
 
 async def sealing_key(ctx: Context) -> bytes:
