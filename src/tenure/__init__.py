@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from tenure.inprocess.following import follow
     from tenure.inprocess.library import lead
     from tenure.inprocess.term import AsyncTerm, Term
-    from tenure.kube.errors import ApiError
+    from tenure.kube.discovery import NotServed
+    from tenure.kube.errors import ApiError, KubeError
+    from tenure.kube.resources import Object
     from tenure.runtime.cache import Cache
     from tenure.runtime.client.kube import Kube
     from tenure.runtime.conditions import Condition, get_condition, set_condition
@@ -27,8 +29,11 @@ __all__ = [
     "Context",
     "CustomResource",
     "Kube",
+    "KubeError",
     "LeadershipLost",
     "Manager",
+    "NotServed",
+    "Object",
     "PermanentError",
     "SyncContext",
     "TenureError",
@@ -49,7 +54,10 @@ _HOMES = {
     "Context": "runtime.context",
     "CustomResource": "runtime.custom",
     "Kube": "runtime.client.kube",
+    "KubeError": "kube.errors",
     "Manager": "runtime.manager",
+    "NotServed": "kube.discovery",
+    "Object": "kube.resources",
     "SyncContext": "runtime.threaded",
     "Term": "inprocess.term",
     "follow": "inprocess.following",

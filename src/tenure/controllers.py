@@ -4,9 +4,8 @@ import argparse
 import importlib
 from typing import Protocol, cast
 
-from tenure import Manager, TenureError
+from tenure import Manager, Object, TenureError
 from tenure.election.flags import add_shards_flag
-from tenure.kube.resources import Object
 
 LOCK = "tenure-controller-manager"
 # Each name is a package of Tenure, whose `setup` module is a `BuiltIn`.

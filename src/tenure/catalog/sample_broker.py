@@ -18,8 +18,7 @@ from openbrokerapi import service_broker as osb
 from openbrokerapi.catalog import Schemas, ServicePlan
 from werkzeug.serving import make_server
 
-from tenure import TenureError
-from tenure.kube.resources import Object
+from tenure import Object, TenureError
 from tenure.text import printable
 
 QUICK, SLOW = "sample-db-quick", "sample-db-slow"

@@ -6,12 +6,10 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 from functools import partial
 
-from tenure import Context, Kube, Manager, TenureError
+from tenure import Context, Kube, Manager, NotServed, Object, TenureError
 from tenure.catalog.api import kinds
 from tenure.catalog.osb.addresses import Network
 from tenure.durations import seconds
-from tenure.kube.discovery import NotServed
-from tenure.kube.resources import CRDS, Object
 from tenure.kube.throttle import REFUSALS, Throttle
 from tenure.manifests.access import Grant, bound_role
 from tenure.manifests.objects import POLICY_KINDS
@@ -139,7 +137,7 @@ def _declare_rights(manager: Manager) -> None:
         # Some clusters, such as OpenShift, ask for this right to set blockOwnerDeletion on a child.
         manager.needs(f"{resource.name}/finalizers", "update")
     # The deletion of a CRD deletes its objects, which nobody has asked to deprovision.
-    manager.needs(CRDS.name, "get", names=[resource.name for resource in everything])
+    manager.needs(kinds.CRDS, "get", names=[resource.name for resource in everything])
     manager.needs("secrets", "create update patch delete")
     # These show which addresses a namespaced broker may have.
     for name in (reach.SERVICES, reach.SLICES, reach.SERVICE_RANGES, reach.NODES):

@@ -3,16 +3,15 @@
 import time
 from dataclasses import replace
 
-from tenure import ApiError, Context, Manager, TenureError, key_of
+from tenure import ApiError, Context, Manager, Object, TenureError, key_of
 from tenure.deployer import names, rivals
 from tenure.deployer.names import is_over, version_of
 from tenure.deployer.objects import Options, deployer_pod_name, restricted
 from tenure.deployer.obstacles import describe_refusal, unknown_fields
 from tenure.deployer.status import status_of
 from tenure.deployer.steps import Create, Delete, Patch, Snapshot, Step, next_step
-from tenure.kube.objects import is_owned_by, join_key, owners_of
-from tenure.kube.resources import Object
 from tenure.log import log
+from tenure.objects import is_owned_by, join_key, owners_of
 
 # Time limits run out, and the application's pods are not cached, so a running rollout is polled.
 LOOK_AGAIN = 3

@@ -4,8 +4,8 @@ It names all of OpenShift's fields outside the template. It keeps any other fiel
 controller can report a misspelling which the server would drop for a client that is not strict.
 """
 
+from tenure import Object
 from tenure.deployer.names import CONFIGS
-from tenure.kube.resources import Object
 from tenure.manifests.crds import (
     ANYTHING,
     BOOLEAN,

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from tenure import Object
 from tenure.deployer import names
 from tenure.deployer.crd import SPEC
 from tenure.deployer.obstacles import LONGEST
-from tenure.kube.resources import Object
 
 TRIGGERS = ("ConfigChange", "ImageChange")
 

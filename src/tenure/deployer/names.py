@@ -7,7 +7,8 @@ from enum import StrEnum
 
 import msgspec
 
-from tenure.kube.resources import Object, Resource
+from tenure import Object
+from tenure.objects import Resource
 
 CONFIGS = Resource("apps.openshift.io", "v1", "deploymentconfigs", "DeploymentConfig")
 CONTROLLERS = Resource("", "v1", "replicationcontrollers", "ReplicationController")

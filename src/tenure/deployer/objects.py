@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import msgspec
 
+from tenure import Object
 from tenure.deployer import names
 from tenure.deployer.names import Phase, owned_by, strategy_of
-from tenure.kube.resources import Object
 
 ACCOUNT = "deployer"
 DEFAULT_DEADLINE, GRACE = 21600, 10

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
-from tenure import ApiError, get_condition
-from tenure.kube.resources import Object
+from tenure import ApiError, Object, get_condition
 
 STARTING = ("ContainerCreating", "PodInitializing", None)
 LONGEST = 300

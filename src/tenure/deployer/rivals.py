@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
+from tenure import Object
 from tenure.deployer import names
-from tenure.kube.objects import is_owned_by
-from tenure.kube.resources import Object
+from tenure.objects import is_owned_by
 
 # A pod that is being deleted counts: only its kubelet knows whether it has stopped.
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import ceil, floor
 
-from tenure.kube.resources import Object
+from tenure import Object
 
 
 @dataclass(frozen=True)

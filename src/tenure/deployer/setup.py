@@ -3,16 +3,16 @@
 import argparse
 from collections.abc import AsyncIterator
 
-from tenure import Context, Kube, Manager, TenureError
+from tenure import Context, Kube, Manager, Object, TenureError
 from tenure.deployer.controller import Deployer
 from tenure.deployer.crd import definition
 from tenure.deployer.names import CONFIGS, CONTROLLERS
 from tenure.deployer.objects import Options
-from tenure.kube.resources import APISERVICES, Object
 from tenure.kube.rights import rule
 from tenure.kube.throttle import REFUSALS, Throttle
 from tenure.log import log
 
+API_SERVICES = "apiservices.apiregistration.k8s.io"
 API_SERVICE = f"{CONFIGS.version}.{CONFIGS.group}"
 
 
@@ -50,7 +50,7 @@ def install(manager: Manager, args: argparse.Namespace) -> None:
     manager.needs(CONFIGS.name, "update patch")
     manager.needs(CONTROLLERS.name, "create patch delete")
     manager.needs("pods", "create delete")
-    manager.needs(APISERVICES.name, "get", names=[API_SERVICE])
+    manager.needs(API_SERVICES, "get", names=[API_SERVICE])
 
 
 async def _refuse_openshift(kube: Kube) -> None:
@@ -60,7 +60,7 @@ async def _refuse_openshift(kube: Kube) -> None:
     """
     # `repeat` outlasts a passing 403 or 429, and does not use the throttle's own client.
     throttle = Throttle(None, None, REFUSALS)  # type: ignore[arg-type]
-    service = await throttle.repeat(lambda: kube.get(f"{APISERVICES.name}/v1", API_SERVICE))
+    service = await throttle.repeat(lambda: kube.get(f"{API_SERVICES}/v1", API_SERVICE))
     if service and service["spec"].get("service"):
         raise TenureError(
             "OpenShift's own API serves DeploymentConfigs here, and two controllers would "

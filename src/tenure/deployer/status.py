@@ -2,14 +2,13 @@
 
 import copy
 
-from tenure import set_condition
+from tenure import Object, set_condition
 from tenure.deployer import names
 from tenure.deployer.mistakes import mistake_in
 from tenure.deployer.names import Phase, phase_of
 from tenure.deployer.rolling import bounds
 from tenure.deployer.steps import Snapshot, without_image
-from tenure.kube.objects import remove_condition
-from tenure.kube.resources import Object
+from tenure.objects import remove_condition
 
 
 def status_of(state: Snapshot, refusal: tuple[str, str] | None = None) -> Object:

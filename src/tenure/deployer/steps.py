@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from tenure import Object, get_condition
 from tenure.deployer import names
 from tenure.deployer.mistakes import mistake_in
 from tenure.deployer.names import (
@@ -22,8 +23,7 @@ from tenure.deployer.objects import Options, deployer_pod, deployer_pod_name, ro
 from tenure.deployer.obstacles import LONGEST, lost_since, obstacle
 from tenure.deployer.rivals import rivals
 from tenure.deployer.templates import same_template
-from tenure.kube.objects import get_condition, is_owned_by
-from tenure.kube.resources import Object
+from tenure.objects import is_owned_by
 
 DEFAULT_HISTORY = 10
 UNCONFIRMED = 30

@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 
-from tenure.kube.resources import Object
+from tenure import Object
 
 QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?)([numkMGTPE]|[KMGTPE]i)?")
 UNITS = {unit: Fraction(1000) ** power for power, unit in enumerate("num kMGTPE", -3)}

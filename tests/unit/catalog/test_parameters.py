@@ -8,13 +8,14 @@ from tenure.catalog.provisioning.transforms import render
 from tenure.catalog.rules.changes import changed_parameters, with_leftovers
 from tenure.catalog.rules.parameters import Parameters
 from tenure.catalog.rules.problems import Blocked, redact_url
+from tenure.catalog.shared.parameters import check_schema
 
 
 async def test_a_schema_and_its_limit_hold_outside_the_main_thread(caplog):
     given = Parameters({"a": "a" * 60 + "b"}, set())
     with pytest.raises(Blocked, match="a: must satisfy maxLength: 8"):
-        await asyncio.to_thread(given.check, {"properties": {"a": {"maxLength": 8}}})
-    await asyncio.to_thread(given.check, {"properties": {"a": {"pattern": "^(a+)+$"}}})
+        await asyncio.to_thread(check_schema, given, {"properties": {"a": {"maxLength": 8}}})
+    await asyncio.to_thread(check_schema, given, {"properties": {"a": {"pattern": "^(a+)+$"}}})
     assert "(TimeoutError); the broker will judge" in caplog.text
 
 

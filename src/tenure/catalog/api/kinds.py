@@ -4,10 +4,12 @@ import functools
 import hashlib
 from dataclasses import dataclass
 
-from tenure.kube.resources import Object, Resource
+from tenure import Object
+from tenure.objects import Resource
 
 GROUP, VERSION = "servicecatalog.k8s.io", "v1beta1"
 FINALIZER = "kubernetes-incubator/service-catalog"
+CRDS = "customresourcedefinitions.apiextensions.k8s.io"
 # Label and finalizer of a broker's authentication Secret.
 BROKER_AUTH = f"{GROUP}/broker-auth"
 # Annotation of the manager's copy of such a Secret.

@@ -4,14 +4,13 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
 
-from tenure import Cache, Context, Kube, Manager, key_of
+from tenure import Cache, Context, Kube, Manager, Object, key_of
 from tenure.catalog.api.kinds import BROKER_AUTH, CLUSTER, COPY_OF, FAMILIES, family_of
 from tenure.catalog.brokers.usage import is_needed, listed, recheck
 from tenure.catalog.rules.problems import Blocked
 from tenure.catalog.shared.catalog import Catalog
 from tenure.catalog.shared.endpoints import auth_secret_of, protect_secret, spare_name
-from tenure.kube.objects import annotations_of, finalizers_of, join_key
-from tenure.kube.resources import Object
+from tenure.objects import annotations_of, finalizers_of, join_key
 
 # Nothing tells this controller when a broker turns to another Secret.
 REVIEW = 600.0

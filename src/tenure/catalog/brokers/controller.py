@@ -6,7 +6,7 @@ import time
 from datetime import datetime
 from math import inf
 
-from tenure import Cache, Context, Manager, TenureError, key_of, set_condition
+from tenure import Cache, Context, KubeError, Manager, Object, TenureError, key_of, set_condition
 from tenure.catalog.api.kinds import BROKER_AUTH, FAMILIES, FINALIZER, KindFamily, name_of
 from tenure.catalog.brokers import auth_secrets
 from tenure.catalog.brokers.entries import Entries
@@ -20,10 +20,8 @@ from tenure.catalog.shared.catalog import Catalog
 from tenure.catalog.shared.endpoints import endpoint_of
 from tenure.catalog.shared.limits import DAY
 from tenure.durations import seconds
-from tenure.kube.errors import KubeError
-from tenure.kube.objects import finalizers_of, join_key, now
-from tenure.kube.resources import Object
 from tenure.log import log
+from tenure.objects import finalizers_of, join_key, now
 
 FETCHED, FETCH_FAILED = "FetchedCatalog", "ErrorFetchingCatalog"
 # A broker that hangs holds a worker. `BrokerLimits` caps how many one namespace's brokers hold.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from weakref import WeakValueDictionary
 
-from tenure import ApiError, Kube, Manager
+from tenure import ApiError, Kube, Manager, Object
 from tenure.catalog.api.kinds import (
     INSTANCES,
     KindFamily,
@@ -22,8 +22,7 @@ from tenure.catalog.rules import moves
 from tenure.catalog.rules.problems import Blocked
 from tenure.catalog.shared.catalog import Catalog, uses
 from tenure.catalog.shared.references import is_removed
-from tenure.kube.objects import join_key, owners_of
-from tenure.kube.resources import Object, Resource
+from tenure.objects import Resource, join_key, owners_of
 
 # Writing the same entry again would meet these statuses again, so they are not retried.
 REFUSALS = (400, 413, 422)

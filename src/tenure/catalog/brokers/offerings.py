@@ -6,11 +6,12 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
+from tenure import Object
 from tenure.catalog.api.kinds import KindFamily, family_of, hashed_labels
 from tenure.catalog.api.names import object_name
 from tenure.catalog.brokers.restrictions import SYNC_FAILED, Restrictions
 from tenure.catalog.rules.problems import Blocked
-from tenure.kube.resources import Object, Resource
+from tenure.objects import Resource
 
 MOST_ENTRIES = 10_000
 # In bytes, and well under the size of the largest object that etcd stores.

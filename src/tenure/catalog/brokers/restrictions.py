@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
+from tenure import Object
 from tenure.catalog.api.kinds import KindFamily
 from tenure.catalog.rules.problems import Blocked
-from tenure.kube.resources import Object
 
 SYNC_FAILED = "ErrorSyncingCatalog"
 # The quantifiers are possessive, so that no tenant's text can make the pattern backtrack.

@@ -6,12 +6,19 @@ caches of deleted CRDs fail, which stops every controller that reads them.
 
 from contextlib import suppress
 
-from tenure import ApiError, Kube
-from tenure.catalog.api.kinds import BINDINGS, INSTANCES, broker_of, family_of, name_of, use_key
+from tenure import ApiError, Kube, NotServed, Object
+from tenure.catalog.api.kinds import (
+    BINDINGS,
+    CRDS,
+    INSTANCES,
+    broker_of,
+    family_of,
+    name_of,
+    use_key,
+)
 from tenure.catalog.rules.progress import is_owed
 from tenure.catalog.shared.catalog import Catalog, uses
-from tenure.kube.discovery import NotServed
-from tenure.kube.resources import CRDS, Object, Resource
+from tenure.objects import Resource
 
 LONGEST_RECHECK = 5.0
 
@@ -30,7 +37,7 @@ async def listed(
     except (ApiError, NotServed) as error:
         gone = isinstance(error, NotServed) or error.status == 404
         # A proxy, or an API server that is starting, may answer 404 too.
-        if not gone or await kube.get(name_of(CRDS), resource.name):
+        if not gone or await kube.get(f"{CRDS}/v1", resource.name):
             raise
         return []
 

@@ -1,9 +1,10 @@
 """The catalog's eight CustomResourceDefinitions."""
 
+from tenure import Object
 from tenure.catalog.api.kinds import BINDINGS, FAMILIES, INSTANCES
 from tenure.catalog.definitions.schemas import bindings, brokers, instances
-from tenure.kube.resources import Object, Resource
 from tenure.manifests.crds import ANYTHING, FREE_FORM, columns, crd, described, record
+from tenure.objects import Resource
 
 # The API server refuses a CRD in a group under k8s.io unless it has this annotation.
 _APPROVAL = {"api-approved.kubernetes.io": "unapproved, continues the retired Service Catalog API"}

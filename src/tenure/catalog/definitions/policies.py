@@ -6,6 +6,7 @@ still label the object or remove its finalizer.
 
 from dataclasses import dataclass
 
+from tenure import Object
 from tenure.catalog.api.kinds import (
     BINDINGS,
     CLAIMED_BY,
@@ -19,8 +20,8 @@ from tenure.catalog.api.kinds import (
     KindFamily,
 )
 from tenure.catalog.definitions.schemas.common import MOST_SECRETS
-from tenure.kube.resources import Object, Resource
 from tenure.manifests.objects import admission_policy, named_expressions
+from tenure.objects import Resource
 
 
 @dataclass(frozen=True)

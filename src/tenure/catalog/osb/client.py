@@ -19,9 +19,9 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from tenure import Object
 from tenure.catalog.osb.addresses import Network, Reach, is_local
 from tenure.catalog.osb.outcomes import Reply
-from tenure.kube.resources import Object
 
 API_VERSION = "2.17"
 LARGEST_REPLY, LARGEST_CATALOG = 2**20, 16 * 2**20

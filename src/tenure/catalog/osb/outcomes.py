@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from tenure.kube.resources import Object
+from tenure import Object
 
 
 @dataclass(frozen=True)

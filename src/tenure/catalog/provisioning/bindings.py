@@ -3,7 +3,7 @@
 import time
 from math import inf
 
-from tenure import Cache, Manager, key_of
+from tenure import Cache, Manager, Object, key_of
 from tenure.catalog.api.kinds import BINDING_SECRET, FINALIZER, INSTANCES, hashed_labels, name_of
 from tenure.catalog.osb import outcomes
 from tenure.catalog.osb.client import Endpoint
@@ -20,8 +20,7 @@ from tenure.catalog.rules.progress import INJECTING, REPLACED, needs_deletion
 from tenure.catalog.rules.verdicts import ADOPTED
 from tenure.catalog.shared.catalog import Catalog, placement_of, users_of
 from tenure.catalog.shared.parameters import check_schema
-from tenure.kube.objects import is_owned_by
-from tenure.kube.resources import Object
+from tenure.objects import is_owned_by
 
 NOT_READY = "ErrorInstanceNotReady"
 

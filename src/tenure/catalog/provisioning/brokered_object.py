@@ -9,7 +9,7 @@ from datetime import datetime
 from itertools import chain
 from typing import Any, Self
 
-from tenure import ApiError, Context, key_of
+from tenure import ApiError, Context, Object, key_of
 from tenure.catalog.api.kinds import BINDINGS, CLAIMED_BY, PROTECTED, RECORD, name_of
 from tenure.catalog.osb.client import Endpoint
 from tenure.catalog.osb.outcomes import Outcome, Reply
@@ -33,8 +33,7 @@ from tenure.catalog.shared.catalog import Catalog, claims_of, family_in
 from tenure.catalog.shared.endpoints import endpoint_of
 from tenure.catalog.shared.parameters import gather
 from tenure.catalog.shared.sealing import sealing_key
-from tenure.kube.objects import annotations_of, now
-from tenure.kube.resources import Object
+from tenure.objects import annotations_of, now
 
 NO_BROKER = "ReferencesNonexistentBroker"
 

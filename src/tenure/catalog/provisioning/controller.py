@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from math import inf
 
-from tenure import Context, key_of
+from tenure import Context, Object, key_of
 from tenure.catalog.provisioning import deletion
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.provisioning.operations import Operations
@@ -14,7 +14,6 @@ from tenure.catalog.rules.inheritance import IN_USE
 from tenure.catalog.rules.problems import DELETION_BLOCKED, Blocked, redact
 from tenure.catalog.rules.progress import Step, is_unproven
 from tenure.catalog.shared.limits import DAY, LONGEST_WAIT, limit_key
-from tenure.kube.resources import Object
 from tenure.log import log
 
 # Most workers wait for their turn at a broker, so there must be enough for many slow brokers.

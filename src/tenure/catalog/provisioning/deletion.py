@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from tenure import ApiError, key_of
+from tenure import ApiError, Object, key_of
 from tenure.catalog.api.kinds import (
     BINDINGS,
+    CRDS,
     DELETE_ANYWAY,
     DEPROVISION_ALL,
     INSTANCES,
@@ -27,9 +28,8 @@ from tenure.catalog.rules.progress import (
 )
 from tenure.catalog.rules.rotations import forget, moment
 from tenure.catalog.shared.catalog import claims_of, placement_of
-from tenure.kube.objects import annotations_of
-from tenure.kube.resources import CRDS, Object
 from tenure.log import log
+from tenure.objects import annotations_of
 
 RETAIN = "set spec.deletionPolicy to Retain, or run tenure catalog abandon"
 UNPROVEN = (
@@ -54,7 +54,7 @@ async def check_asked(brokered: BrokeredObject) -> None:
     name = (BINDINGS if brokered.is_binding else INSTANCES).name
     try:
         # A cache could show the object's deletion before the CRD's.
-        crd = await brokered.ctx.kube.get(name_of(CRDS), name) or {"metadata": {}}
+        crd = await brokered.ctx.kube.get(f"{CRDS}/v1", name) or {"metadata": {}}
     except ApiError as error:
         if error.status != 403:
             raise

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from math import inf
 
-from tenure import Manager, key_of
+from tenure import Manager, Object, key_of
 from tenure.catalog.api.kinds import FINALIZER, family_of, hashed_labels
 from tenure.catalog.osb.client import Endpoint
 from tenure.catalog.osb.outcomes import Outcome, Reply
@@ -19,8 +19,7 @@ from tenure.catalog.rules.progress import REPLACED, needs_deletion
 from tenure.catalog.rules.verdicts import ADOPTED
 from tenure.catalog.shared import parameters, references
 from tenure.catalog.shared.catalog import Catalog, placement_of, users_of
-from tenure.kube.objects import join_key
-from tenure.kube.resources import Object
+from tenure.objects import join_key
 
 
 def install(manager: Manager, catalog: Catalog) -> None:

@@ -15,7 +15,7 @@ from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.rules import moves
 from tenure.catalog.rules.problems import Blocked
 from tenure.catalog.rules.progress import MISSING, REPLACED, ask_for_empty
-from tenure.kube.objects import annotations_of
+from tenure.objects import annotations_of
 
 # A request with one of these answers, or with none, is worth repeating.
 PASSING = (408, 429, 502, 503, 504)

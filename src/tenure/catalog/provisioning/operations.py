@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import replace
 
-from tenure import key_of
+from tenure import Object, get_condition, key_of
 from tenure.catalog.osb import outcomes
 from tenure.catalog.osb.client import Endpoint
 from tenure.catalog.osb.outcomes import Effect, Outcome, Reply
@@ -15,9 +15,8 @@ from tenure.catalog.rules.origins import CLAIMED, Origin, record_of
 from tenure.catalog.rules.problems import Blocked, redact_url
 from tenure.catalog.rules.progress import IMPORT_CREATED, MITIGATING, is_unproven, needs_deletion
 from tenure.catalog.shared.catalog import Catalog
-from tenure.kube.objects import get_condition, now
-from tenure.kube.resources import Object
 from tenure.log import log
+from tenure.objects import now
 
 
 class Operations(ABC):

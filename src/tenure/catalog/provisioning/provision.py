@@ -1,5 +1,6 @@
 """The request that provisions an instance, or takes over one that the broker has."""
 
+from tenure import Object
 from tenure.catalog.api.kinds import family_of
 from tenure.catalog.osb.outcomes import Outcome
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
@@ -9,7 +10,6 @@ from tenure.catalog.rules.origins import CLAIMED, Origin, record_of
 from tenure.catalog.rules.progress import needs_deletion
 from tenure.catalog.shared import parameters, references
 from tenure.catalog.shared.parameters import check_schema
-from tenure.kube.resources import Object
 
 
 async def provision(

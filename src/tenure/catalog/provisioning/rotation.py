@@ -4,7 +4,7 @@ import random
 import time
 import uuid
 
-from tenure import key_of, set_condition
+from tenure import Object, key_of, set_condition
 from tenure.catalog.osb import outcomes
 from tenure.catalog.osb.client import Endpoint
 from tenure.catalog.osb.outcomes import Effect, Outcome, Reply
@@ -14,7 +14,6 @@ from tenure.catalog.rules import rotations, verdicts
 from tenure.catalog.rules.problems import Blocked, redact
 from tenure.catalog.rules.progress import UNBIND
 from tenure.catalog.rules.rotations import FAILED, ROTATED
-from tenure.kube.resources import Object
 from tenure.log import log
 
 

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 import jsonpath
 import msgspec
 
+from tenure import Object
 from tenure.catalog.rules.problems import Blocked
 from tenure.catalog.rules.progress import INJECTING
 from tenure.catalog.shared.budget import within_budget
-from tenure.kube.resources import Object
 
 KEY = re.compile(r"(?!\.\.|\.$)[-._a-zA-Z0-9]{1,253}")
 EXPRESSION = re.compile(r"\{([^{}]*)\}")

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from math import inf
 
+from tenure import Object
 from tenure.catalog.api.kinds import family_of
 from tenure.catalog.osb import outcomes
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
@@ -14,7 +15,6 @@ from tenure.catalog.rules.problems import Blocked
 from tenure.catalog.rules.progress import UPDATE
 from tenure.catalog.shared import references
 from tenure.catalog.shared.parameters import check_schema
-from tenure.kube.resources import Object
 
 # The manager caches no Secret's data, so it reads a watched one this often.
 SECRET_POLL = 30.0

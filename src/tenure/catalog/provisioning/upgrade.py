@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
+from tenure import Object
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.rules.changes import CHECKSUM, REMOVED
 from tenure.catalog.rules.parameters import PREFIX, SUMS, sealed
 from tenure.catalog.rules.problems import REDACTED, Blocked, redact_url
 from tenure.catalog.shared.sealing import sealing_key
-from tenure.kube.resources import Object
 
 
 async def hide_secrets(brokered: BrokeredObject) -> None:

@@ -4,8 +4,8 @@ After an unanswered update, the broker may have the old or the new properties. S
 it differs from either, and stays in doubt until an update succeeds, even if the spec goes back.
 """
 
+from tenure import Object
 from tenure.catalog.rules.parameters import SUMS, Parameters
-from tenure.kube.resources import Object
 
 CHECKSUM, VERSION = "parameterChecksum", "maintenanceVersion"
 # Lists the parameters that have left the spec, and that the broker still has.

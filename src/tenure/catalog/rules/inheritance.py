@@ -6,13 +6,12 @@ broker, until the user claims the object. A cluster is known by the uid of its `
 not by `--cluster-id`, which two clusters may share.
 """
 
-from tenure import set_condition
+from tenure import Object, set_condition
 from tenure.catalog.api.kinds import CLAIMED_BY
 from tenure.catalog.rules.origins import Origin, origin_of, record_of
 from tenure.catalog.rules.progress import needs_deletion
 from tenure.catalog.rules.rotations import other_ids
-from tenure.kube.objects import annotations_of, remove_condition
-from tenure.kube.resources import Object
+from tenure.objects import annotations_of, remove_condition
 
 CONDITION, UNCLAIMED = "Claimed", "NotClaimed"
 IN_USE = "another cluster may still be using it"

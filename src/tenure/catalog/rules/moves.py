@@ -4,8 +4,8 @@
 is gone" may only mean that another broker has never heard of it.
 """
 
+from tenure import Object
 from tenure.catalog.osb.outcomes import Reply
-from tenure.kube.resources import Object
 
 # By method, the statuses that a broker gives only for an instance that it knows. The only PUT that
 # goes to an unconfirmed URL is that of a new binding.

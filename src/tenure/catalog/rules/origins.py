@@ -9,9 +9,9 @@ from typing import NotRequired, TypedDict
 
 import msgspec
 
+from tenure import Object
 from tenure.catalog.api.kinds import FAMILIES, INSTANCE_LABEL, RECORD
-from tenure.kube.objects import annotations_of
-from tenure.kube.resources import Object
+from tenure.objects import annotations_of
 
 
 class Origin(StrEnum):

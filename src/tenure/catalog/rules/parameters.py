@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
+from tenure import Object
 from tenure.catalog.rules.problems import REDACTED, leaves
-from tenure.kube.resources import Object
 
 REASON = "ErrorWithParameters"
 # The key of an instance's properties that stands for the spec's own parameters.

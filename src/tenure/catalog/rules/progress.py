@@ -9,14 +9,13 @@ import time
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from tenure import set_condition
+from tenure import Object, get_condition, set_condition
 from tenure.catalog.api.kinds import ACCEPT_EMPTY
 from tenure.catalog.osb.outcomes import Effect, Outcome
 from tenure.catalog.rules.origins import CLAIMED, Origin, origin_of
 from tenure.catalog.rules.rotations import expiry_of
 from tenure.catalog.rules.verdicts import ADOPTED
-from tenure.kube.objects import get_condition, remove_condition
-from tenure.kube.resources import Object
+from tenure.objects import remove_condition
 
 MITIGATING = "orphanMitigationInProgress"
 # `maybe` or `yes`, once a request of an import may have created what it was meant to find.

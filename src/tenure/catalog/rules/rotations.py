@@ -9,9 +9,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from math import inf
 
-from tenure import TenureError, set_condition
+from tenure import Object, TenureError, set_condition
 from tenure.durations import seconds
-from tenure.kube.resources import Object
 
 ROTATED, FAILED = "CredentialsRotated", "RotationFailed"
 HOUR = 3600.0

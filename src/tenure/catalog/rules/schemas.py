@@ -5,7 +5,7 @@ import json
 import jsonschema
 import referencing
 
-from tenure.kube.resources import Object
+from tenure import Object
 
 # These keywords' errors name only keys. Others quote values, which may be secret.
 SAFE_TO_QUOTE = ("required", "additionalProperties")

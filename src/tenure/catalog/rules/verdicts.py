@@ -6,10 +6,10 @@
 import re
 from dataclasses import replace
 
+from tenure import Object
 from tenure.catalog.osb.outcomes import Effect, Outcome, Reply, describe
 from tenure.catalog.rules import moves
 from tenure.catalog.rules.origins import CLAIMED, Origin
-from tenure.kube.resources import Object
 
 ADOPTED, TIMED_OUT = "Adopted", "ErrorReconciliationRetryTimeout"
 # An asynchronous broker reports a conflict only in words.

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from tenure import Cache, Context, Manager, key_of
+from tenure import Cache, Context, Manager, Object, key_of
 from tenure.catalog.api.kinds import (
     BINDINGS,
     CLUSTER,
@@ -22,7 +22,6 @@ from tenure.catalog.rules import moves
 from tenure.catalog.rules.progress import needs_deletion
 from tenure.catalog.rules.rotations import other_ids
 from tenure.catalog.shared.limits import BrokerLimits, CallBackoff, CheckSchedule
-from tenure.kube.resources import Object
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import base64
 
-from tenure import Kube, key_of
+from tenure import Kube, Object, key_of
 from tenure.catalog.api.kinds import (
     BROKER_AUTH,
     CLUSTER,
@@ -14,8 +14,7 @@ from tenure.catalog.rules.parameters import secret_data
 from tenure.catalog.rules.problems import Blocked
 from tenure.catalog.shared.catalog import Catalog
 from tenure.catalog.shared.reach import reach_of
-from tenure.kube.objects import finalizer_addition, finalizers_of
-from tenure.kube.resources import Object
+from tenure.objects import finalizer_addition, finalizers_of
 
 AUTH_REASON = "ErrorGettingAuthCredentials"
 

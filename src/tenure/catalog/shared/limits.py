@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
+from tenure import Object
 from tenure.backoff import Backoff
-from tenure.kube.resources import Object
 
 CALLS_AT_ONCE, WAITING = 8, 8
 LONGEST_WAIT = 60.0

@@ -4,11 +4,10 @@ import json
 
 import msgspec
 
-from tenure import Kube
+from tenure import Kube, Object
 from tenure.catalog.rules.parameters import REASON, Parameters, merged, secret_data
 from tenure.catalog.rules.problems import Blocked, redact
 from tenure.catalog.shared.budget import within_budget
-from tenure.kube.resources import Object
 from tenure.log import log
 
 

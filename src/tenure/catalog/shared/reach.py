@@ -6,13 +6,10 @@ from contextlib import suppress
 from ipaddress import ip_network
 from weakref import WeakKeyDictionary
 
-from tenure import Kube
+from tenure import Kube, KubeError, NotServed, Object
 from tenure.catalog.osb.addresses import Address, Network, Reach, parse
 from tenure.catalog.rules.problems import Blocked
 from tenure.catalog.shared.catalog import Catalog
-from tenure.kube.discovery import NotServed
-from tenure.kube.errors import KubeError
-from tenure.kube.resources import Object
 
 SERVICES, SLICES = "services", "endpointslices.discovery.k8s.io"
 NODES, SERVICE_RANGES = "nodes", "servicecidrs.networking.k8s.io"

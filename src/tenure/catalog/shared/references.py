@@ -1,12 +1,12 @@
 """Finding the class and the plan that an instance's spec names."""
 
+from tenure import Object
 from tenure.catalog.api.kinds import FORMS, KindFamily, family_of
 from tenure.catalog.api.names import object_name
 from tenure.catalog.rules.origins import Origin, origin_of, record_of
 from tenure.catalog.rules.problems import Blocked
 from tenure.catalog.rules.progress import needs_deletion
 from tenure.catalog.shared.catalog import Catalog, family_in, placement_of
-from tenure.kube.resources import Object
 
 
 def is_removed(entry: Object) -> bool:

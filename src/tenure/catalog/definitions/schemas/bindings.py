@@ -1,5 +1,6 @@
 """The fields of a ServiceBinding."""
 
+from tenure import Object
 from tenure.catalog.definitions.schemas.common import (
     ADOPT_RULE,
     BROKERED_STATUS,
@@ -8,7 +9,6 @@ from tenure.catalog.definitions.schemas.common import (
     MOST_SECRETS,
     brokered_fields,
 )
-from tenure.kube.resources import Object
 from tenure.manifests.crds import (
     BASE64,
     BOOLEAN,

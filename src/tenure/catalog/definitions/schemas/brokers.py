@@ -1,8 +1,8 @@
 """The fields of brokers, classes and plans."""
 
+from tenure import Object
 from tenure.catalog.api.kinds import KindFamily
 from tenure.catalog.definitions.schemas.common import COUNTER, DURATION, STATUS
-from tenure.kube.resources import Object
 from tenure.manifests.crds import (
     BASE64,
     BOOLEAN,

@@ -1,6 +1,6 @@
 """The fields that several kinds have."""
 
-from tenure.kube.resources import Object
+from tenure import Object
 from tenure.manifests.crds import (
     BOOLEAN,
     FILLED,

@@ -1,5 +1,6 @@
 """The fields of a ServiceInstance."""
 
+from tenure import Object
 from tenure.catalog.api.kinds import FAMILIES, FORMS
 from tenure.catalog.definitions.schemas.common import (
     ADOPT_RULE,
@@ -7,7 +8,6 @@ from tenure.catalog.definitions.schemas.common import (
     COUNTER,
     brokered_fields,
 )
-from tenure.kube.resources import Object
 from tenure.manifests.crds import (
     BOOLEAN,
     TEXT,
