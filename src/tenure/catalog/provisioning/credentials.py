@@ -9,11 +9,10 @@ from tenure import ApiError, Object, TenureError
 from tenure.catalog.api.kinds import BINDING_SECRET, BINDINGS, STAMP
 from tenure.catalog.provisioning import transforms
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
-from tenure.catalog.rules import rotations
+from tenure.catalog.rules import parameters, rotations
 from tenure.catalog.rules.origins import CLAIMED
 from tenure.catalog.rules.problems import Blocked, leaves
 from tenure.catalog.rules.progress import INJECTING
-from tenure.catalog.shared import parameters
 from tenure.objects import annotations_of, controller_of, is_owned_by, owners_of
 
 MEND = "restore it, or run tenure catalog rotate"

@@ -14,10 +14,11 @@ from tenure.catalog.provisioning.controller import WORKERS, BrokeredController
 from tenure.catalog.provisioning.deletion import require_no_bindings
 from tenure.catalog.provisioning.operations import Operations
 from tenure.catalog.provisioning.provision import adopt_parameters, adopt_plan, provision
+from tenure.catalog.rules import parameters
 from tenure.catalog.rules.origins import Origin, record_of
 from tenure.catalog.rules.progress import REPLACED, needs_deletion
 from tenure.catalog.rules.verdicts import ADOPTED
-from tenure.catalog.shared import parameters, references
+from tenure.catalog.shared import references
 from tenure.catalog.shared.catalog import Catalog, placement_of, users_of
 from tenure.objects import join_key
 

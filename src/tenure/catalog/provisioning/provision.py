@@ -5,10 +5,10 @@ from tenure.catalog.api.kinds import family_of
 from tenure.catalog.osb.outcomes import Outcome
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.provisioning.operations import Operations
-from tenure.catalog.rules import changes
+from tenure.catalog.rules import changes, parameters
 from tenure.catalog.rules.origins import CLAIMED, Origin, record_of
 from tenure.catalog.rules.progress import needs_deletion
-from tenure.catalog.shared import parameters, references
+from tenure.catalog.shared import references
 from tenure.catalog.shared.parameters import check_schema
 
 
