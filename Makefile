@@ -4,11 +4,12 @@ READY := .venv/ready
 # Many tests wait for a lease to run out, so more workers than cores still pays.
 # A file stays on one worker, because some files start a sandbox of their own.
 WORKERS ?= 4
+SUITE = $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 # Without cached bytecode, each worker would compile every test anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run quick test test-nodes lint soak bench compiled clean
+.PHONY: run quick test test-full test-nodes lint soak bench compiled clean
 
 run: compiled
 	PATH="$(CURDIR)/$(BIN):$$PATH" python examples/demo.py
@@ -18,10 +19,14 @@ quick: compiled
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pytest -q -n 2 --dist worksteal tests/unit tests/simulation \
-		-m "not slow" -k "not test_histories.py or test_a_quick_batch"
+		-m "not slow and not full"
 
 test: lint compiled
-	$(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
+	$(SUITE) -m "not full"
+
+# Also what is slow by nature. With ONLY=1, just the tests that `make test` leaves out.
+test-full: lint compiled
+	$(SUITE) $(if $(ONLY),-m full)
 
 # Real pods on real kubelets. It needs more time, and more of the machine, than `make test` may.
 test-nodes: compiled

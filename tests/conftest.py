@@ -19,6 +19,11 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: needs no cluster, but `make quick` leaves it out")
+    config.addinivalue_line("markers", "full: slow by nature, so only `make test-full` runs it")
+    # `nohup` ignores SIGHUP, and the programs under test would inherit that. They do not inherit a
+    # handler, so this one keeps the run alive and gives them the default.
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
     # Linux shares the CPU out by session, and every sandbox program has one. In a common session,
     # one test's burst of starts could starve another test's leader for longer than its lease.
     if hasattr(config, "workerinput"):

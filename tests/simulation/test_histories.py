@@ -24,10 +24,12 @@ def test_a_quick_batch():
 
 
 @pytest.mark.parametrize("first", [120, 510])
+@pytest.mark.full
 def test_every_promise_holds_in_a_seeded_batch(first):
     check_batch(range(first, first + 390))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MUTATIONS)
 def test_the_simulator_catches(name, monkeypatch):
     mutation = MUTATIONS[name]
@@ -40,6 +42,7 @@ def test_the_simulator_catches(name, monkeypatch):
     assert not run_history(seed, **mutation.plan).violation, replay(seed, **mutation.plan)
 
 
+@pytest.mark.slow
 def test_a_seed_replays_the_same_history_in_another_process():
     result = subprocess.run(
         [sys.executable, "-m", "simulation", "--seed", "7"],
