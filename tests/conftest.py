@@ -7,6 +7,19 @@ import psutil
 import pytest
 import xdist
 
+# Tests that are marked `full` from here, by the start of their id below `tests/`.
+FULL = (
+    "cluster/runtime/test_frozen_master.py",
+    "cluster/runtime/test_packet_loss.py",
+    "cluster/runtime/test_three_masters.py",
+    "cluster/runtime/test_shards.py::test_rollouts_turn_sharding_on",
+    "cluster/testing/test_built_ins.py",
+    "cluster/testing/test_explore.py::test_its_repaired_twin_passes",
+    "cluster/testing/test_tutorial.py::test_it_survives_any_failover",
+    "simulation/sharding/test_sharding.py::test_every_promise_holds",
+    "unit/runtime/test_typing.py::test_planted_mistakes_are_found[pyright]",
+)
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -28,6 +41,13 @@ def pytest_configure(config):
     # one test's burst of starts could starve another test's leader for longer than its lease.
     if hasattr(config, "workerinput"):
         os.setsid()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(FULL):
+            item.add_marker(pytest.mark.full)
 
 
 @pytest.hookimpl(tryfirst=True)

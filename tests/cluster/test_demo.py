@@ -7,6 +7,9 @@ import sysconfig
 from pathlib import Path
 
 import psutil
+import pytest
+
+pytestmark = pytest.mark.full
 
 DEMO = Path(__file__).parents[2] / "examples" / "demo.py"
 

@@ -13,6 +13,7 @@ from aiohttp import web
 from support.catalog import SECRETS, Api, Tenant
 from support.fleet import TENURE, error_line, tenure
 from support.relay import Relay, write_kubeconfig
+from support.variants import variants
 from support.waiting import succeeds, until
 
 from tenure import ApiError
@@ -178,6 +179,7 @@ def test_a_dry_run_writes_nothing_and_a_real_one_rewrites_once(make, run, tmp_pa
     assert lines(run(*widgets.flags)) == [summary(unchanged=2)]
 
 
+@pytest.mark.full
 def test_secrets_move_to_a_new_key_with_the_rest_of_the_cluster(sandbox, tenant, keys, run):
     tenant.create(SECRETS, "frozen", stringData={"a": "b"}, immutable=True)
     encrypt_with(keys, "k2", "k1")
@@ -193,7 +195,9 @@ def test_secrets_move_to_a_new_key_with_the_rest_of_the_cluster(sandbox, tenant,
     assert tenant.secret("frozen") == {"a": "b"}
 
 
-@pytest.mark.parametrize("case", ["stopped", "witness edited", "first release", "running"])
+@pytest.mark.parametrize(
+    "case", variants(["stopped", "witness edited", "first release", "running"], always="stopped")
+)
 def test_a_rotation_during_a_migration_leaves_nothing_under_the_old_key(
     sandbox, tenant, keys, relay, run, tmp_path, case
 ):
@@ -325,6 +329,7 @@ def test_a_deletion_meanwhile_is_no_error_and_an_edit_is_kept(make, tenant, rela
     assert owners == [(widgets.v2 if flags else widgets.v1).api_version] * 2
 
 
+@pytest.mark.full
 def test_a_killed_run_resumes_even_with_an_expired_token(sandbox, make, relay, run, tmp_path):
     names = [f"w{number:04}" for number in range(PAGE + 1)]
     widgets, folder = make(names), tmp_path / "tenure" / "migrations"

@@ -46,6 +46,7 @@ def force(tenant):
     tenant.gone(NAMESPACES, tenant.namespace)
 
 
+@pytest.mark.full
 def test_from_a_failed_deprovision_to_a_finished_migration(sandbox, tenant, run, tmp_path, request):
     kubeconfig, broker = install(sandbox, tmp_path), Broker("paid")
     request.addfinalizer(broker.close)

@@ -5,6 +5,7 @@ import time
 
 import pytest
 from support.fleet import SHORT, Fleet, dead, timings
+from support.variants import variants
 from support.waiting import succeeds, until
 
 from tenure.sandbox import Sandbox
@@ -18,7 +19,7 @@ OUTAGES = {
 }
 
 
-@pytest.mark.parametrize("outage", OUTAGES)
+@pytest.mark.parametrize("outage", variants(OUTAGES, always="black hole"))
 def test_a_leader_that_is_cut_off_stops_first_and_rejoins(fleet, relay, outage):
     first = fleet.lead("a", *SHORT, habits=["stubborn", "daemon"], kubeconfig=relay.kubeconfig)
     second = fleet.stand_by("b", *SHORT)
@@ -152,6 +153,7 @@ def test_a_foreign_edit_ends_the_term_and_starts_no_other_early(fleet, holder):
     assert "\nERROR forged" not in first.log + second.log
 
 
+@pytest.mark.full
 def test_an_api_server_restart_changes_nothing(tmp_path):
     patient = timings(200, 150, 0.5)
     with Sandbox() as sandbox:

@@ -12,11 +12,13 @@ from support.go import (
     install_releases,
     side_by_side,
 )
+from support.variants import variants
 
 
 @pytest.fixture(autouse=True)
-def _releases():
-    install_releases()
+def _releases(request):
+    if request.node.get_closest_marker("full"):
+        install_releases()
 
 
 def form(entry):
@@ -24,7 +26,7 @@ def form(entry):
     return re.sub(r"\d", "0", entry.text.replace(entry.holder, "HOLDER"))
 
 
-@pytest.mark.parametrize("kind", RELEASES)
+@pytest.mark.parametrize("kind", variants(RELEASES, always="leases"))
 def test_go_takes_our_released_lock_and_writes_the_same_bytes(
     tenure_sandbox, namespace, tmp_path, kind
 ):
@@ -64,6 +66,7 @@ def take_turns(fleet, kind):
     assert not fleet.overlaps()
 
 
+@pytest.mark.full
 def test_each_leaves_the_others_live_lock_and_takes_its_dead_one(
     tenure_sandbox, namespace, tmp_path
 ):

@@ -94,6 +94,7 @@ def test_edits_beside_the_record_do_not_slow_a_release(fleet):
     assert "older copy" not in first.log + second.log
 
 
+@pytest.mark.full
 def test_replicas_carry_on_after_etcd_is_restored(tmp_path):
     def store(name, at):
         data = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"at": at}}

@@ -13,14 +13,16 @@ from support.go import (
     install_releases,
     side_by_side,
 )
+from support.variants import variants
 from support.waiting import until
 
 UPGRADE_AND_ROLLBACK = ["configmapsleases", "leases", "configmapsleases", "configmaps"]
 
 
 @pytest.fixture(autouse=True)
-def _releases():
-    install_releases()
+def _releases(request):
+    if request.node.get_closest_marker("full"):
+        install_releases()
 
 
 def start(fleet, program, kind):
@@ -70,6 +72,7 @@ def roll(fleet, first, second, clean_up):
     fleet.assert_one_at_a_time()
 
 
+@pytest.mark.full
 def test_an_upgrade_through_the_dual_lock_and_its_rollback_have_one_leader(
     tenure_sandbox, namespace, tmp_path
 ):
@@ -82,7 +85,7 @@ def test_an_upgrade_through_the_dual_lock_and_its_rollback_have_one_leader(
     side_by_side(tenure_sandbox, namespace, tmp_path, roll, cases)
 
 
-@pytest.mark.parametrize("program", ["go", "tenure"])
+@pytest.mark.parametrize("program", variants(["go", "tenure"], always="tenure"))
 def test_skipping_the_dual_lock_gives_two_leaders(tenure_sandbox, namespace, tmp_path, program):
     with MixedFleet(tenure_sandbox, namespace, tmp_path) as fleet:
         if program == "go":

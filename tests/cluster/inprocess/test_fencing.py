@@ -12,6 +12,8 @@ import pytest
 from support.postgres import postgres
 from support.waiting import until
 
+pytestmark = pytest.mark.full
+
 EXAMPLE = Path(__file__).parents[3] / "examples" / "fencing.py"
 # Runs the example with a short lease. It stops itself once, in its second write, at `moment`.
 HARNESS = """

@@ -15,6 +15,7 @@ def releases():
     install_releases()
 
 
+@pytest.mark.full
 def test_every_kind_of_go_leader_is_found(releases, fleet, tmp_path):
     kubeconfig, namespace = fleet.sandbox.kubeconfig, fleet.namespace
     for kind in KINDS:

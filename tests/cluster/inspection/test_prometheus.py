@@ -18,9 +18,10 @@ from tenure.inspection.sources.metrics import prometheus as source
 
 
 @pytest.fixture(autouse=True)
-def _installed(monkeypatch):
+def _installed(monkeypatch, request):
     monkeypatch.delenv("PROMETHEUS_TOKEN", raising=False)
-    install_prometheus()
+    if request.node.get_closest_marker("full"):
+        install_prometheus()
 
 
 def gauges(url):
@@ -29,6 +30,7 @@ def gauges(url):
     return {gauge.pod: gauge.leading for gauge in evidence.gauges}
 
 
+@pytest.mark.full
 def test_prometheus_names_the_leader_and_then_its_successor(fleet, tmp_path):
     a, b = fleet.lead("a", listen=True), fleet.stand_by("b", listen=True)
     labels = {"namespace": fleet.namespace}
@@ -42,6 +44,7 @@ def test_prometheus_names_the_leader_and_then_its_successor(fleet, tmp_path):
         until(lambda: gauges(url + "/") == {"b": True})
 
 
+@pytest.mark.full
 def test_no_series_is_not_shown_as_no_elections(tmp_path):
     with prometheus(tmp_path, {}) as url:
         result = tenure("leaders", "--prometheus", url)

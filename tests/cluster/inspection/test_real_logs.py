@@ -25,6 +25,7 @@ def election_in(**replicas):
     return election
 
 
+@pytest.mark.full
 def test_logs_of_three_go_releases_name_the_leader(releases, tenure_sandbox, namespace, tmp_path):
     def scenario(fleet, kind):
         a = fleet.start_go(kind)

@@ -17,6 +17,8 @@ from support.installing import ACCOUNT, of_kind, printed
 from support.prometheus import prometheus
 from support.waiting import until
 
+pytestmark = pytest.mark.full
+
 LEADS = "leader_election_master_status"
 ABLE, CONTROLLER_ABLE = "tenure_replica_able", "tenure_controller_able"
 STUCK = "tenure_controller_stuck"

@@ -101,6 +101,7 @@ def test_etcdctl_reads_the_store(tenure_sandbox):
     assert "Namespace" in tenure_sandbox.etcdctl("get", "/registry/namespaces/default")
 
 
+@pytest.mark.full
 async def test_masters_share_a_store_and_restart_on_their_ports():
     with Sandbox(masters=2) as sandbox:
         sandbox.stop_master(0)

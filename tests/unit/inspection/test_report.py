@@ -42,7 +42,7 @@ def report(tenure, tmp_path):
     return tmp_path / "page.html"
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_verdict_comes_first_and_the_evidence_is_a_click_away(firefox, report):
     firefox.open(report)
     (verdict,) = firefox.texts("h1")
@@ -53,8 +53,8 @@ def test_the_verdict_comes_first_and_the_evidence_is_a_click_away(firefox, repor
     assert "connection refused" in firefox.texts("#f0")[0]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("width", [1280, 600])
+@pytest.mark.full
 def test_each_of_200_elections_has_a_lane_that_shows_its_holders_and_gaps(firefox, report, width):
     firefox.open(report, width)
     assert len(firefox.find(".lane")) == 200
@@ -70,7 +70,7 @@ def test_each_of_200_elections_has_a_lane_that_shows_its_holders_and_gaps(firefo
     assert firefox.texts("#quiet .lane:last-child .name") == ["ns/op-99"]
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_cluster_text_stays_text_and_nothing_is_fetched(firefox, report):
     firefox.open(report)
     assert not firefox.find("script, img, link, iframe, object")
