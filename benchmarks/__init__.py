@@ -8,7 +8,6 @@ BENCHMARKS = [
     "fast_preset",
     "footprint",
     "safety",
-    "crowd",
     "scale",
     "handover",
     "leaders",

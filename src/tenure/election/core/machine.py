@@ -20,7 +20,6 @@ from msgspec import structs
 
 from tenure.election.core import actions
 from tenure.election.core.actions import Accept, Action, Write
-from tenure.election.core.crowding import Crowding
 from tenure.election.core.lock_view import LockView, Rewind, SentWrite
 from tenure.election.core.record import (
     ABSENT,
@@ -69,7 +68,6 @@ class Elector:
         self.leader: str | None = None
         self._schedules = [RequestSchedule(timings) for _ in range(parts)]
         self._silence = Silence(self.views, timings)
-        self._crowding = Crowding(holder)
         self._candidate = candidate
         self._announced = False
         self._serial = 0
@@ -207,7 +205,7 @@ class Elector:
             self._successor = ""
         if not self._eligible:
             yield from self._release(now, wall, self.timings.retry)
-        elif self._successor or not self._due(now, self._takeable_at(now)):
+        elif self._successor or not self._due(now, max(view.free_at for view in self.views)):
             # Half of a dual lock is of no use to us, and would hold up the others.
             yield from self._release(now, wall, self.timings.retry)
             yield from self._accept(now)
@@ -220,13 +218,6 @@ class Elector:
             yield actions.Begin(version + self._token_offset(), self.deadline)
         else:
             yield from self._claim(now, wall, self._stalest(), self.timings.retry)
-
-    def _takeable_at(self, now: float) -> float:
-        free_at = max(view.free_at for view in self.views)
-        if free_at > now or any(view.names_us for view in self.views):
-            return free_at
-        self._crowding.saw_vacancy()
-        return max(free_at, *(view.changed_at for view in self.views)) + self._crowding.wait
 
     def _lead(self, now: float, wall: float) -> Iterator[Action]:
         # Check for a loss first, so that a renewal confirmed after the deadline revives no term.
@@ -295,8 +286,6 @@ class Elector:
                 leader = holder
         if leader != self.leader or not self._announced:
             self.leader, self._announced = leader, True
-            if leader:
-                self._crowding.saw_leader(leader)
             yield actions.Announce(leader)
 
     # Our own writes
