@@ -144,8 +144,19 @@ _calls: Spool[Callable[[], object]] = Spool(_run_calls)
 def _keep_as_text(record: logging.LogRecord) -> bool:
     """Messages quote the cluster, which must not be able to forge a line or drive a terminal."""
     if threading.current_thread() is not _calls.thread:  # There, it has been here already.
-        record.msg, record.args = printable(record.getMessage()), ()
+        record.msg, record.args = printable(_message(record)), ()
     return True
+
+
+def _message(record: logging.LogRecord) -> str:
+    """Unlike a handler's, a filter's exception reaches the caller, whose work it would fail."""
+    try:
+        return record.getMessage()
+    except Exception as error:
+        # The arguments are left out: a mapping may hold secrets that the format never named.
+        template = record.msg if isinstance(record.msg, str) else type(record.msg).__name__
+        where = f"{record.pathname}:{record.lineno}"
+        return f"{template} (cannot format this log line of {where}: {type(error).__name__})"
 
 
 def _hand_over(record: logging.LogRecord) -> bool:

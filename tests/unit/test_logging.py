@@ -12,7 +12,7 @@ import pytest
 from support.fleet import TENURE
 from support.waiting import until
 
-from tenure.log import RepeatFilter
+from tenure.log import RepeatFilter, log
 
 PRELUDE = """
 import json
@@ -44,6 +44,29 @@ def full_pipe():
     yield full
     os.close(full)
     os.close(unread)
+
+
+class Unprintable:
+    def __str__(self):
+        raise RuntimeError
+
+
+@pytest.mark.parametrize(
+    ("call", "shown"),
+    [
+        (("%s %s", 1), "%s %s"),
+        (("%d\n", "hunter2"), "%d\\n"),
+        (("100%", 1), "100%"),
+        (("%(user)s", {"password": "hunter2"}), "%(user)s"),
+        (("%s", Unprintable()), "%s"),
+        ((Unprintable(),), "Unprintable"),
+    ],
+)
+def test_a_badly_formatted_call_is_logged_and_does_not_raise(call, shown, caplog):
+    log.error(*call)
+    [message] = caplog.messages
+    assert message.startswith(f"{shown} (cannot format this log line of {__file__}:")
+    assert "hunter2" not in message
 
 
 def test_a_second_outage_is_reported_again():
