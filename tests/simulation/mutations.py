@@ -74,9 +74,9 @@ def timing_the_term_from_the_reply(real, view, now, new, asked_at):
     return news
 
 
-@breaks(Elector, "_loss", "revival", "pause", "rough_network")
+@breaks(Elector, "loss", "revival", "pause", "rough_network")
 def reviving_a_term_with_a_late_reply(real, elector, now):
-    return "" if elector.deadline <= now < elector._confirmed_until() else real(elector, now)
+    return "" if elector.deadline <= now < elector.confirmed_until() else real(elector, now)
 
 
 @breaks(Store, "matches", "overlap", "partition", "terminate")
@@ -98,7 +98,7 @@ def trusting_the_timestamp_in_the_record(real, elector, now, wall):
     return real(elector, now, wall)
 
 
-@breaks(Elector, "_loss", "deposed", "wipe", "pause", go="wild")
+@breaks(Elector, "loss", "deposed", "wipe", "pause", go="wild")
 def leading_on_after_a_foreign_change(real, elector, now):
     reason = real(elector, now)
     return "" if reason.startswith("another writer") else reason
@@ -137,7 +137,7 @@ def taking_a_restored_record_at_its_word(real, view, old, new):
     return None
 
 
-@breaks(Elector, "_token_offset", "token", "restore")
+@breaks(Elector, "token_offset", "token", "restore")
 def letting_tokens_fall_with_the_revision(real, elector):
     return 0
 
@@ -159,9 +159,9 @@ def ignoring_the_annotation_of_a_blanked_record(real, view):
     return free_at if view.snapshot.record.holder or free_at == inf else view.barrier
 
 
-@breaks(Elector, "_confirmed_until", "overlap", "terminate", kinds=("configmapsleases", "leases"))
+@breaks(Elector, "confirmed_until", "overlap", "terminate", kinds=("configmapsleases", "leases"))
 def leading_on_half_of_a_dual_lock(real, elector):
-    first = elector._confirmed(elector.views[0])
+    first = elector.confirmed_write(elector.views[0])
     if first and elector.phase is Phase.STANDBY:
         return first.counts_from + elector.timings.renew
     return real(elector)

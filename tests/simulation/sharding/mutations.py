@@ -37,9 +37,9 @@ def counting_another_members_renewal(real, gate, now, part, snapshot, asked_at):
         gate._own = structs.replace(gate._own, counts_from=now)
 
 
-@breaks(Bucket, "_confirmed_until", "overlap", "pause", "partition", **MIXED, **TIGHT)
+@breaks(Bucket, "confirmed_until", "overlap", "pause", "partition", **MIXED, **TIGHT)
 def letting_a_bucket_outlast_the_gate(real, bucket):
-    return Elector._confirmed_until(bucket)
+    return Elector.confirmed_until(bucket)
 
 
 @breaks(Elector, "_release", "overlap", "pause", "partition", **MIXED, **TIGHT)
@@ -49,9 +49,9 @@ def beginning_with_a_release_on_its_way(real, elector, *args):
     elector._spent = spent
 
 
-@breaks(Gate, "_releasable", "overlap", "terminate", **MIXED)
+@breaks(Gate, "releasable", "overlap", "terminate", **MIXED)
 def releasing_the_gate(real, gate, now, view):
-    return Elector._releasable(gate, now, view)
+    return Elector.releasable(gate, now, view)
 
 
 @breaks(Gate, "_lease", "overlap", "partition", "terminate", **MIXED, timings=MIXED_TIMINGS)
@@ -59,7 +59,7 @@ def shortening_the_gates_lease(real, gate, now):
     return gate.timings.lease
 
 
-@breaks(Bucket, "_token_offset", "token", "restore", "terminate", layouts=(3,))
+@breaks(Bucket, "token_offset", "token", "restore", "terminate", layouts=(3,))
 def keeping_a_buckets_offset_to_itself(real, bucket):
     return 0
 

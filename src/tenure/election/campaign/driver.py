@@ -9,7 +9,7 @@ from typing import Any
 from tenure.election.campaign.channel import Channel
 from tenure.election.campaign.patience import patiently
 from tenure.election.campaign.pod_label import Labeller
-from tenure.election.campaign.report import Report, explain
+from tenure.election.campaign.report import Report, Subject, explain
 from tenure.election.campaign.shared_client import SharedClient
 from tenure.election.campaign.state_directory import StateDirectory
 from tenure.election.core import actions
@@ -28,9 +28,10 @@ FIRST_CONTACT_TIMEOUT = 15.0
 
 
 class Campaign:
-    """One replica's part in one election. Without `work`, it only follows who leads."""
+    """One replica's part in one election. Without `work`, it only follows who leads.
 
-    _new_report = Report
+    A given `elector` decides that for itself: a gate campaigns, and has no work of its own.
+    """
 
     def __init__(
         self,
@@ -40,6 +41,7 @@ class Campaign:
         state_directory: StateDirectory | None = None,
         on_leader: Callable[[str | None], None] = lambda holder: None,
         elector: Elector | None = None,
+        subject: Subject = Subject.LOCK,
     ) -> None:
         self.settings, client = settings, shared_client.client
         forms = KINDS[settings.kind]
@@ -62,7 +64,7 @@ class Campaign:
         self.on_advance: Callable[[], None] = lambda: None
         where = settings.namespace, settings.name
         parts = [shared_client.lock_object(client, form, *where) for form in forms]
-        self._report = self._new_report(settings, parts, shared_client.events)
+        self._report = Report(settings, parts, shared_client.events, subject)
         self._channels = [
             Channel(
                 shared_client, part, index, self.elector, self._report, self.advance, self.crash
@@ -161,7 +163,7 @@ class Campaign:
                     raise self._unusable(channel.part, error) from None
         if self._labeller:
             await self._labeller.check()
-        if self._work:
+        if self.elector.candidate:
             self._report.settings()
             self._report.campaigning()
         self._started = True
@@ -205,18 +207,22 @@ class Campaign:
                 self._spawn(self._write(action))
             case actions.Rewatch(part):
                 self._channels[part].rewatch()
-            case actions.Begin(token, deadline) if self._work:
+            case actions.Begin(token, deadline):
                 self._token = token
-                self._work.begin(token, deadline)
+                if self._work:
+                    self._work.begin(token, deadline)
                 self._began()
-            case actions.Extend(deadline) if self._work:
-                self._work.extend(deadline)
+            case actions.Extend(deadline):
+                if self._work:
+                    self._work.extend(deadline)
                 self._report.renewed()
-            case actions.Drain(successor) if self._work:
-                self._work.drain(successor)
+            case actions.Drain(successor):
+                if self._work:
+                    self._work.drain(successor)
                 self._report.log.info("handing %s over to %s", self.settings.lock, successor)
-            case actions.End(reason) if self._work:
-                self._work.end(reason)
+            case actions.End(reason):
+                if self._work:
+                    self._work.end(reason)
                 self._report.lost(reason)
                 self._label()
             case actions.Announce(leader):
@@ -240,11 +246,11 @@ class Campaign:
     def _announce(self, leader: str | None) -> None:
         if leader and not self._established:
             self._established = True
-            if self._work and leader != self.settings.holder:
+            if self.elector.candidate and leader != self.settings.holder:
                 for channel in self._channels:
                     self._spawn(channel.check_rights())
         self._report.leader(leader)
-        if self._work:
+        if self.elector.candidate:
             self._report.layout(leader, lambda: self.elector.snapshots)
         self._on_leader(leader)
         if self._labeller and leader and leader != self.settings.holder:

@@ -4,12 +4,13 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
+from enum import Enum, auto
 from math import inf
 
 from prometheus_client import Counter, Gauge
 
 from tenure.election.core.actions import Accept, Write
-from tenure.election.core.layout import OTHER_LAYOUT, REMINDER, describe_shards, shards_of
+from tenure.election.core.layout import BUCKET, OTHER_LAYOUT, REMINDER, describe_shards, shards_of
 from tenure.election.core.record import Snapshot, State
 from tenure.election.lock.locks import LockObject
 from tenure.election.settings import Settings
@@ -40,16 +41,31 @@ def explain(error: KubeError, part: LockObject) -> str:
     return explain_denial(error, part.resource, part.namespace, verbs, name)
 
 
+class Subject(Enum):
+    """What an election is for, which decides how much is said of it."""
+
+    LOCK = auto()
+    # A sharded manager's gate has members and no leader, so no events or gauge of leadership.
+    GATE = auto()
+    # The gate speaks for all of its buckets, so a bucket reports only its own terms and failures.
+    BUCKET = auto()
+
+
 class Report:
     """What one election tells people: its log lines, events and metrics."""
 
     def __init__(
-        self, settings: Settings, parts: Sequence[LockObject], slots: asyncio.Semaphore
+        self,
+        settings: Settings,
+        parts: Sequence[LockObject],
+        slots: asyncio.Semaphore,
+        subject: Subject,
     ) -> None:
         self.log = logging.LoggerAdapter(log, {"lock": settings.lock, "identity": settings.holder})
         self._settings = settings
         self._parts = parts
         self._slots = slots
+        self._subject = subject
         # Each event that is being sent, with its message.
         self._events: dict[asyncio.Task[None], str] = {}
         self._blocked = RepeatFilter(self.log.warning)
@@ -61,6 +77,8 @@ class Report:
         self._logged_at: dict[tuple[str, int | None], float] = {}
 
     def settings(self) -> None:
+        if self._subject is Subject.BUCKET:
+            return
         settings, timings = self._settings, self._settings.timings
         self.log.info(
             f"campaigning as {settings.holder} on {settings.kind} {settings.lock}: "
@@ -72,11 +90,18 @@ class Report:
             self.log.warning("these timings are too short to share a lock with client-go safely")
 
     def campaigning(self) -> None:
+        if self._subject is Subject.BUCKET:
+            return
         for metric in (STATUS, SLOW_PATH, RESTORES, WAITING):
             metric.labels(self._settings.name)
         self.log.info("attempting to acquire leader lease %s...", self._settings.lock)
 
     def began(self, snapshots: Sequence[Snapshot]) -> None:
+        if self._subject is Subject.GATE:
+            self.renewed()
+            settings = self._settings
+            self.log.info("sharing %s among replicas in %d buckets", settings.lock, settings.shards)
+            return
         self._held, self._last_error = snapshots, ""
         self._logged_at.clear()
         self._count_term(1)
@@ -99,11 +124,14 @@ class Report:
             self._held = ()
 
     def leader(self, holder: str | None) -> None:
-        if holder and holder != self._settings.holder and shards_of(holder) == 1:
+        another = holder and holder != self._settings.holder and shards_of(holder) == 1
+        if another and self._subject is not Subject.BUCKET:
             self.log.info("%s is led by %s", self._settings.lock, holder)
 
     def layout(self, leader: str | None, snapshots: Callable[[], Sequence[Snapshot]]) -> None:
         """Say so for as long as `leader` has other shards than this replica."""
+        if self._subject is Subject.BUCKET:
+            return
         settings, theirs = self._settings, shards_of(leader or "")
         waiting = bool(leader) and theirs != settings.shards
         WAITING.labels(settings.name).set(waiting)
@@ -120,7 +148,11 @@ class Report:
             self._reminder = loop.call_later(REMINDER, self.layout, leader, snapshots)
 
     def _count_term(self, change: int) -> None:
-        STATUS.labels(self._settings.name).inc(change)
+        if self._subject is Subject.LOCK:
+            STATUS.labels(self._settings.name).inc(change)
+        # Whoever holds bucket 0 counts as the leader of a sharded manager.
+        elif (bucket := BUCKET.fullmatch(self._settings.name)) and bucket[2] == "0":
+            STATUS.labels(bucket[1]).inc(change)
 
     def seen(self, snapshots: Sequence[Snapshot]) -> None:
         """Explain a lock that nobody leads and nobody may take."""

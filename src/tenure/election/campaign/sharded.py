@@ -1,19 +1,17 @@
 """Runs one replica's gate and bucket elections together, and reports on them as one."""
 
 import asyncio
-from collections.abc import Sequence
 from dataclasses import replace
 
 from prometheus_client import Gauge
 
 from tenure.election.campaign.driver import Campaign
-from tenure.election.campaign.report import STATUS, Report
+from tenure.election.campaign.report import Subject
 from tenure.election.campaign.shared_client import SharedClient
 from tenure.election.campaign.state_directory import StateDirectory
 from tenure.election.campaign.watching import WatchTarget
-from tenure.election.core.layout import BUCKET, bucket_name
+from tenure.election.core.layout import bucket_name
 from tenure.election.core.machine import Phase
-from tenure.election.core.record import Snapshot
 from tenure.election.core.sharing import Bucket, Gate
 from tenure.election.lock.locks import LockObject
 from tenure.election.roles import ReplicaStatus, Work
@@ -39,7 +37,9 @@ class Membership:
             wait_after_create=settings.wait_after_create,
         )
         unlabelled = replace(settings, pod_label=None)
-        self._campaign = _GateCampaign(shared_client, unlabelled, _NoWork(), elector=gate)
+        self._campaign = Campaign(
+            shared_client, unlabelled, None, elector=gate, subject=Subject.GATE
+        )
         self._campaign.on_advance = lambda: self.advanced(gate)
         self._running: list[BucketCampaign] = []
         self._keeping: asyncio.Task[None] | None = None
@@ -87,53 +87,8 @@ class Membership:
         self._campaign.warn(reason, message)
 
 
-class _NoWork:
-    """The work of the gate's terms. The buckets read the gate's state for themselves."""
-
-    def begin(self, token: int, deadline: float) -> None: ...
-
-    def extend(self, deadline: float) -> None: ...
-
-    def drain(self, successor: str) -> None: ...
-
-    def end(self, reason: str) -> None: ...
-
-
-class _GateReport(Report):
-    """The gate has members and no leader, so it has no events or gauge of leadership."""
-
-    def began(self, snapshots: Sequence[Snapshot]) -> None:
-        self.renewed()
-        settings = self._settings
-        self.log.info("sharing %s among replicas in %d buckets", settings.lock, settings.shards)
-
-
-class _GateCampaign(Campaign):
-    """The campaign for the gate."""
-
-    _new_report = _GateReport
-
-
-class _BucketReport(Report):
-    """Leaves out what the gate has said already. Bucket 0's holder counts as the leader."""
-
-    def settings(self) -> None: ...
-
-    def campaigning(self) -> None: ...
-
-    def leader(self, holder: str | None) -> None: ...
-
-    def layout(self, leader: str | None, snapshots: object) -> None: ...
-
-    def _count_term(self, change: int) -> None:
-        if (bucket := BUCKET.fullmatch(self._settings.name)) and bucket[2] == "0":
-            STATUS.labels(bucket[1]).inc(change)
-
-
 class BucketCampaign(Campaign):
     """One replica's part in the election for one bucket."""
-
-    _new_report = _BucketReport
 
     def __init__(
         self,
@@ -143,7 +98,14 @@ class BucketCampaign(Campaign):
         state_directory: StateDirectory | None,
     ) -> None:
         bucket, settings = membership.gate.buckets[index], membership.settings.of_bucket(index)
-        super().__init__(membership.shared_client, settings, work, state_directory, elector=bucket)
+        super().__init__(
+            membership.shared_client,
+            settings,
+            work,
+            state_directory,
+            elector=bucket,
+            subject=Subject.BUCKET,
+        )
         self._membership = membership
         self.on_advance = lambda: membership.advanced(bucket)
 

@@ -48,7 +48,11 @@ class Phase(Enum):
 
 
 class Elector:
-    """One replica's decisions in one election: when to take, renew and give up the lock."""
+    """One replica's decisions in one election: when to take, renew and give up the lock.
+
+    The elections in `sharing` wrap the inputs and `advance`, and override only the methods under
+    "Points to extend". No private method is overridden.
+    """
 
     def __init__(
         self,
@@ -68,7 +72,7 @@ class Elector:
         self.leader: str | None = None
         self._schedules = [RequestSchedule(timings) for _ in range(parts)]
         self._silence = Silence(self.views, timings)
-        self._candidate = candidate
+        self.candidate = candidate
         self._announced = False
         self._serial = 0
         # Writes up to this serial number belong to earlier terms, and cannot start a new term.
@@ -169,7 +173,7 @@ class Elector:
         """Return what to do at `now`. The time of day, `wall`, is only written, never compared."""
         self.wake_at = inf
         todo = list(self._rewinds())
-        if self.phase is Phase.STANDBY and self._candidate:
+        if self.phase is Phase.STANDBY and self.candidate:
             todo += self._leave(now, wall) if self._stopping else self._campaign(now, wall)
         elif self.phase is Phase.STANDBY and self._stopping:
             todo += self._finish()
@@ -201,31 +205,31 @@ class Elector:
             self._silence.reported()
             yield actions.Silent()
         yield from self._reserve(now, wall)
-        if not any(self._releasable(now, view) for view in self.views):
+        if not any(self.releasable(now, view) for view in self.views):
             self._successor = ""
         if not self._eligible:
             yield from self._release(now, wall, self.timings.retry)
         elif self._successor or not self._due(now, max(view.free_at for view in self.views)):
             # Half of a dual lock is of no use to us, and would hold up the others.
             yield from self._release(now, wall, self.timings.retry)
-            yield from self._accept(now)
-        elif self._may_begin(now):
-            self.phase, self.deadline = Phase.LEADING, self._confirmed_until()
+            yield from self.seek_handover(now)
+        elif self.may_begin(now):
+            self.phase, self.deadline = Phase.LEADING, self.confirmed_until()
             for schedule in self._schedules:
                 schedule.throttled_until = -inf
             # Versions come from etcd's revision, so they keep rising when the lock is deleted.
             version = max(view.version for view in self.views)
-            yield actions.Begin(version + self._token_offset(), self.deadline)
+            yield actions.Begin(version + self.token_offset(), self.deadline)
         else:
-            yield from self._claim(now, wall, self._stalest(), self.timings.retry)
+            yield from self.claim(now, wall, self._stalest(), self.timings.retry)
 
     def _lead(self, now: float, wall: float) -> Iterator[Action]:
         # Check for a loss first, so that a renewal confirmed after the deadline revives no term.
-        if reason := self._loss(now):
+        if reason := self.loss(now):
             self.phase = Phase.LOST
             yield actions.End(reason)
             return
-        if (deadline := self._confirmed_until()) > self.deadline:
+        if (deadline := self.confirmed_until()) > self.deadline:
             self.deadline = deadline
             self._due(now, deadline)
             yield actions.Extend(deadline)
@@ -238,22 +242,12 @@ class Elector:
         if self._due(now, self._renewed_at(part) + self.timings.renewal_interval):
             # Attempts do not wait for one another, and come faster as the deadline nears.
             patience = min(self.timings.retry, (self.deadline - now) / 3)
-            yield from self._claim(now, wall, part, max(patience, self.timings.shortest_retry))
-
-    def _loss(self, now: float) -> str:
-        if self._due(now, self.deadline):
-            return "timed out waiting for the condition"
-        for view in self.views:
-            if not view.snapshot.uid:
-                return "the lock was deleted"
-            if not self._confirmed(view):
-                return f"another writer changed the lock; it names {view.snapshot.record.holder!r}"
-        return self._abandoned
+            yield from self.claim(now, wall, part, max(patience, self.timings.shortest_retry))
 
     def _leave(self, now: float, wall: float) -> Iterator[Action]:
         allowance = min(self.timings.request_timeout, LONGEST_RELEASE)
         self._give_up_at = min(self._give_up_at, now + allowance)
-        pending = any(self._releasable(now, view) or view.claim_in_doubt for view in self.views)
+        pending = any(self.releasable(now, view) or view.claim_in_doubt for view in self.views)
         if pending and not self._due(now, self._give_up_at):
             yield from self._release(now, wall, allowance / 5)
         else:
@@ -288,38 +282,46 @@ class Elector:
             self.leader, self._announced = leader, True
             yield actions.Announce(leader)
 
-    # Our own writes
+    # Points to extend
 
-    def _confirmed(self, view: LockView) -> SentWrite | None:
+    def confirmed_write(self, view: LockView) -> SentWrite | None:
+        """Our stored write to this object, if a term may rest on it."""
         own = view.own
         return (
             own if own and own.term.state == State.HELD and own.term.serial > self._spent else None
         )
 
-    def _confirmed_until(self) -> float:
-        writes = map(self._confirmed, self.views)
+    def confirmed_until(self) -> float:
+        """The deadline that our stored writes allow a term."""
+        writes = map(self.confirmed_write, self.views)
         return min(own.counts_from if own else -inf for own in writes) + self.timings.renew
 
-    def _token_offset(self) -> int:
-        return max(view.token_offset for view in self.views)
-
-    def _may_begin(self, now: float) -> bool:
+    def may_begin(self, now: float) -> bool:
+        """Whether our stored writes are enough to begin a term."""
         # The next leader may share only one object with us, so each must carry our token's offset.
         offsets = {view.own.term.token_offset for view in self.views if view.own}
-        fresh = self._confirmed_until() > now + self.timings.shortest_retry
-        return fresh and offsets == {self._token_offset()}
+        fresh = self.confirmed_until() > now + self.timings.shortest_retry
+        return fresh and offsets == {self.token_offset()}
 
-    def _renewed_at(self, part: int) -> float:
-        own = self._confirmed(self.views[part])
-        return own.at if own else -inf
+    def token_offset(self) -> int:
+        """What a token adds to a version, so that tokens rise across a restore of etcd."""
+        return max(view.token_offset for view in self.views)
 
-    def _stalest(self) -> int:
-        """The object to write next. Ties go to the first, which keeps client-go's order."""
-        return min(range(len(self.views)), key=self._renewed_at)
+    def loss(self, now: float) -> str:
+        """Why the running term is over, or an empty string if it goes on."""
+        if self._due(now, self.deadline):
+            return "timed out waiting for the condition"
+        for view in self.views:
+            if not view.snapshot.uid:
+                return "the lock was deleted"
+            if not self.confirmed_write(view):
+                return f"another writer changed the lock; it names {view.snapshot.record.holder!r}"
+        return self._abandoned
 
-    def _claim(self, now: float, wall: float, part: int, patience: float) -> Iterator[Action]:
+    def claim(self, now: float, wall: float, part: int, patience: float) -> Iterator[Action]:
+        """Write the record that takes or renews one object of the lock."""
         stamp = timestamp(wall)
-        if own := next(filter(None, map(self._confirmed, self.views)), None):
+        if own := next(filter(None, map(self.confirmed_write, self.views)), None):
             acquired, transitions = own.record.acquire_time, own.record.transitions
         else:
             acquired, transitions = stamp, max(map(self._next_count, self.views))
@@ -329,6 +331,39 @@ class Elector:
         if self.phase is Phase.LEADING:
             request = view.snapshot.handover if self._successor else view.request(now)
         yield from self._write(now, part, record, State.HELD, patience, request)
+
+    def releasable(self, now: float, view: LockView) -> bool:
+        """Whether a standby should let go of this object."""
+        # While a destroyed record is waited out, a release would let in newcomers who never saw it.
+        if not view.names_us or now < view.barrier:
+            return False
+        # A dual lock is offered one object at a time, so keep this offer until the other arrives.
+        offered = view.snapshot.mark and view.snapshot.mark.state == State.OFFERED
+        return self._stopping or not self._eligible or not offered
+
+    def seek_handover(self, now: float) -> Iterator[Action]:
+        """What a standby does to be handed a lock that another holds."""
+        for part, view in enumerate(self.views):
+            request = view.request(now)
+            if not request or request.accepted_by or request.holder == self.holder:
+                continue
+            wanted = not request.to or request.is_for(self.holder)
+            able = all(
+                other.snapshot.record.holder == request.holder or other.free_at <= now
+                for other in self.views
+            )
+            if wanted and able and self._may_write(now, part, self.timings.retry):
+                yield Accept(part, view.snapshot, structs.replace(request, accepted_by=self.holder))
+
+    # Our own writes
+
+    def _renewed_at(self, part: int) -> float:
+        own = self.confirmed_write(self.views[part])
+        return own.at if own else -inf
+
+    def _stalest(self) -> int:
+        """The object to write next. Ties go to the first, which keeps client-go's order."""
+        return min(range(len(self.views)), key=self._renewed_at)
 
     def _next_count(self, view: LockView) -> int:
         record = view.snapshot.record
@@ -342,17 +377,9 @@ class Elector:
                 record = Record(self.holder, ceil(view.destroyed_lease), stamp, stamp, count)
                 yield from self._write(now, part, record, State.RESERVED, self.timings.retry)
 
-    def _releasable(self, now: float, view: LockView) -> bool:
-        # While a destroyed record is waited out, a release would let in newcomers who never saw it.
-        if not view.names_us or now < view.barrier:
-            return False
-        # A dual lock is offered one object at a time, so keep this offer until the other arrives.
-        offered = view.snapshot.mark and view.snapshot.mark.state == State.OFFERED
-        return self._stopping or not self._eligible or not offered
-
     def _release(self, now: float, wall: float, patience: float) -> Iterator[Action]:
         for part, view in enumerate(self.views):
-            if self._releasable(now, view):
+            if self.releasable(now, view):
                 stamp, count = timestamp(wall), view.snapshot.record.transitions
                 record, state = Record("", 1, stamp, stamp, count), State.RELEASED
                 if self._successor:
@@ -363,19 +390,6 @@ class Elector:
                 self._spent = self._serial
                 yield from self._write(now, part, record, state, patience)
                 return
-
-    def _accept(self, now: float) -> Iterator[Action]:
-        for part, view in enumerate(self.views):
-            request = view.request(now)
-            if not request or request.accepted_by or request.holder == self.holder:
-                continue
-            wanted = not request.to or request.is_for(self.holder)
-            able = all(
-                other.snapshot.record.holder == request.holder or other.free_at <= now
-                for other in self.views
-            )
-            if wanted and able and self._may_write(now, part, self.timings.retry):
-                yield Accept(part, view.snapshot, structs.replace(request, accepted_by=self.holder))
 
     def _write(
         self,
@@ -390,7 +404,7 @@ class Elector:
             self._serial += 1
             duration = self.timings.offer if state == State.OFFERED else record.duration
             holder, base = record.holder or self.holder, self.views[part].snapshot
-            serial, offset, writer = self._serial, self._token_offset(), self._writer
+            serial, offset, writer = self._serial, self.token_offset(), self._writer
             term = TermAnnotation(holder, state, duration, serial, base.version, offset, writer)
             self.views[part].sending(now, record, term)
             yield Write(part, base, record, term, request)

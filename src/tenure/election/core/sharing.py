@@ -90,22 +90,22 @@ class Gate(Elector):
         same = (record.acquire_time, record.transitions) == (ours.acquire_time, ours.transitions)
         return same and self._shared() and now >= self._view.barrier
 
-    def _confirmed(self, view: LockView) -> SentWrite | None:
+    def confirmed_write(self, view: LockView) -> SentWrite | None:
         return self._own
 
-    def _loss(self, now: float) -> str:
-        return self._abandoned or super()._loss(now)
+    def loss(self, now: float) -> str:
+        return self._abandoned or super().loss(now)
 
-    def _may_begin(self, now: float) -> bool:
-        return self._confirmed_until() > now + self.timings.shortest_retry
+    def may_begin(self, now: float) -> bool:
+        return self.confirmed_until() > now + self.timings.shortest_retry
 
-    def _token_offset(self) -> int:
+    def token_offset(self) -> int:
         return max(each.views[0].token_offset for each in (self, *self.buckets))
 
-    def _releasable(self, now: float, view: LockView) -> bool:
+    def releasable(self, now: float, view: LockView) -> bool:
         return False
 
-    def _claim(self, now: float, wall: float, part: int, patience: float) -> Iterator[Action]:
+    def claim(self, now: float, wall: float, part: int, patience: float) -> Iterator[Action]:
         stamp, old, mark = timestamp(wall), self._view.snapshot.record, self._view.snapshot.mark
         record = Record(self.holder, self.timings.lease, stamp, stamp, self._next_count(self._view))
         if mark and self._shared():
@@ -164,7 +164,7 @@ class Bucket(Elector):
     def _admitted(self, now: float) -> bool:
         gate = self._gate
         lasting = gate.phase is Phase.LEADING and gate.deadline > now + self.timings.shortest_retry
-        return lasting and gate.stored_offset >= self._token_offset()
+        return lasting and gate.stored_offset >= self.token_offset()
 
     def _owner(self, now: float) -> str | None:
         view = self.views[0]
@@ -175,17 +175,17 @@ class Bucket(Elector):
         mark = view.snapshot.holder_mark
         return mark.holder if mark and mark.state != State.RESERVED else None
 
-    def _loss(self, now: float) -> str:
-        return self._abandoned or super()._loss(now)
+    def loss(self, now: float) -> str:
+        return self._abandoned or super().loss(now)
 
-    def _confirmed_until(self) -> float:
-        return min(super()._confirmed_until(), self._gate.deadline)
+    def confirmed_until(self) -> float:
+        return min(super().confirmed_until(), self._gate.deadline)
 
-    def _token_offset(self) -> int:
-        return self._gate._token_offset()
+    def token_offset(self) -> int:
+        return self._gate.token_offset()
 
-    def _accept(self, now: float) -> Iterator[Action]:
-        yield from super()._accept(now)
+    def seek_handover(self, now: float) -> Iterator[Action]:
+        yield from super().seek_handover(now)
         buckets, snapshot = self._gate.buckets, self.views[0].snapshot
         if not self._due(now, self._ask_again_at) or not self._askable(now):
             return
