@@ -55,12 +55,8 @@ async def list_content(
     resources: Iterable[Resource],
     namespace: str | None,
     keep: Callable[[str], bool] = lambda namespace: True,
-    retries: Throttle | None = None,
 ) -> Content:
-    """List the objects in `namespace`, or with None in every namespace that `keep` accepts.
-
-    A failed list is repeated only if `retries` is given.
-    """
+    """List the objects in `namespace`, or with None in every namespace that `keep` accepts."""
     content, slots = Content(), asyncio.Semaphore(AT_ONCE)
 
     async def listed(resource: Resource) -> list[Item]:
@@ -73,9 +69,7 @@ async def list_content(
     async def collect(resource: Resource) -> None:
         try:
             async with slots:
-                found = await (
-                    retries.repeat(lambda: listed(resource)) if retries else listed(resource)
-                )
+                found = await listed(resource)
             content.items += found
         except KubeError as error:
             content.gaps.append(f"cannot list {resource.name}: {error}")

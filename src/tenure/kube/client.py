@@ -1,4 +1,4 @@
-"""Requests and watches. No write is ever sent twice."""
+"""Requests and watches. No write is sent twice, unless its caller names a policy for that."""
 
 import asyncio
 import random
@@ -17,11 +17,12 @@ import msgspec
 from tenure.kube.config.settings import Config
 from tenure.kube.connection.endpoints import keep_learning
 from tenure.kube.connection.failures import explain, unreachable
-from tenure.kube.connection.refusals import ReadRetries, api_error, log_warnings
+from tenure.kube.connection.refusals import api_error, log_warnings
 from tenure.kube.connection.servers import Servers
 from tenure.kube.connection.transport import Reopen, Request, Transport
 from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.resources import Object
+from tenure.kube.retry import Retrier, Retry
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -66,7 +67,7 @@ class Client:
         self._transport = Transport(config, self.servers)
         self.check_backends = self._transport.check_backends
         self.websocket = self._transport.websocket
-        self._retries = ReadRetries(lambda: self._transport.probe(self.servers.current))
+        self._retrier = Retrier(self.is_ready)
         self._date: tuple[str, float] | None = None
         self._learning: asyncio.Task[None] | None = None
 
@@ -83,6 +84,10 @@ class Client:
             self.servers.learning.release()
             await asyncio.wait([learning])
         await self._transport.close()
+
+    async def is_ready(self) -> bool:
+        """Whether the server in use says that it has finished starting."""
+        return await self._transport.probe(self.servers.current)
 
     def server_time(self) -> float | None:
         """Return the server's wall clock, or None before it has answered.
@@ -108,11 +113,13 @@ class Client:
         accept: str = JSON,
         timeout: float = 30.0,
         prompt: bool = False,
+        retry: Retry | None = None,
     ) -> Object:
         """Send `body` as JSON to the percent-encoded `path`, and wait `timeout` for the answer.
 
-        A read is repeated after a 429 or a first 403. A `prompt` request, such as a renewal, is
-        not, since its sender has a deadline; and if it hangs, another server is sought at once.
+        Without `retry`, a read gets `Retry.READING` and a write is sent once. So is a `prompt`
+        request, such as a renewal, since its sender has a deadline; and if it hangs, another
+        server is sought at once.
         """
         method, headers, data = method.upper(), {"Accept": accept}, None
         if body is not None:
@@ -124,7 +131,7 @@ class Client:
                 return _decode_object(await response.read())
 
         request = Request(method, path, _query(params), headers, data, receive, prompt)
-        return await self._send(request, timeout)
+        return await self._send(request, timeout, retry)
 
     async def read_page(
         self, path: str, params: Params, accept: str, timeout: float, most_bytes: float = inf
@@ -206,18 +213,11 @@ class Client:
         if pending.strip():
             raise failed("the answer was cut off")
 
-    async def _send(self, request: Request[T], timeout: float) -> T:
-        waited = 0.0
-        while True:
-            try:
-                return await self._transport.send(request, timeout)
-            except ApiError as error:
-                if request.method != "GET" or request.prompt:
-                    raise
-                if (pause := await self._retries.wait_after(error, waited)) is None:
-                    raise
-            await asyncio.sleep(pause)
-            waited += pause
+    async def _send(self, request: Request[T], timeout: float, retry: Retry | None = None) -> T:
+        if not retry and (request.method != "GET" or request.prompt):
+            return await self._transport.send(request, timeout)
+        send = partial(self._transport.send, request, timeout)
+        return await self._retrier.run(retry or Retry.READING, send)
 
     async def _check(self, server: str, response: aiohttp.ClientResponse) -> None:
         """Take in the headers of an answer, and raise unless it is a success."""

@@ -18,7 +18,8 @@ from tenure.kube.client import JSON_PATCH, MERGE_PATCH, Client
 from tenure.kube.errors import ApiError
 from tenure.kube.objects import finalizer_removal
 from tenure.kube.resources import NAMESPACES, Object
-from tenure.kube.throttle import REFUSALS, Throttle
+from tenure.kube.retry import Retry
+from tenure.kube.throttle import Throttle
 
 POLL = 0.5
 ROLE_BINDINGS = "rolebindings.rbac.authorization.k8s.io"
@@ -68,7 +69,7 @@ class Repair:
         self, client: Client, scan: Scan, drop: Collection[str], say: Callable[[str], None]
     ) -> None:
         self._client = client
-        self._api = Throttle(client, None, REFUSALS)
+        self._api = Throttle(client, None, Retry.REFUSALS)
         self._scan = scan
         self._drop = drop
         self._say = say
@@ -210,7 +211,7 @@ class Repair:
                         raise
 
     async def _content(self, name: str) -> list[Item]:
-        content = await list_content(self._client, self._scan.resources, name, retries=self._api)
+        content = await list_content(self._client, self._scan.resources, name)
         if content.gaps:
             raise TenureError(f"{content.gaps[0]}; mend that, and run the repair again")
         return content.items

@@ -8,8 +8,9 @@ from tenure.admin.content import get_or_none
 from tenure.kube.client import MERGE_PATCH, Client
 from tenure.kube.errors import ApiError
 from tenure.kube.resources import CRDS, Object
+from tenure.kube.retry import Retry
 from tenure.kube.survey import Served, storage_hash
-from tenure.kube.throttle import REFUSALS, Throttle
+from tenure.kube.throttle import Throttle
 
 # Discovery shows only one API server, so the others get this long to notice a new version.
 SETTLING = 5.0
@@ -81,7 +82,8 @@ async def settled_versions(client: Client, served: Served) -> Versions | None:
     # A CRD's group must have a dot.
     if "." not in resource.group:
         return None
-    if not (crd := await get_or_none(Throttle(client, None, REFUSALS), CRDS, None, resource.name)):
+    crd = await get_or_none(Throttle(client, None, Retry.REFUSALS), CRDS, None, resource.name)
+    if not crd:
         return None
     versions = versions_in(crd)
     if versions.trimmable:
@@ -92,7 +94,7 @@ async def settled_versions(client: Client, served: Served) -> Versions | None:
 
 async def trim(client: Client, before: Versions) -> bool:
     """Trim to the storage version. Return False if the CRD has changed since the pass began."""
-    api = Throttle(client, None, REFUSALS)
+    api = Throttle(client, None, Retry.REFUSALS)
     crd = await get_or_none(api, CRDS, None, before.name)
     if not crd or versions_in(crd).revision != before.revision:
         return False

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from tenure.election.campaign.patience import DOUBT_PAUSE, Doubt, patiently
 from tenure.election.campaign.report import Report, explain
 from tenure.election.campaign.shared_client import SharedClient
 from tenure.election.campaign.watching import WatchTarget
@@ -12,6 +11,7 @@ from tenure.election.core.record import Snapshot
 from tenure.election.lock.locks import LockObject
 from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.resources import Object
+from tenure.kube.retry import DOUBT_PAUSE, Failures, Retry
 from tenure.log import RepeatFilter
 
 
@@ -38,7 +38,7 @@ class Channel:
         self._scope = WatchTarget(part.resource, part.namespace, part.name)
         self._timeout = elector.timings.request_timeout
         self._read_queued = False
-        self._write_doubt = Doubt(shared_client.clock)
+        self._refused_writes = Failures(Retry.STARTING)
         self._watch_refusals = RepeatFilter(report.log.warning)
 
     async def fetch(self, timeout: float) -> None:
@@ -67,11 +67,11 @@ class Channel:
             overtaken = write.base is not self._elector.views[self._index].snapshot
             if not overtaken and asked_at - queued_at < self._elector.timings.renew:
                 self._replied(await self.part.write(write, self._timeout), asked_at)
-                self._write_doubt.reset()
+                self._refused_writes = Failures(Retry.STARTING)
 
     def doubts(self, write: Write | Accept, error: KubeError) -> bool:
-        """Whether `error` is a 403 that may soon pass. If so, the elector tries again shortly."""
-        if doubted := self._write_doubt.doubts(error):
+        """Whether this error of the setup may soon pass. If so, the elector tries again shortly."""
+        if doubted := self._refused_writes.pause_after(error, self._now()) is not None:
             self._elector.write_failed(write, refused=True)
             self._elector.retry_after(self._now(), self._index, DOUBT_PAUSE, write=True)
         return doubted
@@ -89,7 +89,7 @@ class Channel:
     async def check_rights(self) -> None:
         """Tell a standby now, and not on the day it is needed, that it could not take over."""
         try:
-            await patiently(self._rehearse, self._shared_client.clock)
+            await Retry.STARTING.run(self._rehearse)
         except KubeError as error:
             if isinstance(error, ApiError) and error.status == 403:
                 cause = explain(error, self.part)

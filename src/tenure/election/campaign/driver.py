@@ -7,7 +7,6 @@ from math import inf
 from typing import Any
 
 from tenure.election.campaign.channel import Channel
-from tenure.election.campaign.patience import patiently
 from tenure.election.campaign.pod_label import Labeller
 from tenure.election.campaign.report import Report, Subject, explain
 from tenure.election.campaign.shared_client import SharedClient
@@ -22,6 +21,7 @@ from tenure.election.roles import ReplicaStatus, Work
 from tenure.election.settings import Settings
 from tenure.errors import TenureError
 from tenure.kube.errors import ApiError, KubeError
+from tenure.kube.retry import Retry
 
 # A cold credential plugin can take far longer than any later request may.
 FIRST_CONTACT_TIMEOUT = 15.0
@@ -156,7 +156,7 @@ class Campaign:
     async def _start(self) -> None:
         for channel in self._channels:
             try:
-                await patiently(partial(channel.fetch, FIRST_CONTACT_TIMEOUT), self._clock)
+                await Retry.STARTING.run(partial(channel.fetch, FIRST_CONTACT_TIMEOUT))
             except KubeError as error:
                 # A pod has a cluster for certain, so it waits for the API to come back.
                 if not self._client.config.in_cluster or is_setup_error(error):

@@ -4,13 +4,13 @@ import asyncio
 import hashlib
 from contextlib import suppress
 
-from tenure.election.campaign.patience import patiently
 from tenure.election.settings import PodLabel
 from tenure.errors import TenureError
 from tenure.kube.client import MERGE_PATCH, METADATA_LIST, Client
 from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.objects import annotations_of
 from tenure.kube.resources import PODS, Object
+from tenure.kube.retry import Retry
 from tenure.kube.rights import explain_denial
 from tenure.log import RepeatFilter, log
 
@@ -40,8 +40,8 @@ class Labeller:
     async def check(self) -> None:
         """Mark this pod as a replica. Refuse one that does not exist, or may not be patched."""
         try:
-            await patiently(lambda: self._patch(self._label.pod, {}))
-            await patiently(self._labelled)
+            await self._patch(self._label.pod, {}, Retry.STARTING)
+            await self._labelled(Retry.STARTING)
         except ApiError as error:
             if error.body and error.status in (403, 404):
                 hint = "; set POD_NAME and POD_NAMESPACE" if error.status == 404 else ""
@@ -87,10 +87,10 @@ class Labeller:
         named = pod["metadata"]["name"] in (self._label.pod, self._last_leader)
         return named or self._mark in annotations_of(pod)
 
-    async def _labelled(self) -> tuple[set[str], str]:
+    async def _labelled(self, retry: Retry = Retry.READING) -> tuple[set[str], str]:
         """Return the names of this lock's replicas that have the label, and the list's version."""
         listed = await self._client.request(
-            "GET", self._path, params=self._selector, accept=METADATA_LIST
+            "GET", self._path, params=self._selector, accept=METADATA_LIST, retry=retry
         )
         pods = {pod["metadata"]["name"]: pod for pod in listed.get("items") or []}
         replicas = {name for name, pod in pods.items() if self._is_replica(pod)}
@@ -125,10 +125,12 @@ class Labeller:
                 if self._is_replica(pod) and own == (kind == "DELETED"):
                     return
 
-    async def _patch(self, pod: str, labels: dict[str, str | None]) -> None:
+    async def _patch(
+        self, pod: str, labels: dict[str, str | None], retry: Retry = Retry.NEVER
+    ) -> None:
         body = {"metadata": {"labels": labels, "annotations": {self._mark: self._lock}}}
         path = PODS.path(self._label.namespace, pod)
-        await self._client.request("PATCH", path, body=body, content_type=MERGE_PATCH)
+        await self._client.request("PATCH", path, body=body, content_type=MERGE_PATCH, retry=retry)
 
     def _describe(self, error: KubeError) -> str:
         label = self._label
