@@ -1,6 +1,7 @@
 """What a release promises: its names, its flags, and what it has stored.
 
-A line leaves `promised.txt` only with an upgrade step in the changelog.
+`promised.txt` lists those that the user docs show. A program that follows the docs must survive a
+change to a line, or the changelog must give its upgrade step.
 """
 
 import argparse
@@ -27,6 +28,7 @@ from tenure.runtime.command import _manifests_parser, new_parser
 from tenure.sandbox import Sandbox
 
 PROMISED = Path(__file__).with_name("promised.txt")
+ROOT = Path(__file__).parents[2]
 # These are set on each instance, where looking at the class cannot find them.
 ATTRIBUTES = [
     "Context.kube",
@@ -64,9 +66,7 @@ def surface():
         yield from (f"{prog} {flag}" for flag in flags if flag not in ("-h", "--help"))
     exported = {name: getattr(tenure, name) for name in tenure.__all__}
     exported |= {f"testing.{name}": getattr(testing, name) for name in testing.__all__}
-    for name, thing in (
-        exported | {"Context.kube": tenure.Kube, "sandbox.Sandbox": Sandbox}
-    ).items():
+    for name, thing in (exported | {"sandbox.Sandbox": Sandbox}).items():
         constructed = inspect.isfunction(thing) or thing in (tenure.Manager, Sandbox, testing.Trial)
         yield signature(name, thing) if constructed else name
         for member, value in inspect.getmembers(thing) if inspect.isclass(thing) else ():
@@ -75,22 +75,21 @@ def surface():
                 yield signature(full, value) if inspect.isfunction(value) else full
 
 
-def keeps(current, promised):
-    """Whether a call written for the `promised` signature still works with the `current` one."""
-    (name, *old), (new_name, *new) = (re.findall(r"[^() ]+", each) for each in (promised, current))
-    positional = [word for word in old if not word.endswith("=")]
-    return name == new_name and new[: len(positional)] == positional and set(old) <= set(new)
+def shown():
+    """The lines of `surface` whose own name or flag is in a piece of code in the user docs."""
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    texts = (page.read_text() for page in pages if page.name != "architecture.md")
+    code = " ".join(span for text in texts for span in re.findall(r"(?s)```.*?```|`[^`]+`", text))
+    words = {*re.findall(r"\w+", code), *re.findall(r"(?<![\w-])-[\w-]+", code)}
+    return {line for line in surface() if re.split("[. ]", line.partition("(")[0])[-1] in words}
 
 
-def test_every_public_name_and_flag_is_promised():
-    assert sorted(set(surface()) - set(PROMISED.read_text().splitlines())) == []
+def test_all_that_the_docs_show_is_promised():
+    assert sorted(shown() - set(PROMISED.read_text().splitlines())) == []
 
 
-def test_every_promise_is_kept():
-    current = set(surface())
-    changed = set(PROMISED.read_text().splitlines()) - current
-    signatures = [line for line in current if "(" in line]
-    assert [old for old in changed if not any(keeps(new, old) for new in signatures)] == []
+def test_every_promise_is_kept_and_shown_in_the_docs():
+    assert sorted(set(PROMISED.read_text().splitlines()) - shown()) == []
 
 
 def test_the_documented_attributes_exist():
