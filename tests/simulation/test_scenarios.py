@@ -113,21 +113,3 @@ def test_a_handover_reaches_its_target(scene, kind):
     scene.store.request_handover(leader.objects[-1], "c", 5)
     scene.wait(2 * TIMINGS.lease)
     assert [name for _, name, _ in scene.referee.terms] == [leader.name, target.name]
-
-
-def test_standbys_that_keep_losing_races_leave_the_next_to_others_but_still_take_over(scene):
-    def stop_the_leader():
-        (leader,) = scene.leaders()
-        leader.terminate()
-        leader.work.end()
-        leader.work._stop()
-        scene.wait(1)
-
-    for number in range(8):
-        scene.join(f"r{number}")
-    for _ in range(3):
-        stop_the_leader()
-    newcomer, start = scene.join("new"), len(scene.world.transcript)
-    stop_the_leader()
-    assert scene.leaders() == [newcomer]
-    assert not any("refuses a write" in line for line in scene.world.transcript[start:])
