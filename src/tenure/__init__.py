@@ -12,14 +12,14 @@ if TYPE_CHECKING:
     from tenure.kube.discovery import NotServed
     from tenure.kube.errors import ApiError, KubeError
     from tenure.kube.resources import Object
-    from tenure.runtime.cache import Cache
+    from tenure.runtime.cache.store import Cache
     from tenure.runtime.client.kube import Kube
-    from tenure.runtime.conditions import Condition, get_condition, set_condition
-    from tenure.runtime.context import Context
-    from tenure.runtime.custom import CustomResource
+    from tenure.runtime.context.context import Context
+    from tenure.runtime.context.threaded import SyncContext
     from tenure.runtime.manager import Manager
-    from tenure.runtime.shapes import key_of
-    from tenure.runtime.threaded import SyncContext
+    from tenure.runtime.types.conditions import Condition, get_condition, set_condition
+    from tenure.runtime.types.convert import key_of
+    from tenure.runtime.types.custom import CustomResource
 
 __all__ = [
     "ApiError",
@@ -49,22 +49,22 @@ __all__ = [
 _HOMES = {
     "ApiError": "kube.errors",
     "AsyncTerm": "inprocess.term",
-    "Cache": "runtime.cache",
-    "Condition": "runtime.conditions",
-    "Context": "runtime.context",
-    "CustomResource": "runtime.custom",
+    "Cache": "runtime.cache.store",
+    "Condition": "runtime.types.conditions",
+    "Context": "runtime.context.context",
+    "CustomResource": "runtime.types.custom",
     "Kube": "runtime.client.kube",
     "KubeError": "kube.errors",
     "Manager": "runtime.manager",
     "NotServed": "kube.discovery",
     "Object": "kube.resources",
-    "SyncContext": "runtime.threaded",
+    "SyncContext": "runtime.context.threaded",
     "Term": "inprocess.term",
     "follow": "inprocess.following",
-    "get_condition": "runtime.conditions",
-    "key_of": "runtime.shapes",
+    "get_condition": "runtime.types.conditions",
+    "key_of": "runtime.types.convert",
     "lead": "inprocess.library",
-    "set_condition": "runtime.conditions",
+    "set_condition": "runtime.types.conditions",
 }
 
 if not TYPE_CHECKING:

@@ -24,7 +24,7 @@ from tenure.election.core.timings import PRESETS
 from tenure.election.lock.formats import KINDS
 from tenure.election.lock.locks import LockObject
 from tenure.election.settings import Settings
-from tenure.runtime.command import _manifests_parser, new_parser
+from tenure.runtime.program.command import _manifests_parser, new_parser
 from tenure.sandbox import Sandbox
 
 PROMISED = Path(__file__).with_name("promised.txt")

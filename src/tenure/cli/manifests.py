@@ -8,9 +8,9 @@ from tenure.kube.resources import Object
 from tenure.manifests import access, guard, operator
 from tenure.manifests.objects import to_yaml
 from tenure.manifests.workload import Program
-from tenure.runtime import installing
-from tenure.runtime.declarations import Declarations
 from tenure.runtime.manager import declarations_of
+from tenure.runtime.program import installing
+from tenure.runtime.spec.declarations import Declarations
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast, overload
 from tenure.durations import Duration, seconds
 from tenure.errors import TenureError
 from tenure.kube.resources import Object
-from tenure.runtime import custom
-from tenure.runtime.cache import Cache, Keys
-from tenure.runtime.context import Context
-from tenure.runtime.controller import Controller
-from tenure.runtime.custom import CustomResource
-from tenure.runtime.declarations import Declarations, stored_name
-from tenure.runtime.hooks import LeaderTask, Lifespan, name_of
+from tenure.runtime.cache.store import Cache, Keys
+from tenure.runtime.context.context import Context
+from tenure.runtime.context.threaded import SyncContext, as_async
+from tenure.runtime.controller.controller import Controller
+from tenure.runtime.controller.filters import When
+from tenure.runtime.replica.hooks import LeaderTask, Lifespan, name_of
 from tenure.runtime.schedules.running import Schedule
-from tenure.runtime.schedules.timetable import Timetable, time_zone
-from tenure.runtime.threaded import SyncContext, as_async
-from tenure.runtime.triggers import When
+from tenure.runtime.spec.declarations import Declarations, stored_name
+from tenure.runtime.spec.timetable import Timetable, time_zone
+from tenure.runtime.types import custom
+from tenure.runtime.types.custom import CustomResource
 
 if TYPE_CHECKING:
     import typing_extensions

@@ -14,13 +14,13 @@ from tenure.durations import Duration
 from tenure.election.core.layout import check_shards
 from tenure.election.settings import check_namespace, check_namespaces, split_lock
 from tenure.errors import TenureError
-from tenure.runtime import command
-from tenure.runtime.cache import Cache
-from tenure.runtime.declarations import Declarations
+from tenure.runtime.cache.store import Cache
 from tenure.runtime.declaring import Declaring, cache_of
-from tenure.runtime.needs import Need
-from tenure.runtime.runner import run_manager
-from tenure.runtime.shapes import key_of, to_plain
+from tenure.runtime.program import command
+from tenure.runtime.replica.replica import run_manager
+from tenure.runtime.spec.declarations import Declarations
+from tenure.runtime.spec.needs import Need
+from tenure.runtime.types.convert import key_of, to_plain
 from tenure.runtime.webhooks.declaring import DeclaringWebhooks
 
 

@@ -14,7 +14,7 @@ from tenure.kube.errors import ApiError
 from tenure.kube.objects import finalizers_of, now, owners_of, set_condition, true_condition
 from tenure.kube.resources import Object
 from tenure.runtime.client.kube import Kube
-from tenure.testing.stage import Stage
+from tenure.testing.namespace import TrialNamespace
 
 SCALED = ("Deployment", "ReplicaSet", "StatefulSet", "ReplicationController")
 # The kinds whose status kube-controller-manager writes, at its own pace.
@@ -37,7 +37,7 @@ async def present(kube: Kube, objects: Iterable[Object]) -> list[Object]:
 
 
 async def left_by_workloads(
-    stage: Stage, known: dict[str, Object], objects: list[Object]
+    stage: TrialNamespace, known: dict[str, Object], objects: list[Object]
 ) -> list[Object]:
     """The pods and ReplicaSets that may be left, if a `known` workload is not among `objects`."""
     gone = known.keys() - {obj["metadata"]["uid"] for obj in objects}

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from tenure.errors import TenureError
+from tenure.testing.faults import Fault, Kind
 from tenure.testing.outcomes import Difference, Expectation
 from tenure.testing.progress import show
 from tenure.testing.runs import Run, Story, tell
 from tenure.testing.session import Cluster, Session, Source
 from tenure.testing.trial import Trial
-from tenure.testing.wire import Fault, Kind
 
 CLEAN_RUNS = 3
 MOST_CASES_SHOWN, MOST_DIFFERENCES_SHOWN = 5, 6

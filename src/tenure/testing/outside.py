@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from tenure.runtime.shapes import dump, is_model
-from tenure.testing.replica import running
-from tenure.testing.wire import Crash, Wire
+from tenure.runtime.types.convert import dump, is_model
+from tenure.testing.faults import Crash, FaultInjector
+from tenure.testing.observer import running
 from tenure.testing.writes import Write, caller
 
 # A kind and a name.
@@ -21,7 +21,7 @@ Key = tuple[str, str]
 class Fake:
     """A fake's public attributes, seen as objects that are created, changed and deleted."""
 
-    def __init__(self, target: object, wire: Wire) -> None:
+    def __init__(self, target: object, wire: FaultInjector) -> None:
         self.target = target
         self.created: Counter[Key] = Counter()
         self.deleted: Counter[Key] = Counter()

@@ -8,11 +8,11 @@ from typing import Any
 
 from tenure.errors import TenureError
 from tenure.kube.resources import Object
+from tenure.testing.faults import Kind
 from tenure.testing.outcomes import Difference, Outcome, content_of
 from tenure.testing.outside import Key
 from tenure.testing.session import Session
 from tenure.testing.trial import AsyncTrial, Trial
-from tenure.testing.wire import Kind
 from tenure.testing.writes import Write
 
 Story = Callable[[Any], object]
@@ -36,7 +36,7 @@ class Run:
     restless: list[Difference]
 
 
-class Teller(AsyncTrial):
+class ExploringTrial(AsyncTrial):
     """A trial under `explore`. The manager hears of the story's steps only when the story settles.
 
     That makes the order of events the same in every run.
@@ -153,7 +153,7 @@ class Teller(AsyncTrial):
 def tell(trial: Trial, story: Story, *, namesakes: bool) -> Run:
     """Run `story` on a trial that has not started."""
     __tracebackhide__ = True
-    trial._target = teller = Teller(trial._target._session)
+    trial._target = teller = ExploringTrial(trial._target._session)
     with trial:
         if inspect.iscoroutinefunction(story):
             trial._wait_for(story(teller))

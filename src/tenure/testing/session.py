@@ -14,14 +14,14 @@ from tenure.kube.client import Client
 from tenure.kube.config import load_config
 from tenure.kube.resources import Object
 from tenure.log import log
-from tenure.runtime import command
 from tenure.runtime.manager import Manager, declarations_of
+from tenure.runtime.program import command
 from tenure.testing import cluster
+from tenure.testing.deadline import Deadline
+from tenure.testing.faults import Fault, FaultInjector
+from tenure.testing.namespace import TrialNamespace
+from tenure.testing.observer import Replica
 from tenure.testing.outside import Fake
-from tenure.testing.patience import Patience
-from tenure.testing.replica import Replica
-from tenure.testing.stage import Stage
-from tenure.testing.wire import Fault, Wire
 
 Source = Manager | Callable[[], Manager]
 # There is no election, so these only say how long work may take to stop when it is cancelled.
@@ -56,8 +56,11 @@ class Session:
             log.addFilter(quiet := lambda record: record.msg != UNPROTECTED)
             stack.callback(log.removeFilter, quiet)
             admin = await stack.enter_async_context(Client(load_config(self._sandbox.kubeconfig)))
-            self.stage, manager = Stage(admin), self._build()
-            self.wire, declarations = Wire(self.stage, self._fault), declarations_of(manager)
+            self.stage, manager = TrialNamespace(admin), self._build()
+            self.wire, declarations = (
+                FaultInjector(self.stage, self._fault),
+                declarations_of(manager),
+            )
             stack.push_async_callback(self._take_down)
             await self.stage.set_up(declarations)
             if self._restricted:
@@ -99,7 +102,7 @@ class Session:
         for schedule in declarations.schedules:
             schedule.forced = self.forced.setdefault(schedule.name, set())
         self.replica = Replica(manager, options, self.wire, revision)
-        await Patience(30, "the manager did not start").until(self.replica.starting)
+        await Deadline(30, "the manager did not start").until(self.replica.starting)
 
     async def restart(self, revision: str = "") -> None:
         """Replace the replica. With a `revision`, the new one's caches fill from that past."""
@@ -110,7 +113,7 @@ class Session:
         """Fail over to a replica that does all it would do before its caches catch up."""
         self.wire.flowing.clear()
         await self.restart(revision)
-        patience = Patience(timeout, "it never came to rest")
+        patience = Deadline(timeout, "it never came to rest")
         await patience.until(lambda: self.replica.busy(retries=False))
         assert self.replica.client
         self.replica.client.revision = ""
@@ -122,7 +125,7 @@ class Session:
     async def settle(self, timeout: float, *, collect: bool = True) -> None:
         __tracebackhide__ = True
         self.wire.flowing.set()
-        patience = Patience(timeout, "the manager never came to rest")
+        patience = Deadline(timeout, "the manager never came to rest")
         while True:
             if self.replica.dead:
                 await self.restart()

@@ -14,16 +14,16 @@ from tenure.errors import TenureError
 from tenure.kube.errors import ApiError
 from tenure.kube.objects import key_of, without_nulls
 from tenure.kube.resources import Object
-from tenure.runtime.cache import Cache
+from tenure.runtime.cache.store import Cache
+from tenure.runtime.context.threaded import blocking
 from tenure.runtime.declaring import T
-from tenure.runtime.hooks import name_of
-from tenure.runtime.shapes import to_plain, to_shape
-from tenure.runtime.threaded import blocking
+from tenure.runtime.replica.hooks import name_of
+from tenure.runtime.types.convert import to_plain, to_shape
 from tenure.testing import cluster
+from tenure.testing.namespace import eventually
+from tenure.testing.observer import STOP_LIMIT
 from tenure.testing.outside import Fake, StandIn
-from tenure.testing.replica import STOP_LIMIT
 from tenure.testing.session import Cluster, Session, Source
-from tenure.testing.stage import eventually
 from tenure.testing.writes import Write
 
 R = TypeVar("R")

@@ -11,8 +11,8 @@ from urllib.parse import unquote
 
 import tenure
 from tenure.kube.client import APPLY_PATCH
-from tenure.runtime import finalizers
-from tenure.runtime.threaded import waiting_frame
+from tenure.runtime.context.threaded import waiting_frame
+from tenure.runtime.controller import finalizers
 
 VERBS = {"POST": "create", "PUT": "replace", "PATCH": "patch", "DELETE": "delete"}
 UNKNOWN = ("tenure", 0, "")

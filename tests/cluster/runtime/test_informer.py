@@ -13,7 +13,7 @@ from tenure.kube.client import MERGE_PATCH, Client
 from tenure.kube.config import load_config
 from tenure.kube.listwatch import Selection
 from tenure.kube.resources import CONFIGMAPS
-from tenure.runtime.informer import Informer
+from tenure.runtime.cache.informer import Informer
 from tenure.sandbox import Sandbox
 
 

@@ -17,10 +17,10 @@ from tenure.concurrency import background_tasks
 from tenure.kube.client import APPLY_PATCH, MERGE_PATCH, Client
 from tenure.kube.config import load_config
 from tenure.kube.discovery import Discovery
-from tenure.runtime import queue
+from tenure.runtime.cache.informers import Informers
 from tenure.runtime.client.requests import ClusterAccess
-from tenure.runtime.informers import Informers
-from tenure.runtime.workers import Workers
+from tenure.runtime.controller import scheduler as queue
+from tenure.runtime.controller.workers import Workers
 from tenure.sandbox import Sandbox
 
 GROUP = "writes.example.com"

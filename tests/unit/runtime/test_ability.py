@@ -13,13 +13,13 @@ import tenure
 from tenure.concurrency import first_of
 from tenure.election.core.timings import Timings
 from tenure.election.settings import Settings
-from tenure.runtime.ability import Assessor
-from tenure.runtime.cache import Cache, reader
-from tenure.runtime.controller import Controller
-from tenure.runtime.informer import Entry
-from tenure.runtime.metrics import ControllerMetrics
-from tenure.runtime.phases import Ability
-from tenure.runtime.queue import Pool, Queue
+from tenure.runtime.cache.informer import Entry
+from tenure.runtime.cache.store import Cache, reader
+from tenure.runtime.controller.controller import Controller
+from tenure.runtime.controller.metrics import ControllerMetrics
+from tenure.runtime.controller.scheduler import Pool, Queue
+from tenure.runtime.replica.phases import Ability
+from tenure.runtime.replica.readiness import Readiness
 
 
 def filled(resource, shape=None, **objects):
@@ -45,7 +45,7 @@ def controller(cache, workers=1):
 
 
 def assessor(controllers, caches):
-    return Assessor(Settings("ns", "job", Timings(15, 10, 2), "me"), controllers, caches)
+    return Readiness(Settings("ns", "job", Timings(15, 10, 2), "me"), controllers, caches)
 
 
 def test_each_outage_is_reported_once_after_a_renew_deadline(caplog):

@@ -13,7 +13,7 @@ import yaml
 from support.things import Spec, Status, declare
 
 import tenure
-from tenure.runtime.shapes import to_plain, to_shape
+from tenure.runtime.types.convert import to_plain, to_shape
 
 
 def printed(manager, capsys, *flags):

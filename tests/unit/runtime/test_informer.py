@@ -7,7 +7,7 @@ import pytest
 from tenure.kube.errors import Unreachable
 from tenure.kube.listwatch import Selection
 from tenure.kube.resources import CONFIGMAPS
-from tenure.runtime.informer import ECHO_LIMIT, Informer
+from tenure.runtime.cache.informer import ECHO_LIMIT, Informer
 
 
 def at(version):

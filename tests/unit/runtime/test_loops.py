@@ -3,7 +3,7 @@
 from tenure.kube.client import MERGE_PATCH
 from tenure.kube.resources import CONFIGMAPS
 from tenure.runtime.client.writes import Write
-from tenure.runtime.loops import STREAK, Loops
+from tenure.runtime.controller.hot_loops import STREAK, HotLoops
 
 
 def config(**data):
@@ -12,7 +12,7 @@ def config(**data):
 
 def rounds(count, *, period=0.01, field="at", changed=True):
     """Reconciles that each write `data.at`, and are each followed by a change of `field`."""
-    loops, now = Loops(), 0
+    loops, now = HotLoops(), 0
     for number in range(count):
         loops.started("a", now)
         write = Write(

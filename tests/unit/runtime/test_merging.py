@@ -2,7 +2,7 @@
 
 import pytest
 
-from tenure.runtime.client.merging import Clash, restore
+from tenure.runtime.types.merging import Clash, restore
 
 WHOLE = [{"name": "a", "image": "1", "env": "x"}, {"name": "b", "image": "1", "env": "y"}]
 

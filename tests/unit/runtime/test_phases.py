@@ -5,7 +5,7 @@ from math import inf
 import pytest
 
 from tenure.election.core.timings import Timings
-from tenure.runtime.phases import Ability, Action, Phase, Phases
+from tenure.runtime.replica.phases import Ability, Action, Phase, Phases
 
 # An offer lasts 5 s, and cancelled work has 2.5 s to stop.
 TIMINGS = Timings(15, 10, 2)

@@ -16,10 +16,10 @@ from tenure.inprocess.term import TermState
 from tenure.inprocess.threads import Threads
 from tenure.kube.listwatch import Selection
 from tenure.kube.resources import CONFIGMAPS
-from tenure.runtime.informer import Informer
-from tenure.runtime.phases import Phases
-from tenure.runtime.runner import ManagerRunner
-from tenure.runtime.seat import Seat
+from tenure.runtime.cache.informer import Informer
+from tenure.runtime.replica.leadership import Leadership
+from tenure.runtime.replica.phases import Phases
+from tenure.runtime.replica.replica import Replica
 
 GRACE = 25
 METADATA = {"name": "a", "uid": "u", "resourceVersion": "1"}
@@ -131,8 +131,8 @@ class Bench:
     async def start(self, *, rejoin=True):
         phases = Phases(self.guard.settings.timings, GRACE, rejoin=rejoin, election=True)
         client = SimpleNamespace(check_backends=asyncio.Event().wait)
-        seats, settings = [Seat(self.guard, phases, self.clock)], self.guard.settings
-        runner = ManagerRunner(self.manager._declarations, client, settings, seats, self.clock)
+        seats, settings = [Leadership(self.guard, phases, self.clock)], self.guard.settings
+        runner = Replica(self.manager._declarations, client, settings, seats, self.clock)
         self.running = asyncio.create_task(runner.run())
         return await self.after()
 

@@ -8,8 +8,8 @@ from support.waiting import eventually
 
 import tenure
 from tenure import concurrency
-from tenure.runtime.metrics import ControllerMetrics
-from tenure.runtime.queue import Pool, Queue, backoff
+from tenure.runtime.controller.metrics import ControllerMetrics
+from tenure.runtime.controller.scheduler import Pool, Queue, backoff
 
 
 async def test_duplicates_fold_and_no_key_is_out_twice():

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import tenure
-from tenure.runtime.schedules.timetable import Timetable
+from tenure.runtime.spec.timetable import Timetable
 
 
 def at(text):

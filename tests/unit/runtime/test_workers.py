@@ -10,12 +10,12 @@ from prometheus_client import REGISTRY
 import tenure
 from tenure.kube.listwatch import Selection
 from tenure.kube.resources import CONFIGMAPS
+from tenure.runtime.cache.informer import Entry, Informer
+from tenure.runtime.cache.informers import Informers
 from tenure.runtime.client.requests import ClusterAccess
-from tenure.runtime.controller import Controller
-from tenure.runtime.finalizers import Step, next_step
-from tenure.runtime.informer import Entry, Informer
-from tenure.runtime.informers import Informers
-from tenure.runtime.workers import Workers
+from tenure.runtime.controller.controller import Controller
+from tenure.runtime.controller.finalizers import Step, next_step
+from tenure.runtime.controller.workers import Workers
 
 DELETING = {"deletionTimestamp": "2020-01-01T00:00:00Z"}
 

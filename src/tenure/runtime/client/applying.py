@@ -9,9 +9,9 @@ from tenure.kube.errors import ApiError
 from tenure.kube.objects import owners_of
 from tenure.kube.resources import Object, Resource
 from tenure.log import log
-from tenure.runtime.client.merging import bare
 from tenure.runtime.client.ownership import check_claim, reference_to
 from tenure.runtime.client.requests import Requests
+from tenure.runtime.types.merging import bare
 
 ATTEMPTS = 8
 SERVER_SET = ("managedFields", "creationTimestamp", "generation")

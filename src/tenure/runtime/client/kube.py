@@ -6,11 +6,11 @@ from tenure.kube.listwatch import Selection, pages
 from tenure.kube.objects import without_nulls
 from tenure.kube.resources import PODS, Object, Resource
 from tenure.runtime.client.applying import Child, apply, to_apply, with_metadata
-from tenure.runtime.client.merging import Clash, restore
-from tenure.runtime.client.operations import ACCOUNTS, Operations
 from tenure.runtime.client.ownership import omitted
+from tenure.runtime.client.pods import ACCOUNTS, Operations
 from tenure.runtime.client.statuses import StatusWrite, unkeepable
-from tenure.runtime.shapes import to_plain
+from tenure.runtime.types.convert import to_plain
+from tenure.runtime.types.merging import Clash, restore
 
 # The kinds that are created at a subresource of the object that they name.
 POSTED_TO = {

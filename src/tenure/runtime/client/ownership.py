@@ -9,7 +9,7 @@ import msgspec
 from tenure.errors import TenureError
 from tenure.kube.objects import controller_of, owners_of
 from tenure.kube.resources import Object
-from tenure.runtime.client.merging import ABSENT, Path, at, differences
+from tenure.runtime.types.merging import ABSENT, Path, at, differences
 
 BOOKKEEPING = {("metadata", key) for key in ("resourceVersion", "generation", "managedFields")}
 

@@ -15,11 +15,11 @@ from tenure.kube.discovery import Discovery
 from tenure.kube.errors import ApiError
 from tenure.kube.objects import finalizers_of, key_of
 from tenure.kube.resources import NAMESPACES, Object, Resource
-from tenure.runtime.cache import Cache
-from tenure.runtime.client.copies import Copies
+from tenure.runtime.cache.informers import Informers
+from tenure.runtime.cache.store import Cache
 from tenure.runtime.client.ownership import Writer
+from tenure.runtime.client.readings import Copies
 from tenure.runtime.client.writes import Write
-from tenure.runtime.informers import Informers
 
 # JSON may hold these characters unescaped, but YAML refuses them or reads them as line breaks.
 NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")

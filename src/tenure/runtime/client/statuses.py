@@ -8,10 +8,10 @@ from tenure.errors import TenureError
 from tenure.kube.client import JSON_PATCH
 from tenure.kube.errors import ApiError
 from tenure.kube.resources import Object, Resource
-from tenure.runtime.client.merging import ABSENT, Clash, at, merge, restore, seen_as
 from tenure.runtime.client.ownership import manages
 from tenure.runtime.client.requests import Requests
-from tenure.runtime.shapes import to_plain
+from tenure.runtime.types.convert import to_plain
+from tenure.runtime.types.merging import ABSENT, Clash, at, merge, restore, seen_as
 
 ATTEMPTS = 16
 

@@ -8,8 +8,8 @@ import msgspec
 
 from tenure.kube.client import APPLY_PATCH
 from tenure.kube.resources import Object, Resource
-from tenure.runtime.client.merging import bare
 from tenure.runtime.client.ownership import Writer, explains, mentions
+from tenure.runtime.types.merging import bare
 
 
 @dataclass(slots=True)

@@ -21,11 +21,11 @@ from tenure.inprocess.threads import Threads
 from tenure.kube.errors import ApiError
 from tenure.kube.objects import key_of
 from tenure.kube.resources import Object
-from tenure.runtime.cache import Cache
-from tenure.runtime.context import Context
-from tenure.runtime.hooks import log_failure, within
+from tenure.runtime.cache.store import Cache
+from tenure.runtime.context.context import Context
+from tenure.runtime.replica.hooks import log_failure, within
 from tenure.runtime.schedules.claims import Claim, Record, State
-from tenure.runtime.schedules.timetable import Timetable
+from tenure.runtime.spec.timetable import Timetable
 
 # The wall clock can jump, so no wait for a slot is longer than this.
 LONGEST_WAIT = 300.0

@@ -5,9 +5,9 @@ from typing import Any, Protocol, TypeVar, overload
 
 from tenure.errors import TenureError
 from tenure.kube.selectors import label_selector
-from tenure.runtime.cache import Cache
-from tenure.runtime.declarations import Declarations, stored_name
+from tenure.runtime.cache.store import Cache
 from tenure.runtime.declaring import T, accepts, cache_of, checked
+from tenure.runtime.spec.declarations import Declarations, stored_name
 from tenure.runtime.webhooks.configurations import check_operations
 from tenure.runtime.webhooks.reviews import Admission, Conversion
 

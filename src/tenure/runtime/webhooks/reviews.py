@@ -10,10 +10,10 @@ import msgspec
 from tenure.errors import TenureError
 from tenure.kube.objects import finalizers_of, without_nulls
 from tenure.kube.resources import Object
-from tenure.runtime.client.merging import Clash, differences, restore
-from tenure.runtime.custom import Definition
-from tenure.runtime.hooks import log_failure, name_of
-from tenure.runtime.shapes import to_plain, to_shape
+from tenure.runtime.replica.hooks import log_failure, name_of
+from tenure.runtime.types.convert import to_plain, to_shape
+from tenure.runtime.types.custom import Definition
+from tenure.runtime.types.merging import Clash, differences, restore
 
 Function = Callable[..., Awaitable[Any]]
 

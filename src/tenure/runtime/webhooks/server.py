@@ -22,8 +22,8 @@ from tenure.kube.resources import Object
 from tenure.log import RepeatFilter, log
 from tenure.manifests.objects import app_name
 from tenure.manifests.workload import WEBHOOK_PORT
-from tenure.runtime.context import Context
-from tenure.runtime.declarations import Declarations
+from tenure.runtime.context.context import Context
+from tenure.runtime.spec.declarations import Declarations
 from tenure.runtime.webhooks import configurations
 from tenure.runtime.webhooks.certificates import Certificate
 from tenure.runtime.webhooks.registration import Registration

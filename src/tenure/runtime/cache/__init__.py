@@ -1,0 +1,1 @@
+"""Objects that every replica keeps in memory."""

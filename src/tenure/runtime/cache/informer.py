@@ -1,0 +1,213 @@
+"""One list and watch for each selection, shared by everything that needs it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+
+import msgspec
+
+from tenure.election import clock
+from tenure.errors import TenureError
+from tenure.kube.client import Client
+from tenure.kube.errors import ApiError, KubeError
+from tenure.kube.listwatch import Change, Selection, changes
+from tenure.kube.objects import key_of
+from tenure.kube.resources import Object
+from tenure.kube.rights import explain_denial
+from tenure.kube.selectors import surely_selects
+from tenure.log import RepeatFilter
+from tenure.runtime.types.merging import bare
+
+# How long a watch may stay silent after a write of ours before the watch is reopened.
+ECHO_LIMIT = 2.0
+
+# Called with the key, the object before and the object after. Neither may be changed or kept.
+Listener = Callable[[str, Object | None, Object | None], None]
+
+
+class Entry(msgspec.Struct, gc=False):
+    """One cached object."""
+
+    uid: str
+    version: int
+    # As JSON, an object is several times smaller, and every reader gets a copy of its own.
+    json: bytes
+
+    def decode(self) -> Object:
+        return msgspec.json.decode(self.json)  # type: ignore[no-any-return]
+
+
+class Informer:
+    """The objects of one selection, kept current by a list and a watch."""
+
+    def __init__(
+        self, client: Client, selection: Selection, now: Callable[[], float] = clock.now
+    ) -> None:
+        self.selection = selection
+        # Reconcilers in threads read this too, so an entry is replaced in a single step.
+        self.entries: dict[str, Entry] = {}
+        # Clear whenever the entries may be behind, which includes the reopening of the watch.
+        self.synced = asyncio.Event()
+        # Since when the entries may be behind, and why. Waiting for the first list does not count.
+        self.behind_since: float | None = None
+        self.problem = ""
+        # The version up to which the lists and the watch have told of every change.
+        self.position = 0
+        # The uids that we have deleted, until the watch says so too.
+        self._deleted: set[str] = set()
+        self._client = client
+        self._now = now
+        self._listeners: list[Listener] = []
+        self._warnings = RepeatFilter()
+        # Keys that we have written since a list began. The list may show older versions of them.
+        self._written_while_listing: set[str] | None = None
+        # A timer that reopens the watch if the watch stays silent after a write of ours.
+        self._echo: asyncio.TimerHandle | None = None
+
+    def listen(self, listener: Listener, *, replay: bool = True) -> None:
+        self._listeners.append(listener)
+        for key, entry in self.entries.items() if replay else ():
+            listener(key, None, entry.decode())
+
+    def awaited(self) -> list[asyncio.Event]:
+        """The events to wait for until the entries are current. Empty if they are."""
+        return [] if self.synced.is_set() else [self.synced]
+
+    async def run(self) -> None:
+        try:
+            while True:
+                stream = changes(self._client, self.selection, self.watching)
+                async with aclosing(stream):  # type: ignore[type-var]
+                    await self.follow(stream)
+        finally:
+            self._heard()
+
+    async def follow(self, stream: AsyncIterator[Change]) -> None:
+        """Apply a stream of changes. Return early if only a new list can end an outage."""
+        listed: set[str] = set()
+        failures = 0
+        async for change in stream:
+            self._heard()
+            match change:
+                case "listing", _:
+                    listed, self._written_while_listing, self._deleted = set(), set(), set()
+                    if self.synced.is_set():
+                        self._fall_behind(f"listing {self.selection.resource.name} again")
+                case "listed", dict() as obj:
+                    listed.add(key := key_of(obj))
+                    self._store(obj, rewind=key not in (self._written_while_listing or ()))
+                case "changed", dict() as obj:
+                    self.position = self._store(obj)
+                case "deleted", dict() as obj:
+                    self._saw_deletion(obj)
+                case "synced", listed_at:
+                    # One failure is a dropped connection, and two in a row are an outage. A resumed
+                    # watch never says when it has delivered what an outage held back.
+                    if self._written_while_listing is None and failures > 1:
+                        return
+                    if self._written_while_listing is not None:
+                        self.position = int(str(listed_at or 0))
+                        self._drop_unlisted(listed, self._written_while_listing)
+                    listed, failures, self._written_while_listing = set(), 0, None
+                    self._catch_up()
+                case "failed", KubeError() as error:
+                    failures += 1
+                    self._fall_behind(self._describe(error))
+                    self._warnings.warn(self.problem)
+
+    def _drop_unlisted(self, listed: set[str], written: set[str]) -> None:
+        """What a list leaves out is gone, unless we created it after the list was made."""
+        for key in self.entries.keys() - listed:
+            if key not in written or self.entries[key].version <= self.position:
+                self._remove(key)
+
+    def _saw_deletion(self, obj: Object) -> None:
+        key, metadata = key_of(obj), obj["metadata"]
+        self.position = int(metadata["resourceVersion"])
+        self._deleted.discard(metadata["uid"])
+        # A later entry is the answer to a write of ours that has overtaken this event.
+        if (entry := self.entries.get(key)) and entry.version <= self.position:
+            self._remove(key)
+
+    def watching(self, watching: bool) -> None:
+        self._heard()
+        if watching:
+            self._catch_up()
+            self._warnings.recovered()
+        else:
+            self._fall_behind(f"reopening the watch of {self.selection.resource.name}")
+
+    def _fall_behind(self, problem: str) -> None:
+        self.synced.clear()
+        self.behind_since, self.problem = self.behind_since or self._now(), problem
+
+    def _catch_up(self) -> None:
+        self.synced.set()
+        self.behind_since, self.problem = None, ""
+
+    def _heard(self) -> None:
+        if self._echo:
+            self._echo.cancel()
+            self._echo = None
+
+    def wrote(self, obj: Object) -> None:
+        """Store the answer to a write of ours, so that no reconciler sees the state before it."""
+        version, listing = int(obj["metadata"]["resourceVersion"]), self._written_while_listing
+        # Once the watch has passed this version, the object may have been deleted already.
+        if (listing is None and version <= self.position) or not surely_selects(
+            self.selection, obj
+        ):
+            return
+        entry = self.entries.get(key := key_of(obj))
+        if listing is not None:
+            listing.add(key)
+        elif (not entry or version > entry.version) and not self._echo:
+            # A working watch will deliver this write. The watch may be connected to a dead API
+            # server even though the write reached a live server, so silence means a fault.
+            reopen = self._client.servers.reopen_watches
+            self._echo = asyncio.get_running_loop().call_later(ECHO_LIMIT, reopen)
+        self._store(bare(obj) if self.selection.metadata_only else obj)
+
+    def deleted(self, key: str, uid: str) -> None:
+        """Forget an object that we have deleted, and whatever the watch has yet to say of it."""
+        if (entry := self.entries.get(key)) and entry.uid == uid:
+            self._deleted.add(uid)
+            self._remove(key)
+
+    def _store(self, obj: Object, *, rewind: bool = False) -> int:
+        """Store `obj` unless it is outdated, and return its version."""
+        key, metadata = key_of(obj), obj["metadata"]
+        if "resourceVersion" not in metadata:
+            raise TenureError(
+                f"cannot cache {self.selection.resource.name}, whose objects have no "
+                "resourceVersion; read them with ctx.kube"
+            )
+        old, version = self.entries.get(key), int(metadata["resourceVersion"])
+        # An older version in a list is the truth after a restore of etcd. An older version in a
+        # watch only means that the answer to our own write arrived first.
+        if old and (version == old.version or (version < old.version and not rewind)):
+            return version
+        if metadata["uid"] in self._deleted:
+            return version
+        metadata.pop("managedFields", None)
+        # Copied, because the encoder's own result keeps up to half as much again in spare room.
+        encoded = bytes(memoryview(msgspec.json.encode(obj)))
+        self.entries[key] = Entry(metadata["uid"], version, encoded)
+        self._tell(key, old, obj)
+        return version
+
+    def _remove(self, key: str) -> None:
+        if old := self.entries.pop(key, None):
+            self._tell(key, old, None)
+
+    def _tell(self, key: str, old: Entry | None, new: Object | None) -> None:
+        before = old.decode() if old else None
+        for listener in self._listeners:
+            listener(key, before, new)
+
+    def _describe(self, error: KubeError) -> str:
+        resource, namespace = self.selection.resource, self.selection.namespace
+        if isinstance(error, ApiError) and error.status == 404:
+            return f"waiting for {resource.name}: the cluster no longer serves it"
+        cause = explain_denial(error, resource, namespace, ("list", "watch"))
+        return f"cannot follow {resource.name}: {cause}"

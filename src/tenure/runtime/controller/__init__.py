@@ -1,0 +1,1 @@
+"""From a change in a cache to a call of the reconciler."""

@@ -1,0 +1,50 @@
+"""Which changes bring about a reconcile, and of which objects."""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from tenure.errors import TenureError
+from tenure.kube.objects import finalizers_of
+from tenure.kube.resources import Object, Resource
+from tenure.log import log
+from tenure.runtime.types.convert import to_shape
+
+T = TypeVar("T")
+When = Literal["generation"] | Callable[[T, T], object] | None
+
+
+def passes(when: When[Any], shape: Any, finalizer: str, old: Object, new: Object) -> bool:
+    """Whether a filter lets an update through. It never hides a deletion or a lost finalizer."""
+    was, now = old["metadata"], new["metadata"]
+    if not when or was["uid"] != now["uid"] or "deletionTimestamp" in now:
+        return True
+    if finalizer and finalizer not in finalizers_of(new):
+        return True
+    if when == "generation":
+        # Kinds such as ConfigMap have no generation.
+        return "generation" not in now or was.get("generation") != now["generation"]
+    # Listeners share the objects, so the function gets copies.
+    copies = msgspec.json.decode(msgspec.json.encode([old, new]))
+    try:
+        return bool(when(*(to_shape(each, shape) if shape else each for each in copies)))
+    except msgspec.ValidationError:
+        return True
+    except Exception:
+        log.exception("%r failed on %s, which is reconciled regardless", when, now["name"])
+        return True
+
+
+def complete_key(key: object, resource: Resource, namespace: str | None) -> str:
+    """Return a key of `resource`, in `namespace` if the key names none."""
+    if not isinstance(key, str) or not key or key.count("/") > 1:
+        raise TenureError(f"{key!r} is not a key; give NAMESPACE/NAME, as tenure.key_of does")
+    given, _, name = key.rpartition("/")
+    if not resource.namespaced:
+        if given:
+            raise TenureError(f"a {resource.kind} has no namespace; give {name!r}, not {key!r}")
+        return name
+    if not (given or namespace):
+        raise TenureError(f"the key {key!r} lacks the {resource.kind}'s namespace; give NS/{name}")
+    return f"{given or namespace}/{name}"

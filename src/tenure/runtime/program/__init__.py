@@ -1,0 +1,1 @@
+"""A manager as a program: its flags, its signals and its manifests."""

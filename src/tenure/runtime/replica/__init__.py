@@ -1,0 +1,1 @@
+"""One run of a manager: its phases, its leadership and each term's work."""

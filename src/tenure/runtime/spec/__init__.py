@@ -1,0 +1,1 @@
+"""What a program declares and which options it runs with. All of it is frozen."""

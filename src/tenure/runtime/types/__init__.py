@@ -1,0 +1,1 @@
+"""Typed objects, CRDs, conditions and differences. No I/O."""

@@ -1,0 +1,215 @@
+"""A trial's namespace on the sandbox, with the manager's CRDs and rights, set up and taken down."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import yaml
+
+from tenure.concurrency import Tasks
+from tenure.election.settings import split_lock
+from tenure.kube.client import Client
+from tenure.kube.discovery import Discovery, NotServed
+from tenure.kube.errors import ApiError
+from tenure.kube.resources import CONFIGMAPS, CRDS, NAMESPACES, Object
+from tenure.manifests import access
+from tenure.manifests.objects import app_name, labels
+from tenure.runtime.cache.informers import Informers
+from tenure.runtime.client.applying import with_metadata
+from tenure.runtime.client.kube import Kube
+from tenure.runtime.client.ownership import Writer
+from tenure.runtime.client.requests import ClusterAccess, Requests
+from tenure.runtime.program import installing
+from tenure.runtime.spec.declarations import Declarations
+from tenure.runtime.webhooks import configurations
+from tenure.sandbox.ports import free_urls
+
+T = TypeVar("T")
+PATIENCE = 30.0
+# How long an API server may go on using a CRD's earlier schema or conversion.
+CRD_LAG = 2.0
+PROBE = "tenure.dev/probe"
+
+# By server and name, each CRD that this process has applied, and the generation that resulted.
+_applied: dict[tuple[str, str], tuple[bytes, tuple[str, int]]] = {}
+
+
+async def eventually(attempt: Callable[[], Awaitable[T]], what: str) -> T:
+    """Return the first true result of `attempt`, for what the cluster does a moment later."""
+    __tracebackhide__ = True
+    limit, pause = time.monotonic() + PATIENCE, 0.002
+    while not (result := await attempt()):
+        if time.monotonic() > limit:
+            raise AssertionError(f"waited {PATIENCE:g}s in vain for {what}")
+        await asyncio.sleep(pause := min(1.5 * pause, 0.1))
+    return result
+
+
+class TrialNamespace:
+    """The administrator's side of one trial."""
+
+    def __init__(self, admin: Client) -> None:
+        self.admin, self.namespace = admin, f"trial-{secrets.token_hex(4)}"
+        self.discovery = Discovery(admin)
+        shared = ClusterAccess(admin, self.discovery, Informers(admin, Tasks()))
+        here = {"apiVersion": "v1", "kind": "Trial", "metadata": {"namespace": self.namespace}}
+        requests = Requests(shared, lambda: None, Writer("tenure", "trial"), list)
+        self.kube = Kube(requests, stored=here)
+        # It stays the same across restarts, so that the registration does.
+        (self.webhook_url,) = free_urls(1)
+        self.crds_settled_at = 0.0
+        # What must be deleted at the end, though it is no part of the outcome.
+        self._fixtures: list[Object] = []
+
+    async def revision(self) -> str:
+        listed = await self.admin.request(
+            "GET", CONFIGMAPS.path(self.namespace), params={"limit": 1}
+        )
+        return str(listed["metadata"]["resourceVersion"])
+
+    async def set_up(self, declarations: Declarations) -> None:
+        await self.admin.request(
+            "POST", NAMESPACES.path(), body={"metadata": {"name": self.namespace}}
+        )
+        declarations.check()
+        for crd in installing.crds(declarations, self._address):
+            await eventually(partial(self._install, crd), f"the CRD {crd['metadata']['name']}")
+        self._fixtures += self._configurations(declarations)
+
+    def _address(self, path: str) -> Object:
+        return {"url": self.webhook_url + path}
+
+    def _configurations(self, declarations: Declarations) -> list[Object]:
+        app, home = app_name(split_lock(declarations.lock)[1]), self.namespace
+        made = configurations.configurations(
+            declarations.admissions, app, home, [home], self._address
+        )
+        return [configuration for _, configuration in made]
+
+    async def _install(self, crd: Object) -> bool:
+        """Store `crd`, unless this process has already. Return whether it is served yet."""
+        name, wanted = crd["metadata"]["name"], msgspec.json.encode(crd)
+        key, found = (self.admin.config.server, name), await self.kube.get(f"{CRDS.name}/v1", name)
+        try:
+            if not found:
+                _applied[key] = wanted, _generation(await self.kube.create(crd))
+            elif _applied.get(key) != (wanted, _generation(found)):
+                version = {"resourceVersion": found["metadata"]["resourceVersion"]}
+                stored = await self.kube.replace(with_metadata(crd, version))
+                _applied[key] = wanted, _generation(stored)
+                if _generation(stored) != _generation(found):
+                    self.crds_settled_at = time.monotonic() + CRD_LAG
+            for each in crd["spec"]["versions"]:
+                if each["served"]:
+                    await self.discovery.named(f"{name}/{each['name']}")
+        except NotServed:
+            return False
+        except ApiError as error:
+            # The API server's own controllers write a CRD too, as may another test's process.
+            if not error.is_conflict():
+                raise
+            return False
+        return True
+
+    async def restricted_kubeconfig(
+        self, declarations: Declarations, ca_file: Path, folder: Path
+    ) -> Path:
+        """Grant what the manifests would, and return credentials that have nothing else."""
+        home, lock = self.namespace, split_lock(declarations.lock)[1]
+        app, in_code, declarations.namespaces = app_name(lock), declarations.namespaces, [home]
+        try:
+            grants = installing.rights(declarations, home, lock, mounted=False)
+        finally:
+            declarations.namespaces = in_code
+        for place in {grant.namespace for grant in grants} - {None, home, "default"}:
+            await self.kube.apply(
+                {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": place}}
+            )
+        for obj in (*self._configurations(declarations), *access.rights(home, app, grants)):
+            self._fixtures.append(await self.kube.apply(obj))
+        user = f"system:serviceaccount:{home}:{app}"
+        for grant in {each.namespace: each for each in grants}.values():
+            await eventually(partial(self._allows, user, grant), "the rights to take effect")
+        token = await self.kube.token(app, expires="24h")
+        cluster = {"server": self.admin.config.server, "certificate-authority": str(ca_file)}
+        content = {
+            "clusters": [{"name": "trial", "cluster": cluster}],
+            "users": [{"name": "trial", "user": {"token": token}}],
+            "contexts": [{"name": "trial", "context": {"cluster": "trial", "user": "trial"}}],
+            "current-context": "trial",
+        }
+        (path := folder / "kubeconfig").write_text(yaml.safe_dump(content))
+        return path
+
+    async def _allows(self, user: str, grant: access.Grant) -> bool:
+        resource, _, subresource = grant.resource.partition("/")
+        asked = {"namespace": grant.namespace, "group": grant.group, "resource": resource}
+        asked |= {
+            "subresource": subresource,
+            "verb": grant.verbs[0],
+            "name": "".join(grant.names[:1]),
+        }
+        body = {"spec": {"user": user, "resourceAttributes": asked}}
+        path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        return bool((await self.admin.request("POST", path, body=body))["status"]["allowed"])
+
+    async def await_webhooks(self, declarations: Declarations) -> None:
+        """Wait until the API server calls the webhooks, a moment after it has stored them.
+
+        It loads configurations in order, so it has the manager's once a later one takes effect.
+        """
+        # The manager's own webhooks pass over what has the manager's label.
+        marks = labels(app_name(split_lock(declarations.lock)[1])) | {PROBE: self.namespace}
+        labelled = {"metadata": {"name": "probe", "labels": marks}}
+
+        async def refused() -> bool:
+            try:
+                path = CONFIGMAPS.path(self.namespace)
+                await self.admin.request("POST", path, body=labelled, params={"dryRun": "All"})
+            except ApiError as error:
+                return name in error.message
+            return False
+
+        if declarations.converted:
+            self.crds_settled_at = time.monotonic() + CRD_LAG
+        for made in self._configurations(declarations):
+            name = f"{made['kind'].lower()}.probe.tenure.dev"
+            rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"]}
+            webhook = made["webhooks"][0] | {"name": name, "clientConfig": self._address("/probe")}
+            webhook["rules"] = [rule | {"operations": ["CREATE"]}]
+            webhook["objectSelector"] = {"matchLabels": marks}
+            metadata = {"name": f"probe.{self.namespace}"}
+            probe = await self.kube.create(made | {"metadata": metadata, "webhooks": [webhook]})
+            try:
+                await eventually(refused, "the API server to load the webhooks")
+            finally:
+                await self.kube.delete(probe)
+
+    async def take_down(self, objects: list[Object]) -> None:
+        """Delete what the trial has made. The empty namespace stays, since deleting one is slow."""
+        for obj in (*self._fixtures, *objects):
+            with suppress(ApiError, NotServed):
+                await self.kube.delete(obj)
+                if (left := await self.kube.fresh(obj)) and left["metadata"].get("finalizers"):
+                    await self.kube.patch(left, {"metadata": {"finalizers": None}})
+        # The next trial may make a namespace of the same name.
+        for obj in (each for each in objects if each["kind"] == NAMESPACES.kind):
+            await eventually(partial(self._is_gone, obj), "a namespace to be deleted")
+
+    async def _is_gone(self, obj: Object) -> bool:
+        return not await self.kube.fresh(obj)
+
+    async def read(self, path: str) -> Object | None:
+        with suppress(ApiError):
+            return await self.admin.request("GET", path)
+        return None
+
+
+def _generation(obj: Object) -> tuple[str, int]:
+    return obj["metadata"]["uid"], obj["metadata"]["generation"]
