@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tenure.kube.discovery import NotServed
     from tenure.kube.errors import ApiError, KubeError
     from tenure.kube.resources import Object
-    from tenure.runtime.cache.store import Cache
+    from tenure.runtime.cache.handle import Cache
     from tenure.runtime.client.kube import Kube
     from tenure.runtime.context.context import Context
     from tenure.runtime.context.threaded import SyncContext
@@ -49,7 +49,7 @@ __all__ = [
 _HOMES = {
     "ApiError": "kube.errors",
     "AsyncTerm": "inprocess.term",
-    "Cache": "runtime.cache.store",
+    "Cache": "runtime.cache.handle",
     "Condition": "runtime.types.conditions",
     "Context": "runtime.context.context",
     "CustomResource": "runtime.types.custom",

@@ -35,9 +35,6 @@ class Tasks:
         await self._group.__aexit__(kind, *error)
 
 
-background_tasks = Tasks
-
-
 async def first_of(*waits: Awaitable[object]) -> None:
     """Wait until one awaitable ends, cancel the others, and raise its error if it failed."""
     futures = [asyncio.ensure_future(wait) for wait in waits]

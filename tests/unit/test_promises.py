@@ -11,6 +11,7 @@ import json
 import re
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -97,7 +98,7 @@ def test_the_documented_attributes_exist():
         "ApiError": tenure.ApiError(404),
         "sandbox.Sandbox": Sandbox(),
         "Manager": tenure.Manager("job"),
-        "Context": tenure.Context(None, None, None),
+        "Context": tenure.Context(SimpleNamespace(access=None)),
     }
     for line in ATTRIBUTES:
         owner, _, attribute = line.rpartition(".")

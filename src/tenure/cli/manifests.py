@@ -8,7 +8,6 @@ from tenure.kube.resources import Object
 from tenure.manifests import access, guard, operator
 from tenure.manifests.objects import to_yaml
 from tenure.manifests.workload import Program
-from tenure.runtime.manager import declarations_of
 from tenure.runtime.program import installing
 from tenure.runtime.spec.declarations import Declarations
 
@@ -47,7 +46,7 @@ def execute(args: argparse.Namespace) -> int:
     if args.crds or args.image:
         # Only a running deployer needs its image, and the CRDs do not depend on it.
         args.deployer_image = args.deployer_image or args.image or "none"
-        declarations = declarations_of(build(args))
+        declarations = build(args).declarations
         objects += installing.crds(declarations)
         objects += (
             installing.policies(declarations) if args.crds else _installation(declarations, args)
@@ -64,7 +63,7 @@ def _installation(declarations: Declarations, args: argparse.Namespace) -> list[
     words += [f"--shards={args.shards}"] if args.shards else []
     for each in built_ins:
         words += each.manager_flags(args)
-        declarations.included += each.extras(namespace, LOCK)
+        declarations = declarations.adding("included", *each.extras(namespace, LOCK))
     program = Program(LOCK, args.image, ["tenure"], words)
     described = installing.describe(declarations, program, namespace, namespace, LOCK)
     return operator.installation(described, args.replicas, args)

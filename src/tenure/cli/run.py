@@ -16,11 +16,11 @@ from tenure.election.campaign.driver import Campaign
 from tenure.election.campaign.shared_client import SharedClient
 from tenure.election.campaign.solo import Solo
 from tenure.election.campaign.state_directory import StateDirectory
-from tenure.election.flags import ElectionFlags, add_election_flags
+from tenure.election.flags import add_election_flags
+from tenure.election.options import ElectionOptions
 from tenure.election.roles import Candidate, Work
 from tenure.errors import TenureError
 from tenure.kube.client import Client
-from tenure.kube.config import load_config
 from tenure.log import log_to_stderr
 from tenure.supervise.command import check_command
 from tenure.supervise.runner import CommandRunner
@@ -43,9 +43,9 @@ def execute(args: argparse.Namespace) -> int:
 
 
 async def _run(args: argparse.Namespace, argv: list[str]) -> int:
-    flags = ElectionFlags(args)
-    config = load_config(args.kubeconfig, args.context, args.server) if args.leader_elect else None
-    settings = flags.settings(config)
+    options = ElectionOptions.from_flags(args)
+    config = options.config() if options.leader_elect else None
+    settings = options.settings(config)
     async with AsyncExitStack() as stack:
         candidacy: Callable[[Work], Candidate] = partial(Solo, settings)
         if config:
@@ -58,7 +58,9 @@ async def _run(args: argparse.Namespace, argv: list[str]) -> int:
                 Campaign, SharedClient(client), settings, state_directory=state_directory
             )
         log_to_stderr(args.log_format, args.log_level)
-        replica = CommandRunner(candidacy, argv, flags.grace, rejoin=args.on_loss == "rejoin")
+        replica = CommandRunner(
+            candidacy, argv, options.grace_seconds, rejoin=args.on_loss == "rejoin"
+        )
         if args.listen:
             # Loaded only when asked for: the server costs every replica memory and start-up time.
             from tenure.election.status import application, parse_address, serve

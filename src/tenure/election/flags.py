@@ -1,26 +1,13 @@
 """The election's command-line flags, the same for every command that campaigns."""
 
 import argparse
-import os
-import socket
 
-from tenure.durations import seconds
-from tenure.election.core.layout import bucket_name, check_shards
-from tenure.election.core.timings import PRESETS, choose_timings
+from tenure.election.core.layout import check_shards
+from tenure.election.core.timings import PRESETS
 from tenure.election.lock.formats import KINDS
-from tenure.election.settings import (
-    PodLabel,
-    Settings,
-    check_kind,
-    new_holder,
-    split_label,
-    split_lock,
-)
-from tenure.errors import TenureError
-from tenure.kube.config import Config
+from tenure.election.options import ON_LOSS
 from tenure.log import LEVELS
 
-ON_LOSS = ("rejoin", "exit")
 TRUTH = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 
 
@@ -114,69 +101,3 @@ def boolean(text: str) -> bool:
     if text.lower() not in TRUTH:
         raise argparse.ArgumentTypeError(f"give true or false, not {text!r}")
     return TRUTH[text.lower()]
-
-
-class ElectionFlags:
-    """The election's flags, checked in full before any credentials are read.
-
-    `Manager.run` passes its keyword options here too, under the names that the parser gives them.
-    """
-
-    def __init__(self, args: argparse.Namespace, default_lock: str | None = None) -> None:
-        self._args = args
-        # The namespace is None where the credentials decide it.
-        self.lock = self._namespace, self._name = _choose_lock(args, default_lock)
-        check_kind(args.lock_kind)
-        if args.on_loss not in ON_LOSS:
-            raise TenureError(f"on_loss cannot be {args.on_loss!r}; choose rejoin or exit")
-        self._timings = choose_timings(
-            args.preset, args.lease_duration, args.renew_deadline, args.retry_period
-        )
-        self.grace = seconds(args.grace, "grace period")
-        self._holder = new_holder(args.identity)
-        if args.state_dir == "":
-            raise TenureError("--state-dir is empty; name a folder, or leave the flag out")
-        if args.label_pod and not args.leader_elect:
-            raise TenureError("--label-pod needs an election; drop it or --leader-elect=false")
-        self._label = None if args.label_pod is None else split_label(args.label_pod)
-
-    def shards(self, in_code: int) -> int:
-        """How many buckets a manager has. With no election, one replica does everything."""
-        given = vars(self._args).get("shards")
-        shards = in_code if given is None else check_shards(given)
-        if shards > 1 and self._args.lock_kind != "leases":
-            raise TenureError("shards need --lock-kind leases; move the lock to a Lease first")
-        if shards > 1:
-            split_lock(bucket_name(self._name, shards - 1))
-        return shards if self._args.leader_elect else 1
-
-    def settings(self, config: Config | None) -> Settings:
-        args = self._args
-        namespace = self._namespace or (config.namespace if config else "default")
-        label = None
-        if self._label:
-            home = config.namespace if config and config.in_cluster else namespace
-            pod = os.environ.get("POD_NAME") or args.identity or socket.gethostname()
-            label = PodLabel(*self._label, os.environ.get("POD_NAMESPACE") or home, pod)
-        return Settings(
-            namespace,
-            self._name,
-            self._timings,
-            self._holder,
-            kind=args.lock_kind,
-            wait_after_create=args.wait_after_create,
-            state_dir=args.state_dir and os.fspath(args.state_dir),
-            pod_label=label,
-        )
-
-
-def _choose_lock(args: argparse.Namespace, default: str | None) -> tuple[str | None, str]:
-    lock = default if args.lock is None else args.lock
-    halves = (None, None) if lock is None else split_lock(lock)
-    spelt = [vars(args).get(f"leader_elect_resource_{half}") for half in ("namespace", "name")]
-    if args.lock and any(a and b and a != b for a, b in zip(halves, spelt, strict=True)):
-        raise TenureError("--lock and --leader-elect-resource-* name different locks; keep one")
-    namespace, name = spelt[0] or halves[0], spelt[1] or halves[1]
-    if not name and args.leader_elect:
-        raise TenureError("no lock was named; give --lock NS/NAME, the same on every replica")
-    return split_lock("/".join(filter(None, [namespace, name or "none"])))

@@ -1,4 +1,4 @@
-"""Asking a leader to hand over, from outside the election."""
+"""Asking for a handover: from outside the election, or as a leader that should give way."""
 
 import asyncio
 import secrets
@@ -10,10 +10,12 @@ from tenure.election.campaign.patience import patiently
 from tenure.election.core.record import Handover, Snapshot, State
 from tenure.election.lock.formats import KINDS
 from tenure.election.lock.locks import LockObject
+from tenure.election.settings import Settings
 from tenure.errors import TenureError
 from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.rights import explain_denial
+from tenure.log import log
 
 POLL = 0.05
 REQUEST_TIMEOUT = 10.0
@@ -38,6 +40,22 @@ async def hand_over(
         with suppress(_Unanswered):
             return await _Request(part, to, timeout).run()
     return await _Request(parts[-1], to, timeout).run()
+
+
+async def offer_handover(client: Client, settings: Settings) -> None:
+    """Ask for a handover to any standby. If none accepts in time, a renewal drops the request."""
+    part = LockObject(client, KINDS[settings.kind][-1], settings.namespace, settings.name)
+    timeout = settings.timings.request_timeout
+    try:
+        seen = await part.read(timeout)
+        mark = seen.holder_mark
+        if mark and (mark.holder, mark.state) == (settings.holder, State.HELD):
+            request = Handover(secrets.token_hex(8), settings.holder, settings.timings.offer, "")
+            if not seen.handover:
+                await part.set_handover(seen, request, timeout)
+    except KubeError as error:
+        # The offer is repeated, and the election reports a lock that cannot be written.
+        log.debug("could not offer a handover of %s: %s", settings.lock, error)
 
 
 async def _find(client: Client, namespace: str, name: str, kind: str | None) -> list[LockObject]:

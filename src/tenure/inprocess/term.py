@@ -67,7 +67,7 @@ class BaseTerm:
     """What a term offers to synchronous and asynchronous code alike."""
 
     def __init__(self, term_state: TermState, token: int, identity: str) -> None:
-        self._term_state = term_state
+        self.state = term_state
         self._token = token
         self._identity = identity
 
@@ -84,12 +84,12 @@ class BaseTerm:
     @property
     def remaining(self) -> float:
         """Seconds for which the term holds even if no renewal succeeds; 0 once it is over."""
-        return self._term_state.remaining()
+        return self.state.remaining()
 
     def check(self) -> None:
         """Raise `LeadershipLost` if the term is over."""
         if not self.remaining:
-            raise self._term_state.loss()
+            raise self.state.loss()
 
 
 class Term(BaseTerm):
@@ -97,9 +97,9 @@ class Term(BaseTerm):
 
     def sleep(self, seconds: float) -> None:
         """Sleep, but raise `LeadershipLost` as soon as the term is over."""
-        until = self._term_state.now() + seconds
-        while (remaining := self.remaining) and (wanted := until - self._term_state.now()) > 0:
-            self._term_state.over.wait(min(wanted, remaining))
+        until = self.state.now() + seconds
+        while (remaining := self.remaining) and (wanted := until - self.state.now()) > 0:
+            self.state.over.wait(min(wanted, remaining))
         self.check()
 
 
@@ -120,4 +120,4 @@ class AsyncTerm(BaseTerm):
                 await self._over.wait()
         # A manager cancels its work while the lock is still being renewed.
         if self._over.is_set() or not self.remaining:
-            raise self._term_state.loss()
+            raise self.state.loss()

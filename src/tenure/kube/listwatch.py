@@ -47,9 +47,12 @@ class Selection:
         return obj
 
 
-async def pages(client: Client, selection: Selection) -> AsyncIterator[tuple[list[Object], str]]:
-    """Give each page of one consistent list, with the list's resourceVersion."""
+async def pages(
+    client: Client, selection: Selection, at: str = ""
+) -> AsyncIterator[tuple[list[Object], str]]:
+    """Give each page of one consistent list, now or `at` a past version, with that version."""
     params, limit = selection.params, selection.page_size
+    params |= {"resourceVersion": at, "resourceVersionMatch": "Exact"} if at else {}
     accept = f"{METADATA_LIST},{JSON}" if selection.metadata_only else JSON
     while True:
         query, most = params | {"limit": limit}, PAGE_BYTES if limit > 1 else inf
@@ -63,7 +66,7 @@ async def pages(client: Client, selection: Selection) -> AsyncIterator[tuple[lis
         yield items, metadata.get("resourceVersion", "")
         if not metadata.get("continue"):
             return
-        params["continue"] = metadata["continue"]
+        params = selection.params | {"continue": metadata["continue"]}
 
 
 Events = AsyncIterator[tuple[str, Object]]
@@ -76,9 +79,12 @@ Change = (
 
 
 async def changes(
-    client: Client, selection: Selection, on_watching: Callable[[bool], None] = lambda _: None
+    client: Client,
+    selection: Selection,
+    on_watching: Callable[[bool], None] = lambda _: None,
+    at: str = "",
 ) -> AsyncIterator[Change]:
-    """Follow a collection for ever.
+    """Follow a collection for ever, from now or from the past version `at`.
 
     `listing` starts a full list, and `synced` gives the version that the consumer has now reached:
     whatever was not `listed` since the last `listing` is gone. After `failed`, the consumer is
@@ -98,10 +104,10 @@ async def changes(
             if not version:
                 yield "listing", None
                 listed_at = ""
-                async for items, listed_at in pages(client, selection):  # noqa: B007
+                async for items, listed_at in pages(client, selection, at):  # noqa: B007
                     for item in items:
                         yield "listed", item
-                version, behind = listed_at, False
+                version, behind, at = listed_at, False, ""
                 yield "synced", version
             params = selection.params | {"resourceVersion": version, "allowWatchBookmarks": "true"}
             async with AsyncExitStack() as stack:

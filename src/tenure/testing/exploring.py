@@ -12,9 +12,8 @@ from tenure.errors import TenureError
 from tenure.testing.faults import Fault, Kind
 from tenure.testing.outcomes import Difference, Expectation
 from tenure.testing.progress import show
-from tenure.testing.runs import Run, Story, tell
+from tenure.testing.runs import Run, Story, Telling
 from tenure.testing.session import Cluster, Session, Source
-from tenure.testing.trial import Trial
 
 CLEAN_RUNS = 3
 MOST_CASES_SHOWN, MOST_DIFFERENCES_SHOWN = 5, 6
@@ -103,11 +102,8 @@ class _Explorer:
 
     def _run(self, fault: Fault | None, namesakes: bool) -> Run:
         __tracebackhide__ = True
-        trial = Trial(self._source, self._sandbox)
-        trial._target._session = Session(
-            self._source, self._sandbox, restricted=self._restricted, fault=fault
-        )
-        return tell(trial, self._story, namesakes=namesakes)
+        session = Session(self._source, self._sandbox, restricted=self._restricted, fault=fault)
+        return Telling(session).tell(self._story, namesakes=namesakes)
 
     def _clean_runs(self, namesakes: bool) -> list[Run]:
         __tracebackhide__ = True

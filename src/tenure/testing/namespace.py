@@ -12,22 +12,13 @@ from typing import TypeVar
 import msgspec
 import yaml
 
-from tenure.concurrency import Tasks
-from tenure.election.settings import split_lock
 from tenure.kube.client import Client
 from tenure.kube.discovery import Discovery, NotServed
 from tenure.kube.errors import ApiError
 from tenure.kube.resources import CONFIGMAPS, CRDS, NAMESPACES, Object
 from tenure.manifests import access
-from tenure.manifests.objects import app_name, labels
-from tenure.runtime.cache.informers import Informers
-from tenure.runtime.client.applying import with_metadata
-from tenure.runtime.client.kube import Kube
-from tenure.runtime.client.ownership import Writer
-from tenure.runtime.client.requests import ClusterAccess, Requests
-from tenure.runtime.program import installing
-from tenure.runtime.spec.declarations import Declarations
-from tenure.runtime.webhooks import configurations
+from tenure.manifests.objects import labels
+from tenure.runtime.probe import Installation, admin_kube
 from tenure.sandbox.ports import free_urls
 
 T = TypeVar("T")
@@ -55,12 +46,9 @@ class TrialNamespace:
     """The administrator's side of one trial."""
 
     def __init__(self, admin: Client) -> None:
-        self.admin, self.namespace = admin, f"trial-{secrets.token_hex(4)}"
+        self.admin, self.name = admin, f"trial-{secrets.token_hex(4)}"
         self.discovery = Discovery(admin)
-        shared = ClusterAccess(admin, self.discovery, Informers(admin, Tasks()))
-        here = {"apiVersion": "v1", "kind": "Trial", "metadata": {"namespace": self.namespace}}
-        requests = Requests(shared, lambda: None, Writer("tenure", "trial"), list)
-        self.kube = Kube(requests, stored=here)
+        self.kube = admin_kube(admin, self.name)
         # It stays the same across restarts, so that the registration does.
         (self.webhook_url,) = free_urls(1)
         self.crds_settled_at = 0.0
@@ -68,29 +56,14 @@ class TrialNamespace:
         self._fixtures: list[Object] = []
 
     async def revision(self) -> str:
-        listed = await self.admin.request(
-            "GET", CONFIGMAPS.path(self.namespace), params={"limit": 1}
-        )
+        listed = await self.admin.request("GET", CONFIGMAPS.path(self.name), params={"limit": 1})
         return str(listed["metadata"]["resourceVersion"])
 
-    async def set_up(self, declarations: Declarations) -> None:
-        await self.admin.request(
-            "POST", NAMESPACES.path(), body={"metadata": {"name": self.namespace}}
-        )
-        declarations.check()
-        for crd in installing.crds(declarations, self._address):
+    async def set_up(self, installation: Installation) -> None:
+        await self.admin.request("POST", NAMESPACES.path(), body={"metadata": {"name": self.name}})
+        for crd in installation.crds:
             await eventually(partial(self._install, crd), f"the CRD {crd['metadata']['name']}")
-        self._fixtures += self._configurations(declarations)
-
-    def _address(self, path: str) -> Object:
-        return {"url": self.webhook_url + path}
-
-    def _configurations(self, declarations: Declarations) -> list[Object]:
-        app, home = app_name(split_lock(declarations.lock)[1]), self.namespace
-        made = configurations.configurations(
-            declarations.admissions, app, home, [home], self._address
-        )
-        return [configuration for _, configuration in made]
+        self._fixtures += installation.webhooks
 
     async def _install(self, crd: Object) -> bool:
         """Store `crd`, unless this process has already. Return whether it is served yet."""
@@ -101,7 +74,7 @@ class TrialNamespace:
                 _applied[key] = wanted, _generation(await self.kube.create(crd))
             elif _applied.get(key) != (wanted, _generation(found)):
                 version = {"resourceVersion": found["metadata"]["resourceVersion"]}
-                stored = await self.kube.replace(with_metadata(crd, version))
+                stored = await self.kube.replace(crd | {"metadata": crd["metadata"] | version})
                 _applied[key] = wanted, _generation(stored)
                 if _generation(stored) != _generation(found):
                     self.crds_settled_at = time.monotonic() + CRD_LAG
@@ -118,20 +91,15 @@ class TrialNamespace:
         return True
 
     async def restricted_kubeconfig(
-        self, declarations: Declarations, ca_file: Path, folder: Path
+        self, installation: Installation, ca_file: Path, folder: Path
     ) -> Path:
         """Grant what the manifests would, and return credentials that have nothing else."""
-        home, lock = self.namespace, split_lock(declarations.lock)[1]
-        app, in_code, declarations.namespaces = app_name(lock), declarations.namespaces, [home]
-        try:
-            grants = installing.rights(declarations, home, lock, mounted=False)
-        finally:
-            declarations.namespaces = in_code
+        home, app, grants = self.name, installation.app, installation.grants()
         for place in {grant.namespace for grant in grants} - {None, home, "default"}:
             await self.kube.apply(
                 {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": place}}
             )
-        for obj in (*self._configurations(declarations), *access.rights(home, app, grants)):
+        for obj in (*installation.webhooks, *access.rights(home, app, grants)):
             self._fixtures.append(await self.kube.apply(obj))
         user = f"system:serviceaccount:{home}:{app}"
         for grant in {each.namespace: each for each in grants}.values():
@@ -159,32 +127,35 @@ class TrialNamespace:
         path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
         return bool((await self.admin.request("POST", path, body=body))["status"]["allowed"])
 
-    async def await_webhooks(self, declarations: Declarations) -> None:
+    async def await_webhooks(self, installation: Installation) -> None:
         """Wait until the API server calls the webhooks, a moment after it has stored them.
 
         It loads configurations in order, so it has the manager's once a later one takes effect.
         """
         # The manager's own webhooks pass over what has the manager's label.
-        marks = labels(app_name(split_lock(declarations.lock)[1])) | {PROBE: self.namespace}
+        marks = labels(installation.app) | {PROBE: self.name}
         labelled = {"metadata": {"name": "probe", "labels": marks}}
 
         async def refused() -> bool:
             try:
-                path = CONFIGMAPS.path(self.namespace)
+                path = CONFIGMAPS.path(self.name)
                 await self.admin.request("POST", path, body=labelled, params={"dryRun": "All"})
             except ApiError as error:
                 return name in error.message
             return False
 
-        if declarations.converted:
+        if installation.converts:
             self.crds_settled_at = time.monotonic() + CRD_LAG
-        for made in self._configurations(declarations):
+        for made in installation.webhooks:
             name = f"{made['kind'].lower()}.probe.tenure.dev"
             rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"]}
-            webhook = made["webhooks"][0] | {"name": name, "clientConfig": self._address("/probe")}
+            webhook = made["webhooks"][0] | {
+                "name": name,
+                "clientConfig": installation.address("/probe"),
+            }
             webhook["rules"] = [rule | {"operations": ["CREATE"]}]
             webhook["objectSelector"] = {"matchLabels": marks}
-            metadata = {"name": f"probe.{self.namespace}"}
+            metadata = {"name": f"probe.{self.name}"}
             probe = await self.kube.create(made | {"metadata": metadata, "webhooks": [webhook]})
             try:
                 await eventually(refused, "the API server to load the webhooks")

@@ -21,11 +21,11 @@ Key = tuple[str, str]
 class Fake:
     """A fake's public attributes, seen as objects that are created, changed and deleted."""
 
-    def __init__(self, target: object, wire: FaultInjector) -> None:
+    def __init__(self, target: object, faults: FaultInjector) -> None:
         self.target = target
         self.created: Counter[Key] = Counter()
         self.deleted: Counter[Key] = Counter()
-        self._wire = wire
+        self._faults = faults
         self._last = self.objects()
 
     def objects(self) -> dict[Key, Any]:
@@ -46,7 +46,7 @@ class Fake:
             def finish(result: Any) -> Any:
                 if self._take_stock():
                     lost = ConnectionError("explore has dropped the answer to this call")
-                    self._wire.landed(write, replica.crash, lost)
+                    self._faults.landed(write, replica.crash, lost)
                 return result
 
             async def finish_later(pending: Any) -> Any:

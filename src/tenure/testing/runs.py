@@ -4,6 +4,7 @@ import inspect
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tenure.errors import TenureError
@@ -55,19 +56,19 @@ class ExploringTrial(AsyncTrial):
         self._merging = False
 
     async def _step(self, applied: Object | None) -> None:
-        wire = self._session.wire
+        faults = self._session.faults
         if applied:
             self._applied[self._key(applied)] = applied
-            old = await self._session.stage.kube.fresh(applied) if self._merging else None
+            old = await self._session.namespace.kube.fresh(applied) if self._merging else None
             if old and "deletionTimestamp" in old["metadata"]:
                 # The name is taken until the finalizers are done. The children can outlast them.
                 await self._rest(collect=False)
-        wire.flowing.clear()
+        faults.flowing.clear()
         self.steps += 1
-        await wire.note_revision(f"step:{self.steps}")
+        await faults.note_revision(f"step:{self.steps}")
 
     async def _look(self) -> None:
-        if self._merging and (fault := self._session.wire.fault):
+        if self._merging and (fault := self._session.faults.fault):
             await self._rest()
             fault.struck, fault.point = False, f"{fault.point} "
 
@@ -78,30 +79,32 @@ class ExploringTrial(AsyncTrial):
 
     async def _settle(self, timeout: float, *, last: bool = False) -> None:
         __tracebackhide__ = True
-        session, fault = self._session, self._session.wire.fault
+        session, fault = self._session, self._session.faults.fault
         self.rests += [self.steps] * (self.steps not in self.rests)
         merges = fault and fault.kind in (Kind.MERGED, Kind.NAMESAKE)
         if fault and merges and fault.point == f"after-step:{self.steps}" and not last:
             fault.struck = self._merging = True
             return
-        session.wire.relists += self._merging
+        session.faults.relists += self._merging
         await self._rest(timeout)
         if fault and fault.revision and not fault.struck and (last or fault.kind is Kind.STALE):
             fault.struck = True
             await session.trail(fault.revision, timeout)
             await self._rest(timeout)
         for _ in range(ROUNDS):
-            changes = len(session.wire.points)
+            changes = len(session.faults.points)
             if session.fire_requeues():
                 await self._rest(timeout)
-            if changes == len(session.wire.points):
+            if changes == len(session.faults.points):
                 break
 
     async def _rest(self, timeout: float = TIMEOUT, *, collect: bool = True) -> None:
         __tracebackhide__ = True
         self._merging = False
         await self._session.settle(timeout, collect=collect)
-        self.steps_before = dict.fromkeys(self._session.wire.points, self.steps) | self.steps_before
+        self.steps_before = (
+            dict.fromkeys(self._session.faults.points, self.steps) | self.steps_before
+        )
 
     async def finish(self, *, namesakes: bool) -> Run:
         """Come to rest. With `namesakes`, first make again what the story has deleted."""
@@ -110,26 +113,26 @@ class ExploringTrial(AsyncTrial):
         if namesakes:
             await self._settle(TIMEOUT)
             for obj in list(self._deleted.values()):
-                if self._merging or not await session.stage.kube.fresh(obj):
+                if self._merging or not await session.namespace.kube.fresh(obj):
                     await self.apply(obj)
         await self._settle(TIMEOUT, last=True)
-        if (fault := session.wire.fault) and fault.kind is Kind.REST:
-            fault.struck, before = True, len(session.wire.writes)
+        if (fault := session.faults.fault) and fault.kind is Kind.REST:
+            fault.struck, before = True, len(session.faults.writes)
             await session.restart()
             await self._rest()
             restless = [
                 Difference(f"{each.resource}/{each.name}", f"is changed again by: {each}")
-                for each in session.wire.writes[before:]
+                for each in session.faults.writes[before:]
                 if each.changed and not each.resource.endswith(("/token", "reviews"))
             ]
         writes = {
-            p: (w, self.steps_before.get(p, self.steps)) for p, w in session.wire.points.items()
+            p: (w, self.steps_before.get(p, self.steps)) for p, w in session.faults.points.items()
         }
         return Run(await self._outcome(), writes, self.rests, self.deletions, self.steps, restless)
 
     async def _outcome(self) -> Outcome:
         session, present = self._session, await self._session.objects()
-        known, alive = session.wire.objects, {obj["metadata"]["uid"] for obj in present}
+        known, alive = session.faults.objects, {obj["metadata"]["uid"] for obj in present}
         particulars = {self.namespace: "<the namespace>"}
         for uid, obj in known.items():
             particulars[uid] = f"<the uid of {'a' if uid in alive else 'a deleted'} {obj['kind']}>"
@@ -150,14 +153,20 @@ class ExploringTrial(AsyncTrial):
         return obj["kind"], name if namespace in (None, self.namespace) else f"{namespace}/{name}"
 
 
-def tell(trial: Trial, story: Story, *, namesakes: bool) -> Run:
-    """Run `story` on a trial that has not started."""
-    __tracebackhide__ = True
-    trial._target = teller = ExploringTrial(trial._target._session)
-    with trial:
-        if inspect.iscoroutinefunction(story):
-            trial._wait_for(story(teller))
-        elif inspect.iscoroutine(pending := story(trial)):
-            pending.close()
-            raise TenureError("the story returned a coroutine; make the story itself an async def")
-        return trial._wait_for(teller.finish(namesakes=namesakes))
+class Telling(Trial):
+    """The blocking face of an `ExploringTrial`."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._target, self._thread = session, ExploringTrial(session), None
+
+    def tell(self, story: Story, *, namesakes: bool) -> Run:
+        __tracebackhide__ = True
+        with self:
+            if inspect.iscoroutinefunction(story):
+                self._wait_for(story)
+            elif inspect.iscoroutine(pending := story(self)):
+                pending.close()
+                raise TenureError(
+                    "the story returned a coroutine; make the story itself an async def"
+                )
+            return self._wait_for(partial(ExploringTrial.finish, namesakes=namesakes))

@@ -4,21 +4,19 @@ import asyncio
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import closing
 from math import inf
 from typing import Any, Self, TypeVar, cast
 
 import yaml
 
+from tenure import Cache, TenureError
 from tenure.durations import Duration, seconds
-from tenure.errors import TenureError
 from tenure.kube.errors import ApiError
 from tenure.kube.objects import key_of, without_nulls
 from tenure.kube.resources import Object
-from tenure.runtime.cache.store import Cache
-from tenure.runtime.context.threaded import blocking
-from tenure.runtime.declaring import T
-from tenure.runtime.replica.hooks import name_of
-from tenure.runtime.types.convert import to_plain, to_shape
+from tenure.runtime.probe import T, blocking
+from tenure.runtime.types.convert import to_plain, to_type
 from tenure.testing import cluster
 from tenure.testing.namespace import eventually
 from tenure.testing.observer import STOP_LIMIT
@@ -45,29 +43,29 @@ class AsyncTrial:
 
     @property
     def namespace(self) -> str:
-        return self._session.stage.namespace
+        return self._session.namespace.name
 
     @property
     def writes(self) -> list[Write]:
         """The operator's writes so far, with `verb`, `resource`, `name`, `body` and `changed`."""
-        return list(self._session.wire.writes)
+        return list(self._session.faults.writes)
 
     @property
     def events(self) -> list[Object]:
         """The Events that the operator has posted."""
-        return list(self._session.wire.events)
+        return list(self._session.faults.events)
 
     def outside(self, fake: R) -> R:
         """Return a stand-in for `fake`, for the operator to call in place of the real service.
 
         A call that changes the fake's public attributes counts as a write.
         """
-        self._session.fakes.append(watched := Fake(fake, self._session.wire))
+        self._session.fakes.append(watched := Fake(fake, self._session.faults))
         return cast(R, StandIn(watched, fake))
 
     async def apply(self, obj: object) -> Object:
         """Apply an object, or its YAML, in the trial's namespace."""
-        plain, kube = self._placed(obj), self._session.stage.kube
+        plain, kube = self._placed(obj), self._session.namespace.kube
         if "uid" in (metadata := plain["metadata"]):
             plain["metadata"] = {key: metadata[key] for key in metadata if key not in AS_READ}
         plain = plain if isinstance(obj, dict | str) else without_nulls(plain)
@@ -75,7 +73,7 @@ class AsyncTrial:
         return await self._write(plain, lambda: kube.apply(plain))
 
     async def patch(self, obj: object, patch: object, *, subresource: str | None = None) -> Object:
-        plain, kube = self._placed(obj), self._session.stage.kube
+        plain, kube = self._placed(obj), self._session.namespace.kube
         await self._step(None)
         return await self._write(plain, lambda: kube.patch(plain, patch, subresource=subresource))
 
@@ -85,17 +83,17 @@ class AsyncTrial:
         plain["metadata"].pop("uid", None)
         await self._step(None)
         self._deleting(plain)
-        await self._session.stage.kube.delete(plain)
+        await self._session.namespace.kube.delete(plain)
 
     async def get(self, resource: str | Cache[T], name: str) -> T | None:
         """Read an object from the API server. Given a typed cache, it has that type."""
         await self._look()
-        found = await self._session.stage.kube.get(_name_of(resource), name)
+        found = await self._session.namespace.kube.get(_name_of(resource), name)
         return cast(T, _shaped(resource, found)) if found else None
 
     async def list(self, resource: str | Cache[T], *, labels: str = "") -> list[T]:
         await self._look()
-        found = await self._session.stage.kube.list(
+        found = await self._session.namespace.kube.list(
             _name_of(resource), self.namespace, labels=labels
         )
         return [_shaped(resource, each) for each in found]
@@ -109,25 +107,14 @@ class AsyncTrial:
         """Bring forward every requeue, one object's, or the next slot of a schedule's function."""
         await self._look()
         await self._step(None)
-        session = self._session
-        schedules = session.replica.declarations.schedules
-        if not callable(what) and not (isinstance(what, str) and ":" not in what):
-            session.fire_requeues(key_of(self._placed(what)) if what else None)
-            return
-        name = what if isinstance(what, str) else name_of(what)
-        named = [s for s in schedules if name in (s.name, name_of(s.function))]
-        if not named:
-            known = ", ".join(each.name for each in schedules) or "none"
-            raise TenureError(f"there is no schedule {name!r}; the manager has: {known}")
-        named[0].forced.update(named[0].each._informer.entries if named[0].each else [""])
-        named[0].wake.set()
-        for controller, workers in session.replica.workers():
-            for key in list(named[0].forced) if controller == named[0].name else ():
-                workers.demand(key)
+        if callable(what) or (isinstance(what, str) and ":" not in what):
+            self._session.replica.fire(what)
+        else:
+            self._session.fire_requeues(key_of(self._placed(what)) if what else None)
 
     async def mark_ready(self, resource: str, name: str) -> None:
         """Make a Pod, or a workload's pods, ready where no node runs. A Job completes."""
-        kube = self._session.stage.kube
+        kube = self._session.namespace.kube
         await self._look()
         await self._step(None)
 
@@ -155,11 +142,11 @@ class AsyncTrial:
     async def _write(self, obj: Object, send: Callable[[], Awaitable[Object]]) -> Object:
         while True:
             try:
-                before = await self._session.stage.kube.fresh(obj)
-                self._session.wire.saw(answer := await send(), before)
+                before = await self._session.namespace.kube.fresh(obj)
+                self._session.faults.saw(answer := await send(), before)
                 return answer
             except ApiError:
-                if time.monotonic() > self._session.stage.crds_settled_at:
+                if time.monotonic() > self._session.namespace.crds_settled_at:
                     raise
             await asyncio.sleep(0.05)
 
@@ -179,26 +166,10 @@ class AsyncTrial:
         """Called with each object that the test deletes."""
 
 
-class Trial:
-    """Runs a manager, or one that a function builds anew for each start, in a namespace of its own.
+class TrialThread:
+    """An event loop in a thread, on which a trial runs while the test's own calls block."""
 
-    With `restricted`, the manager has only the rights that its manifests grant. In a `with` block,
-    it runs in a thread, and the methods block. `async with` gives an `AsyncTrial`.
-    """
-
-    def __init__(self, manager: Source, sandbox: Cluster, *, restricted: bool = False) -> None:
-        self._target = AsyncTrial(Session(manager, sandbox, restricted=restricted))
-        self._loop: asyncio.AbstractEventLoop | None = None
-
-    async def __aenter__(self) -> AsyncTrial:
-        await self._target._session.open()
-        return self._target
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._target._session.close()
-
-    def __enter__(self) -> Self:
-        __tracebackhide__ = True
+    def __init__(self) -> None:
         started, self._closing = threading.Event(), asyncio.Event()
 
         async def serve() -> None:
@@ -211,32 +182,58 @@ class Trial:
         )
         self._thread.start()
         started.wait()
-        try:
-            self._wait_for(self._target._session.open())
-        except BaseException:
-            self._end_thread()
-            raise
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        try:
-            self._wait_for(self._target._session.close())
-        finally:
-            self._end_thread()
+    def wait_for(self, call: Coroutine[Any, Any, R]) -> R:
+        __tracebackhide__ = True
+        return asyncio.run_coroutine_threadsafe(call, self._loop).result()
 
-    def _end_thread(self) -> None:
-        assert self._loop
+    def close(self) -> None:
         self._loop.call_soon_threadsafe(self._closing.set)
         # A reconciler's thread that never ends keeps the loop from closing.
         self._thread.join(STOP_LIMIT)
-        self._loop = None
 
-    def _wait_for(self, call: Coroutine[Any, Any, R]) -> R:
+
+class Trial:
+    """Runs a manager, or one that a function builds anew for each start, in a namespace of its own.
+
+    With `restricted`, the manager has only the rights that its manifests grant. In a `with` block,
+    it runs in a thread, and the methods block. `async with` gives an `AsyncTrial`.
+    """
+
+    def __init__(self, manager: Source, sandbox: Cluster, *, restricted: bool = False) -> None:
+        self._session = Session(manager, sandbox, restricted=restricted)
+        self._target = AsyncTrial(self._session)
+        self._thread: TrialThread | None = None
+
+    async def __aenter__(self) -> AsyncTrial:
+        await self._session.open()
+        return self._target
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    def __enter__(self) -> Self:
         __tracebackhide__ = True
-        if not self._loop:
-            call.close()
+        thread = TrialThread()
+        try:
+            thread.wait_for(self._session.open())
+        except BaseException:
+            thread.close()
+            raise
+        self._thread = thread
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        assert self._thread
+        with closing(self._thread) as thread:
+            self._thread = None
+            thread.wait_for(self._session.close())
+
+    def _wait_for(self, call: Callable[[Any], Coroutine[Any, Any, R]]) -> R:
+        __tracebackhide__ = True
+        if not self._thread:
             raise TenureError("this trial is not running; use it inside `with Trial(...) as trial`")
-        return asyncio.run_coroutine_threadsafe(call, self._loop).result()
+        return self._thread.wait_for(call(self._target))
 
     @property
     def namespace(self) -> str:
@@ -254,10 +251,10 @@ class Trial:
         return self._target.outside(fake)
 
     def get(self, resource: str | Cache[T], name: str) -> T | None:
-        return self._wait_for(self._target.get(resource, name))
+        return self._wait_for(lambda _: self._target.get(resource, name))
 
     def list(self, resource: str | Cache[T], *, labels: str = "") -> list[T]:
-        return self._wait_for(self._target.list(resource, labels=labels))
+        return self._wait_for(lambda _: self._target.list(resource, labels=labels))
 
     apply, patch = blocking(AsyncTrial.apply), blocking(AsyncTrial.patch)
     delete, settle = blocking(AsyncTrial.delete), blocking(AsyncTrial.settle)
@@ -266,10 +263,9 @@ class Trial:
 
 
 def _name_of(resource: str | Cache[Any]) -> str:
-    return resource if isinstance(resource, str) else resource._name
+    return resource if isinstance(resource, str) else resource.spec.resource
 
 
 def _shaped(resource: str | Cache[Any], obj: Object) -> Any:
-    return (
-        to_shape(obj, resource._shape) if isinstance(resource, Cache) and resource._shape else obj
-    )
+    kind = resource.spec.type if isinstance(resource, Cache) else None
+    return to_type(obj, kind) if kind else obj

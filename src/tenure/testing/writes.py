@@ -1,7 +1,7 @@
 """What a trial records of each write, and where in the operator it came from."""
 
 import asyncio
-import sys
+import inspect
 import sysconfig
 import traceback
 from dataclasses import dataclass
@@ -11,8 +11,7 @@ from urllib.parse import unquote
 
 import tenure
 from tenure.kube.client import APPLY_PATCH
-from tenure.runtime.context.threaded import waiting_frame
-from tenure.runtime.controller import finalizers
+from tenure.runtime.probe import FINALIZER_FILE, waiting_frame
 
 VERBS = {"POST": "create", "PUT": "replace", "PATCH": "patch", "DELETE": "delete"}
 UNKNOWN = ("tenure", 0, "")
@@ -45,7 +44,7 @@ class Write:
 
     def __str__(self) -> str:
         what = " ".join(filter(None, [self.verb, self.resource, self.name]))
-        mine = self.file == finalizers.__file__
+        mine = self.file == FINALIZER_FILE
         return (
             f"{what}, for the controller's finalizer"
             if mine
@@ -55,13 +54,13 @@ class Write:
 
 def caller() -> tuple[str, int]:
     """The file and line in the operator that the running write comes from."""
-    for frame, line in traceback.walk_stack(waiting_frame.get() or sys._getframe()):
+    for frame, line in traceback.walk_stack(waiting_frame.get() or inspect.currentframe()):
         if (file := frame.f_code.co_filename) == asyncio.events.__file__:
             # The frames from here on are the event loop's, so the write is a task of its own.
             task = asyncio.current_task()
             origin = getattr(task and task.get_coro(), "cr_origin", None) or [UNKNOWN]
             return origin[0][0], origin[0][1]
-        if file == finalizers.__file__ or not file.startswith(PLUMBING):
+        if file == FINALIZER_FILE or not file.startswith(PLUMBING):
             return file, line
     return UNKNOWN[:2]
 

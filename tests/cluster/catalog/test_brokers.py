@@ -8,6 +8,7 @@ from ipaddress import ip_address
 import trustme
 from support.catalog import SECRETS, Tenant, message, register, relist
 from support.waiting import until
+from tenure.testing.stage import Stage
 
 from tenure import Manager
 from tenure.catalog.api.kinds import BINDINGS, BROKER_AUTH, CLUSTER, INSTANCES, NAMESPACED
@@ -18,7 +19,6 @@ from tenure.catalog.shared.reach import reach_of
 from tenure.kube.client import Client
 from tenure.kube.config import load_config
 from tenure.kube.resources import EVENTS, PODS, Resource
-from tenure.testing.stage import Stage
 
 BROKERS, CLASSES, PLANS = CLUSTER.brokers, CLUSTER.classes, CLUSTER.plans
 SERVICES = Resource("", "v1", "services", "Service")

@@ -7,7 +7,7 @@ import pytest
 from support.relay import Relay
 from support.waiting import eventually
 
-from tenure.concurrency import background_tasks
+from tenure.concurrency import Tasks
 from tenure.kube import listwatch as listing
 from tenure.kube.client import MERGE_PATCH, Client
 from tenure.kube.config import load_config
@@ -36,7 +36,7 @@ async def test_deletions_missed_through_a_compaction_are_delivered(own_sandbox, 
         page_size=2,
     )
     seen = []
-    async with Client(load_config(relay.kubeconfig)) as client, background_tasks() as tasks:
+    async with Client(load_config(relay.kubeconfig)) as client, Tasks() as tasks:
         informer = Informer(client, selection)
         informer.listen(lambda key, old, new: seen.append((key, bool(old), bool(new))))
         tasks.spawn(informer.run())

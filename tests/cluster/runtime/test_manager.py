@@ -236,7 +236,7 @@ def test_busy_objects_do_not_starve_a_new_leaders_sweep(fleet, start):
 def test_a_change_during_a_failing_reconcile_is_not_left_to_the_backoff(fleet, start):
     apply(fleet, "w")
     body = """
-        tenure.runtime.controller.scheduler.FIRST_BACKOFF = 300
+        tenure.runtime.controller.scheduler.BACKOFF = tenure.backoff.Backoff(300, 300)
         while "labels" not in (await ctx.kube.fresh(obj))["metadata"]:
             await asyncio.sleep(0.02)
         await ctx.kube.set_status(obj, {"labels": obj["metadata"].get("labels", {})})

@@ -2,9 +2,9 @@
 
 import asyncio
 import copy
+import json
 import secrets
 from contextlib import asynccontextmanager
-from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -13,14 +13,10 @@ from support.relay import write_kubeconfig
 from support.waiting import eventually, succeeds, until
 
 import tenure
-from tenure.concurrency import background_tasks
+from tenure.backoff import Backoff
 from tenure.kube.client import APPLY_PATCH, MERGE_PATCH, Client
 from tenure.kube.config import load_config
-from tenure.kube.discovery import Discovery
-from tenure.runtime.cache.informers import Informers
-from tenure.runtime.client.requests import ClusterAccess
-from tenure.runtime.controller import scheduler as queue
-from tenure.runtime.controller.workers import Workers
+from tenure.runtime.controller import scheduler
 from tenure.sandbox import Sandbox
 
 GROUP = "writes.example.com"
@@ -73,20 +69,13 @@ class Cluster:
     async def running(self, reconcile, kubeconfig=None, cache=(), **options):
         manager = tenure.Manager("job", namespace=self.name)
         manager.controller(manager.cache(WIDGETS, **dict(cache)), **options)(reconcile)
-        (controller,) = manager._declarations.controllers
-        config = load_config(kubeconfig or self.sandbox.kubeconfig)
-        async with Client(config) as client, background_tasks() as tasks:
-            connection = ClusterAccess(client, Discovery(client), Informers(client, tasks))
-            for each in controller.caches:
-                await each._connect(connection.discovery, connection.informers, [self.name])
-            await controller.connect()
-            term = SimpleNamespace(remaining=60, check=lambda: None)
-            shift = Workers(controller, connection, None, term, "job")
-            tasks.spawn(shift.run())
-            try:
-                yield
-            finally:
-                shift.queue.close()
+        path = kubeconfig or self.sandbox.kubeconfig
+        running = asyncio.create_task(manager.run(leader_elect=False, kubeconfig=path, grace=0))
+        try:
+            yield
+        finally:
+            running.cancel()
+            await asyncio.wait([running])
 
     async def once(self, body, **options):
         """Run `body(widget, kube)` as one reconcile, and raise what it raises."""
@@ -138,6 +127,48 @@ async def test_replacing_a_typed_object_keeps_what_the_type_omits(cluster, dupli
         "size": 2,
         "colour": "red",
     }
+
+
+@pytest.mark.parametrize("duplicate", [lambda obj: obj, lambda obj: json.loads(json.dumps(obj))])
+async def test_editing_what_metadata_alone_hides_erases_nothing_however_often(cluster, duplicate):
+    async def assign(widget, kube):
+        return await kube.replace(duplicate(widget) | {"spec": {"size": 2}})
+
+    async def by_default(widget, kube):
+        widget.setdefault("spec", {})
+        return await kube.replace(duplicate(widget))
+
+    for edit in (assign, assign, by_default):
+        stored = await cluster.once(edit, cache={"metadata_only": True})
+        assert stored["spec"] == {"size": 2, "colour": "red"}
+
+
+async def test_a_whole_copy_drops_a_field_beside_an_owns_of_its_kind(cluster):
+    async def drop(widget, kube):
+        del widget["spec"]
+        return await kube.replace(copy.deepcopy(widget))
+
+    assert "spec" not in await cluster.once(drop, owns=[WIDGETS])
+
+
+async def test_a_copy_of_unknown_origin_erases_nothing(cluster):
+    async def drop(widget, kube):
+        whole = await kube.fresh(widget)
+        del whole["spec"]["colour"]
+        with pytest.raises(tenure.TenureError, match=r"may have been read without spec\.colour"):
+            await kube.replace(json.loads(json.dumps(whole)))
+        return await kube.replace(copy.deepcopy(whole))
+
+    assert (await cluster.once(drop, cache={"type": Widget}))["spec"] == {"size": 1}
+
+
+async def test_a_key_that_leaves_string_data_leaves_the_secret(cluster):
+    async def revoke(widget, kube):
+        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}}
+        await kube.apply(secret | {"stringData": {"kept": "é", "revoked": "b"}})
+        return await kube.apply(secret | {"stringData": {"kept": "é"}})
+
+    assert (await cluster.once(revoke))["data"] == {"kept": "w6k="}
 
 
 async def test_a_whole_copy_can_still_drop_a_field(cluster):
@@ -249,7 +280,7 @@ async def test_apply_stores_every_character(cluster):
 
 @pytest.mark.parametrize("cache", [{}, {"metadata_only": True}])
 async def test_only_somebody_elses_change_cuts_a_backoff_short(cluster, monkeypatch, caplog, cache):
-    monkeypatch.setattr(queue, "FIRST_BACKOFF", 300)
+    monkeypatch.setattr(scheduler, "BACKOFF", Backoff(300, 300))
     tries = []
 
     async def reconcile(widget, ctx):
@@ -258,9 +289,10 @@ async def test_only_somebody_elses_change_cuts_a_backoff_short(cluster, monkeypa
             await cluster.patch(cluster.widget, {"spec": {"size": 2}})
         await ctx.kube.patch(widget, {"metadata": {"annotations": {"try": str(len(tries))}}})
         await ctx.kube.set_status(widget, {"try": len(tries)})
+        await ctx.kube.apply(child(tries=str(len(tries))), owner=widget)
         raise tenure.TenureError("it fails")
 
-    async with cluster.running(reconcile, cache=cache):
+    async with cluster.running(reconcile, cache=cache, owns=["configmaps"]):
         await eventually(lambda: caplog.text.count("it fails") > 1)
         await cluster.patch(cluster.widget, {"spec": {"size": 3}})
         await eventually(lambda: 3 in tries)

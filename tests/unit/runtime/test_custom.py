@@ -13,7 +13,8 @@ import yaml
 from support.things import Spec, Status, declare
 
 import tenure
-from tenure.runtime.types.convert import to_plain, to_shape
+from tenure.runtime.cache.store import Store
+from tenure.runtime.types.convert import to_plain, to_type
 
 
 def printed(manager, capsys, *flags):
@@ -26,7 +27,7 @@ def printed(manager, capsys, *flags):
 def schema_of(spec):
     manager = tenure.Manager("a")
     manager.crd("Thing", "a.test/v1", spec=spec)
-    (definition,) = manager._declarations.definitions
+    (definition,) = manager.declarations.definitions
     return definition.version["schema"]["openAPIV3Schema"]["properties"]["spec"]
 
 
@@ -121,7 +122,7 @@ def test_a_model_that_does_not_fit_never_quotes_its_input():
 
     cache = tenure.Manager("a").cache("secrets", type=Login)
     with pytest.raises(msgspec.ValidationError, match=r"data\.password") as raised:
-        cache._decoder.decode(b'{"data": {"password": "hunter2"}}')
+        Store(cache.spec).decode(b'{"data": {"password": "hunter2"}}')
     assert "hunter2" not in str(raised.value)
 
 
@@ -190,7 +191,7 @@ def test_a_pydantic_model_is_written_as_its_schema_says():
             return 1
 
     stored = {"passwords": {"ann": ["hunter2"]}, "required": None, "retries": None}
-    assert to_plain(to_shape(stored, Login)) == stored
+    assert to_plain(to_type(stored, Login)) == stored
 
     class Lopsided(pydantic.BaseModel):
         ready_replicas: int = pydantic.Field(0, serialization_alias="readyReplicas")

@@ -6,23 +6,25 @@ from contextlib import aclosing
 
 import msgspec
 
+from tenure.concurrency import Tasks
 from tenure.election import clock
 from tenure.errors import TenureError
 from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.listwatch import Change, Selection, changes
 from tenure.kube.objects import key_of
-from tenure.kube.resources import Object
+from tenure.kube.resources import Object, Resource
 from tenure.kube.rights import explain_denial
 from tenure.kube.selectors import surely_selects
 from tenure.log import RepeatFilter
-from tenure.runtime.types.merging import bare
+from tenure.runtime.types.views import as_metadata
 
 # How long a watch may stay silent after a write of ours before the watch is reopened.
 ECHO_LIMIT = 2.0
 
 # Called with the key, the object before and the object after. Neither may be changed or kept.
 Listener = Callable[[str, Object | None, Object | None], None]
+Source = Callable[[Client, Selection, Callable[[bool], None]], AsyncIterator[Change]]
 
 
 class Entry(msgspec.Struct, gc=False):
@@ -33,8 +35,25 @@ class Entry(msgspec.Struct, gc=False):
     # As JSON, an object is several times smaller, and every reader gets a copy of its own.
     json: bytes
 
+    @classmethod
+    def of(cls, obj: Object, *, metadata_only: bool) -> "Entry":
+        return cls.holding(_as_cached(obj, metadata_only))
+
+    @classmethod
+    def holding(cls, obj: Object) -> "Entry":
+        # Copied, because the encoder's own result keeps up to half as much again in spare room.
+        encoded = bytes(memoryview(msgspec.json.encode(obj)))
+        return cls(obj["metadata"]["uid"], int(obj["metadata"]["resourceVersion"]), encoded)
+
     def decode(self) -> Object:
         return msgspec.json.decode(self.json)  # type: ignore[no-any-return]
+
+
+def _as_cached(obj: Object, metadata_only: bool) -> Object:
+    """The answer to a write is the writer's too, so `obj` is not edited."""
+    kept = as_metadata(obj) if metadata_only else obj | {"metadata": dict(obj["metadata"])}
+    kept["metadata"].pop("managedFields", None)
+    return kept
 
 
 class Informer:
@@ -64,19 +83,15 @@ class Informer:
         # A timer that reopens the watch if the watch stays silent after a write of ours.
         self._echo: asyncio.TimerHandle | None = None
 
-    def listen(self, listener: Listener, *, replay: bool = True) -> None:
+    def listen(self, listener: Listener, *, replay: bool = False) -> None:
         self._listeners.append(listener)
         for key, entry in self.entries.items() if replay else ():
             listener(key, None, entry.decode())
 
-    def awaited(self) -> list[asyncio.Event]:
-        """The events to wait for until the entries are current. Empty if they are."""
-        return [] if self.synced.is_set() else [self.synced]
-
-    async def run(self) -> None:
+    async def run(self, source: Source = changes) -> None:
         try:
             while True:
-                stream = changes(self._client, self.selection, self.watching)
+                stream = source(self._client, self.selection, self.watching)
                 async with aclosing(stream):  # type: ignore[type-var]
                     await self.follow(stream)
         finally:
@@ -166,7 +181,7 @@ class Informer:
             # server even though the write reached a live server, so silence means a fault.
             reopen = self._client.servers.reopen_watches
             self._echo = asyncio.get_running_loop().call_later(ECHO_LIMIT, reopen)
-        self._store(bare(obj) if self.selection.metadata_only else obj)
+        self._store(obj)
 
     def deleted(self, key: str, uid: str) -> None:
         """Forget an object that we have deleted, and whatever the watch has yet to say of it."""
@@ -189,10 +204,7 @@ class Informer:
             return version
         if metadata["uid"] in self._deleted:
             return version
-        metadata.pop("managedFields", None)
-        # Copied, because the encoder's own result keeps up to half as much again in spare room.
-        encoded = bytes(memoryview(msgspec.json.encode(obj)))
-        self.entries[key] = Entry(metadata["uid"], version, encoded)
+        self.entries[key] = Entry.holding(obj := _as_cached(obj, self.selection.metadata_only))
         self._tell(key, old, obj)
         return version
 
@@ -211,3 +223,22 @@ class Informer:
             return f"waiting for {resource.name}: the cluster no longer serves it"
         cause = explain_denial(error, resource, namespace, ("list", "watch"))
         return f"cannot follow {resource.name}: {cause}"
+
+
+class Informers:
+    """A replica's informers. Caches with equal selections share one informer, and so one watch."""
+
+    def __init__(self, client: Client, tasks: Tasks, source: Source) -> None:
+        self._client, self._tasks, self._source = client, tasks, source
+        self.running: dict[Selection, Informer] = {}
+        self._by_resource: dict[Resource, list[Informer]] = {}
+
+    def shared(self, selection: Selection) -> Informer:
+        if selection not in self.running:
+            self.running[selection] = informer = Informer(self._client, selection)
+            self._by_resource.setdefault(selection.resource, []).append(informer)
+            self._tasks.spawn(informer.run(self._source))
+        return self.running[selection]
+
+    def of(self, resource: Resource) -> list[Informer]:
+        return self._by_resource.get(resource, [])

@@ -1,31 +1,52 @@
 """`tenure.Kube`, the client behind `ctx.kube`."""
 
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from math import inf
+
+from tenure.durations import Duration, seconds
 from tenure.errors import TenureError
-from tenure.kube.client import APPLY_PATCH, JSON_PATCH, MERGE_PATCH
+from tenure.kube.client import APPLY_PATCH, JSON, JSON_PATCH, MERGE_PATCH
 from tenure.kube.listwatch import Selection, pages
 from tenure.kube.objects import without_nulls
 from tenure.kube.resources import PODS, Object, Resource
-from tenure.runtime.client.applying import Child, apply, to_apply, with_metadata
-from tenure.runtime.client.ownership import omitted
-from tenure.runtime.client.pods import ACCOUNTS, Operations
-from tenure.runtime.client.statuses import StatusWrite, unkeepable
+from tenure.runtime.client import pods
+from tenure.runtime.client.applying import (
+    Owner,
+    apply,
+    refuse_pruning_unseen,
+    to_apply,
+    with_metadata,
+)
+from tenure.runtime.client.call import Call, Target
+from tenure.runtime.client.requests import Requests
+from tenure.runtime.client.statuses import StatusWrite, same_uid
 from tenure.runtime.types.convert import to_plain
-from tenure.runtime.types.merging import Clash, restore
+from tenure.runtime.types.views import WHOLE, agreed, is_metadata_only
 
+ACCOUNTS = Resource("", "v1", "serviceaccounts", "ServiceAccount")
 # The kinds that are created at a subresource of the object that they name.
 POSTED_TO = {
     ("policy/v1", "Eviction"): (PODS, "eviction"),
     ("authentication.k8s.io/v1", "TokenRequest"): (ACCOUNTS, "token"),
 }
+PATH = re.compile(r"/[\w./%:~@=,+-]*", re.ASCII)
 
 
-class Kube(Operations):
+class Kube:
     """The Kubernetes client of a reconciler or hook, found at `ctx.kube`.
 
     Reads go to the API server and never to a cache. Writes are refused outside a term. Objects go
     in as mappings or typed objects, and come back as plain mappings. Where a subresource takes
     another kind than its object's, `obj` says which object is meant, and `body` is what is sent.
+    A pod or an account may be given as just its name.
     """
+
+    def __init__(self, call: Call) -> None:
+        self._call, self._requests = call, Requests(call)
 
     async def get(
         self,
@@ -36,25 +57,23 @@ class Kube(Operations):
         subresource: str | None = None,
     ) -> Object | None:
         """Read an object as it is now, past every cache. None if there is none."""
-        found = await self._access.discovery.named(resource)
-        return await self._read(found, self._path(found, namespace, name, subresource))
+        found, home = await self._call.access.discovery.named(resource), self._call.namespace
+        return await self._requests.read(Target(found, namespace or home, name, subresource))
 
     async def fresh(self, obj: object, *, subresource: str | None = None) -> Object | None:
         """Read `obj` again, past every cache. None if it is gone, or its name has a new uid."""
-        resource, path, metadata = await self._locate(obj, subresource)
-        now = await self._read(resource, path)
-        return now if now and metadata.get("uid") in (None, now["metadata"]["uid"]) else None
+        now = await self._requests.read(target := await self._call.locate(obj, subresource))
+        return now if now and target.uid in (None, now["metadata"]["uid"]) else None
 
     async def list(
         self, resource: str, namespace: str | None = None, *, labels: str = "", fields: str = ""
     ) -> list[Object]:
         """List past every cache. Without a namespace, list them all."""
-        selection = Selection(
-            await self._access.discovery.named(resource), namespace, labels, fields
-        )
-        listing = pages(self._access.client, selection)
-        async with self._access.slots.take():
-            return [self._copies.handed_out(item) async for items, _ in listing for item in items]
+        access, note = self._call.access, self._call.readings.note
+        found = await access.discovery.named(resource)
+        listing = pages(access.client, Selection(found, namespace, labels, fields))
+        async with access.slots.take():
+            return [note(found, item) async for items, _ in listing for item in items]
 
     async def create(
         self,
@@ -66,23 +85,24 @@ class Kube(Operations):
         strict: bool = True,
     ) -> Object:
         """Create `obj`. With an `owner`, it is deleted when the owner is."""
-        plain = self._plain(obj)
+        call, plain = self._call, self._call.plain(obj)
         _check_options(subresource, body, owner)
-        if posted_to := POSTED_TO.get((plain["apiVersion"], plain["kind"])):
+        if posted_to := POSTED_TO.get(kind := (plain["apiVersion"], plain["kind"])):
             resource, subresource = posted_to
         else:
-            resource = await self._resource_of(plain)
+            resource = await call.access.discovery.of_kind(*kind)
 
         async def send(plain: Object) -> Object:
             name = (plain["metadata"].get("name") or "") if subresource else None
-            path = self._path(resource, plain["metadata"].get("namespace"), name, subresource)
-            sent = plain if body is None else to_plain(body)
-            return await self._requests.write(resource, "POST", path, sent, strict=strict)
+            home = plain["metadata"].get("namespace") or call.namespace
+            target, sent = Target(resource, home, name, subresource), to_plain(body)
+            sent = plain if body is None else sent
+            return await self._requests.write_once(target, "POST", sent, strict=strict)
 
         if owner is None:
             return await send(plain)
-        child = Child(self._requests, resource, plain, self._reference(owner))
-        return await child.write(send, None)
+        parent = Owner(call.access, call.reference(owner), resource, plain)
+        return await parent.write(send, parent.child, None)
 
     async def apply(
         self,
@@ -100,116 +120,145 @@ class Kube(Operations):
         if adopt and owner is None:
             raise TenureError("adopt=True needs an owner; give owner= too")
         _check_options(subresource, body, owner)
-        plain, child = self._plain(obj), None
+        call, plain, parent = self._call, self._call.plain(obj), None
         if not isinstance(obj, dict):
             plain = without_nulls(plain)
-        resource = await self._resource_of(plain)
         if owner is not None:
-            child = Child(self._requests, resource, plain, self._reference(owner))
-            plain = child.body
-        _, path, metadata = await self._locate(plain, subresource)
+            resource = await call.access.discovery.of_kind(plain["apiVersion"], plain["kind"])
+            parent = Owner(call.access, call.reference(owner), resource, plain)
+            plain = parent.child
+        target = await call.locate(plain, subresource)
         if subresource:
             sent = to_apply(plain, subresource) if body is None else to_plain(body)
-            return await self._requests.write(resource, "PATCH", path, sent, APPLY_PATCH)
-        was_read = metadata.get("uid") or metadata.get("resourceVersion")
-        if was_read and self._copies.may_be_partial(resource, obj):
-            await self._refuse_pruning_unseen(resource, path, obj, plain)
-        plain = to_apply(plain)
-        if child:
-            child.body = self._placed(resource, plain) if resource.namespaced else plain
-            return await child.apply(path, adopt=adopt)
-        return await apply(self._requests, resource, path, plain)
+            return await self._requests.write(target, "PATCH", sent, APPLY_PATCH)
+        if target.uid or target.version:
+            await refuse_pruning_unseen(self._requests, target, obj, plain)
+        return await apply(self._requests, target, to_apply(plain), parent, adopt=adopt)
 
     async def replace(
         self, obj: object, *, subresource: str | None = None, body: object = None
     ) -> Object:
         """Write `obj`, unless it has changed since it was read. Fields that it hides are kept."""
         _check_options(subresource, body, None)
-        resource, path, metadata = await self._locate(obj, subresource)
         if body is not None:
-            return await self._requests.write(resource, "PUT", path, to_plain(body))
-        body = to_plain(obj)
-        if subresource in (None, "status") and self._copies.may_be_partial(resource, obj):
-            plain = self._plain(obj)
-            whole = await self._whole(resource, self._placed(resource, plain), subresource)
-            if (view := self._copies.view(resource, obj, plain, whole)) is not None:
-                try:
-                    restored = restore(whole, view, plain)
-                except Clash as clash:
-                    raise unkeepable(clash) from None
-                # The uid and version are the write's preconditions, even if the copy hides them.
-                known = {k: metadata[k] for k in ("uid", "resourceVersion") if metadata.get(k)}
-                body = with_metadata(restored, known)
-        return await self._requests.write(resource, "PUT", path, body)
+            target = await self._call.locate(obj, subresource)
+            return await self._requests.write(target, "PUT", to_plain(body))
+        sent = self._call.plain(obj)
+        target = await self._call.locate(sent, subresource)
+        views = self._call.views(target, obj) if subresource in (None, "status") else {WHOLE}
+        if views != {WHOLE} and (whole := await self._whole(target)):
+            # The uid and version are the write's preconditions, even if the copy hides them.
+            known = {"uid": target.uid, "resourceVersion": target.version}
+            known = {key: value or whole["metadata"][key] for key, value in known.items()}
+            sent = agreed(views, lambda view: with_metadata(view.restore(whole, sent), known))
+        return await self._requests.write(target, "PUT", sent)
 
     async def patch(self, obj: object, patch: object, *, subresource: str | None = None) -> Object:
         """Send a merge patch, or a list as a JSON patch. It fails if the name has a new uid."""
-        resource, path, metadata = await self._locate(obj, subresource)
-        body, uid = to_plain(patch), metadata.get("uid")
-        if isinstance(body, dict):
-            body["metadata"] = ({"uid": uid} if uid else {}) | body.get("metadata", {})
-            return await self._requests.write(resource, "PATCH", path, body, MERGE_PATCH)
-        guard = [{"op": "test", "path": "/metadata/uid", "value": uid}] if uid else []
-        return await self._requests.write(resource, "PATCH", path, [*guard, *body], JSON_PATCH)
+        target, body = await self._call.locate(obj, subresource), to_plain(patch)
+        if not isinstance(body, dict):
+            return await self._requests.write(
+                target, "PATCH", [*same_uid(target), *body], JSON_PATCH
+            )
+        body["metadata"] = ({"uid": target.uid} if target.uid else {}) | body.get("metadata", {})
+        return await self._requests.write(target, "PATCH", body, MERGE_PATCH)
 
     async def set_status(self, obj: object, status: object) -> Object:
         """Replace the status that `obj` was read with, and keep what others have written since.
 
         If they have changed a field that `status` changes too, raise an `ApiError` of status 409.
         """
-        resource, path, metadata = await self._locate(obj)
-        reference = self._placed(resource, self._reference(obj))
-        as_subject = obj is self._subject or (
-            type(obj) is type(self._subject) is not dict
-            and metadata["name"] == self._identity["metadata"]["name"]
+        call, target = self._call, await self._call.locate(obj, "status")
+        as_subject = obj is call.subject or (
+            type(obj) is type(call.subject) is not dict and target.key == call.key
         )
-        if as_subject and not metadata.get("resourceVersion"):
-            known = self._identity["metadata"] | {"resourceVersion": self._version}
-            reference = with_metadata(reference, known)
-        return await StatusWrite(self._requests, resource, path, obj, reference).store(status)
+        if as_subject and not target.version:
+            target = replace(target, uid=call.identity["metadata"]["uid"], version=call.version)
+        return await StatusWrite(self._requests, target, obj, status).store()
 
     async def delete(self, obj: object, *, subresource: str | None = None) -> None:
         """Delete `obj`, and never a later object of its name. A missing object is no error."""
-        resource, path, metadata = await self._locate(obj, subresource)
-        options = {"propagationPolicy": "Background", "preconditions": {"uid": metadata.get("uid")}}
-        if subresource:
-            deletion = self._requests.send("DELETE", path, body=options)
-        else:
-            placed = self._placed(resource, {"metadata": metadata})
-            deletion = self._requests.delete(resource, path, placed, options)
-        await self._requests.unless_replaced(resource, deletion)
+        target = await self._call.locate(obj, subresource)
+        await self._requests.remove(target, partial(self._requests.delete, target))
 
-    async def _whole(self, resource: Resource, obj: Object, subresource: str | None) -> Object:
-        """All of the object that `obj` is a copy of, from a cache if one is recent enough."""
-        metadata = obj["metadata"]
-        for entry in self._copies.entries(resource, obj, whole=True):
-            if entry.version >= int(metadata.get("resourceVersion") or 0):
-                return entry.decode()
-        path = self._path(resource, metadata["namespace"], metadata["name"])
-        whole = await self._requests.current(resource, path, subresource or "")
-        whole["metadata"].pop("managedFields", None)
+    async def evict(self, pod: object, *, grace: Duration | None = None) -> None:
+        """Evict `pod`, if it is still there. A disruption budget refuses with status 429."""
+        await pods.evict(self._requests, await self._named(PODS, pod, "eviction"), grace)
+
+    async def scale(self, obj: object, replicas: int) -> Object:
+        """Set the number of replicas through the scale subresource, and return the Scale."""
+        return await self.patch(obj, {"spec": {"replicas": replicas}}, subresource="scale")
+
+    async def token(
+        self, account: object, *, audiences: Sequence[str] = (), expires: Duration = "1h"
+    ) -> str:
+        """Request a token for a ServiceAccount."""
+        target = await self._named(ACCOUNTS, account, "token")
+        spec = {
+            "audiences": [audiences] if isinstance(audiences, str) else list(audiences),
+            "expirationSeconds": round(seconds(expires, "token's life", longest_hours=inf)),
+        }
+        answer = await self._requests.write_once(target, "POST", {"spec": spec})
+        return str(answer["status"]["token"])
+
+    async def logs(
+        self, pod: object, *, container: str = "", tail: int | None = None, previous: bool = False
+    ) -> str:
+        """Return a container's log, or its last `tail` lines."""
+        wanted = {"container": container, "tailLines": tail, "previous": previous or None}
+        return await pods.logs(self._call, await self._named(PODS, pod, "log"), wanted)
+
+    async def exec(
+        self,
+        pod: object,
+        command: Sequence[str],
+        *,
+        container: str = "",
+        stdin: bytes | None = None,
+        timeout: Duration = "1m",
+    ) -> subprocess.CompletedProcess[bytes]:
+        """Run a command in a container to its end. A failing command is no error."""
+        target = await self._named(PODS, pod, "exec")
+        return await pods.run(self._call, target, command, container, stdin, timeout)
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        body: object = None,
+        params: Mapping[str, str | int] | None = None,
+        content_type: str = JSON,
+    ) -> Object:
+        """Send any request that is answered with a JSON object. Caches do not hear of it first."""
+        if not PATH.fullmatch(path):
+            raise TenureError(
+                f"{path[:200]!r} is not an API path; give a percent-encoded one such as /version, "
+                "and its query as params="
+            )
+        if self._call.term:
+            self._call.term.check()
+        options = {"body": to_plain(body), "params": params, "content_type": content_type}
+        return await self._requests.send(method.upper(), path, **options)
+
+    async def _named(self, resource: Resource, obj: object, subresource: str) -> Target:
+        """Locate an object of `resource`, or a `[namespace/]name`."""
+        if isinstance(obj, str):
+            namespace, _, name = obj.rpartition("/")
+            return Target(resource, namespace or self._call.namespace, name, subresource)
+        target = await self._call.locate(obj, subresource)
+        if target.resource != resource:
+            kind = target.resource.kind
+            raise TenureError(f"a {kind} has no {subresource}; give a {resource.kind}, or its name")
+        return target
+
+    async def _whole(self, target: Target) -> Object | None:
+        """All of the object, from a cache if one is recent enough."""
+        known = (each for each in self._requests.known(target) if "kind" in each)
+        whole = next((each for each in known if not is_metadata_only(each)), None)
+        if whole := whole or await self._requests.current(target):
+            whole["metadata"].pop("managedFields", None)
         return whole
-
-    async def _refuse_pruning_unseen(
-        self, resource: Resource, path: str, obj: object, body: Object
-    ) -> None:
-        """Refuse an apply that would prune a field of ours only because `obj` hides that field."""
-        whole = await self._requests.unless_gone(resource, self._requests.current(resource, path))
-        if not whole or (view := self._copies.view(resource, obj, body, whole)) is None:
-            return
-        for entry in self._requests.writer.applied(whole):
-            fields = entry.get("fieldsV1") or {}
-            if lost := {*omitted(fields, whole, view)} & {*omitted(fields, whole, body)}:
-                raise TenureError(
-                    f"this copy of the {resource.kind} {whole['metadata']['name']} does not show "
-                    f"{'.'.join(min(lost))}, which applying it would erase; use ctx.kube.patch, or "
-                    "apply an object with every field that this controller wants"
-                )
-
-    async def _read(self, resource: Resource, path: str) -> Object | None:
-        found = await self._requests.unless_gone(resource, self._requests.send("GET", path))
-        is_object = found and found.get("kind") == resource.kind
-        return self._copies.handed_out(found) if found and is_object else found
 
 
 def _check_options(subresource: str | None, body: object, owner: object) -> None:

@@ -9,9 +9,7 @@ import msgspec
 from tenure.errors import TenureError
 from tenure.kube.objects import controller_of, owners_of
 from tenure.kube.resources import Object
-from tenure.runtime.types.merging import ABSENT, Path, at, differences
-
-BOOKKEEPING = {("metadata", key) for key in ("resourceVersion", "generation", "managedFields")}
+from tenure.runtime.types.merging import ABSENT, Path, at
 
 
 @dataclass(frozen=True)
@@ -99,33 +97,3 @@ def _made_by(writer: Writer, child: Object) -> bool:
     if any(entry["operation"] == "Apply" for entry in ours):
         return all(e.get("time", "") > child["metadata"]["creationTimestamp"] for e in others)
     return bool(ours) and not others
-
-
-def explains(body: Any, before: Object, answer: Object, writer: Writer, *, applied: bool) -> bool:
-    """Whether our write of `body` accounts for all that differs between `before` and `answer`.
-
-    A default or a webhook's edit has no field manager, and counts as part of our write.
-    """
-    for path in differences(before, answer):
-        if path in BOOKKEEPING or mentions(body, path):
-            continue
-        if (
-            path == ("metadata", "deletionTimestamp")
-            or (at(answer, path) is ABSENT and not applied)
-            or manages(answer, path, lambda entry: not writer.is_me(entry))
-        ):
-            return False
-    return True
-
-
-def mentions(body: Any, path: Path) -> bool:
-    """Whether a patch of any kind touches the field at `path`."""
-    if isinstance(body, list):
-        pointer = "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path) + "/"
-        targets = [f"{step['path']}/" for step in body if step["op"] != "test"]
-        return any(pointer.startswith(each) or each.startswith(pointer) for each in targets)
-    for key in path:
-        if not isinstance(body, dict):
-            break
-        body = body.get(key, ABSENT)
-    return body is not ABSENT

@@ -1,105 +1,62 @@
-"""What one reconcile knows about the copies of objects that its code holds."""
+"""What one call remembers of the whole objects that its code was given."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from tenure.kube.objects import key_of
 from tenure.kube.resources import Object, Resource
-from tenure.runtime.cache.informer import Entry
-from tenure.runtime.cache.informers import Informers
-from tenure.runtime.cache.store import Cache
-from tenure.runtime.types.merging import ABSENT, IDENTITY, bare, derives_from, seen_as
+from tenure.runtime.types.merging import ABSENT
 
 REMEMBERED = 4096
 
 
-class Copies:
-    """One reconcile's record of the copies of objects that its code was given.
+class Readings:
+    """The versions and statuses that were read, which an edited copy no longer shows."""
 
-    A write needs to know whether a copy shows all of its object, and what the copy's status was
-    when it was read. A reconciler edits and duplicates its copies freely, so the copy itself can
-    tell neither. `caches` gives the caches that the controller has read.
-    """
-
-    def __init__(self, informers: Informers, caches: Callable[[], Iterable[Cache[Any]]]) -> None:
-        self._informers = informers
-        self._caches = caches
-        # The metadata of whole copies, by id. A shallow copy of an object shares its metadata.
-        self._whole: OrderedDict[int, Object] = OrderedDict()
+    def __init__(self) -> None:
+        # The uid strings of the copies, by identity. Each answer has a string of its own, and even
+        # a deep copy of the answer keeps it, so a mapping can be told from the dump of a type.
+        self._uids: OrderedDict[int, object] = OrderedDict()
         # By uid and resourceVersion, the JSON of an object that has at least its status.
-        self._statuses: OrderedDict[tuple[str, str], bytes] = OrderedDict()
+        self._statuses: OrderedDict[object, bytes] = OrderedDict()
+        self._latest: OrderedDict[tuple[Resource, str], bytes] = OrderedDict()
 
-    def handed_out(self, obj: Object) -> Object:
-        """Note a whole object that the server sent."""
-        self.note_whole(obj)
-        key = obj["metadata"].get("uid"), obj["metadata"].get("resourceVersion")
-        if key not in self._statuses:
-            self.rebase(*key, obj.get("status"))
+    def note(self, resource: Resource, obj: Object) -> Object:
+        """Take in a whole object that is about to be handed out, and return it."""
+        metadata = obj["metadata"]
+        if (uid := metadata.get("uid")) and (version := metadata.get("resourceVersion")):
+            kept = {"uid": uid, "resourceVersion": version}
+            kept["ownerReferences"] = metadata.get("ownerReferences")
+            summary = msgspec.json.encode({"metadata": kept, "status": obj.get("status")})
+            _keep(self._uids, id(uid), uid)
+            _keep(self._latest, (resource, key_of(obj)), summary)
+            self.note_status(uid, version, summary)
         return obj
 
-    def note_whole(self, obj: Object) -> None:
-        _keep(self._whole, id(obj["metadata"]), obj["metadata"])
+    def note_status(self, uid: str, version: str, json: bytes) -> None:
+        if (uid, version) not in self._statuses:
+            _keep(self._statuses, (uid, version), json)
 
-    def note_entry(self, entry: Entry) -> None:
-        """Note a cache's whole object, before a write of ours replaces it there."""
-        if (key := (entry.uid, str(entry.version))) not in self._statuses:
-            _keep(self._statuses, key, entry.json)
-
-    def rebase(self, uid: str, version: str, status: Any) -> None:
+    def rebase(self, uid: str | None, version: str | None, status: Any) -> None:
         """Treat any status that is later set from this version as an edit of `status`."""
         _keep(self._statuses, (uid, version), msgspec.json.encode({"status": status}))
 
-    def status_as_read(self, uid: str, version: str) -> Any:
+    def status_as_read(self, uid: str | None, version: str | None) -> Any:
         json = self._statuses.get((uid, version))
         return (msgspec.json.decode(json).get("status") or {}) if json else ABSENT
 
-    def entries(self, resource: Resource, obj: Object, *, whole: bool) -> Iterator[Entry]:
-        """What the caches hold under the name of `obj`."""
-        for informer in self._informers.of(resource):
-            entry = informer.entries.get(key_of(obj))
-            if entry and not (whole and informer.selection.metadata_only):
-                yield entry
+    def is_whole(self, copy: Object) -> bool:
+        return id(copy.get("metadata", {}).get("uid")) in self._uids
 
-    def may_be_partial(self, resource: Resource, obj: object) -> bool:
-        if not isinstance(obj, dict):
-            return True
-        return id(obj.get("metadata")) not in self._whole and any(self._partial(resource))
+    def latest(self, resource: Resource, key: str) -> Object | None:
+        """The uid, version, owners and status of the last answer about an object."""
+        json = self._latest.get((resource, key))
+        return msgspec.json.decode(json) if json else None
 
-    def view(self, resource: Resource, obj: object, body: Object, whole: Object) -> Any:
-        """The part of `whole` that `obj` showed before it was edited into `body`. None for all."""
-        views = []
-        for shape, metadata_only in self._partial(resource):
-            if metadata_only and shape:
-                view = seen_as(shape, bare(whole))
-                # Such a copy has its type's defaults in the place of the object's content.
-                if view is not ABSENT and _content(view) == _content(body):
-                    return view
-            elif shape:
-                views.append(seen_as(shape, whole))
-            elif "creationTimestamp" in body["metadata"] or not _content(body):
-                views.append(bare(whole))
-        if not isinstance(obj, dict):
-            view = seen_as(type(obj), whole)
-            return {} if view is ABSENT else view
-        return next((v for v in views if v is not ABSENT and derives_from(body, v, whole)), None)
-
-    def _partial(self, resource: Resource) -> Iterator[tuple[Any, bool]]:
-        """The type of each cache that hides fields, and whether it holds only metadata."""
-        for cache in self._caches():
-            # A cache has no informer until its resource has been discovered.
-            with suppress(AttributeError):
-                selection = cache._informer.selection
-                same = selection.resource.name == resource.name
-                if same and (cache._shape or selection.metadata_only):
-                    yield cache._shape, selection.metadata_only
-
-
-def _content(obj: Object) -> Object:
-    return {key: value for key, value in obj.items() if key not in IDENTITY}
+    def forget(self, resource: Resource, key: str) -> None:
+        self._latest.pop((resource, key), None)
 
 
 def _keep(memory: OrderedDict[Any, Any], key: object, value: object) -> None:

@@ -1,147 +1,142 @@
-"""The requests of one reconcile, on which `ctx.kube` builds its guarded writes."""
+"""The requests of one call. No write replaces a version that this replica has not seen.
 
+A request can be held up on its way, and arrive after a newer write or after its term. So each write
+is conditional on the latest version that is known, and one that meets a newer version is sent again
+from that. The condition also tells exactly which change a write has made.
+"""
+
+import asyncio
 import re
-import time
-from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 
-from tenure.concurrency import Slots
-from tenure.errors import TenureError
-from tenure.kube.client import APPLY_PATCH, JSON, MERGE_PATCH, Client
-from tenure.kube.discovery import Discovery
+from tenure.kube.client import APPLY_PATCH, JSON, MERGE_PATCH
 from tenure.kube.errors import ApiError
-from tenure.kube.objects import finalizers_of, key_of
-from tenure.kube.resources import NAMESPACES, Object, Resource
-from tenure.runtime.cache.informers import Informers
-from tenure.runtime.cache.store import Cache
-from tenure.runtime.client.ownership import Writer
-from tenure.runtime.client.readings import Copies
-from tenure.runtime.client.writes import Write
+from tenure.kube.objects import finalizers_of
+from tenure.kube.resources import NAMESPACES, Object
+from tenure.runtime.cache.informer import Entry
+from tenure.runtime.client.call import Call, Target
+from tenure.runtime.client.writes import Step, Write
 
+# An apply that creates its object ignores the resourceVersion. No stored object has version 1, so
+# a write with this precondition can create an object and can never update one.
+NO_VERSION = "1"
+VERSION_PATH = "/metadata/resourceVersion"
 # JSON may hold these characters unescaped, but YAML refuses them or reads them as line breaks.
 NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
-REFUSAL_MEMORY = 600.0
 UNKNOWN_FIELD = re.compile(r'unknown field "([\w.]+)"|\.([\w.]+): field not declared in schema')
 
 
-@dataclass(frozen=True)
-class ClusterAccess:
-    """The client, discovery and informers that a manager's reconciles and hooks all share."""
-
-    client: Client
-    discovery: Discovery
-    informers: Informers
-    # The manager's lock, as NAMESPACE/NAME.
-    lock: str = ""
-    slots: Slots = field(default_factory=Slots)
-    _refused: dict[str, float] = field(default_factory=dict, init=False)
-
-    def note_refusal(self, right: str) -> None:
-        """Do without an optional right for a while, in place of asking for it on every write."""
-        self._refused[right] = time.monotonic() + REFUSAL_MEMORY
-
-    def lacks(self, right: str) -> bool:
-        return right in self._refused and time.monotonic() < self._refused[right]
-
-
 class Requests:
-    """The requests of one reconcile or hook.
+    """Sends what a `Call` asks for, and shows each write's result in the caches at once."""
 
-    `check` is called just before each write, and raises if the term is over. Without it, nothing
-    may be written. The answer to a write goes into the caches, so that the next reconcile does not
-    see what the write replaced.
-    """
-
-    def __init__(
-        self,
-        access: ClusterAccess,
-        check: Callable[[], None] | None,
-        writer: Writer,
-        caches: Callable[[], Iterable[Cache[Any]]],
-        subject_uid: str = "",
-    ) -> None:
-        self.access = access
-        self.writer = writer
-        self.copies = Copies(access.informers, caches)
-        # Empty for a hook, which may go on writing for a whole term.
-        self.writes: list[Write] = []
-        self._check = check
-        self._subject_uid = subject_uid
-
-    def check(self) -> None:
-        if not self._check:
-            raise no_term()
-        self._check()
-
-    def check_if_leading(self) -> None:
-        if self._check:
-            self._check()
+    def __init__(self, call: Call) -> None:
+        self.call, self._access = call, call.access
 
     async def send(self, method: str, path: str, **options: Any) -> Object:
-        async with self.access.slots.take():
+        access = self._access
+        async with access.slots.take():
             if method != "GET":
-                self.check()
-            return await self.access.client.request(method, path, **options)
+                self.call.leading().check()
+            if self.call.bookkeeping:
+                return await access.client.request(method, path, **options)
+            return await access.taps.request(access.client, method, path, **options)
 
-    async def unless_gone(self, resource: Resource, request: Awaitable[Object]) -> Object | None:
-        try:
-            return await request
-        except ApiError as error:
-            if error.is_missing(resource):
-                return None
-            raise
+    async def read(self, target: Target) -> Object | None:
+        found = await _unless_gone(target, self.send("GET", target.path))
+        is_object = found and found.get("kind") == target.resource.kind
+        return self.call.readings.note(target.resource, found) if found and is_object else found
 
-    async def unless_replaced(self, resource: Resource, removal: Awaitable[Object]) -> None:
-        """Wait for a removal. An object that is gone, or has a new uid, is no error."""
-        try:
-            await self.unless_gone(resource, removal)
-        except ApiError as error:
-            if not error.is_conflict(resource):
-                raise
-
-    async def current(self, resource: Resource, path: str, subresource: str = "") -> Object:
-        """Read an object on behalf of a patch. A role that may only patch reads by a dry run."""
-        if not self.access.lacks(right := f"get {resource.name}"):
+    async def current(self, target: Target) -> Object | None:
+        """Read an object on behalf of a write. A role that may only patch reads by a dry run."""
+        if not self._access.lacks(right := f"get {target.resource.name}"):
             try:
-                return await self.send("GET", path)
+                path = replace(target, subresource=None).path
+                return await _unless_gone(target, self.send("GET", path))
             except ApiError as error:
                 if error.status != 403:
                     raise
-        path, params = "/".join(filter(None, [path, subresource])), {"dryRun": "All"}
-        if not self.access.lacks(right):
-            self.access.note_refusal(right)
-        return await self.send("PATCH", path, body={}, content_type=MERGE_PATCH, params=params)
+            self._access.note_refusal(right)
+        options = {"body": {}, "content_type": MERGE_PATCH, "params": {"dryRun": "All"}}
+        return await _unless_gone(target, self.send("PATCH", target.path, **options))
 
-    async def write(
+    def known(self, target: Target) -> list[Object]:
+        """What this replica has seen of the object since the caller's copy, the newest first."""
+        found = [entry.decode() for entry in self._entries(target)]
+        found += filter(None, [self.call.readings.latest(target.resource, target.key)])
+        if target.version:
+            found.append({"metadata": {"uid": target.uid, "resourceVersion": target.version}})
+        oldest = _rank(target.version)
+        recent = [each for each in found if _rank(version_of(each)) >= oldest]
+        same = [each for each in recent if target.uid in (None, each["metadata"]["uid"])]
+        return sorted(same, key=lambda each: _rank(version_of(each)), reverse=True)
+
+    async def at_latest(
         self,
-        resource: Resource,
-        method: str,
-        path: str,
-        body: Any,
-        kind: str = JSON,
+        target: Target,
+        write: Callable[[Object | None], Awaitable[Object]],
         *,
-        strict: bool = True,
+        enough: Callable[[Object], object] | None = None,
+        creates: bool = False,
     ) -> Object:
-        name = self.writer.name
-        return (await self.write_as(name, resource, method, path, body, kind, strict=strict))[0]
+        """Call `write` with the object as last seen, and again with each version that refuses it.
+
+        None stands for a missing object. What was seen may be no more than a version, so a write
+        that needs more says what is `enough`. One that `creates` takes a cache's word for None.
+        """
+
+        async def read() -> Object | None:
+            try:
+                return await self.current(target)
+            except ApiError as error:
+                if error.status != 403 or enough:
+                    raise
+                # A role that may delete and nothing else cannot learn a version.
+                return {"metadata": {}}
+
+        async with self._access.turns.setdefault((target.resource, target.key), asyncio.Lock()):
+            known = self.known(target)
+            old = next(filter(enough, known), None)
+            if not old and (known or not creates or not self._access.informers.of(target.resource)):
+                old = await read()
+            while True:
+                try:
+                    return await write(old)
+                except ApiError as error:
+                    if not error.is_conflict(target.resource):
+                        raise
+                    refused, old = old, await read()
+                    if version_of(refused) == version_of(old):
+                        raise
+
+    async def write(self, target: Target, method: str, body: Any, kind: str = JSON) -> Object:
+        """Change an object, on the body's own condition or else at its latest version."""
+        if _precondition(body):
+            return await self.write_once(target, method, body, kind)
+
+        async def write(old: Object | None) -> Object:
+            # A replacement of a missing object is a creation, which may name no version.
+            sent = conditional(body, old) if old or method != "PUT" else body
+            return await self.write_once(target, method, sent, kind)
+
+        return await self.at_latest(target, write)
+
+    async def write_once(
+        self, target: Target, method: str, body: Any, kind: str = JSON, *, strict: bool = True
+    ) -> Object:
+        answer = await self.write_as(self.call.writer.name, target, method, body, kind, strict)
+        (answer.get("metadata") or {}).pop("managedFields", None)
+        return answer
 
     async def write_as(
-        self,
-        manager: str,
-        resource: Resource,
-        method: str,
-        path: str,
-        body: Any,
-        kind: str,
-        *,
-        strict: bool = True,
-    ) -> tuple[Object, Object]:
-        """Write as a field manager. Return the answer, and a stub with its managedFields."""
+        self, manager: str, target: Target, method: str, body: Any, kind: str, strict: bool = True
+    ) -> Object:
+        """Write as a field manager. The answer still has its managedFields."""
         params = {"fieldManager": manager, "fieldValidation": "Strict" if strict else "Warn"}
-        sent, positions = body, [each.position for each in self.access.informers.of(resource)]
+        resource, path, sent = target.resource, target.path, body
         if kind == APPLY_PATCH:
             params["force"], sent = "true", _as_yaml(body)
         try:
@@ -153,53 +148,109 @@ class Requests:
             if misspelt := error.message.partition("strict decoding error: ")[2]:
                 raise ApiError(error.status, error.body | {"message": misspelt}) from None
             raise
-        managed, metadata = None, answer.get("metadata") or {}
-        write = Write(resource, metadata.get("name", ""), method, path, kind, body)
-        if self._subject_uid:
-            self.writes.append(write)
+        self._take_in(target, method, body, _precondition(body), answer)
         if answer.get("kind") == resource.kind:
-            if metadata.get("uid") == self._subject_uid:
-                write.subject = msgspec.json.encode(answer)
-            version = int(metadata.get("resourceVersion") or 0)
-            write.changed = bool(positions) and version > max(positions)
-            managed = metadata.pop("managedFields", None)
-            for entry in self.copies.entries(resource, answer, whole=True):
-                self.copies.note_entry(entry)
-            self._show_in_caches(resource, answer)
-            self.copies.handed_out(answer)
-        return answer, {"metadata": {"managedFields": managed}}
-
-    async def delete(self, resource: Resource, path: str, obj: Object, options: Object) -> Object:
-        answer = await self.send("DELETE", path, body=options)
-        if self._subject_uid:
-            self.writes.append(Write(resource, obj["metadata"]["name"], "DELETE", path, JSON, None))
-        metadata = answer.get("metadata") or {}
-        if "deletionTimestamp" in metadata:
-            self._show_in_caches(resource, answer)
-        elif uid := metadata.get("uid") or (answer.get("details") or {}).get("uid"):
-            for informer in self.access.informers.of(resource):
-                informer.deleted(key_of(obj), uid)
+            self.call.readings.note(resource, answer)
         return answer
 
-    def _show_in_caches(self, resource: Resource, obj: Object) -> None:
-        metadata = obj["metadata"]
+    async def remove(self, target: Target, send: Callable[[Object], Awaitable[Object]]) -> None:
+        """Have `send` remove an object on preconditions, unless it is gone or replaced."""
+
+        async def write(old: Object | None) -> Object:
+            uid = (old["metadata"].get("uid") or target.uid) if old else None
+            if not old or target.uid not in (None, uid):
+                return {}
+            return await send({"uid": uid, "resourceVersion": version_of(old)})
+
+        await _unless_gone(target, self.at_latest(target, write))
+
+    async def delete(self, target: Target, preconditions: Object) -> Object:
+        options = {"propagationPolicy": "Background", "preconditions": preconditions}
+        answer = await self.send("DELETE", target.path, body=options)
+        if not target.subresource:
+            self.call.readings.forget(target.resource, target.key)
+            self._take_in(target, "DELETE", None, preconditions["resourceVersion"], answer)
+        return answer
+
+    def _take_in(
+        self, target: Target, method: str, body: Any, before: str | None, answer: Object
+    ) -> None:
+        """Record what a write has changed, and show it in the caches."""
+        metadata, informers = (
+            answer.get("metadata") or {},
+            self._access.informers.of(target.resource),
+        )
+        is_object, after = answer.get("kind") == target.resource.kind, version_of(answer)
+        uid = metadata.get("uid") or (method == "DELETE" and answer.get("details", {}).get("uid"))
+        if (method == "DELETE" and "deletionTimestamp" not in metadata) or (
+            is_object and _has_gone(answer)
+        ):
+            after = None
+        before = None if before == NO_VERSION else before
         # Some kinds, such as reviews, are answered and never stored.
-        if metadata.get("uid") and metadata.get("resourceVersion"):
-            gone = metadata.get("deletionGracePeriodSeconds") == 0 and not (
-                finalizers_of(obj) or (resource == NAMESPACES and obj["spec"].get("finalizers"))
-            )
-            for informer in self.access.informers.of(resource):
-                if gone:
-                    informer.deleted(key_of(obj), metadata["uid"])
-                else:
-                    informer.wrote(obj)
+        step = Step(uid, before, after) if uid and informers and before != after else None
+        name = metadata.get("name") or target.name or ""
+        if self.call.identity:
+            self.call.writes.append(Write(target.resource, name, method, target.path, body, step))
+        for entry in self._entries(target, whole=True):
+            self.call.readings.note_status(entry.uid, str(entry.version), entry.json)
+        for informer in informers:
+            if step and not after:
+                informer.deleted(target.key, step.uid)
+            elif is_object and uid and after:
+                informer.wrote(answer)
+
+    def _entries(self, target: Target, *, whole: bool = False) -> Iterator[Entry]:
+        for informer in self._access.informers.of(target.resource):
+            entry = informer.entries.get(target.key)
+            if entry and not (whole and informer.selection.metadata_only):
+                yield entry
 
 
-def no_term() -> TenureError:
-    return TenureError(
-        "a lifespan or a webhook runs on every replica, so it has no term and may only read; "
-        "move this call to a reconciler or a @manager.while_leading task"
-    )
+def version_of(obj: Object | None) -> str | None:
+    return (obj.get("metadata") or {}).get("resourceVersion") if obj else NO_VERSION
+
+
+def conditional(body: Any, old: Object | None) -> Any:
+    """Return `body` with the precondition that the object is still `old`, unless it has its own."""
+    if not (version := version_of(old)):
+        return body
+    if isinstance(body, list):
+        return [*body, {"op": "replace", "path": VERSION_PATH, "value": version}]
+    # Without the uid, an apply would bring back an object that has been deleted since.
+    uid = {"uid": old["metadata"]["uid"]} if old and old["metadata"].get("uid") else {}
+    return body | {"metadata": uid | {"resourceVersion": version} | _named(body)}
+
+
+def _named(body: Object) -> Object:
+    """The body's metadata, without a uid or a version that its type has left empty."""
+    metadata = body.get("metadata") or {}
+    return {k: v for k, v in metadata.items() if v or k not in ("uid", "resourceVersion")}
+
+
+def _precondition(body: Any) -> str | None:
+    if isinstance(body, list):
+        return next((op.get("value") for op in body if op.get("path") == VERSION_PATH), None)
+    return version_of(body) if body and isinstance(body, dict) else None
+
+
+def _rank(version: str | None) -> int:
+    return int(version) if version and version.isdecimal() else 0
+
+
+def _has_gone(obj: Object) -> bool:
+    """Whether a write has removed the last thing that held a deleted object."""
+    held = finalizers_of(obj) or (obj["kind"] == NAMESPACES.kind and obj["spec"].get("finalizers"))
+    return obj["metadata"].get("deletionGracePeriodSeconds") == 0 and not held
+
+
+async def _unless_gone(target: Target, request: Awaitable[Object]) -> Object | None:
+    try:
+        return await request
+    except ApiError as error:
+        if error.is_missing(target.resource):
+            return None
+        raise
 
 
 def _as_yaml(body: Object) -> msgspec.Raw:

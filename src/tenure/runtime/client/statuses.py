@@ -1,104 +1,88 @@
 """Storing a status without erasing what its writer could not see."""
 
-from dataclasses import dataclass
-from itertools import count
 from typing import Any
 
-from tenure.errors import TenureError
 from tenure.kube.client import JSON_PATCH
 from tenure.kube.errors import ApiError
-from tenure.kube.resources import Object, Resource
+from tenure.kube.resources import Object
+from tenure.runtime.client.call import Target
 from tenure.runtime.client.ownership import manages
-from tenure.runtime.client.requests import Requests
+from tenure.runtime.client.requests import Requests, conditional, version_of
 from tenure.runtime.types.convert import to_plain
 from tenure.runtime.types.merging import ABSENT, Clash, at, merge, restore, seen_as
+from tenure.runtime.types.views import WHOLE, View, agreed, is_metadata_only
 
-ATTEMPTS = 16
+STATUS = ("status",)
 
 
-@dataclass
 class StatusWrite:
-    """One call of `set_status`. `copy` is the caller's object, and `reference` identifies it."""
+    """One call of `set_status`: the difference between `status` and what `copy` was read with."""
 
-    requests: Requests
-    resource: Resource
-    path: str
-    copy: object
-    reference: Object
+    def __init__(self, requests: Requests, target: Target, copy: object, status: object) -> None:
+        self._requests, self._readings = requests, requests.call.readings
+        self._target, self._copy, self._status = target, copy, status
+        self._plain, self._views = to_plain(status), requests.call.views(target, copy)
+        self._base = self._readings.status_as_read(target.uid, target.version)
 
-    async def store(self, status: object) -> Object:
-        """Merge the caller's edits into the stored status, on condition that it has not changed."""
-        requests, resource, metadata = self.requests, self.resource, self.reference["metadata"]
-        copies, uid, version = requests.copies, metadata.get("uid"), metadata.get("resourceVersion")
-        plain = to_plain(status)
-        whole = isinstance(self.copy, dict) and not copies.may_be_partial(resource, self.copy)
-        if isinstance(status, dict) and isinstance(self.copy, dict) and not version:
+    async def store(self) -> Object:
+        target = self._target
+        if isinstance(self._status, dict) and isinstance(self._copy, dict) and not target.version:
             # The caller built the object by hand, so the status cannot be an edit of an older one.
-            return await self._send(plain, None)
-        known = None
-        for entry in copies.entries(resource, self.reference, whole=True):
-            if uid in (None, entry.uid) and entry.version >= int(version or 0):
-                copies.note_entry(entry)
-                known = entry.decode()
-        base = copies.status_as_read(uid, version)
-        if not known and whole and base is not ABSENT:
-            known = {"metadata": metadata, "status": base}
-        for attempt in count(1):
-            now = known or await requests.current(resource, self.path, "status")
-            if uid not in (None, now["metadata"]["uid"]):
-                raise self._conflict("it was deleted, and another has its name")
-            theirs = now.get("status") or {}
-            if base is ABSENT:
-                unchanged = version in (None, now["metadata"]["resourceVersion"])
-                # A copy that shows no status has none that could be stale.
-                unchanged = unchanged or (not whole and self._view(now) is None)
-                # A status that is edited in place no longer shows what it was when it was read.
-                if not (unchanged or theirs in ({}, plain, at(self.copy, ("status",)))):
-                    raise self._conflict("it has changed since it was read")
-                base = theirs
-            view = ABSENT if whole else self._view(now | {"status": base})
-            try:
-                if not isinstance(status, dict) and status is not None:
-                    seen = seen_as(type(status), base)
-                    ours = restore(base, {} if seen is ABSENT else seen, plain, ("status",))
-                    ours = _with_defaults(ours, plain)
-                elif view is None:
-                    if known and base.keys() - (plain or {}).keys():
-                        now = await requests.current(resource, self.path, "status")
-                        theirs = now.get("status") or {}
-                    ours = self._beside_others(base, plain or {}, now)
-                else:
-                    ours = (
-                        plain
-                        if view is ABSENT
-                        else _with_defaults(restore(base, view, plain), plain)
-                    )
-            except Clash as clash:
-                raise unkeepable(clash) from None
-            try:
-                merged = merge(base, ours, theirs, ("status",))
-            except Clash as clash:
-                raise self._conflict(f"somebody else has changed {clash} too") from None
-            try:
-                answer = await self._send(merged, now["metadata"]["resourceVersion"])
-            except ApiError as error:
-                if not error.is_conflict(resource) or attempt == ATTEMPTS:
-                    raise
-                known = None
-            else:
-                copies.rebase(uid, version, ours)
-                return answer
-        raise AssertionError
+            return await self._requests.write(target, "PATCH", self._patch(self._plain), JSON_PATCH)
+        return await self._requests.at_latest(target, self._write, enough=self._is_enough)
 
-    def _view(self, obj: Object) -> Any:
-        """The status as the caller's copy shows it: ABSENT for all of it, and None for nothing."""
-        body = self.reference | to_plain(self.copy)
-        view = self.requests.copies.view(self.resource, self.copy, body, obj)
-        return ABSENT if view is None else view.get("status")
+    def _is_enough(self, known: Object) -> bool:
+        """A type is laid over the whole object, and a whole mapping needs only the status."""
+        whole = "kind" in known and not is_metadata_only(known)
+        return whole or ("status" in known and self._views == {WHOLE})
 
-    def _beside_others(self, base: Object, status: Object, now: Object) -> Object:
+    async def _write(self, now: Object | None) -> Object:
+        requests, target = self._requests, self._target
+        if not now:
+            raise self._refusal(404, "NotFound", "it was deleted")
+        if target.uid not in (None, now["metadata"]["uid"]):
+            raise self._refusal(409, "Conflict", "it was deleted, and another has its name")
+        blind = any(self._shown(view, now) is None for view in self._views)
+        if self._base is ABSENT:
+            self._base = theirs = now.get("status") or {}
+            # A copy that shows no status has none that could be stale.
+            unchanged = blind or target.version in (None, version_of(now))
+            # A status that is edited in place no longer shows what it was when it was read.
+            if not (unchanged or theirs in ({}, self._plain, at(self._copy, STATUS))):
+                self._base = ABSENT
+                raise self._refusal(409, "Conflict", "it has changed since it was read")
+        drops = blind and self._base.keys() - (self._plain or {}).keys()
+        if drops and "managedFields" not in now["metadata"]:
+            now = await requests.current(target) or now
+        ours = agreed(self._views, lambda view: self._edited(view, now))
+        try:
+            merged = merge(self._base, ours, now.get("status") or {}, STATUS)
+        except Clash as clash:
+            raise self._refusal(409, "Conflict", f"somebody else has changed {clash} too") from None
+        patch = conditional(self._patch(merged), now)
+        answer = await requests.write_once(target, "PATCH", patch, JSON_PATCH)
+        self._readings.rebase(target.uid, target.version, ours)
+        return answer
+
+    def _shown(self, view: View, obj: Object) -> Any:
+        """The status as a copy shows it: ABSENT for all of it, and None for nothing."""
+        return ABSENT if view == WHOLE else view.of(obj).get("status")
+
+    def _edited(self, view: View, now: Object) -> Any:
+        """The whole status that the caller means, as an edit of the one that was read."""
+        base, plain = self._base, self._plain
+        if not isinstance(self._status, dict | None):
+            seen = seen_as(type(self._status), base)
+            return _with_defaults(
+                restore(base, {} if seen is ABSENT else seen, plain, STATUS), plain
+            )
+        if (shown := self._shown(view, now | {"status": base})) is None:
+            return self._beside_others(plain or {}, now)
+        return plain if shown is ABSENT else _with_defaults(restore(base, shown, plain), plain)
+
+    def _beside_others(self, status: Object, now: Object) -> Object:
         """For a copy that shows no status: replace only the fields that this controller wrote."""
-        is_me = self.requests.writer.is_me
+        base, is_me = self._base, self._requests.call.writer.is_me
         kept = {key: old for key, old in base.items() if not manages(now, ("status", key), is_me)}
         if isinstance(old := base.get("conditions"), list) and status.get("conditions"):
             types = [at(each, ("type",)) for each in status["conditions"]]
@@ -106,19 +90,19 @@ class StatusWrite:
             return kept | status | {"conditions": [*others, *status["conditions"]]}
         return kept | status
 
-    async def _send(self, status: Any, version: str | None) -> Object:
-        patch: list[Object] = [{"op": "add", "path": "/status", "value": status}]
-        if version:
-            patch.append({"op": "replace", "path": "/metadata/resourceVersion", "value": version})
-        if uid := self.reference["metadata"].get("uid"):
-            patch.insert(0, {"op": "test", "path": "/metadata/uid", "value": uid})
-        path = f"{self.path}/status"
-        return await self.requests.write(self.resource, "PATCH", path, patch, JSON_PATCH)
+    def _patch(self, status: Any) -> list[Object]:
+        return [*same_uid(self._target), {"op": "add", "path": "/status", "value": status}]
 
-    def _conflict(self, why: str) -> ApiError:
-        what = f"{self.resource.kind} {self.reference['metadata']['name']}"
-        message = f"cannot set the status of the {what}: {why}; read it again"
-        return ApiError(409, {"reason": "Conflict", "message": message})
+    def _refusal(self, status: int, reason: str, why: str) -> ApiError:
+        resource, advice = self._target.resource, "; read it again" * (status == 409)
+        message = f"cannot set the status of the {resource.kind} {self._target.name}: {why}{advice}"
+        details = {"kind": resource.plural}
+        return ApiError(status, {"reason": reason, "message": message, "details": details})
+
+
+def same_uid(target: Target) -> list[Object]:
+    """The step that keeps a JSON patch off a later object of the same name."""
+    return [{"op": "test", "path": "/metadata/uid", "value": target.uid}] if target.uid else []
 
 
 def _with_defaults(restored: Any, given: Any) -> Any:
@@ -127,10 +111,3 @@ def _with_defaults(restored: Any, given: Any) -> Any:
         return restored
     stated = {key: value for key, value in given.items() if value is not None}
     return stated | {key: _with_defaults(value, given.get(key)) for key, value in restored.items()}
-
-
-def unkeepable(clash: Clash) -> TenureError:
-    return TenureError(
-        f"the type of this object omits fields of the items in {clash}, which the write would "
-        "erase; use ctx.kube.patch, or edit what ctx.kube.fresh returns"
-    )

@@ -1,202 +1,135 @@
-"""One controller: what it follows, and which object each change concerns."""
+"""One controller during one run: what it follows, and which object each change concerns."""
 
 import asyncio
-import time
-from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
 from functools import partial
-from math import inf
-from typing import Any, Protocol
 
 from tenure.concurrency import first_of
-from tenure.election.core.layout import bucket_of
 from tenure.errors import TenureError
 from tenure.kube.objects import join_key, owners_of
 from tenure.kube.resources import Object
 from tenure.log import RepeatFilter, log
-from tenure.runtime.cache.informer import Informer
-from tenure.runtime.cache.store import Cache, Keys, Reads, keys_from
-from tenure.runtime.context.context import Context
-from tenure.runtime.controller.filters import When, complete_key, passes
-from tenure.runtime.controller.metrics import ControllerMetrics
-from tenure.runtime.controller.scheduler import Pool, Queue
+from tenure.runtime.cache.store import Reads, Store, keys_from
+from tenure.runtime.client.access import Access
+from tenure.runtime.controller.filters import complete_key, passes
+from tenure.runtime.controller.scheduler import Lane
 from tenure.runtime.controller.stacks import where
-
-Reconciler = Callable[[Any, Context], Awaitable[None]]
+from tenure.runtime.controller.workers import Workers
+from tenure.runtime.spec.declarations import CacheSpec, ControllerSpec, Keys
 
 # How often a controller that is waiting for a cache checks whether that cache has failed.
 RECHECK = 0.25
 
 
-class Inbox(Protocol):
-    """Where a controller's changes go during a term."""
-
-    queue: Queue
-
-    def changed(self, key: str) -> None: ...
-
-    def demand(self, key: str) -> None: ...
-
-    def noticed(self, key: str, old: Object | None, new: Object | None) -> None: ...
-
-
-@dataclass
 class Controller:
-    """What was declared for one controller, and whether it can work at present."""
+    """Tells the workers of changes, and knows whether they can work at present."""
 
-    name: str
-    primary: Cache[Any]
-    reconcile: Reconciler
-    finalizer: tuple[str, Reconciler] | None
-    owns: list[Cache[Any]]
-    watches: list[tuple[Cache[Any], Keys]]
-    workers: int
-    stuck_after: float
-    timeout: float = inf
-    resync: float = inf
-    when: When[Any] = None
-    skip_own_status: bool = False
-    # Set at the start of each run of the manager.
-    shards: int = field(default=1, init=False)
-    # By bucket, and only during its term: a standby keeps its caches, and queues nothing.
-    inboxes: dict[int, Inbox] = field(default_factory=dict, init=False)
-    # Set once the controller listens to all of its caches.
-    connected: asyncio.Event = field(default_factory=asyncio.Event, init=False)
-    reads: Reads = field(default_factory=Reads, init=False)
-    # Whether every worker is in a reconcile that has run for longer than `stuck_after`.
-    stuck: bool = field(default=False, init=False)
-
-    def __post_init__(self) -> None:
-        # Register every series now, so that a standby exports zeros.
-        self.metrics = ControllerMetrics(self.name, self.workers)
-        self.pool = Pool(self.metrics, self.workers)
+    def __init__(
+        self, spec: ControllerSpec, stores: Mapping[CacheSpec, Store], access: Access, shards: int
+    ) -> None:
+        self.spec, self.name, self.primary = spec, spec.name, stores[spec.primary]
+        self.reads = Reads({stores[cache] for cache in spec.caches})
+        self.workers = Workers(spec, self.primary, access, self.reads, shards)
+        # Why nothing is reconciled, if every worker has run for longer than `stuck_after`.
+        self.stuck = ""
+        self._stores = stores
+        # Set once the controller listens to all of its caches.
+        self._connected = asyncio.Event()
         self._bad_keys = RepeatFilter(log.error)
-
-    def reset(self) -> None:
-        self.connected, self.reads, self.stuck = asyncio.Event(), Reads(), False
-        self.pool = Pool(self.metrics, self.workers)
-
-    def inbox_of(self, key: str) -> Inbox | None:
-        return self.inboxes.get(bucket_of(key, self.shards)) if self.inboxes else None
-
-    @property
-    def caches(self) -> list[Cache[Any]]:
-        return [self.primary, *self.owns, *(cache for cache, _ in self.watches)]
-
-    @property
-    def needs(self) -> set[Cache[Any]]:
-        return {*self.caches, *self.reads.caches}
 
     @property
     def able(self) -> bool:
-        return not any(cache._failure for cache in self.needs)
+        return not any(store.failure for store in list(self.reads.stores))
 
     async def connect(self) -> None:
         """Listen to the controller's caches, once they are full."""
-        for cache in self.caches:
-            await cache._synced.wait()
-        self.primary._informer.listen(self._changed, replay=False)
-        for cache, keys in (*((cache, self._owners) for cache in self.owns), *self.watches):
-            cache._informer.listen(partial(self._related_changed, keys), replay=False)
-        self.connected.set()
+        for cache in self.spec.caches:
+            await self._stores[cache].filled.wait()
+        self.primary.listen(self._changed)
+        for cache, keys in (*((each, self._owners) for each in self.spec.owns), *self.spec.watches):
+            self._stores[cache].listen(partial(self._related_changed, keys))
+        self._connected.set()
 
-    async def caught_up(self, shared: list[Cache[Any]]) -> None:
+    async def caught_up(self, shared: list[Store]) -> None:
         """Wait until the caches that this controller may read are known to be current.
 
         A stale cache could show an object that the last leader has already cleaned up, and a
         reconcile would set that object up again. The reconciler may read any `shared` cache, so
         each of those is waited for too, unless it has failed.
         """
-        await self.connected.wait()
+        await self._connected.wait()
         while True:
-            caches = self.needs | {cache for cache in shared if not cache._failure}
-            # A cache has no informer until its resource has been discovered.
-            behind = [cache._synced for cache in caches if not cache._synced.is_set()] or [
-                event for cache in caches for event in cache._informer.awaited()
-            ]
+            stores = self.reads.stores | {each for each in shared if not each.failure}
+            behind = [event for store in stores for event in store.awaited()]
             if self.able and not behind:
                 return
             await first_of(asyncio.sleep(RECHECK), *(event.wait() for event in behind[:1]))
 
     def review(self) -> None:
         """Pause or resume the workers as the caches allow, and report those that are stuck."""
-        able = self.able
-        self.metrics.able.set(able)
-        for each in self.inboxes.values():
-            each.queue.set_paused(not able)
-        if self.inboxes and able and self.reads.refused:
-            self.reads.refused = False
-            for key in self.primary._informer.entries:
-                if inbox := self.inbox_of(key):
-                    inbox.demand(key)
-        stuck = self._overdue_workers() >= self.workers
-        if stuck and not self.stuck:
-            log.error("%s", self.stuck_message)
-        elif self.stuck and not stuck:
+        workers, able = self.workers, self.able
+        workers.metrics.able.set(able)
+        workers.scheduler.paused = not able
+        if workers.shifts and able:
+            refused, self.reads.refused = self.reads.refused, False
+            for key in self.primary.entries if refused else ():
+                workers.force(key, Lane.ROUTINE)
+            workers.wake()
+        was_stuck, self.stuck = self.stuck, ""
+        if self._overdue_workers() >= self.spec.workers:
+            self.stuck = (
+                f"{self.name}: all {self.spec.workers} workers have been stuck for over "
+                f"{self.spec.stuck_after:g}s, so nothing else is reconciled. Give the reconciler's "
+                "calls a timeout, or raise workers= or stuck_after="
+            )
+        if self.stuck and not was_stuck:
+            log.error("%s", self.stuck)
+        elif was_stuck and not self.stuck:
             log.info("%s: its workers are no longer all stuck", self.name)
-        self.stuck = stuck
-        self.metrics.stuck.set(stuck)
-
-    @property
-    def stuck_message(self) -> str:
-        return (
-            f"{self.name}: all {self.workers} workers have been stuck for over "
-            f"{self.stuck_after:g}s, so nothing else is reconciled. Give the reconciler's calls a "
-            "timeout, or raise workers= or stuck_after="
-        )
+        workers.metrics.stuck.set(bool(self.stuck))
 
     def _overdue_workers(self) -> int:
         """Count the workers whose reconcile is overdue, and log each such reconcile once."""
-        count, now = 0, time.monotonic()
-        for key, job in (job for each in self.inboxes.values() for job in each.queue.jobs.items()):
-            if now - job.since >= self.stuck_after:
-                count += bool(job.worker)
+        count, now = 0, asyncio.get_running_loop().time()
+        for key, job in self.workers.jobs.items():
+            if now - job.since >= self.spec.stuck_after:
+                count += bool(job.task)
                 if not job.reported:
                     job.reported = True
                     log.warning(
                         f"{self.name}: reconciling {key} has taken {now - job.since:.0f}s so far; "
-                        f"it waits {where(job.worker, job.threads.idents())}"
+                        f"it waits {where(job.task, job.threads.idents())}"
                     )
         return count
 
     def complete(self, key: object, namespace: str | None = None) -> str:
         """Return `key` with its namespace: its own, the given one, or the only watched one."""
-        informer = self.primary._informer
-        only = informer.selection.namespace if isinstance(informer, Informer) else None
-        return complete_key(key, informer.selection.resource, namespace or only)
+        first, *others = self.primary.informers
+        only = None if others else first.selection.namespace
+        return complete_key(key, self.primary.resource, namespace or only)
 
     def takes(self, key: str) -> bool:
-        """Whether this replica would reconcile the object now."""
-        return bool(self.inbox_of(key)) and key in self.primary._informer.entries
-
-    def enqueue(self, key: str) -> None:
-        if inbox := self.inbox_of(key):
-            inbox.noticed(key, None, None)
-            inbox.demand(key)
+        """Whether this replica would reconcile the object now. Any thread may ask."""
+        return self.workers.scheduler.covers(key) and key in self.primary.entries
 
     def _changed(self, key: str, old: Object | None, new: Object | None) -> None:
-        if inbox := self.inbox_of(key):
-            if self.when and old and new:
-                finalizer = self.finalizer[0] if self.finalizer else ""
-                if not passes(self.when, self.primary._shape, finalizer, old, new):
-                    return
-            inbox.noticed(key, old, new)
-            inbox.changed(key)
+        if self.workers.scheduler.covers(key) and (
+            not (old and new) or passes(self.spec, old, new)
+        ):
+            self.workers.observe(key, old, new, itself=True)
 
     def _related_changed(self, keys: Keys, _: str, old: Object | None, new: Object | None) -> None:
-        if self.inboxes and (obj := new or old):
+        if self.workers.shifts and (obj := new or old):
             for given in keys_from(keys, old, self.reads) | keys_from(keys, new, self.reads):
                 try:
                     key = self.complete(given, obj["metadata"].get("namespace"))
                 except TenureError as error:
                     self._bad_keys.warn(f"{self.name}: in watches= for {obj['kind']}: {error}")
-                    continue
-                if inbox := self.inbox_of(key):
-                    inbox.noticed(key, old, new)
-                    inbox.demand(key)
+                else:
+                    self.workers.observe(key, old, new, itself=False)
 
     def _owners(self, obj: Object) -> Iterator[str]:
-        resource = self.primary._informer.selection.resource
+        resource = self.primary.resource
         namespace = obj["metadata"].get("namespace") if resource.namespaced else None
         for owner in owners_of(obj):
             group = owner["apiVersion"].rpartition("/")[0]

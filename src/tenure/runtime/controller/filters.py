@@ -1,22 +1,18 @@
 """Which changes bring about a reconcile, and of which objects."""
 
-from collections.abc import Callable
-from typing import Any, Literal, TypeVar
-
 import msgspec
 
 from tenure.errors import TenureError
 from tenure.kube.objects import finalizers_of
 from tenure.kube.resources import Object, Resource
 from tenure.log import log
-from tenure.runtime.types.convert import to_shape
-
-T = TypeVar("T")
-When = Literal["generation"] | Callable[[T, T], object] | None
+from tenure.runtime.spec.declarations import ControllerSpec
+from tenure.runtime.types.convert import to_type
 
 
-def passes(when: When[Any], shape: Any, finalizer: str, old: Object, new: Object) -> bool:
+def passes(spec: ControllerSpec, old: Object, new: Object) -> bool:
     """Whether a filter lets an update through. It never hides a deletion or a lost finalizer."""
+    when, finalizer, shape = spec.when, spec.finalizer, spec.primary.type
     was, now = old["metadata"], new["metadata"]
     if not when or was["uid"] != now["uid"] or "deletionTimestamp" in now:
         return True
@@ -28,7 +24,7 @@ def passes(when: When[Any], shape: Any, finalizer: str, old: Object, new: Object
     # Listeners share the objects, so the function gets copies.
     copies = msgspec.json.decode(msgspec.json.encode([old, new]))
     try:
-        return bool(when(*(to_shape(each, shape) if shape else each for each in copies)))
+        return bool(when(*(to_type(each, shape) if shape else each for each in copies)))
     except msgspec.ValidationError:
         return True
     except Exception:

@@ -6,14 +6,14 @@ from typing import Any
 
 from tenure.backoff import Backoff
 from tenure.kube.resources import Object
-from tenure.runtime.client.ownership import BOOKKEEPING, mentions
 from tenure.runtime.client.writes import Write
-from tenure.runtime.types.merging import differences
+from tenure.runtime.types.merging import ABSENT, Path, differences
 
 # A loop is this many reconciles in a row that change something, at most GAP seconds apart.
 STREAK, GAP = 20, 1.0
 PAUSES = Backoff(0.1, 30.0)
 MOST_NAMED = 5
+BOOKKEEPING = {("metadata", key) for key in ("resourceVersion", "generation", "managedFields")}
 # What an object's own controller writes in answer to any change.
 ECHO = ("status", "observedGeneration")
 
@@ -44,7 +44,7 @@ class HotLoops:
         streak = self._streaks.pop(key, None)
         while self._streaks and next(iter(self._streaks.values())).until < now:
             self._streaks.popitem(last=False)
-        if not (writes := [write for write in writes if write.changed]):
+        if not (writes := [write for write in writes if write.step]):
             return 0.0, ""
         streak = self._streaks[key] = streak or _Streak()
         streak.length += 1
@@ -67,7 +67,7 @@ class HotLoops:
         writes = [write for write in streak.writes if obj and write.touches(obj)]
         changed = set(differences(old, new)) - BOOKKEEPING if old and new else ()
         replaced = any(write.method == "PUT" for write in writes)
-        theirs = [path for path in changed if not any(mentions(w.body, path) for w in writes)]
+        theirs = [path for path in changed if not any(_mentions(w.body, path) for w in writes)]
         # A replacement also removes what it leaves out, which its owner may then put back.
         if writes and all(path == ECHO or (replaced and path[0] != "spec") for path in theirs):
             return False
@@ -103,3 +103,16 @@ def _fields(write: Write) -> Object:
             inner = below
         inner[last] = step.get("value")
     return fields
+
+
+def _mentions(body: Any, path: Path) -> bool:
+    """Whether a patch of any kind touches the field at `path`."""
+    if isinstance(body, list):
+        pointer = "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path) + "/"
+        targets = [f"{step['path']}/" for step in body if step["op"] != "test"]
+        return any(pointer.startswith(each) or each.startswith(pointer) for each in targets)
+    for key in path:
+        if not isinstance(body, dict):
+            break
+        body = body.get(key, ABSENT)
+    return body is not ABSENT

@@ -1,8 +1,12 @@
 """controller-runtime's and client-go's metrics, under their own names and labels, and Tenure's."""
 
+from collections.abc import Callable
 from functools import cache
+from math import inf
 
 from prometheus_client import Counter, Gauge, Histogram
+
+from tenure.runtime.controller.scheduler import Outcome, Scheduler
 
 RECONCILE_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 QUEUE_BUCKETS = tuple(10.0**power for power in range(-8, 4))
@@ -44,12 +48,30 @@ def requests(code: int, method: str, server: str) -> Counter:
 class ControllerMetrics:
     """One controller's series. Each is exported, at zero, as soon as this object exists."""
 
-    def __init__(self, name: str, workers: int) -> None:
+    def __init__(
+        self, name: str, workers: int, ages: Callable[[], list[float]], scheduler: Scheduler
+    ) -> None:
         WORKERS.labels(name).set(workers)
-        self.results = {result: RECONCILES.labels(name, result) for result in RESULTS}
-        self.errors, self.time = ERRORS.labels(name), TIME.labels(name)
+        ACTIVE.labels(name).set_function(lambda: len(ages()))
+        DEPTH.labels(name, name).set_function(lambda: scheduler.depth)
+        UNFINISHED.labels(name, name).set_function(lambda: sum(ages()))
+        LONGEST.labels(name, name).set_function(lambda: max(ages(), default=0))
         self.able, self.stuck = CONTROLLER_ABLE.labels(name), CONTROLLER_STUCK.labels(name)
-        self.active, self.depth = ACTIVE.labels(name), DEPTH.labels(name, name)
-        self.adds, self.retries = ADDS.labels(name, name), RETRIES.labels(name, name)
         self.wait, self.work = WAIT.labels(name, name), WORK.labels(name, name)
-        self.unfinished, self.longest = UNFINISHED.labels(name, name), LONGEST.labels(name, name)
+        self._results = {result: RECONCILES.labels(name, result) for result in RESULTS}
+        self._errors, self._time = ERRORS.labels(name), TIME.labels(name)
+        self._adds, self._retries = ADDS.labels(name, name), RETRIES.labels(name, name)
+        self._scheduler, self._counted_adds = scheduler, 0
+
+    def count(self, outcome: Outcome, seconds: float) -> None:
+        requeue = (
+            "success" if outcome.after == inf else "requeue_after" if outcome.after else "requeue"
+        )
+        self._results["error" if outcome.failed else requeue].inc()
+        self._time.observe(seconds)
+        self._adds.inc(self._scheduler.adds - self._counted_adds)
+        self._counted_adds = self._scheduler.adds
+        if outcome.failed:
+            self._errors.inc()
+        if outcome.after < inf or (outcome.failed and not outcome.permanent):
+            self._retries.inc()

@@ -11,7 +11,7 @@ SHOWN = 4
 # The runtime's frames are the same for every reconcile, and asyncio's say nothing of the cause.
 PLUMBING = (
     str(Path(asyncio.__file__).parent),
-    *(str(Path(__file__).with_name(f"{name}.py")) for name in ("workers", "hooks", "threaded")),
+    *(str(Path(__file__).parents[1] / folder) for folder in ("controller", "context")),
 )
 
 

@@ -6,11 +6,12 @@ import shlex
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tenure.commandline import Parser
-from tenure.election.flags import ElectionFlags, add_election_flags, add_shards_flag
-from tenure.election.settings import check_namespaces
+from tenure.election.flags import add_election_flags, add_shards_flag
+from tenure.election.settings import split_lock
 from tenure.errors import LeadershipLost, TenureError
 from tenure.log import log, log_to_stderr
 from tenure.manifests import operator
@@ -18,6 +19,7 @@ from tenure.manifests.objects import app_name, to_yaml
 from tenure.manifests.workload import Program
 from tenure.runtime.program import installing
 from tenure.runtime.spec.declarations import Declarations
+from tenure.runtime.spec.options import Options
 from tenure.runtime.webhooks.configurations import in_manifests
 
 DEFAULT_REPLICAS = 2
@@ -46,6 +48,15 @@ def new_parser() -> Parser:
     add_shards_flag(parser)
     add_election_flags(parser)
     return parser
+
+
+def options_from(args: argparse.Namespace, declarations: Declarations) -> Options:
+    return Options.from_flags(
+        args,
+        lock=declarations.lock,
+        watch_namespace=declarations.namespaces,
+        shards=declarations.shards,
+    )
 
 
 def run_until_signal(run: Callable[[], Awaitable[None]], args: argparse.Namespace) -> int:
@@ -88,11 +99,10 @@ def print_manifests(declarations: Declarations, flags: Parser, argv: Sequence[st
                 f"--{name.replace('_', '-')} cannot be passed on to the pods; leave it out, and "
                 "patch the output if you need it"
             )
-    election = ElectionFlags(options, declarations.lock)
-    (named, lock), declarations.shards = election.lock, election.shards(declarations.shards)
+    chosen = options_from(options, declarations)
+    declarations = replace(declarations, namespaces=tuple(chosen.namespaces), shards=chosen.buckets)
+    named, lock = split_lock(chosen.lock)
     namespace = args.namespace or named or "default"
-    if options.watch_namespace:
-        declarations.namespaces = check_namespaces(options.watch_namespace)
     command = _own_command() if args.command is None else shlex.split(args.command)
     # Kubernetes would expand $(NAME) in an argument.
     literal = [word.replace("$", "$$") for word in passed]

@@ -1,11 +1,10 @@
 """Whether a replica could do its work, and saying so in the log, the metrics and an event."""
 
 from collections.abc import Callable
-from typing import Any
 
 from tenure.election.settings import Settings
 from tenure.log import log
-from tenure.runtime.cache.store import Cache
+from tenure.runtime.cache.store import Store
 from tenure.runtime.controller import metrics
 from tenure.runtime.controller.controller import Controller
 from tenure.runtime.replica.phases import Ability
@@ -15,7 +14,7 @@ class Readiness:
     """Works out from the caches which controllers can run, and reports each change once."""
 
     def __init__(
-        self, settings: Settings, controllers: list[Controller], caches: list[Cache[Any]]
+        self, settings: Settings, controllers: list[Controller], caches: list[Store]
     ) -> None:
         self._renew_deadline = settings.timings.renew
         self._holder = settings.holder
@@ -23,7 +22,7 @@ class Readiness:
         self._caches = caches
         self._able = metrics.REPLICA_ABLE.labels(settings.name)
         # Error messages vary during one outage, so changes are judged by which caches have failed.
-        self._reported: tuple[Ability, list[Cache[Any]]] = Ability.ALL, []
+        self._reported: tuple[Ability, list[Store]] = Ability.ALL, []
         self._unannounced = False
         self.ability = Ability.UNKNOWN
         # Why the replica is not able to run every controller. Empty if all can run.
@@ -31,18 +30,18 @@ class Readiness:
 
     def assess(self, now: float) -> Ability:
         for cache in self._caches:
-            cache._assess(now, self._renew_deadline)
-        failed = [cache for cache in self._caches if cache._failure]
-        names = {cache._name for cache in failed}
+            cache.assess(now, self._renew_deadline)
+        failed = [cache for cache in self._caches if cache.failure]
+        names = {cache.spec.resource for cache in failed}
         for cache in self._caches:
-            metrics.CACHE_FAILED.labels(cache._name).set(cache._name in names)
-        if not all(cache._failure or cache._synced.is_set() for cache in self._caches):
+            metrics.CACHE_FAILED.labels(cache.spec.resource).set(cache.spec.resource in names)
+        if not all(cache.failure or cache.filled.is_set() for cache in self._caches):
             self.ability = Ability.UNKNOWN
             return self.ability
         for controller in self._controllers:
             controller.review()
         blocked = [controller.name for controller in self._controllers if not controller.able]
-        causes = "; ".join(dict.fromkeys(cache._failure for cache in failed))
+        causes = "; ".join(dict.fromkeys(cache.failure for cache in failed))
         if not failed:
             ability, self.problem = Ability.ALL, ""
         elif len(blocked) == len(self._controllers):

@@ -1,43 +1,34 @@
-"""Runs a manager: its lifespans, caches and webhooks, and a `Leadership` for each of its elections."""
+"""One run of a manager: its lifespans, caches and webhooks, and its part in each election."""
 
-import argparse
 import asyncio
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from tenure.concurrency import Tasks, run_to_end
 from tenure.election import clock
 from tenure.election.campaign.report import STATUS
-from tenure.election.flags import ElectionFlags
 from tenure.election.roles import ReplicaStatus
 from tenure.election.settings import Settings
 from tenure.errors import LeadershipLost, TenureError
 from tenure.inprocess.buckets import bucket_guards
 from tenure.inprocess.guard import TermGuard
-from tenure.inprocess.term import AsyncTerm
 from tenure.kube.client import Client
-from tenure.kube.config import Config, load_config
-from tenure.kube.discovery import Discovery
 from tenure.log import log
-from tenure.runtime.cache.informers import Informers
-from tenure.runtime.cache.store import Reads
-from tenure.runtime.client.events import Recorder
-from tenure.runtime.client.kube import Kube
-from tenure.runtime.client.ownership import Writer
-from tenure.runtime.client.requests import ClusterAccess, Requests
-from tenure.runtime.context.context import Context
+from tenure.runtime.cache.store import Store
+from tenure.runtime.client.access import Access, Taps
+from tenure.runtime.client.call import Call
 from tenure.runtime.controller import metrics
 from tenure.runtime.controller.controller import Controller
-from tenure.runtime.controller.workers import Workers
-from tenure.runtime.replica.hooks import enter_lifespan, name_of
+from tenure.runtime.replica.hooks import enter_lifespan
 from tenure.runtime.replica.leadership import Leadership
 from tenure.runtime.replica.phases import Phases
 from tenure.runtime.replica.readiness import Readiness
-from tenure.runtime.replica.term_work import TermWork
-from tenure.runtime.spec.declarations import Declarations
+from tenure.runtime.replica.term_work import Duties
+from tenure.runtime.schedules.running import Schedule
+from tenure.runtime.spec.declarations import Declarations, name_of
+from tenure.runtime.spec.options import Options
 
 if TYPE_CHECKING:
     from tenure.runtime.webhooks.server import WebhookServer
@@ -46,105 +37,81 @@ OVERRUN_ADVICE = (
     "To sit at a breakpoint, run one replica with --leader-elect=false. Otherwise, move blocking "
     "calls to a plain def or a thread, and call ctx.term.check() there"
 )
-# How often the caches, the workers and the locks are checked. The start or end of a term wakes its
-# seat at once.
+# How often the caches, the workers and the locks are checked. The start or end of a term is seen
+# at once.
 REVIEW_PERIOD = 0.5
 
 
-async def run_manager(
-    declarations: Declarations,
-    options: argparse.Namespace,
-    new_client: Callable[[Config], Client] = Client,
-    on_start: Callable[["Replica"], None] = lambda _: None,
-) -> None:
-    """Connect to the cluster and run until cancelled. `options` has the election's flags."""
-    flags = ElectionFlags(options, declarations.lock)
-    shards = flags.shards(declarations.shards)
-    if options.listen:
-        # Imported late, because a manager without endpoints need not load the web server.
-        from tenure.election.status import application, parse_address, serve
-
-        address = parse_address(options.listen)
-    config = load_config(options.kubeconfig, options.context, options.server)
-    settings, election = replace(flags.settings(config), shards=shards), options.leader_elect
-    STATUS.labels(settings.name)
-    async with new_client(config) as client, AsyncExitStack() as stack:
-
-        def count(method: str, code: int) -> None:
-            metrics.requests(code, method, client.last_server).inc()
-
-        client.on_answer = count
-        if not config.in_cluster:
-            await client.request("GET", "/version", timeout=15)
-        if shards > 1:
-            guards = bucket_guards(config, settings, OVERRUN_ADVICE)
-        else:
-            cluster = config if election else None
-            guards = [TermGuard(cluster, settings, exit_on_overrun=election, advice=OVERRUN_ADVICE)]
-        rules = {"rejoin": options.on_loss == "rejoin", "election": election, "bucket": shards > 1}
-        seats = [
-            Leadership(guard, Phases(settings.timings, flags.grace, **rules), clock.now)
-            for guard in guards
-        ]
-        runner = Replica(declarations, client, settings, seats)
-        if declarations.has_webhooks and (options.webhook_listen or config.in_cluster):
-            from tenure.runtime.webhooks.server import WebhookServer
-
-            runner.webhooks = WebhookServer(declarations, client, settings, options)
-        elif declarations.has_webhooks:
-            log.warning("webhooks are not served; give --webhook-listen, as in 127.0.0.1:9443")
-        if options.listen:
-            app = application(runner, runner.problem, runner.webhook_problem)
-            await stack.enter_async_context(serve(app, address))
-        on_start(runner)
-        await runner.run()
-
-
 class Replica:
-    """One run of a manager: its lifespans, its caches, and the seats that share them."""
+    """All that exists only while a manager runs. It is built from the frozen declarations."""
 
     def __init__(
         self,
         declarations: Declarations,
-        client: Client,
+        options: Options,
         settings: Settings,
-        seats: list[Leadership],
+        client: Client,
+        guards: list[TermGuard],
+        taps: Taps,
         now: Callable[[], float] = clock.now,
     ) -> None:
-        self.settings = settings
-        self._declarations = declarations
-        self._client = client
-        self._seats = seats
-        self._now = now
-        self._assessor = Readiness(self.settings, declarations.controllers, declarations.caches)
-        self.recorder = Recorder(client, self.settings.name)
+        self.settings, self.loop = settings, asyncio.get_running_loop()
+        self._declarations, self._options, self._now = declarations, options, now
         # These tasks follow the cluster and record events, whether or not this replica leads.
         self._background = Tasks()
-        self.informers = Informers(client, self._background)
-        self._access = ClusterAccess(client, Discovery(client), self.informers, settings.lock)
+        self.access = access = Access(client, settings.lock, self._background, taps)
+        self.stores = stores = {spec: Store(spec) for spec in declarations.caches}
+        self.schedules = [Schedule(each, stores, access) for each in declarations.schedules]
+        specs = [*declarations.controllers, *filter(None, (s.controller for s in self.schedules))]
+        self.controllers = [Controller(spec, stores, access, len(guards)) for spec in specs]
+        self.webhooks: WebhookServer | None = None
+        self._readiness = Readiness(settings, self.controllers, list(stores.values()))
+        shared = [stores[spec] for spec in declarations.shared_caches]
+        duties = Duties(access, self.controllers, shared, declarations.leader_tasks, self.schedules)
+        rules = {"rejoin": options.on_loss == "rejoin", "election": options.leader_elect}
+        rules["bucket"] = len(guards) > 1
+        self._leaderships = [
+            Leadership(
+                guard, Phases(settings.timings, options.grace_seconds, **rules), duties, n, now
+            )
+            for n, guard in enumerate(guards)
+        ]
         self._wake = asyncio.Event()
         self._lost: LeadershipLost | None = None
-        self.webhooks: WebhookServer | None = None
-        for schedule in declarations.schedules:
-            schedule.settings = self.settings
-        for controller in declarations.controllers:
-            controller.shards = len(seats)
+
+    @classmethod
+    def of(cls, declarations: Declarations, options: Options, taps: Taps) -> Self:
+        """Read the credentials, and return a replica that has not sent anything yet."""
+        declarations.check()
+        if options.listen:
+            # Imported late, because a manager without endpoints need not load the web server.
+            from tenure.election.status import parse_address
+
+            parse_address(options.listen)
+        config, election = options.config(), options.leader_elect
+        settings = replace(options.settings(config), shards=options.buckets)
+        STATUS.labels(settings.name)
+        if options.buckets > 1:
+            guards = bucket_guards(config, settings, OVERRUN_ADVICE)
+        else:
+            cluster = config if election else None
+            guards = [TermGuard(cluster, settings, exit_on_overrun=election, advice=OVERRUN_ADVICE)]
+        return cls(declarations, options, settings, Client(config), guards, taps)
 
     def replica_status(self) -> ReplicaStatus:
         """The holder of bucket 0 counts as the leader."""
-        statuses = [seat.guard.replica_status() for seat in self._seats]
+        statuses = [each.guard.replica_status() for each in self._leaderships]
         ready, healthy = all(s.ready for s in statuses), all(s.healthy for s in statuses)
         return replace(statuses[0], ready=ready, healthy=healthy)
 
     def end_terms(self, reason: str) -> None:
         """Have every check of the term fail from now on. Any thread may call this."""
-        for seat in self._seats:
-            seat.guard.term_state.end(reason)
+        for each in self._leaderships:
+            each.guard.term_state.end(reason)
 
     def problem(self) -> str:
         """Why this replica is not ready, apart from the lock. Empty if nothing else is wrong."""
-        stuck = (each.stuck_message for each in self._declarations.controllers if each.stuck)
-        return self._assessor.problem or "; ".join(stuck)
+        return self._readiness.problem or "; ".join(c.stuck for c in self.controllers if c.stuck)
 
     def webhook_problem(self) -> str:
         """Why this replica should not be sent webhook calls. Empty if it should.
@@ -160,35 +127,56 @@ class Replica:
 
     async def run(self) -> None:
         """Run until cancelled, or raise `LeadershipLost` if a lost term ends the run."""
-        async with AsyncExitStack() as stack:
-            for lifespan in self._declarations.lifespans:
-                context = self._new_context(name_of(lifespan))
-                await stack.enter_async_context(enter_lifespan(lifespan, context))
+        options, declarations = self._options, self._declarations
+        async with self.access.client as client, AsyncExitStack() as stack:
+            client.on_answer = lambda method, code: metrics.requests(
+                code, method, client.last_server
+            ).inc()
+            if not client.config.in_cluster:
+                await client.request("GET", "/version", timeout=15)
+            if declarations.has_webhooks and (options.webhook_listen or client.config.in_cluster):
+                from tenure.runtime.webhooks.server import WebhookServer
+
+                self.webhooks = WebhookServer(declarations, options, self.access)
+            elif declarations.has_webhooks:
+                log.warning("webhooks are not served; give --webhook-listen, as in 127.0.0.1:9443")
+            if options.listen:
+                from tenure.election.status import application, parse_address, serve
+
+                app = application(self, self.problem, self.webhook_problem)
+                await stack.enter_async_context(serve(app, parse_address(options.listen)))
+            for lifespan in declarations.lifespans:
+                call = Call(self.access, name_of(lifespan))
+                await stack.enter_async_context(enter_lifespan(lifespan, call))
             if self.webhooks:
-                await stack.enter_async_context(
-                    self.webhooks.serving(
-                        self._new_context, lambda: self.replica_status().token is not None
-                    )
-                )
-            # The seats have a task of their own, so that a cancellation can become a drain.
+                await stack.enter_async_context(self.webhooks.serving())
+            # The work has a task of its own, so that a cancellation can become a drain.
             await run_to_end(asyncio.create_task(self._serve()), self._asked_to_stop)
             if self._lost:
                 raise self._lost
 
     def _asked_to_stop(self) -> None:
-        for seat in self._seats:
-            seat.phases.signalled()
-            seat.wake.set()
+        for each in self._leaderships:
+            each.phases.signalled()
+            each.wake.set()
 
     async def _serve(self) -> None:
+        access = self.access
         try:
             async with self._background as tasks:
-                self._connect(tasks)
+                tasks.spawn(access.recorder.run())
+                for store in self.stores.values():
+                    filling = store.fill(
+                        access.discovery, access.informers, self._options.namespaces
+                    )
+                    tasks.spawn(filling).add_done_callback(lambda _: self._wake.set())
+                for controller in self.controllers:
+                    tasks.spawn(controller.connect())
                 tasks.spawn(self._review(tasks))
-                async with asyncio.TaskGroup() as seats:
-                    for bucket in range(len(self._seats)):
-                        seats.create_task(self._sit(bucket))
-                await self.recorder.flush()
+                async with asyncio.TaskGroup() as elections:
+                    for leadership in self._leaderships:
+                        elections.create_task(self._take_part(leadership))
+                await access.recorder.flush()
         except ExceptionGroup as errors:
             first: Exception = errors
             while isinstance(first, ExceptionGroup):
@@ -197,26 +185,17 @@ class Replica:
                 raise first from None
             raise
 
-    def _connect(self, tasks: Tasks) -> None:
-        tasks.spawn(self.recorder.run())
-        for cache in self._declarations.caches:
-            access, namespaces = self._access, self._declarations.namespaces
-            connecting = tasks.spawn(cache._connect(access.discovery, access.informers, namespaces))
-            connecting.add_done_callback(lambda _: self._wake.set())
-        for controller in self._declarations.controllers:
-            tasks.spawn(controller.connect())
-
     async def _review(self, tasks: Tasks) -> None:
-        """Judge the caches for all seats, and look for silent API servers while any seat works."""
+        """Judge the caches for all elections, and look for silent API servers while working."""
         checks: asyncio.Task[None] | None = None
         while True:
             self._wake.clear()
-            self._assessor.assess(self._now())
-            for seat in self._seats:
-                seat.wake.set()
-            working = any(seat.working for seat in self._seats)
+            self._readiness.assess(self._now())
+            for each in self._leaderships:
+                each.wake.set()
+            working = any(each.working for each in self._leaderships)
             if working and not checks:
-                checks = tasks.spawn(self._client.check_backends())
+                checks = tasks.spawn(self.access.client.check_backends())
             elif checks and not working:
                 checks.cancel()
                 checks = None
@@ -224,26 +203,12 @@ class Replica:
                 async with asyncio.timeout(REVIEW_PERIOD):
                     await self._wake.wait()
 
-    async def _sit(self, bucket: int) -> None:
-        seat = self._seats[bucket]
-        await seat.run(self._client, self._assessor, partial(self._new_work, bucket))
-        if seat.phases.failed and not self._lost:
-            self._lost = seat.guard.term_state.loss()
+    async def _take_part(self, leadership: Leadership) -> None:
+        def on_term(leading: bool) -> None:
+            if self.webhooks and leadership is self._leaderships[0]:
+                self.webhooks.set_leading(leading)
+
+        await leadership.run(self._readiness, on_term)
+        if leadership.phases.failed and not self._lost:
+            self._lost = leadership.guard.term_state.loss()
             self._asked_to_stop()
-
-    def _new_work(self, bucket: int) -> TermWork:
-        def new_workers(controller: Controller, term: AsyncTerm) -> Workers:
-            name = self.settings.name
-            return Workers(controller, self._access, self.recorder, term, name, bucket)
-
-        if self.webhooks and not bucket:
-            self.webhooks.wake.set()
-        guard = self._seats[bucket].guard
-        return TermWork(guard, self._declarations, new_workers, self._new_context, bucket)
-
-    def _new_context(
-        self, name: str, term: AsyncTerm | None = None, reads: Reads | None = None
-    ) -> Context:
-        writer, caches = Writer(self.settings.name, name), (reads or Reads()).caches
-        requests = Requests(self._access, term.check if term else None, writer, lambda: caches)
-        return Context(Kube(requests), term, self.recorder)

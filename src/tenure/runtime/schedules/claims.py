@@ -9,8 +9,9 @@ from tenure.errors import TenureError
 from tenure.kube.client import APPLY_PATCH
 from tenure.kube.resources import CONFIGMAPS, Object
 from tenure.manifests.objects import app_name, labels
-from tenure.runtime.client.applying import ONLY_IF_MISSING
+from tenure.runtime.client.call import Call, Target
 from tenure.runtime.client.kube import Kube
+from tenure.runtime.client.requests import Requests, conditional
 
 LABEL = "tenure.dev/schedule"
 
@@ -48,14 +49,15 @@ def record_name(lock: str, schedule: str, uid: str = "") -> str:
 class Record:
     """One schedule's ConfigMap, or one object's. Each write is conditional on the last answer."""
 
-    def __init__(self, kube: Kube, namespace: str, lock: str, schedule: str, uid: str = "") -> None:
-        self.name = record_name(lock, schedule, uid)
+    def __init__(self, call: Call, uid: str = "") -> None:
+        access, own = call.access, Call(call.access, call.name, call.term, bookkeeping=True)
+        self.name = record_name(access.name, call.name, uid)
         self.stored: Object | None = None
-        self._kube, self._namespace = kube, namespace
-        self._labels = labels(app_name(lock)) | {LABEL: schedule}
+        self.kube, self._requests, self._namespace = Kube(own), Requests(own), access.home
+        self._labels = labels(app_name(access.name)) | {LABEL: call.name}
 
     async def read(self) -> Claim | None:
-        self.stored = await self._kube.get("configmaps", self.name, self._namespace)
+        self.stored = await self.kube.get("configmaps", self.name, self._namespace)
         try:
             return msgspec.convert(self.stored.get("data"), Claim) if self.stored else None
         except msgspec.ValidationError as error:
@@ -65,21 +67,15 @@ class Record:
             ) from None
 
     async def write(self, claim: Claim) -> None:
-        metadata: Object = {"name": self.name, "labels": self._labels} | ONLY_IF_MISSING
-        if self.stored:
-            metadata["resourceVersion"] = self.stored["metadata"]["resourceVersion"]
+        metadata = {"name": self.name, "labels": self._labels}
         body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": claim}
+        body = conditional(msgspec.to_builtins(body), self.stored)
         # An apply can create, and unlike a POST, RBAC can limit it by name.
-        self.stored = await self._kube._requests.write(
-            CONFIGMAPS,
-            "PATCH",
-            CONFIGMAPS.path(self._namespace, self.name),
-            msgspec.to_builtins(body),
-            APPLY_PATCH,
-        )
+        target = Target(CONFIGMAPS, self._namespace, self.name)
+        self.stored = await self._requests.write_once(target, "PATCH", body, APPLY_PATCH)
 
     async def siblings(self) -> list[Object]:
         """The records of all the objects of this schedule."""
         selector = ",".join(f"{key}={value}" for key, value in self._labels.items())
-        found = await self._kube.list("configmaps", self._namespace, labels=selector)
+        found = await self.kube.list("configmaps", self._namespace, labels=selector)
         return [each for each in found if (each.get("data") or {}).get("object")]

@@ -6,7 +6,7 @@ from typing import Literal, get_type_hints
 from tenure.errors import TenureError
 from tenure.kube import objects
 from tenure.kube.resources import Object
-from tenure.runtime.types.convert import is_model, to_plain, to_shape
+from tenure.runtime.types.convert import is_model, to_plain, to_type
 
 
 # A dataclass with the API's own names is the one form that msgspec and pydantic both read.
@@ -58,7 +58,7 @@ def set_condition(
         )
     plain = {"conditions": to_plain(status.conditions or [])}
     objects.set_condition(plain, kind, value, reason, message, generation=generation)
-    status.conditions = to_shape(plain["conditions"], _type_of_conditions(type(status)))
+    status.conditions = to_type(plain["conditions"], _type_of_conditions(type(status)))
 
 
 def _type_of_conditions(shape: type) -> object:

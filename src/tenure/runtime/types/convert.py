@@ -17,7 +17,7 @@ def is_model(shape: object) -> bool:
     return hasattr(shape, "model_validate_json")
 
 
-def check_shape(shape: Any) -> None:
+def check_type(shape: Any) -> None:
     """Refuse a class that no object could ever be decoded into."""
     described = msgspec.inspect.type_info(shape)
     if isinstance(described, msgspec.inspect.CustomType) and not is_model(shape):
@@ -31,7 +31,7 @@ def to_plain(value: object) -> Any:
     return msgspec.to_builtins(value, enc_hook=dump, str_keys=True)
 
 
-def to_shape(value: object, shape: Any) -> Any:
+def to_type(value: object, shape: Any) -> Any:
     """Raises `msgspec.ValidationError` if `value` does not fit."""
     return msgspec.convert(value, shape, dec_hook=load, str_keys=True)
 

@@ -12,7 +12,7 @@ from tenure.errors import TenureError
 from tenure.kube.resources import Object, Resource, plural_of
 from tenure.manifests import crds
 from tenure.manifests.structural import structural
-from tenure.runtime.types.convert import check_shape, schema_of, to_shape
+from tenure.runtime.types.convert import check_type, schema_of, to_type
 
 Spec = TypeVar("Spec")
 Status = TypeVar("Status")
@@ -55,8 +55,8 @@ class Definition:
     """One version of a custom resource: its type, and the CRD that has this version alone."""
 
     resource: Resource
-    shape: Any
-    spec: type
+    type: Any
+    spec: Any
     crd: Object
 
     @property
@@ -128,7 +128,7 @@ def define(
 
 def _section(shape: type, where: str) -> Object:
     try:
-        check_shape(shape)
+        check_type(shape)
         schema = structural(schema_of(shape), where)
     except (TypeError, NameError, RuntimeError) as error:
         # These are how msgspec and pydantic refuse a type.
@@ -146,10 +146,10 @@ def _field(shape: type | None) -> tuple[Any, Any]:
     if not shape:
         return Any, None
     try:
-        to_shape({}, shape)
+        to_type({}, shape)
     except msgspec.ValidationError:
         return shape | None, None
-    return shape, msgspec.field(default_factory=lambda: to_shape({}, shape))
+    return shape, msgspec.field(default_factory=lambda: to_type({}, shape))
 
 
 def _type_at(schema: Object, kind: str, path: str) -> Object:

@@ -9,14 +9,9 @@ from typing import Any
 import msgspec
 
 from tenure.kube.resources import Object
-from tenure.runtime.types.convert import to_plain, to_shape
+from tenure.runtime.types.convert import to_plain, to_type
 
 ABSENT: Any = object()
-IDENTITY = ("apiVersion", "kind", "metadata")
-# Any copy may repeat these, so they do not show how much of an object the copy holds.
-NAMING = {("apiVersion",), ("kind",)} | {
-    ("metadata", key) for key in ("name", "namespace", "uid", "resourceVersion")
-}
 
 Path = tuple[str, ...]
 
@@ -28,15 +23,10 @@ class Clash(Exception):
         super().__init__(".".join(path))
 
 
-def bare(obj: Object) -> Object:
-    """Return the part of `obj` that a metadata-only cache would show."""
-    return {key: obj[key] for key in IDENTITY}
-
-
 def seen_as(shape: Any, value: Any) -> Any:
     """What is left of `value` in the type `shape`. ABSENT if it does not fit."""
     try:
-        return to_plain(to_shape(value, shape))
+        return to_plain(to_type(value, shape))
     except (msgspec.ValidationError, TypeError):
         return ABSENT
 
@@ -56,12 +46,6 @@ def differences(old: Any, new: Any, path: Path = ()) -> Iterator[Path]:
                 yield from differences(at(old, (key,)), at(new, (key,)), (*path, key))
         else:
             yield path
-
-
-def derives_from(edited: Object, view: Object, whole: Object) -> bool:
-    """Whether `edited` may be a copy of `view`: it repeats nothing that only `whole` shows."""
-    hidden = (p for p in differences(view, whole) if at(view, p) is ABSENT and p not in NAMING)
-    return not any(at(edited, path) == at(whole, path) for path in hidden)
 
 
 def restore(whole: Any, view: Any, edited: Any, path: Path = ()) -> Any:

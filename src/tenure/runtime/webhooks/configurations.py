@@ -7,7 +7,7 @@ from tenure.kube.discovery import split_resource
 from tenure.kube.resources import Object, Resource
 from tenure.kube.selectors import label_selector
 from tenure.manifests.objects import labels, manifest
-from tenure.runtime.webhooks.reviews import Admission
+from tenure.runtime.spec.declarations import Admission
 
 GROUP = "admissionregistration.k8s.io"
 VALIDATING, MUTATING = (
@@ -40,10 +40,10 @@ def in_manifests(app: str, namespace: str) -> Address:
     return lambda path: behind_service(app, namespace)(path) | {"url": None}
 
 
-def check_operations(operations: Sequence[str]) -> list[str]:
+def check_operations(operations: Sequence[str]) -> tuple[str, ...]:
     if not operations or not set(operations) <= set(OPERATIONS):
         raise TenureError(f"give operations as a list of any of {', '.join(OPERATIONS)}")
-    return list(operations)
+    return tuple(operations)
 
 
 def conversion(address: Address) -> Object:
@@ -71,7 +71,7 @@ def configurations(
 
 
 def _webhook(admission: Admission, app: str, watched: Sequence[str], address: Address) -> Object:
-    plural, group, version = split_resource(admission.resource)
+    plural, group, version = split_resource(admission.cache.resource)
     rule = {"apiGroups": [group], "apiVersions": [version or "*"], "resources": [plural]}
     webhook: Object = {
         "name": f"{admission.name}.{app}.tenure.dev",
@@ -82,7 +82,7 @@ def _webhook(admission: Admission, app: str, watched: Sequence[str], address: Ad
         "failurePolicy": "Fail",
         "timeoutSeconds": 10,
     }
-    selected = label_selector(admission.labels)
+    selected = label_selector(admission.cache.labels)
     places = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": list(watched)}
     if not admission.has_schema:
         # While no replica serves, the cluster must still run, and be able to start a replica.
@@ -90,7 +90,7 @@ def _webhook(admission: Admission, app: str, watched: Sequence[str], address: Ad
         selected.append({"key": key, "operator": "NotIn", "values": [value]})
         places |= {} if watched else {"operator": "NotIn", "values": ["kube-system"]}
     # For a Namespace, this selector would look at the object itself.
-    if places["values"] and admission.resource.partition("/")[0] != "namespaces":
+    if places["values"] and admission.cache.resource.partition("/")[0] != "namespaces":
         webhook["namespaceSelector"] = {"matchExpressions": [places]}
     if selected:
         webhook["objectSelector"] = {"matchExpressions": selected}

@@ -17,11 +17,11 @@ from tenure.kube.client import APPLY_PATCH, MERGE_PATCH, Client
 from tenure.kube.errors import ApiError
 from tenure.kube.resources import CRDS, SECRETS, Object, Resource
 from tenure.manifests.objects import labels, manifest
-from tenure.runtime.client.applying import ONLY_IF_MISSING
+from tenure.runtime.client.requests import conditional
+from tenure.runtime.spec.declarations import Admission
 from tenure.runtime.webhooks import configurations
 from tenure.runtime.webhooks.certificates import Certificate, successor
 from tenure.runtime.webhooks.configurations import CONVERT_PATH, Address
-from tenure.runtime.webhooks.reviews import Admission
 
 WRITER = {"fieldManager": "tenure-webhooks"}
 
@@ -56,8 +56,7 @@ class Registration:
         old = Certificate.of_secret(secret) if secret else None
         if new := successor(old, self.host, datetime.now(UTC)):
             body = manifest(self.app, "v1", "Secret", self.home, name, data=new.data)
-            body["metadata"] |= _version_of(secret) if secret else ONLY_IF_MISSING
-            await self._patch(SECRETS, name, body, APPLY_PATCH)
+            await self._patch(SECRETS, name, conditional(body, secret), APPLY_PATCH)
         return new or old  # type: ignore[return-value]
 
     async def register(self, trusted: bytes, *, move_here: bool) -> None:

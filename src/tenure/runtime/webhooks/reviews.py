@@ -1,8 +1,6 @@
-"""What was declared for a webhook, and answering the API server's reviews with it."""
+"""Answering the API server's reviews with a user's functions."""
 
 import base64
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -10,75 +8,60 @@ import msgspec
 from tenure.errors import TenureError
 from tenure.kube.objects import finalizers_of, without_nulls
 from tenure.kube.resources import Object
-from tenure.runtime.replica.hooks import log_failure, name_of
-from tenure.runtime.types.convert import to_plain, to_shape
-from tenure.runtime.types.custom import Definition
+from tenure.runtime.cache.store import reader
+from tenure.runtime.client.access import Access, Failure
+from tenure.runtime.client.call import Call
+from tenure.runtime.spec.declarations import Admission, Conversion, Declarations, name_of
+from tenure.runtime.types.convert import to_plain, to_type
 from tenure.runtime.types.merging import Clash, differences, restore
 
-Function = Callable[..., Awaitable[Any]]
+CONVERTIBLE = {"spec", "status", "metadata"}
 
 
-@dataclass(frozen=True)
-class Admission:
-    """A function that validates or mutates the objects of one resource."""
+async def admit(admission: Admission, access: Access, own: set[str], request: Object) -> Object:
+    """Return the `response` of an AdmissionReview. `own` has the manager's finalizers."""
+    new, old, call = request.get("object"), request.get("oldObject"), Call(access, admission.name)
+    reader.set(call.reads)
+    try:
+        if _only_finalizers_differ(old, new, own):
+            return {"allowed": True}
+        return {"allowed": True} | await _judge(admission, call, new, old)
+    except TenureError as error:
+        status = {"code": 403, "reason": "Forbidden", "message": str(error)}
+    except Exception as error:
+        call.failed(Failure(f"the webhook {call.name} failed on {request.get('name')}", error))
+        message = f"it raised {type(error).__name__}; see the operator's log"
+        status = {"code": 500, "reason": "InternalError", "message": message}
+    return {"allowed": False, "status": status}
 
-    name: str
-    mutates: bool
-    # As `PLURAL[.GROUP][/VERSION]`.
-    resource: str
-    shape: Any
-    # The selector of the cache that the resource was given as.
-    labels: str
-    # Whether the API server checks objects against a schema that was made from `shape`.
-    has_schema: bool
-    operations: Sequence[str]
-    function: Function
-    wants_context: bool
 
-    @property
-    def path(self) -> str:
-        return f"/{'mutate' if self.mutates else 'validate'}/{self.name}"
-
-    async def review(self, request: Object, context: object, finalizers: set[str]) -> Object:
-        """Return the `response` of an AdmissionReview. `finalizers` are the manager's own."""
-        new, old = request.get("object"), request.get("oldObject")
-        try:
-            if _only_finalizers_differ(old, new, finalizers):
-                return {"allowed": True}
-            return {"allowed": True} | await self._judge(new, old, context)
-        except TenureError as error:
-            status = {"code": 403, "reason": "Forbidden", "message": str(error)}
-        except Exception as error:
-            log_failure(f"the webhook {self.name} failed on {request.get('name')}", error)
-            message = f"it raised {type(error).__name__}; see the operator's log"
-            status = {"code": 500, "reason": "InternalError", "message": message}
-        return {"allowed": False, "status": status}
-
-    async def _judge(self, new: Object | None, old: Object | None, context: object) -> Object:
-        try:
-            obj = _copy(new, self.shape)
-        except msgspec.ValidationError as error:
-            # Mutation comes before the schema's check, whose message is the better one.
-            if self.mutates and self.has_schema:
-                return {}
-            raise TenureError(f"the object does not fit its type: {error}") from None
-        try:
-            before = _copy(old, self.shape)
-        except msgspec.ValidationError:
-            # Or nobody could ever repair an object that was stored before the type became stricter.
-            before = None
-        view = to_plain(obj)
-        result = await self.function(obj, before, *[context] * self.wants_context)
-        if not self.mutates:
-            if result is not None and result is not True:
-                raise TenureError(result if isinstance(result, str) else f"{self.name} refused it")
+async def _judge(
+    admission: Admission, call: Call, new: Object | None, old: Object | None
+) -> Object:
+    try:
+        obj = _copy(new, admission.cache.type)
+    except msgspec.ValidationError as error:
+        # Mutation comes before the schema's check, whose message is the better one.
+        if admission.mutates and admission.has_schema:
             return {}
-        return _patch(new, view, to_plain(obj if result is None else result)) if new else {}
+        raise TenureError(f"the object does not fit its type: {error}") from None
+    try:
+        before = _copy(old, admission.cache.type)
+    except msgspec.ValidationError:
+        # Or nobody could ever repair an object that was stored before the type became stricter.
+        before = None
+    view = to_plain(obj)
+    result = await admission.function(call, obj, before)
+    if not admission.mutates:
+        if result is not None and result is not True:
+            raise TenureError(result if isinstance(result, str) else f"{call.name} refused it")
+        return {}
+    return _patch(new, view, to_plain(obj if result is None else result)) if new else {}
 
 
 def _copy(obj: Object | None, shape: Any) -> Any:
     plain = to_plain(obj)
-    return to_shape(plain, shape) if plain and shape else plain
+    return to_type(plain, shape) if plain and shape else plain
 
 
 def _only_finalizers_differ(old: Object | None, new: Object | None, own: set[str]) -> bool:
@@ -107,62 +90,34 @@ def _patch(whole: Object, view: Object, edited: Object) -> Object:
     return {"patchType": "JSONPatch", "patch": encoded} if steps else {}
 
 
-@dataclass(frozen=True)
-class Conversion:
-    """A function that turns one version of a custom resource into another."""
-
-    source: Definition
-    target: Definition
-    function: Function
-
-    async def convert(self, obj: Object) -> Object:
-        result = await self.function(_copy(obj, self.source.shape))
-        fields = to_plain({"spec": result} if isinstance(result, self.target.spec) else result)
-        if not isinstance(fields, dict) or not {"spec"} <= fields.keys() <= CONVERTIBLE:
-            raise TenureError(
-                f"{name_of(self.function)} must return a {self.target.spec.__name__}, or a mapping "
-                "with spec, and optionally status and metadata"
-            )
-        # The API server accepts no other change of the metadata.
-        given = fields.pop("metadata", {})
-        metadata = obj["metadata"] | {k: given[k] for k in ("labels", "annotations") if k in given}
-        converted = obj | without_nulls(fields) | {"metadata": metadata}
-        converted["apiVersion"] = self.target.resource.api_version
-        to_shape(converted, self.target.shape)
-        return dict(converted)
-
-
-CONVERTIBLE = {"spec", "status", "metadata"}
-
-
-def route(conversions: Sequence[Conversion], kind: str, start: str, end: str) -> list[Conversion]:
-    """Return the fewest conversions that lead from one apiVersion of `kind` to another."""
-    routes: dict[str, list[Conversion]] = {start: []}
-    frontier = [start]
-    for version in frontier:
-        for each in conversions:
-            source, target = each.source.resource, each.target.resource.api_version
-            if (source.kind, source.api_version) == (kind, version) and target not in routes:
-                routes[target] = [*routes[version], each]
-                frontier.append(target)
-    if end not in routes:
+async def _convert(step: Conversion, call: Call, obj: Object) -> Object:
+    result = await step.function(call, _copy(obj, step.source.type))
+    fields = to_plain({"spec": result} if isinstance(result, step.target.spec) else result)
+    if not isinstance(fields, dict) or not {"spec"} <= fields.keys() <= CONVERTIBLE:
         raise TenureError(
-            f"nothing converts a {kind} from {start} to {end}; add a @manager.convert"
+            f"{name_of(step.function)} must return a {step.target.spec.__name__}, or a mapping "
+            "with spec, and optionally status and metadata"
         )
-    return routes[end]
+    # The API server accepts no other change of the metadata.
+    given = fields.pop("metadata", {})
+    metadata = obj["metadata"] | {k: given[k] for k in ("labels", "annotations") if k in given}
+    converted = obj | without_nulls(fields) | {"metadata": metadata}
+    converted["apiVersion"] = step.target.resource.api_version
+    to_type(converted, step.target.type)
+    return dict(converted)
 
 
-async def convert_all(conversions: Sequence[Conversion], request: Object) -> Object:
+async def convert_all(declarations: Declarations, access: Access, request: Object) -> Object:
     """Return the `response` of a ConversionReview."""
-    converted = []
+    converted, call = [], Call(access, "conversion")
     try:
         for obj in request["objects"]:
             wanted = request["desiredAPIVersion"]
-            for step in route(conversions, obj["kind"], obj["apiVersion"], wanted):
-                obj = await step.convert(obj)
+            for step in declarations.route(obj["kind"], obj["apiVersion"], wanted):
+                obj = await _convert(step, call, obj)
             converted.append(obj)
     except Exception as error:
-        log_failure("a conversion failed", error)
+        call.failed(Failure("a conversion failed", error))
         plain = isinstance(error, TenureError | msgspec.ValidationError)
         message = (
             str(error) if plain else f"it raised {type(error).__name__}; see the operator's log"

@@ -4,9 +4,9 @@ import asyncio
 import threading
 from concurrent.futures import Future
 from math import inf
-from types import SimpleNamespace
 
 import pytest
+from support.scripted import ScriptedClient, ScriptedWatches
 
 import tenure
 from tenure.election.core.timings import PRESETS
@@ -14,15 +14,10 @@ from tenure.election.roles import ReplicaStatus
 from tenure.election.settings import Settings
 from tenure.inprocess.term import TermState
 from tenure.inprocess.threads import Threads
-from tenure.kube.listwatch import Selection
-from tenure.kube.resources import CONFIGMAPS
-from tenure.runtime.cache.informer import Informer
-from tenure.runtime.replica.leadership import Leadership
-from tenure.runtime.replica.phases import Phases
 from tenure.runtime.replica.replica import Replica
+from tenure.runtime.spec.options import Options
 
 GRACE = 25
-METADATA = {"name": "a", "uid": "u", "resourceVersion": "1"}
 
 
 class ScriptedGuard:
@@ -88,19 +83,7 @@ class Bench:
     def __init__(self, clock):
         self.clock, self.story, self.reconcile_time = clock, [], 10
         self.manager, self.guard = tenure.Manager("ns/job"), ScriptedGuard(self.story)
-        self.cache = self.manager.cache("configmaps")
-        self.cache._connect = self._fill
-        self.manager.controller(self.cache)(self._reconcile)
-
-    async def _fill(self, *_):
-        async def listing():
-            yield "listed", {"apiVersion": "v1", "kind": "ConfigMap", "metadata": METADATA}
-            yield "synced", None
-
-        self.cache._informer = Informer(None, Selection(CONFIGMAPS), self.clock)
-        await self.cache._informer.follow(listing())
-        self.cache._undiscovered = None
-        self.cache._synced.set()
+        self.manager.controller("configmaps")(self._reconcile)
 
     async def _reconcile(self, obj, ctx):
         self.story.append("reconciling")
@@ -129,11 +112,16 @@ class Bench:
                 self.story.append("task ended")
 
     async def start(self, *, rejoin=True):
-        phases = Phases(self.guard.settings.timings, GRACE, rejoin=rejoin, election=True)
-        client = SimpleNamespace(check_backends=asyncio.Event().wait)
-        seats, settings = [Leadership(self.guard, phases, self.clock)], self.guard.settings
-        runner = Replica(self.manager._declarations, client, settings, seats, self.clock)
-        self.running = asyncio.create_task(runner.run())
+        options = Options(lock="ns/job", grace=GRACE, on_loss="rejoin" if rejoin else "exit")
+        parts = (
+            self.guard.settings,
+            ScriptedClient(),
+            [self.guard],
+            ScriptedWatches("a"),
+            self.clock,
+        )
+        replica = Replica(self.manager.declarations, options, *parts)
+        self.running = asyncio.create_task(replica.run())
         return await self.after()
 
     async def lead(self, **options):
@@ -223,7 +211,7 @@ async def test_a_failed_task_is_logged_and_restarted_until_it_returns(bench, cap
         assert await bench.after(0.3 * longest) == ["tried"]
     assert await bench.after(3600) == ["reconciled"]
     assert caplog.text.count("the task flaky failed; restarting it in") == 3
-    assert [bool(record.exc_info) for record in caplog.records] == [False, True, True]
+    assert [bool(record.exc_info) for record in caplog.records[:3]] == [False, True, True]
 
 
 async def test_a_task_that_sleeps_on_a_lost_term_is_no_failure(bench, caplog):

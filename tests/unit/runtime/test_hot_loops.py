@@ -1,8 +1,7 @@
 """Telling a hot loop from an object that is merely busy."""
 
-from tenure.kube.client import MERGE_PATCH
 from tenure.kube.resources import CONFIGMAPS
-from tenure.runtime.client.writes import Write
+from tenure.runtime.client.writes import Step, Write
 from tenure.runtime.controller.hot_loops import STREAK, HotLoops
 
 
@@ -15,9 +14,8 @@ def rounds(count, *, period=0.01, field="at", changed=True):
     loops, now = HotLoops(), 0
     for number in range(count):
         loops.started("a", now)
-        write = Write(
-            CONFIGMAPS, "a", "PATCH", "/a", MERGE_PATCH, {"data": {"at": number}}, changed
-        )
+        step = Step("u", "1", "2") if changed else None
+        write = Write(CONFIGMAPS, "a", "PATCH", "/a", {"data": {"at": number}}, step)
         pause, cause = loops.finished("a", [write], now)
         loops.ended_by("a", config(**{field: number}), config(**{field: number + 1}))
         now += period + pause

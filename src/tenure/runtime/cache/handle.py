@@ -1,0 +1,68 @@
+"""`tenure.Cache`: how a program reads a cache of whichever run is in progress."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import msgspec
+
+from tenure.errors import TenureError
+from tenure.kube.objects import join_key
+from tenure.log import log
+from tenure.runtime.cache.store import CacheUnusable, Store
+from tenure.runtime.spec.declarations import CacheSpec, name_of
+
+T = TypeVar("T")
+
+
+class Cache(Generic[T]):
+    """The objects of one resource. Made by `Manager.cache`; every read returns a fresh copy.
+
+    A read raises `TenureError` whenever the cache does not know what exists.
+    """
+
+    def __init__(self, spec: CacheSpec, find: Callable[[CacheSpec], Store | None]) -> None:
+        self.spec, self._find = spec, find
+
+    def get(self, name: str, namespace: str | None = None) -> T | None:
+        store = self._store()
+        entry = store.entries.get(join_key(namespace, name))
+        return store.decode(entry.json) if entry else None
+
+    def keys(self, index: str | None = None, value: str = "") -> list[str]:
+        """The `namespace/name` of every object, or of those that `index` files under `value`."""
+        store = self._store()
+        return sorted(store.indexes[index].get(value, ()) if index else store.entries)
+
+    def list(self, index: str | None = None, value: str = "") -> list[T]:
+        """Every object, or those that `index` files under `value`, that fits the cache's type."""
+        store, objects = self._store(), []
+        for key in self.keys(index, value):
+            try:
+                # For a reader in a thread, the object may have gone since.
+                if entry := store.entries.get(key):
+                    objects.append(store.decode(entry.json))
+            except msgspec.ValidationError as error:
+                if key not in store.misfits:
+                    store.misfits.add(key)
+                    log.warning("lists of %s leave out %s: %s", self.spec.resource, key, error)
+        return objects
+
+    def _store(self) -> Store:
+        if not (store := self._find(self.spec)):
+            raise CacheUnusable(
+                f"the cache of {self.spec.resource} is not running; read it in a reconciler or a "
+                "while_leading task"
+            )
+        return store.readable()
+
+
+def spec_of(resource: object, *, metadata_only: bool = False, type: object = None) -> CacheSpec:
+    """Return what a cache stands for, or a new cache for a resource's name."""
+    if isinstance(resource, Cache):
+        return resource.spec
+    if not isinstance(resource, str):
+        raise TenureError(
+            f"{name_of(resource)} is not a resource; give a name such as secrets, or what "
+            "manager.crd or manager.cache returned"
+        )
+    return CacheSpec(resource, metadata_only=metadata_only, type=type)

@@ -1,0 +1,75 @@
+"""What all the calls of one replica share, and the points at which a trial can listen in."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
+
+from tenure.concurrency import Slots, Tasks
+from tenure.kube.client import Client
+from tenure.kube.discovery import Discovery
+from tenure.kube.listwatch import Change, Selection, changes
+from tenure.kube.resources import Object
+from tenure.runtime.cache.informer import Informers
+from tenure.runtime.client.events import Recorder
+
+REFUSAL_MEMORY = 600.0
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error from a user's code. `reconcile` has the controller and the key, if it is retried."""
+
+    what: str
+    error: BaseException
+    reconcile: tuple[str, str] | None = None
+
+
+class Taps:
+    """Where a trial sees and disturbs a replica. These defaults leave it alone."""
+
+    def __init__(self) -> None:
+        # By schedule, the keys whose next slot is due now. The manager's own key is empty.
+        self.forced: defaultdict[str, set[str]] = defaultdict(set)
+
+    async def request(self, client: Client, method: str, path: str, **options: Any) -> Object:
+        """Send a request of `ctx.kube`."""
+        return await client.request(method, path, **options)
+
+    def changes(
+        self, client: Client, selection: Selection, on_watching: Callable[[bool], None]
+    ) -> AsyncIterator[Change]:
+        """Follow the objects of a cache."""
+        return changes(client, selection, on_watching)
+
+    def admits(self, event: Object) -> bool:
+        """Whether to post an Event."""
+        return True
+
+    def expects(self, failure: Failure) -> bool:
+        """Whether a failure need not be logged."""
+        return False
+
+
+class Access:
+    """One replica's way to the cluster. `lock` is the manager's, as `NAMESPACE/NAME`."""
+
+    def __init__(self, client: Client, lock: str, tasks: Tasks, taps: Taps) -> None:
+        self.client, self.lock, self.taps = client, lock, taps
+        self.home, _, self.name = lock.partition("/")
+        self.discovery, self.slots = Discovery(client), Slots()
+        self.informers = Informers(client, tasks, taps.changes)
+        self.recorder = Recorder(client, self.name, taps.admits)
+        # By object, the turn to write it. This replica's writers would only refuse one another.
+        self.turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+        self._refused: dict[str, float] = {}
+
+    def note_refusal(self, right: str) -> None:
+        """Do without an optional right for a while, in place of asking for it on every write."""
+        self._refused[right] = time.monotonic() + REFUSAL_MEMORY
+
+    def lacks(self, right: str) -> bool:
+        return right in self._refused and time.monotonic() < self._refused[right]

@@ -1,0 +1,120 @@
+"""Caches that do not know, and stuck workers, on scripted watches."""
+
+import asyncio
+
+import msgspec
+import pytest
+from prometheus_client import REGISTRY
+
+import tenure
+from tenure.election import clock as system_clock
+from tenure.kube.errors import Unreachable
+from tenure.runtime.replica.phases import Ability
+
+DOWN, SYNCED = ("failed", Unreachable("down")), ("synced", None)
+
+
+async def idle(obj, ctx):
+    pass
+
+
+async def after(bench, change, plural, seconds=0):
+    """Send a change, and return what the replica is able to do so many seconds later."""
+    bench.watches.send(change, plural)
+    await bench.clock.advance()
+    ability = bench.readiness.assess(system_clock.now() + seconds)
+    await bench.clock.advance()
+    return ability
+
+
+async def test_each_outage_is_reported_once_after_a_renew_deadline(bench, caplog):
+    bench.manager.controller("configmaps")(idle)
+    await bench.start()
+    events, problem = [], "cannot run any controller: cannot follow configmaps: down"
+    for _ in range(2):
+        assert await after(bench, DOWN, "configmaps", 5) is Ability.ALL
+        for _ in range(3):
+            assert bench.readiness.assess(system_clock.now() + 10) is Ability.NONE
+            bench.readiness.announce(lambda *event: events.append(event))
+        assert REGISTRY.get_sample_value("tenure_replica_able", {"name": "job"}) == 0
+        assert (await after(bench, SYNCED, "configmaps"), bench.readiness.problem) == (
+            Ability.ALL,
+            "",
+        )
+    assert events == [("ReplicaUnable", f"me {problem}")] * 2
+    assert caplog.text.count(problem) == 2
+
+
+async def test_a_cache_that_does_not_know_answers_nobody(bench):
+    secrets = bench.manager.cache("secrets", indexes={"all": lambda _: ["x"]})
+    reads = [secrets.keys, secrets.list, lambda: secrets.keys("all", "x"), lambda: secrets.get("a")]
+
+    def refused(why):
+        for read in reads:
+            with pytest.raises(tenure.TenureError, match=why):
+                read()
+
+    refused("is not running")
+    await bench.start()
+    refused("has not been filled")
+    await after(bench, SYNCED, "secrets")
+    assert not any(read() for read in reads)
+    await after(bench, DOWN, "secrets", 10)
+    refused("cannot follow secrets")
+
+
+async def test_a_failed_shared_cache_pauses_only_the_controllers_that_read_it(bench, clock):
+    secrets, calls = bench.manager.cache("secrets"), []
+
+    @bench.manager.controller("configmaps")
+    async def reading(obj, ctx):
+        calls.append(tenure.key_of(obj))
+        secrets.get("x")
+
+    bench.manager.controller("pods")(idle)
+    for plural in ("pods", "secrets"):
+        bench.watches.send(SYNCED, plural)
+    await bench.start()
+    assert await after(bench, DOWN, "secrets", 10) is Ability.SOME
+    bench.watches.store("a")
+    await clock.advance()
+    assert bench.readiness.assess(system_clock.now() + 10) is Ability.SOME
+    await clock.advance(3600)
+    assert ([each.able for each in bench.controllers], calls) == ([False, True], ["a"])
+    assert (await after(bench, SYNCED, "secrets"), calls) == (Ability.ALL, ["a", "a"])
+
+
+async def test_overdue_reconciles_are_named_and_a_controller_with_no_other_is_stuck(bench, caplog):
+    answered = asyncio.Event()
+
+    @bench.manager.controller("configmaps", workers=2)
+    async def call_the_cloud(obj, ctx):
+        await answered.wait()
+
+    await bench.start()
+    (controller,) = bench.controllers
+    for name, stuck in (("a", False), ("b", True)):
+        bench.watches.store(name)
+        await bench.clock.advance(120)
+        controller.review()
+        assert bool(controller.stuck) is stuck
+    controller.review()
+    assert caplog.text.count("reconciling a has taken") == caplog.text.count("all 2 workers") == 1
+    assert "waits at call_the_cloud (test_readiness.py:" in caplog.text
+    assert REGISTRY.get_sample_value("tenure_controller_stuck", {"controller": "configmaps"}) == 1
+    answered.set()
+    await bench.clock.advance()
+    controller.review()
+    assert not controller.stuck
+
+
+async def test_an_object_that_does_not_fit_the_type_is_left_out_of_a_list(bench, caplog):
+    shape = msgspec.defstruct("Shape", [("size", int)])
+    cache = bench.manager.cache("configmaps", type=shape)
+    bench.watches.store("bad", spec={"size": "large"})
+    bench.watches.store("good", spec={"size": 1})
+    await bench.start()
+    assert cache.list() == cache.list() == [shape(1)]
+    assert caplog.text.count("leave out bad") == 1
+    with pytest.raises(msgspec.ValidationError):
+        cache.get("bad")
