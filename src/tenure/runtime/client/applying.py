@@ -96,7 +96,8 @@ async def apply(
         if not owner:
             return await send(body)
         if old:
-            check_claim(old, owner.uid, requests.call.writer, adopt=adopt)
+            what = f"the {target.resource.kind} {target.name}"
+            check_claim(what, old, owner.uid, requests.call.writer, adopt=adopt)
         return await owner.write(send, body, old)
 
     # A cache has no managedFields, and so can only confirm a child that has its owner.

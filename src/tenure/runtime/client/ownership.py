@@ -70,9 +70,8 @@ def reference_to(uid: str, child: Object) -> Object | None:
     return next((each for each in owners_of(child) if each["uid"] == uid), None)
 
 
-def check_claim(child: Object, uid: str, writer: Writer, *, adopt: bool) -> None:
+def check_claim(what: str, child: Object, uid: str, writer: Writer, *, adopt: bool) -> None:
     """Refuse to make the owner with `uid` the controller of an object that is somebody else's."""
-    what = f"the {child['kind']} {child['metadata']['name']}"
     if (other := controller_of(child)) and other["uid"] != uid:
         raise TenureError(
             f"{what} belongs to the {other['kind']} {other['name']} (uid {other['uid']}); "

@@ -169,6 +169,7 @@ class Schedule:
                     now = await record.kube.get(store.spec.resource, owner, namespace)
                     if not now or now["metadata"]["uid"] != uid:
                         await record.kube.delete(found)
+        cached = {entry.uid for entry in store.entries.values()}
         self._known = {k: v for k, v in self._known.items() if k.rpartition(".")[2] in cached}
         return SWEEP_PERIOD
 
