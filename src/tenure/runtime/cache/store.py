@@ -26,7 +26,7 @@ DISCOVERY_PAUSE = 1.0
 FIRST_FILL_PATIENCE = 10.0
 
 
-class CacheUnusable(TenureError):
+class CacheUnusable(TenureError, RuntimeError):
     """A cache was read that does not know what exists, and so would have shown it as absent."""
 
 
