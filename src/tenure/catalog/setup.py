@@ -10,7 +10,7 @@ from tenure import Context, Kube, Manager, NotServed, Object, TenureError
 from tenure.catalog.api import kinds
 from tenure.catalog.osb.addresses import Network
 from tenure.durations import seconds
-from tenure.kube.throttle import REFUSALS, Throttle
+from tenure.kube.retry import Retry
 from tenure.manifests.access import Grant, bound_role
 from tenure.manifests.objects import POLICY_KINDS
 
@@ -103,11 +103,9 @@ def install(manager: Manager, args: argparse.Namespace) -> None:
 
 async def _require(kube: Kube, guards: list[Object]) -> None:
     """Refuse to start without the policies: `kubectl apply` goes on past those that it fails on."""
-    # `repeat` outlasts a passing 403 or 429, and does not use the throttle's own client.
-    throttle = Throttle(None, None, REFUSALS)  # type: ignore[arg-type]
     for kind, resource in POLICY_KINDS.items():
         try:
-            stored = await throttle.repeat(partial(kube.list, resource))
+            stored = await Retry.STARTING.run(partial(kube.list, resource))
         except NotServed:
             stored = []
         wanted = {each["metadata"]["name"] for each in guards if each["kind"] == kind}

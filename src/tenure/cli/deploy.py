@@ -15,7 +15,8 @@ from tenure.deployer.names import NAME_VARIABLE, NAMESPACE_VARIABLE
 from tenure.election.flags import add_cluster_flags
 from tenure.errors import TenureError
 from tenure.kube.errors import ApiError
-from tenure.kube.throttle import ATTEMPTS, Throttle
+from tenure.kube.retry import Retry
+from tenure.kube.throttle import Throttle
 from tenure.rollouts.process import Rollout, RolloutFailed, parse_milestone
 from tenure.text import printable
 
@@ -65,5 +66,5 @@ async def _deploy(args: argparse.Namespace, namespace: str, name: str) -> None:
 
     async with connect(args) as client:
         # etcd answers 500 while it elects a leader, as it may when a master dies.
-        api = Throttle(client, None, ATTEMPTS | {500: ATTEMPTS[None]})
+        api = Throttle(client, None, Retry.OUTAGES.also({500: 60}))
         await Rollout(api, namespace, name, say, args.until).run()

@@ -8,8 +8,8 @@ from tenure.deployer.controller import Deployer
 from tenure.deployer.crd import definition
 from tenure.deployer.names import CONFIGS, CONTROLLERS
 from tenure.deployer.objects import Options
+from tenure.kube.retry import Retry
 from tenure.kube.rights import rule
-from tenure.kube.throttle import REFUSALS, Throttle
 from tenure.log import log
 
 API_SERVICES = "apiservices.apiregistration.k8s.io"
@@ -58,9 +58,7 @@ async def _refuse_openshift(kube: Kube) -> None:
 
     A CRD's APIService is local, while OpenShift's names a Service even when that Service is down.
     """
-    # `repeat` outlasts a passing 403 or 429, and does not use the throttle's own client.
-    throttle = Throttle(None, None, REFUSALS)  # type: ignore[arg-type]
-    service = await throttle.repeat(lambda: kube.get(f"{API_SERVICES}/v1", API_SERVICE))
+    service = await Retry.STARTING.run(lambda: kube.get(f"{API_SERVICES}/v1", API_SERVICE))
     if service and service["spec"].get("service"):
         raise TenureError(
             "OpenShift's own API serves DeploymentConfigs here, and two controllers would "

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from tenure.election import clock
-from tenure.election.campaign.patience import patiently
 from tenure.election.core.record import Handover, Snapshot, State
 from tenure.election.lock.formats import KINDS
 from tenure.election.lock.locks import LockObject
@@ -14,6 +13,7 @@ from tenure.election.settings import Settings
 from tenure.errors import TenureError
 from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError
+from tenure.kube.retry import Retry
 from tenure.kube.rights import explain_denial
 from tenure.log import log
 
@@ -85,7 +85,7 @@ async def _find(client: Client, namespace: str, name: str, kind: str | None) -> 
 
 
 async def _read(part: LockObject) -> Snapshot:
-    return await patiently(lambda: part.read(REQUEST_TIMEOUT))
+    return await Retry.STARTING.run(lambda: part.read(REQUEST_TIMEOUT))
 
 
 def _refusal(part: LockObject, error: KubeError) -> TenureError:
@@ -183,7 +183,9 @@ class _Request:
 
     async def _swap(self, seen: Snapshot, request: Handover | None) -> bool:
         try:
-            await patiently(lambda: self._part.set_handover(seen, request, REQUEST_TIMEOUT))
+            await Retry.STARTING.run(
+                lambda: self._part.set_handover(seen, request, REQUEST_TIMEOUT)
+            )
         except ApiError as error:
             if not self._part.is_conflict(error):
                 raise

@@ -1,28 +1,20 @@
 """Many workers' requests, at a limited rate and with the server's pace honoured."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from tenure.kube.client import Client
 from tenure.kube.resources import Object
 from tenure.kube.retry import Retrier, Retry
 
-# The names under which the catalog and the deployer choose their policies.
-REFUSALS, DOUBT = Retry.REFUSALS, Retry.REFUSALS.outlasts[403]
-ATTEMPTS: dict[int | None, int] = {None: 60}
-T = TypeVar("T")
-
 
 class Throttle:
     """Sends at most `qps` requests a second. While one waits to be repeated, all of them wait."""
 
-    def __init__(
-        self, client: Client, qps: float | None, retry: Retry | dict[Any, int] = Retry.OUTAGES
-    ) -> None:
+    def __init__(self, client: Client, qps: float | None, retry: Retry = Retry.OUTAGES) -> None:
         self._client = client
-        self._retry = retry if isinstance(retry, Retry) else Retry.OUTAGES.also(retry)
-        self._retrier = Retrier(lambda: client.is_ready(), self._pause)
+        self._retry = retry
+        self._retrier = Retrier(client.is_ready, self._pause)
         self._interval = 1 / qps if qps else 0
         self._next_at = self._paused_until = 0.0
 
@@ -32,9 +24,6 @@ class Throttle:
             return await self._client.request(method, path, retry=Retry.NEVER, **options)
 
         return await self._retrier.run(self._retry, send)
-
-    async def repeat(self, requests: Callable[[], Awaitable[T]]) -> T:
-        return await Retry.STARTING.run(requests)
 
     async def _pause(self, seconds: float) -> None:
         """Hold every worker at its next turn, since the others' requests would meet the same."""

@@ -9,7 +9,7 @@ from tenure.catalog.shared.catalog import family_in, placement_of
 from tenure.catalog.shared.references import is_removed
 from tenure.kube.objects import key_of, true_condition
 from tenure.kube.resources import Object, Resource
-from tenure.kube.throttle import REFUSALS, Throttle
+from tenure.kube.retry import Retry
 from tenure.orders.arguments import Arguments
 from tenure.orders.lookup import CatalogLookup, Offer, choices, choose, name
 from tenure.orders.waiting import Goal, Order
@@ -150,8 +150,9 @@ async def _create(lookup: CatalogLookup, resource: Resource, wanted: str, spec: 
     body = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": wanted}}
     body["spec"] = {key: value for key, value in spec.items() if value}
     try:
-        api = Throttle(lookup.client, None, REFUSALS)
-        created = await api.request("POST", resource.path(lookup.namespace), body=body)
+        created = await lookup.client.request(
+            "POST", resource.path(lookup.namespace), body=body, retry=Retry.REFUSALS
+        )
     except ApiError as error:
         if not error.is_conflict(resource) or not (existing := await lookup.get(resource, wanted)):
             raise
@@ -171,8 +172,11 @@ async def _delete(lookup: CatalogLookup, resource: Resource, obj: Object) -> Ord
     options = {"preconditions": {"uid": metadata["uid"]}}
     user = None if obj["spec"].get("deletedBy") else await _announce(lookup, resource, obj)
     try:
-        answer = await Throttle(lookup.client, None, REFUSALS).request(
-            "DELETE", resource.path(lookup.namespace, metadata["name"]), body=options
+        answer = await lookup.client.request(
+            "DELETE",
+            resource.path(lookup.namespace, metadata["name"]),
+            body=options,
+            retry=Retry.REFUSALS,
         )
     except ApiError as error:
         if not error.is_missing(resource):

@@ -14,7 +14,7 @@ from tenure.kube.errors import KubeError
 from tenure.kube.listwatch import Selection, changes
 from tenure.kube.objects import get_condition, true_condition
 from tenure.kube.resources import Object, Resource
-from tenure.kube.throttle import DOUBT
+from tenure.kube.retry import Retry
 
 # The manager retries after these reasons, but only a person can remove their cause.
 NEEDS_A_PERSON = {
@@ -162,7 +162,7 @@ class Wait:
     def _watch_failed(self, error: KubeError) -> None:
         status, now = error.status if isinstance(error, ApiError) else None, time.monotonic()
         self._forbidden_at = (self._forbidden_at or now) if status == 403 else None
-        if status == 401 or now - (self._forbidden_at or now) >= DOUBT:
+        if status == 401 or now - (self._forbidden_at or now) >= Retry.REFUSALS.outlasts[403]:
             raise TenureError(
                 f"the request stands, but the {self._order} cannot be watched: {error}"
             )

@@ -22,10 +22,10 @@ from support.waiting import eventually
 from tenure.kube.client import Client
 from tenure.kube.config import load_config
 from tenure.kube.config.settings import Source
-from tenure.kube.connection import refusals
 from tenure.kube.connection.endpoints import addresses_in
 from tenure.kube.errors import ApiError, Unreachable
 from tenure.kube.resources import CONFIGMAPS
+from tenure.kube.retry import Retry
 
 ALL = CONFIGMAPS.path("default")
 NONE = {"fieldSelector": "metadata.name=none"}
@@ -170,11 +170,10 @@ async def test_a_read_waits_as_long_as_a_429_asks_and_a_write_is_not_repeated(ga
     assert methods(gateway) == ["GET", "GET", "GET", "PUT"]
 
 
-async def test_a_403_is_doubted_while_the_server_is_not_ready(gateway, monkeypatch):
-    monkeypatch.setattr(refusals, "SHORT_DOUBT", 0)
+async def test_a_403_is_doubted_while_the_server_is_not_ready(gateway):
     gateway.faults += [refusal(403)] * 5
     async with Client(gateway.config) as client:
-        await client.request("GET", "/api")
+        await client.request("GET", "/api", retry=Retry.READING.also({403: 0}))
     assert [request.path for request in gateway.seen] == ["/api", "/readyz"] * 3 + ["/api"]
 
 

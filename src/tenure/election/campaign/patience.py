@@ -1,5 +1,0 @@
-"""The name under which a handover repeats its requests."""
-
-from tenure.kube.retry import Retry
-
-patiently = Retry.STARTING.run
