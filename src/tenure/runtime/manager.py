@@ -484,7 +484,8 @@ class Manager:
         given: dict[str, Any] = {k: v for k, v in locals().items() if k != "self" and v is not None}
         declared = self.declarations
         given["watch_namespace"] = watch_namespace or declared.namespaces
-        given = {"lock": declared.lock, "shards": declared.shards} | given
+        given.setdefault("lock", declared.lock)
+        given.setdefault("shards", declared.shards)
         await run_manager(self, Options(**given))
 
     def main(self, argv: Sequence[str] | None = None) -> NoReturn:

@@ -34,5 +34,5 @@ class Deadline:
 
 
 def _a_thread_is_in_the_debugger() -> bool:
-    stacks = map(traceback.walk_stack, sys._current_frames().values())
+    stacks = map(traceback.walk_stack, sys._current_frames().values())  # noqa: SLF001
     return any(frame.f_globals.get("__name__") == "bdb" for stack in stacks for frame, _ in stack)

@@ -169,7 +169,9 @@ async def test_events_on_objects_with_no_uid_do_not_hide_each_other(bench, clock
 
 async def test_no_log_call_fails_a_reconcile(bench, clock, caplog):
     caplog.set_level(logging.INFO)
-    calls = await start(bench, lambda ctx: ctx.log.info("%s %s", 1) or ctx.log.info("at %d", 2))
+    calls = await start(
+        bench, lambda ctx: ctx.log.info("%s %s", 1) or ctx.log.info("at %d", 2, extra={"name": "a"})
+    )
     bench.watches.store("100%s")
     await clock.advance(3600)
     assert calls == ["100%s"] and "configmaps 100%s: at 2" in caplog.messages

@@ -8,7 +8,7 @@ from typing import Any
 from tenure.durations import Duration, seconds
 from tenure.errors import TenureError
 from tenure.inprocess.term import AsyncTerm
-from tenure.log import log
+from tenure.log import STANDARD, log
 from tenure.runtime.client.call import Call
 from tenure.runtime.client.kube import Kube
 
@@ -20,7 +20,9 @@ class _Log(logging.LoggerAdapter[logging.Logger]):
         fields = dict(self.extra or {})
         # A name may hold a percent sign, which only a line with arguments would interpret.
         start = " ".join(map(str, fields.values())).replace("%", "%%" if args else "%")
-        options["extra"] = fields | (options.get("extra") or {})
+        # `logging` raises for a field that has the name of one of a record's own.
+        extra = dict(options.get("extra") or {}).items()
+        options["extra"] = fields | {f"{k}_" if k in STANDARD else k: v for k, v in extra}
         options["stacklevel"] = options.get("stacklevel", 1) + 1
         self.logger.log(level, f"{start}: {msg}", *args, **options)
 

@@ -68,7 +68,7 @@ class _ToLoop:
     def _wait_for(self, call: Callable[[Any], Coroutine[Any, Any, T]]) -> T:
         if self._state and self._state.over.is_set():
             raise self._state.loss()
-        waiting_frame.set(sys._getframe())
+        waiting_frame.set(sys._getframe())  # noqa: SLF001
         try:
             return asyncio.run_coroutine_threadsafe(call(self._target), self._loop).result()
         except CancelledError:

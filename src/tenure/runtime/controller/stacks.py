@@ -17,7 +17,7 @@ PLUMBING = (
 
 def where(task: asyncio.Task[Any] | None, threads: list[int]) -> str:
     places = [f"at {_describe(_awaited(task))}"] if task else []
-    running = sys._current_frames()
+    running = sys._current_frames()  # noqa: SLF001
     places += [f"in a thread at {_describe(_callers(running.get(each)))}" for each in threads]
     return ", and ".join(places) or "for a free thread"
 
