@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 # Many tests wait for a lease to run out, so more workers than cores still pays.
 # A file stays on one worker, because some files start a sandbox of their own.
-WORKERS ?= 4
+WORKERS ?= 6
 SUITE = $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 # Without cached bytecode, each worker would compile every test anew.

@@ -44,10 +44,26 @@ def pytest_configure(config):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.nodeid.removeprefix("tests/").startswith(FULL):
             item.add_marker(pytest.mark.full)
+    if hasattr(config, "workerinput"):
+        interleave(items)
+
+
+def interleave(items):
+    """Spread the files that only compute among those of the cluster, which mostly wait.
+
+    Otherwise the cores would idle through the leases, and then be too few for the rest.
+    """
+    files = list(dict.fromkeys(item.path for item in items))
+    cluster = [path for path in files if path.is_relative_to(Path(__file__).with_name("cluster"))]
+    others = [path for path in files if path not in cluster]
+    # The cluster's files are the longer ones, so they all start before the run's last fifth.
+    places = {path: 0.8 * index / len(cluster) for index, path in enumerate(cluster)}
+    places |= {path: index / len(others) for index, path in enumerate(others)}
+    items.sort(key=lambda item: (places[item.path], item.path))
 
 
 @pytest.hookimpl(tryfirst=True)
