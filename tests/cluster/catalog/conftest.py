@@ -1,12 +1,15 @@
 """The catalog, installed from its manifests and run with nothing but its ServiceAccount."""
 
 import itertools
+from contextlib import closing
 
 import pytest
 from support.broker import Broker
 from support.catalog import Api, Tenant, discard
-from support.fleet import LONG, Replica
+from support.fleet import LONG
 from support.installing import install, manager_command
+from support.managers import Managers
+from support.waiting import until
 
 from tenure.catalog.api import kinds
 from tenure.cli import main
@@ -28,28 +31,39 @@ def api(tenure_sandbox):
     api.close()
 
 
+@pytest.fixture(scope="module")
+def managers(installed, tmp_path_factory):
+    argv = [*manager_command(installed), *LONG, *QUICK]
+    with closing(Managers(argv, tmp_path_factory.mktemp("managers"))) as managers:
+        yield managers
+
+
+@pytest.fixture(autouse=True)
+def _no_manager_until_asked_for(managers):
+    managers.begin_test()
+
+
 @pytest.fixture
-def start_manager(installed, api, tmp_path):
-    """Starts a replica. All share a state directory, so a killed one is replaced at once."""
-    replicas = []
-
-    def start(*flags):
-        argv = [*manager_command(installed), *LONG, *QUICK, *flags]
-        replicas.append(Replica(argv, tmp_path / f"manager-{len(replicas)}.log"))
-        return replicas[-1]
-
-    yield start
-    for replica in replicas:
-        replica.vanish()
-        print(replica.log)
+def start_manager(managers, api, new_broker):
+    """It asks for `new_broker` so that the brokers are still up while their objects are removed."""
+    yield managers.start
     # The next test's manager must find nothing that would make it dial a port of this one's.
-    offers = [
-        each for scope in kinds.FAMILIES for each in (scope.brokers, scope.classes, scope.plans)
-    ]
-    for resource in (kinds.BINDINGS, kinds.INSTANCES, *offers):
-        for obj in api.request("GET", resource.path())["items"]:
-            discard(api, resource, obj["metadata"])
-    assert not any("Traceback" in replica.log for replica in replicas)
+    offers = [r for each in kinds.FAMILIES for r in (each.brokers, each.classes, each.plans)]
+
+    def is_swept():
+        left = [
+            (resource, obj["metadata"])
+            for resource in (*offers, kinds.BINDINGS, kinds.INSTANCES)
+            for obj in api.request("GET", resource.path())["items"]
+        ]
+        for each in left:
+            discard(api, *each)
+        return not left
+
+    try:
+        managers.end_test()
+    finally:
+        until(is_swept)
 
 
 @pytest.fixture

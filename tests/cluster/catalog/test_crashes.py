@@ -16,6 +16,8 @@ from tenure.catalog.api.kinds import BINDINGS, CLUSTER, INSTANCES
 from tenure.catalog.rules.origins import record_of
 from tenure.catalog.shared.limits import CALLS_AT_ONCE
 
+pytestmark = pytest.mark.full
+
 # How many polls an operation takes, and whether credentials are revealed only once.
 HABITS = {
     "sync": (0, False),

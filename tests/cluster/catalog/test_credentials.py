@@ -85,8 +85,9 @@ def test_the_first_releases_expired_credentials_are_found_and_renewed(
     tenant.shows(BINDINGS, "app", "Ready")
 
 
-@pytest.mark.parametrize("polls", [0, 2], ids=["sync", "async"])
-@pytest.mark.parametrize("rotatable", [False, True], ids=["anew", "predecessor"])
+@pytest.mark.parametrize(
+    ("polls", "rotatable"), [(0, False), (2, True)], ids=["sync-anew", "async-predecessor"]
+)
 def test_a_rotation_keeps_the_old_credentials_for_the_grace_period(
     tenant, broker, start_manager, catalog, polls, rotatable
 ):

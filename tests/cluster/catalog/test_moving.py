@@ -20,6 +20,8 @@ from tenure.cli import main
 from tenure.kube.resources import CRDS, EVENTS, NAMESPACES
 from tenure.sandbox import Sandbox
 
+pytestmark = pytest.mark.full
+
 
 class Cluster:
     """A sandbox of this file's own, in which the catalog is installed and runs."""

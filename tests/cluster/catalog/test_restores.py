@@ -64,8 +64,15 @@ def deletions(broker):
     return broker.count("deprovision") + broker.count("unbind")
 
 
-@fetching
-@pytest.mark.parametrize("first_release", [False, True], ids=["current", "first-release"])
+@pytest.mark.parametrize(
+    ("fetchable", "first_release"),
+    [
+        pytest.param(True, False, id="current-fetched"),
+        pytest.param(False, True, id="first-release-repeated"),
+        pytest.param(False, False, id="current-repeated", marks=pytest.mark.full),
+        pytest.param(True, True, id="first-release-fetched", marks=pytest.mark.full),
+    ],
+)
 def test_a_restore_is_ready_by_itself_through_a_503_and_can_be_deleted(
     lost, elsewhere, broker, start_manager, claim, fetchable, first_release
 ):

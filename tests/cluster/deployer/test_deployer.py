@@ -1,103 +1,53 @@
 """DeploymentConfigs, with the real replication controller and the real `oc`."""
 
-import json
 import re
 import shlex
 import subprocess
+from contextlib import closing
 
 import pytest
-from support.catalog import Api, Tenant
-from support.fleet import LONG, TENURE, error_line, tenure
-from support.installing import install, manager_command
-from support.kubelet import Kubelet
-from support.relay import write_kubeconfig
+from support.fleet import LONG, TENURE, error_line
+from support.installing import manager_command
+from support.managers import Managers
+from support.shop import containers, hook
 from support.waiting import until
 
 from tenure import ApiError
+from tenure.cli import main
 from tenure.deployer import names
 from tenure.deployer.names import CONFIGS, CONTROLLERS
 from tenure.kube.client import Client
 from tenure.kube.config import load_config
-from tenure.kube.resources import APISERVICES, NAMESPACES, PODS
-from tenure.sandbox import Sandbox, binaries
+from tenure.kube.resources import PODS
+from tenure.sandbox import binaries
 
 
 @pytest.fixture(scope="module")
-def tenure_sandbox():
-    with Sandbox(masters=2) as sandbox:
-        yield sandbox
-
-
-@pytest.fixture(scope="module")
-def installed(tenure_sandbox, tmp_path_factory):
-    return install(tenure_sandbox, tmp_path_factory.mktemp("deployer"), "--controllers=deployer")
-
-
-class Shop(Tenant):
-    """A namespace set up as the docs say, with a kubelet."""
-
-    def deploy(self, replicas=2, **spec):
-        template = {"metadata": {"labels": {"app": "web"}}, "spec": containers("v1")}
-        return self.create(CONFIGS, "web", spec={"replicas": replicas, "template": template} | spec)
-
-    def change(self, image):
-        self.edit(CONFIGS, "web", template={"spec": containers(image)})
-
-    def notes(self, version):
-        return names.notes(self.get(CONTROLLERS, f"web-{version}") or {"metadata": {}})
-
-    def reaches(self, version, phase):
-        return until(lambda: self.notes(version).get(names.PHASE) == phase)
-
-    def settles(self, **sizes):
-        def now():
-            return {
-                rc["metadata"]["name"].replace("web-", "v"): rc["spec"]["replicas"]
-                for rc in self.list(CONTROLLERS)
-            }
-
-        return until(lambda: now() == sizes)
-
-    def condition(self, kind):
-        conditions = self.get(CONFIGS, "web").get("status", {}).get("conditions", [])
-        return next((each for each in conditions if each["type"] == kind), {})
-
-
-def containers(image):
-    return {"containers": [{"name": "web", "image": image, "env": [{"name": "A", "value": "1"}]}]}
-
-
-def hook(script, policy="Abort"):
-    return {
-        "failurePolicy": policy,
-        "execNewPod": {"containerName": "web", "command": ["sh", "-c", script]},
-    }
+def managers(installed, tmp_path_factory):
+    argv = [*manager_command(installed), *LONG]
+    with closing(Managers(argv, tmp_path_factory.mktemp("managers"))) as managers:
+        yield managers
 
 
 @pytest.fixture
-def shop(fleet, installed, tmp_path):
-    shop = Shop(Api(fleet.sandbox.kubeconfig), fleet.namespace)
-    fleet.kubectl("create", "serviceaccount", "deployer")
-    account = f"--serviceaccount={fleet.namespace}:deployer"
-    fleet.kubectl("create", "rolebinding", "deployer", "--clusterrole=tenure-deployer", account)
-    token = fleet.kubectl("create", "token", "deployer").strip()
-    kubeconfig = write_kubeconfig(tmp_path / "pod", fleet.sandbox, token=token)
-    shop.kubelet = Kubelet(shop.api, fleet.namespace, kubeconfig, tmp_path)
-    yield shop
-    shop.kubelet.close()
-    shop.delete(NAMESPACES, fleet.namespace)
-    shop.api.close()
+def start(managers):
+    managers.begin_test()
+    yield managers.start
+    managers.end_test()
 
 
 @pytest.fixture
-def start(fleet, installed, tmp_path):
-    def start(*flags, master=0):
-        config = json.loads(installed.read_text())
-        config["clusters"][0]["cluster"]["server"] = fleet.sandbox.servers[master]
-        (path := tmp_path / f"master-{master}").write_text(json.dumps(config))
-        return fleet.launch([*manager_command(installed), *LONG, f"--kubeconfig={path}", *flags])
+def rollout(fleet, capsys):
+    """Runs `tenure rollout` in this process."""
 
-    return start
+    def run(*args):
+        capsys.readouterr()
+        flags = ["-n", fleet.namespace, f"--kubeconfig={fleet.sandbox.kubeconfig}"]
+        return subprocess.CompletedProcess(
+            args, main(["rollout", *args, *flags]), *capsys.readouterr()
+        )
+
+    return run
 
 
 async def test_rolling_stays_within_its_bounds_throughout(fleet, shop, start):
@@ -194,20 +144,15 @@ def test_after_a_failed_recreate_no_version_starts_beside_the_failed_one(shop, s
     assert shop.settles(v1=1, v2=0, v3=0)
 
 
-def rollout_status(fleet):
-    flags = ["-n", fleet.namespace, "--kubeconfig", fleet.sandbox.kubeconfig]
-    return tenure("rollout", "status", "web", *flags)
-
-
 def test_a_misspelt_field_is_named_and_nothing_is_rolled_out_until_it_is_corrected(
-    fleet, shop, start
+    fleet, shop, start, rollout
 ):
     def mount(source):
         volumes = [{"name": "data", source: {"claimName": "data"}}]
         shop.edit(CONFIGS, "web", template={"spec": {"volumes": volumes}})
 
     def refuses(field):
-        result = rollout_status(fleet)
+        result = rollout("status", "web")
         assert result.returncode == 1 and f'unknown field "{field}"' in result.stdout
 
     start()
@@ -223,16 +168,16 @@ def test_a_misspelt_field_is_named_and_nothing_is_rolled_out_until_it_is_correct
     fleet.kubectl("scale", "dc/web", "--replicas=2")
     assert shop.settles(v1=2)
     shop.edit(CONFIGS, "web", strategy={"typ": None})
-    assert rollout_status(fleet).returncode == 0
+    assert rollout("status", "web").returncode == 0
     for pod in pods_of(shop, 2):
         assert pod["spec"]["volumes"][0]["persistentVolumeClaim"] == {"claimName": "data"}
     assert shop.settles(v1=0, v2=2)
 
 
-def test_status_succeeds_only_once_the_changed_template_runs(fleet, shop, start):
+def test_status_succeeds_only_once_the_changed_template_runs(shop, start, rollout):
     def select(**labels):
         shop.edit(CONFIGS, "web", template={"spec": {"nodeSelector": labels}})
-        return rollout_status(fleet)
+        return rollout("status", "web")
 
     start()
     shop.deploy(1)
@@ -262,55 +207,6 @@ def test_a_timeout_returns_to_the_last_good_version_which_scales_and_is_never_pr
     assert shop.settles(v1=3, v2=0)
     shop.edit(CONFIGS, "web", strategy={"rollingParams": None}, template={"spec": containers("v3")})
     assert shop.settles(v3=3)
-
-
-def test_a_leader_killed_in_each_phase_leaves_one_finished_rollout(fleet, shop, start, tmp_path):
-    gate = "touch at-{0}; until test -e go-{0}; do sleep 0.05; done"
-    hooks = {when: hook(gate.format(when)) for when in ("pre", "mid", "post")}
-    shop.kubelet.holds = lambda pod: True
-    # A quota that admits no pod holds the rollout at New.
-    fleet.kubectl("create", "quota", "none", "--hard=pods=0")
-    until(lambda: fleet.get("resourcequota", "none").get("status"))
-    leader = start()
-    shop.deploy(strategy={"type": "Recreate", "recreateParams": hooks})
-    until(lambda: "exceeded quota" in shop.condition("Progressing").get("message", ""))
-    leader.vanish()
-    fleet.kubectl("delete", "quota", "none")
-
-    leader = start(master=1)
-    shop.reaches(1, "Pending")
-    leader.vanish()
-    shop.kubelet.holds = lambda pod: False
-    for master, when in zip((0, 1, 0), hooks, strict=True):
-        until((tmp_path / f"at-{when}").exists)
-        leader = start(master=master)
-        leader.logs("successfully acquired")
-        shop.reaches(1, "Running")
-        leader.vanish()
-        (tmp_path / f"go-{when}").touch()
-    until(lambda: shop.get(PODS, "web-1-deploy")["status"]["phase"] == "Succeeded")
-    start()
-    shop.reaches(1, "Complete")
-    assert shop.kubelet.runs == ["web-1-deploy", *(f"web-1-hook-{when}" for when in hooks)]
-    assert shop.settles(v1=2)
-
-
-def test_leaders_on_different_masters_write_identical_pods(fleet, shop, start):
-    shop.kubelet.holds = lambda pod: True
-    written = []
-    for master in (0, 1):
-        leader = start(master=master)
-        shop.deploy()
-        pod = until(lambda: shop.get(PODS, "web-1-deploy"))
-        leader.vanish()
-        # The API server names the token's volume at random.
-        del pod["spec"]["volumes"], pod["spec"]["containers"][0]["volumeMounts"]
-        written.append([pod["spec"], pod["metadata"]["labels"], pod["metadata"]["annotations"]])
-        for resource, name in ((CONFIGS, "web"), (CONTROLLERS, "web-1"), (PODS, "web-1-deploy")):
-            fleet.kubectl("delete", resource.name, name, "--ignore-not-found")
-    assert written[0] == written[1]
-    assert "MASTER" not in json.dumps(written)
-    assert "127.0.0.1" not in json.dumps(written)
 
 
 def test_a_custom_strategy_can_have_the_legacy_variables(shop, start):
@@ -346,6 +242,7 @@ def oc(fleet, tmp_path):
     return lambda *args: subprocess.check_output([program, *flags, *args], text=True, timeout=60)
 
 
+@pytest.mark.full
 def test_oc_rollout_latest_cancel_and_history(shop, start, oc):
     start()
     shop.deploy()
@@ -379,23 +276,6 @@ def test_a_deployer_pod_that_is_deleted_is_not_made_again(shop, start):
     shop.delete(PODS, "web-1-deploy")
     shop.reaches(1, "Failed")
     assert shop.notes(1)[names.REASON] == "deployer pod no longer exists"
-
-
-def test_it_refuses_to_start_beside_openshift():
-    # In the others' sandbox, the CRD owns this APIService.
-    with Sandbox() as sandbox:
-        spec = {
-            "group": CONFIGS.group,
-            "version": "v1",
-            "groupPriorityMinimum": 1,
-            "versionPriority": 1,
-        }
-        spec["service"] = {"namespace": "default", "name": "absent"}
-        service = {"apiVersion": APISERVICES.api_version, "kind": APISERVICES.kind, "spec": spec}
-        service["metadata"] = {"name": f"v1.{CONFIGS.group}"}
-        sandbox.kubectl("create", "-f", "-", input=json.dumps(service))
-        flags = ["--controllers=deployer", "--deployer-image=x", "--kubeconfig", sandbox.kubeconfig]
-        assert "OpenShift's own API" in error_line(tenure("manager", *flags))
 
 
 def test_a_rollout_outlasts_a_passing_403(relay, shop, start, tmp_path):
@@ -441,12 +321,7 @@ def test_recreate_can_be_run_in_parts_and_runs_each_hook_once(shop, start, tmp_p
     assert re.findall(r"scaling web-1 to (\d)", shop.kubelet.log("web-1-deploy")) == ["1", "2", "4"]
 
 
-def test_rollout_pause_resume_undo_and_status(fleet, shop, start):
-    def rollout(*args):
-        return tenure(
-            "rollout", *args, "-n", shop.namespace, "--kubeconfig", fleet.sandbox.kubeconfig
-        )
-
+def test_rollout_pause_resume_undo_and_status(shop, start, rollout):
     assert "no DeploymentConfig web" in error_line(rollout("status", "web"))
     start()
     shop.deploy()

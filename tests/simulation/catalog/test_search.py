@@ -46,8 +46,14 @@ MUTATIONS = {
 }
 
 
+@pytest.mark.parametrize("seed", [*range(12), *ONCE_FAILED])
+def test_a_history_breaks_no_rule(seed):
+    assert run_history(seed)
+
+
+@pytest.mark.full
 def test_nothing_wanted_is_deleted_and_nothing_created_is_forgotten():
-    seen = sum(map(run_history, [*range(60), *ONCE_FAILED]), Counter())
+    seen = sum(map(run_history, range(60)), Counter())
     usual = "Restored and Ready", "Imported and Ready", "cleaned up or retired"
     for outcome in (*usual, "deleted by the drill that made it", "gone, and asked for anew"):
         assert seen[outcome], seen
