@@ -6,7 +6,14 @@ import pytest
 
 from simulation.catalog.history import run_history
 from simulation.catalog.referee import Violation
-from tenure.catalog.provisioning import brokered_object, controller, deletion, losses, rotation
+from tenure.catalog.provisioning import (
+    brokered_object,
+    controller,
+    deletion,
+    losses,
+    records,
+    rotation,
+)
 from tenure.catalog.rules import inheritance, moves
 from tenure.catalog.rules.origins import Origin
 from tenure.catalog.shared import references
@@ -39,7 +46,7 @@ MUTATIONS = {
         4,
     ),
     "old bindings are left": (rotation.Rotation, "unbind_others", nothing, "forgotten", 6),
-    "a backup keeps one id": (brokered_object, "other_ids", lambda _: [], "forgotten", 1),
+    "a backup keeps one id": (records, "other_ids", lambda _: [], "forgotten", 1),
     "plans go by name": (references, "accepted_plan", lambda _: "", "plan of", 8),
     "a restore is a claim": (inheritance, "inherited_ids", lambda *_: [], "the drill sent", 0),
     "an empty one will do": (losses, "is_empty_accepted", lambda _: True, "Ready and empty", 2),

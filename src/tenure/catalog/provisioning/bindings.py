@@ -8,6 +8,7 @@ from tenure.catalog.api.kinds import BINDING_SECRET, FINALIZER, INSTANCES, hashe
 from tenure.catalog.osb import outcomes
 from tenure.catalog.osb.client import Endpoint
 from tenure.catalog.osb.outcomes import Effect, Outcome
+from tenure.catalog.provisioning import records
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.provisioning.controller import WORKERS, BrokeredController
 from tenure.catalog.provisioning.credentials import BindingSecret, NotStored, credentials_in
@@ -102,7 +103,8 @@ class Bindings(Operations):
                     brokered.obj, status, held, record.kept if record else [], time.time()
                 )
         placement = self.placement_for(brokered.current)
-        await brokered.complete_spec(
+        await records.complete_spec(
+            brokered,
             {"externalID": spec.get("externalID") or brokered.uid, "secretName": secret.name},
             hashed_labels({"spec.instanceRef.name": name}),
             placement,

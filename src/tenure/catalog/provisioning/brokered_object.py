@@ -4,21 +4,18 @@ import copy
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import datetime
-from itertools import chain
-from typing import Any, Self
+from typing import Self
 
 from tenure import ApiError, Context, Object, key_of
-from tenure.catalog.api.kinds import BINDINGS, CLAIMED_BY, PROTECTED, RECORD, name_of
+from tenure.catalog.api.kinds import BINDINGS, CLAIMED_BY, name_of
 from tenure.catalog.osb.client import Endpoint
 from tenure.catalog.osb.outcomes import Outcome, Reply
 from tenure.catalog.rules import inheritance, moves
-from tenure.catalog.rules.origins import Home, Origin, Record, origin_of, record_of
-from tenure.catalog.rules.parameters import REQUESTED, Parameters, digests, secret_data
-from tenure.catalog.rules.problems import REDACTED, Blocked, leaves, redact
+from tenure.catalog.rules.origins import Home, Origin, origin_of, record_of
+from tenure.catalog.rules.parameters import Parameters, secret_data
+from tenure.catalog.rules.problems import REDACTED, Blocked
 from tenure.catalog.rules.progress import (
-    REPLACED,
     UPDATE,
     Operation,
     Progress,
@@ -27,7 +24,6 @@ from tenure.catalog.rules.progress import (
     needs_deletion,
     next_step,
 )
-from tenure.catalog.rules.rotations import kept_ids, other_ids
 from tenure.catalog.shared import references
 from tenure.catalog.shared.catalog import Catalog, claims_of, family_in
 from tenure.catalog.shared.endpoints import endpoint_of
@@ -167,61 +163,6 @@ class BrokeredObject:
     def offered(self, what: str) -> Object:
         """Return the spec of its cached `broker`, `class` or `plan`, or {} if that was deleted."""
         return self.catalog.offered(self.obj, self.placement, what)
-
-    async def complete_spec(
-        self, spec: Object, labels: dict[str, str], placement: Object, plan: str = ""
-    ) -> None:
-        """Store the defaults that the original catalog's webhooks filled in, and the record.
-
-        They go in one write, since the defaults alone would mark a restored copy as its id's owner.
-        """
-        if needs_deletion(self.status):
-            placement, plan = self.placement, self._accepted_plan()
-        await self._mark(spec, labels, await self._record(placement, plan))
-
-    async def keep_record(self) -> None:
-        """Copy the stored placement into the annotation that a backup keeps."""
-        if not self.deleting:
-            owed = self.placement and needs_deletion(self.status)
-            await self._mark(
-                {}, {}, await self._record(self.placement, self._accepted_plan()) if owed else {}
-            )
-
-    async def _mark(self, spec: Object, labels: Object, annotations: Object) -> None:
-        metadata = self.obj["metadata"]
-        # An inherited service is safe without the label, which would keep a drill from ending.
-        protected = self.spec.get("deletionProtection") and not self.is_inherited
-        labels = labels | {PROTECTED: "true" if protected else None}
-        parts = (
-            (spec, self.spec),
-            (labels, metadata.get("labels") or {}),
-            (annotations, annotations_of(self.obj)),
-        )
-        if any(
-            stored.get(key) != value for wanted, stored in parts for key, value in wanted.items()
-        ):
-            marks = {"labels": labels, "annotations": annotations}
-            marks["resourceVersion"] = metadata["resourceVersion"]
-            self.obj = await self.ctx.kube.patch(self.obj, {"metadata": marks, "spec": spec})
-
-    def _accepted_plan(self) -> str:
-        return "" if self.is_binding else references.accepted_plan(self.current)
-
-    async def _record(self, placement: Any, plan: str) -> dict[str, str]:
-        status, old = self.status, record_of(self.obj)
-        held = self.origin in (Origin.CREATED, Origin.RESTORED) or "externalProperties" in status
-        identifier, home = self.spec.get("externalID") or self.uid, await self.home()
-        record = Record(1, identifier, held, home, placement, plan, other_ids(status))
-        record.kept, record.unusable = kept_ids(status), bool(status.get("unusable"))
-        record.cluster, record.inherited = self.cluster, self.inherited
-        record.replaced = status.get(REPLACED, {}).get("certainty", "")
-        if not self.is_binding:
-            record.parameters = status.get("externalProperties", {}).get(
-                REQUESTED, digests(self.spec)
-            )
-        if old and self.origin is Origin.RESTORED and "externalProperties" not in status:
-            record.kept, record.parameters = old.kept, old.parameters
-        return {RECORD: record.encode()}
 
     async def save(self, *, intent: bool = False) -> None:
         """Store the status. An intent is stored only if nothing at all has changed meanwhile."""
@@ -370,24 +311,3 @@ class BrokeredObject:
     def remember_credentials(self, secret: Object | None, topic: str = "credentials") -> None:
         values = secret_data(secret or {}).values()
         self.remember(topic, (value.decode(errors="replace") for value in values))
-
-    async def redacted(self, outcome: Outcome, *retired: str) -> Outcome:
-        """`retired` are the ids of old bindings, whose credentials have left the Secret."""
-        message = outcome.message
-        if message and outcome.body:
-            # A poll or a deletion sends no secrets, but the broker's answer may still quote some.
-            unknown = set(retired)
-            try:
-                await self.parameters()
-            except Blocked:
-                unknown.add("parameters")
-            if name := self.spec.get("secretName"):
-                secret = await self.ctx.kube.get("secrets", name, self.namespace)
-                self.remember_credentials(secret)
-                if not secret and "externalProperties" in self.status:
-                    unknown.add("credentials")
-            known = self.catalog.memory.secrets.get(self.uid, {})
-            self.secrets += [*leaves(outcome.body.get("credentials")), *chain(*known.values())]
-            if unknown - known.keys() and (said := outcome.body.get("description")):
-                message = message.replace(str(said), "(withheld: it may quote a deleted Secret)")
-        return replace(outcome, message=redact(message, self.secrets))

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from math import inf
 
 from tenure import Context, Object, key_of
-from tenure.catalog.provisioning import deletion
+from tenure.catalog.provisioning import deletion, records
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.provisioning.operations import Operations
 from tenure.catalog.provisioning.upgrade import hide_secrets
@@ -48,7 +48,7 @@ class BrokeredController:
             await hide_secrets(cached)
             wait = await self._operations.tend(cached)
             await cached.save(intent=True)
-            await cached.keep_record()
+            await records.keep_record(cached)
         if wait <= 0:
             await self._step(cached.obj, ctx)
         elif wait < inf:
@@ -93,7 +93,7 @@ class BrokeredController:
                 wait = await self._act(brokered)
             except Blocked as blocked:
                 wait, unfinished = await self._block(brokered, blocked), True
-            await brokered.keep_record()
+            await records.keep_record(brokered)
         if unfinished or brokered.step is not Step.REST:
             ctx.requeue(wait)
         elif brokered.uid in memory.unwritten:

@@ -8,7 +8,7 @@ from tenure import Manager, Object, key_of
 from tenure.catalog.api.kinds import FINALIZER, family_of, hashed_labels
 from tenure.catalog.osb.client import Endpoint
 from tenure.catalog.osb.outcomes import Outcome, Reply
-from tenure.catalog.provisioning import checks, losses, updates
+from tenure.catalog.provisioning import checks, losses, records, updates
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.provisioning.controller import WORKERS, BrokeredController
 from tenure.catalog.provisioning.deletion import require_no_bindings
@@ -115,7 +115,8 @@ class Instances(Operations):
             family.field(f"{what}Ref"): entry["metadata"]["name"]
             for what, entry in (("Class", service), ("Plan", plan))
         }
-        await brokered.complete_spec(
+        await records.complete_spec(
+            brokered,
             {"externalID": identifier, family.field(f"Plan{form}"): plan_name}
             | {field: {"name": name} for field, name in names.items()},
             hashed_labels({f"spec.{field}.name": name for field, name in names.items()}),

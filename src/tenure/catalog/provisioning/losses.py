@@ -11,6 +11,7 @@ from tenure.catalog.api.kinds import ACCEPT_EMPTY
 from tenure.catalog.osb import outcomes
 from tenure.catalog.osb.client import Endpoint
 from tenure.catalog.osb.outcomes import Effect, Reply
+from tenure.catalog.provisioning import records
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.rules import moves
 from tenure.catalog.rules.problems import Blocked
@@ -61,7 +62,7 @@ async def take_over(
     if not state:
         doubt_request(brokered)
         await brokered.save(intent=True)
-        await brokered.keep_record()
+        await records.keep_record(brokered)
     reply, endpoint = await put()
     if reply.status == 201:
         brokered.progress.doubt_contents("yes", brokered.uid)

@@ -8,6 +8,7 @@ from tenure import Object, key_of, set_condition
 from tenure.catalog.osb import outcomes
 from tenure.catalog.osb.client import Endpoint
 from tenure.catalog.osb.outcomes import Effect, Outcome, Reply
+from tenure.catalog.provisioning import records, redaction
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.provisioning.credentials import BindingSecret, NotStored, credentials_in
 from tenure.catalog.rules import rotations, verdicts
@@ -81,7 +82,7 @@ class Rotation:
             return None
         overdue = self._is_overdue(successor)
         if overdue or outcome.effect not in (Effect.ACCEPTED, Effect.RUNNING):
-            message = (await brokered.redacted(outcome)).message
+            message = (await redaction.redacted(brokered, outcome)).message
             self._failed(message or "the broker did not finish in time")
         if overdue or outcome.final or outcome.effect is Effect.BROKEN:
             # A conflict on a repeated request is with our own earlier one.
@@ -101,7 +102,7 @@ class Rotation:
             new_id = str(uuid.uuid4())
             rotations.begin(brokered.obj, status, new_id, time.time(), rotatable=rotatable)
         await brokered.save(intent=True)
-        await brokered.keep_record()
+        await records.keep_record(brokered)
         successor, here = status["successor"], await brokered.here()
         if predecessor := successor.get("predecessor"):
             # The broker takes the parameters from the predecessor.
@@ -165,7 +166,7 @@ class Rotation:
             retired.setdefault("operation", outcome.body.get("operation") or "")
             return ""
         retired.pop("operation", None)
-        message = (await brokered.redacted(outcome, retired["id"])).message
+        message = (await redaction.redacted(brokered, outcome, retired["id"])).message
         return f"the old binding {retired['id']} is not unbound yet: {message}"
 
     async def _poll(self, endpoint: Endpoint, other: Object, *, removing: bool) -> Outcome:
