@@ -8,7 +8,6 @@ from ipaddress import ip_address
 import trustme
 from support.catalog import SECRETS, Tenant, message, register, relist
 from support.waiting import until
-from tenure.testing.stage import Stage
 
 from tenure import Manager
 from tenure.catalog.api.kinds import BINDINGS, BROKER_AUTH, CLUSTER, INSTANCES, NAMESPACED
@@ -19,6 +18,7 @@ from tenure.catalog.shared.reach import reach_of
 from tenure.kube.client import Client
 from tenure.kube.config import load_config
 from tenure.kube.resources import EVENTS, PODS, Resource
+from tenure.testing.namespace import TrialNamespace
 
 BROKERS, CLASSES, PLANS = CLUSTER.brokers, CLUSTER.classes, CLUSTER.plans
 SERVICES = Resource("", "v1", "services", "Service")
@@ -292,7 +292,7 @@ async def test_a_tenant_reaches_only_the_services_that_select_its_own_pods(
 
     catalog = Catalog(Manager("unused"), Options(1, 1, False, None))
     async with Client(load_config(installed)) as client:
-        kube = Stage(client).kube
+        kube = TrialNamespace(client).kube
         mine, theirs = [
             await reach_of(catalog, kube, {"metadata": {"namespace": name}})
             for name in (tenant.namespace, "default")
