@@ -42,6 +42,8 @@ class Relay:
         folder.mkdir()
         self.fault = lambda request: None
         self.watches_stalled = False
+        # Whether a stalled watch at least ends when the server ends it.
+        self.ends_watches = True
         self.requests = []
         self.faulted = []
         self._upstream = sandbox.servers[0]
@@ -141,4 +143,6 @@ class Relay:
                 stalled = stalled or (watch and self.watches_stalled)
                 if not stalled:
                     await response.write(chunk)
+            if stalled and not self.ends_watches:
+                await asyncio.Future()
             return response

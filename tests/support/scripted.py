@@ -25,6 +25,10 @@ class ScriptedClient(nullcontext):
             "resources": [{"name": n, "kind": k, "namespaced": False} for n, k in KINDS.items()]
         }
 
+    async def read_page(self, *args):
+        """A list of no version, which every cache is ahead of."""
+        return {}, 1
+
 
 class ScriptedWatches(Taps):
     """Gives each cache the changes that the test sends. `names` are the first ConfigMaps."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from tenure.election.core.notes import Notes
 from tenure.election.settings import Settings
 
 
@@ -42,6 +43,8 @@ class Reporting(Protocol):
 
 class Candidate(Reporting, Protocol):
     """What grants terms to a `Work`: a `Campaign`, or `Solo` when leader election is off."""
+
+    notes: Notes
 
     async def run(self) -> None: ...
 

@@ -25,6 +25,7 @@ from tenure.election.campaign.driver import Campaign
 from tenure.election.campaign.solo import Solo
 from tenure.election.campaign.state_directory import StateDirectory
 from tenure.election.clock import SYSTEM, Clock
+from tenure.election.core.notes import Notes
 from tenure.election.roles import Candidate, ReplicaStatus
 from tenure.election.settings import Settings
 from tenure.inprocess.background import background
@@ -122,6 +123,12 @@ class TermGuard:
             if self._exit_on_overrun:
                 self._backstop = Backstop(self.settings.lock)
                 self._backstop.set(self.term_state.deadline + self.settings.timings.stop_allowance)
+
+    @property
+    def notes(self) -> Notes:
+        """The body may use these from when it has won until it says that it has stopped."""
+        assert self._candidate
+        return self._candidate.notes
 
     def replica_status(self) -> ReplicaStatus:
         if self._candidate:

@@ -35,6 +35,8 @@ WATCH_SECONDS = (300, 600)
 # A watch usually gets a bookmark each minute, but the API promises none. So a longer silence is no
 # failure, only a reason to open the watch again.
 WATCH_SILENCE = 70.0
+# A watch that stays silent for this long past its own timeout has a dead connection.
+WATCH_OVERDUE = 2.0
 
 T = TypeVar("T")
 Params = Mapping[str, str | int]
@@ -168,7 +170,11 @@ class Client:
 
         It also ends, with no error, after a long silence or when its connection is in doubt.
         """
-        query = {"watch": 1, "timeoutSeconds": random.randint(*WATCH_SECONDS), **(params or {})}
+        query: Params = {
+            "watch": 1,
+            "timeoutSeconds": random.randint(*WATCH_SECONDS),
+            **(params or {}),
+        }
 
         async def receive(server: str, response: aiohttp.ClientResponse) -> aiohttp.ClientResponse:
             await self._check(server, response)
@@ -179,15 +185,19 @@ class Client:
         response = await self._send(request, timeout)
         self._start_learning()
         try:
-            async with aclosing(self._events(response)) as events:
+            async with aclosing(self._events(response, int(query["timeoutSeconds"]))) as events:
                 yield events
         finally:
             del self._transport.watches[response]
             response.close()
 
-    async def _events(self, response: aiohttp.ClientResponse) -> AsyncGenerator[tuple[str, Object]]:
+    async def _events(
+        self, response: aiohttp.ClientResponse, timeout: int
+    ) -> AsyncGenerator[tuple[str, Object]]:
         failed = partial(unreachable, self.config, self._transport.watches[response])
-        pending, chunks = bytearray(), _Chunks(response)
+        server, short = self._transport.watches[response], timeout < WATCH_SILENCE
+        silence = timeout + WATCH_OVERDUE if short else WATCH_SILENCE
+        pending, chunks = bytearray(), _Chunks(response, silence)
         try:
             while chunk := await chunks.read():
                 pending += chunk
@@ -203,6 +213,9 @@ class Client:
                 if len(pending) > MAX_EVENT_BYTES:
                     raise failed(f"a watch event is over {MAX_EVENT_BYTES >> 20} MiB")
         except Reopen:
+            if short and chunks.fell_silent:
+                # Whatever has silenced this connection has probably silenced the others too.
+                self.servers.reopen_watches(server)
             return
         except KubeError:
             raise
@@ -245,7 +258,8 @@ class Client:
 class _Chunks:
     """Reads a watch, and raises `Reopen` after a long silence. One timer serves many reads."""
 
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
+    def __init__(self, response: aiohttp.ClientResponse, silence: float) -> None:
+        self.fell_silent, self._silence = False, silence
         self._content, self._loop = response.content, asyncio.get_running_loop()
         self._waiting_since = inf
         self._check()
@@ -258,9 +272,10 @@ class _Chunks:
             self._waiting_since = inf
 
     def _check(self) -> None:
-        if (left := WATCH_SILENCE - max(self._loop.time() - self._waiting_since, 0)) > 0:
+        if (left := self._silence - max(self._loop.time() - self._waiting_since, 0)) > 0:
             self.timer = self._loop.call_later(left, self._check)
         else:
+            self.fell_silent = True
             self._content.set_exception(Reopen())
 
 

@@ -1,9 +1,11 @@
 """Listing in pages, and following a collection through lists and watches."""
 
 import asyncio
+import random
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from math import inf
 from typing import Literal
 
@@ -18,6 +20,8 @@ PAGE_BYTES = 16 * 2**20
 BACKOFF = Backoff(0.2, 5.0, jitter=0.5)
 # A watch can be accepted and then fail at once. After such a watch, the next must last this long.
 PROBATION = 1.0
+# Behind a proxy that keeps dead connections open, only a watch that fails to end shows the fault.
+LIVELY_SECONDS = (8, 11)
 
 
 @dataclass(frozen=True)
@@ -47,12 +51,9 @@ class Selection:
         return obj
 
 
-async def pages(
-    client: Client, selection: Selection, at: str = ""
-) -> AsyncIterator[tuple[list[Object], str]]:
-    """Give each page of one consistent list, now or `at` a past version, with that version."""
+async def pages(client: Client, selection: Selection) -> AsyncIterator[tuple[list[Object], str]]:
+    """Give each page of one consistent list, with the list's resourceVersion."""
     params, limit = selection.params, selection.page_size
-    params |= {"resourceVersion": at, "resourceVersionMatch": "Exact"} if at else {}
     accept = f"{METADATA_LIST},{JSON}" if selection.metadata_only else JSON
     while True:
         query, most = params | {"limit": limit}, PAGE_BYTES if limit > 1 else inf
@@ -66,13 +67,13 @@ async def pages(
         yield items, metadata.get("resourceVersion", "")
         if not metadata.get("continue"):
             return
-        params = selection.params | {"continue": metadata["continue"]}
+        params["continue"] = metadata["continue"]
 
 
 Events = AsyncIterator[tuple[str, Object]]
 Change = (
     tuple[Literal["listing"], None]
-    | tuple[Literal["synced"], str]
+    | tuple[Literal["synced", "bookmark"], str]
     | tuple[Literal["listed", "changed", "deleted"], Object]
     | tuple[Literal["failed"], KubeError]
 )
@@ -82,14 +83,16 @@ async def changes(
     client: Client,
     selection: Selection,
     on_watching: Callable[[bool], None] = lambda _: None,
-    at: str = "",
+    *,
+    lively: bool = False,
 ) -> AsyncIterator[Change]:
-    """Follow a collection for ever, from now or from the past version `at`.
+    """Follow a collection for ever.
 
     `listing` starts a full list, and `synced` gives the version that the consumer has now reached:
     whatever was not `listed` since the last `listing` is gone. After `failed`, the consumer is
     behind until `synced`.
     `on_watching` hears of the short gaps in which a watch that ended without a failure is reopened.
+    A `lively` watch is renewed every few seconds, so that a dead one shows. It gives bookmarks.
     """
     accept = f"{METADATA},{JSON}" if selection.metadata_only else JSON
     version, failures, behind, restores = "", 0, True, 0
@@ -104,12 +107,13 @@ async def changes(
             if not version:
                 yield "listing", None
                 listed_at = ""
-                async for items, listed_at in pages(client, selection, at):  # noqa: B007
+                async for items, listed_at in pages(client, selection):  # noqa: B007
                     for item in items:
                         yield "listed", item
-                version, behind, at = listed_at, False, ""
+                version, behind = listed_at, False
                 yield "synced", version
             params = selection.params | {"resourceVersion": version, "allowWatchBookmarks": "true"}
+            params |= {"timeoutSeconds": random.randint(*LIVELY_SECONDS)} if lively else {}
             async with AsyncExitStack() as stack:
                 watch = client.watch(selection.path, params=params, accept=accept)
                 events, opened_at = await stack.enter_async_context(watch), loop.time()
@@ -128,6 +132,8 @@ async def changes(
                         yield "deleted", selection.typed(obj)
                     elif kind != "BOOKMARK":
                         yield "changed", selection.typed(obj)
+                    elif lively:
+                        yield "bookmark", version
             on_watching(False)
         except KubeError as error:
             wait = BACKOFF.after(failures := failures + 1)
@@ -143,6 +149,9 @@ async def changes(
                 failed_at_once |= started_at < opened_at + PROBATION
                 yield "failed", error
         await asyncio.sleep(started_at + wait - loop.time())
+
+
+lively_changes = partial(changes, lively=True)
 
 
 @asynccontextmanager

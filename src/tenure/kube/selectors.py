@@ -30,6 +30,17 @@ def surely_selects(selection: Selection, obj: Object) -> bool:
     return all(_has_field(each, obj) for each in selection.fields.split(",") if each)
 
 
+def surely_excludes(selection: Selection, obj: Object) -> bool:
+    """Whether a list of `selection` would lack `obj`. False when only the server could tell."""
+    metadata = obj["metadata"]
+    try:
+        expressions = label_selector(selection.labels) if selection.labels else ()
+    except TenureError:
+        expressions = ()
+    labelled = all(_has_label(each, metadata.get("labels") or {}) for each in expressions)
+    return not labelled or selection.namespace not in (None, metadata.get("namespace"))
+
+
 def _has_label(expression: Object, labels: dict[str, str]) -> bool:
     value = labels.get(expression["key"])
     found = value in expression["values"] if "values" in expression else value is not None

@@ -12,7 +12,7 @@ import msgspec
 from tenure import Manager
 from tenure.kube.client import JSON, Client
 from tenure.kube.errors import ApiError, Unreachable
-from tenure.kube.listwatch import Change, Selection, changes, pages
+from tenure.kube.listwatch import Change, Selection, lively_changes, pages
 from tenure.kube.objects import key_of
 from tenure.kube.resources import Object
 from tenure.runtime.probe import Failure, Options, Probe
@@ -88,7 +88,7 @@ class Observer(Probe):
         self, client: Client, selection: Selection, on_watching: Callable[[bool], None]
     ) -> AsyncIterator[Change]:
         faults = self._faults
-        relists, stream = faults.relists, changes(client, selection, on_watching, self.revision)
+        relists, stream = faults.relists, lively_changes(client, selection, on_watching)
         async with aclosing(stream):  # type: ignore[type-var]
             async for change in stream:
                 if change[0] in ("changed", "deleted"):

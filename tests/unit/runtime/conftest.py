@@ -66,7 +66,7 @@ class Bench:
         self.tasks.append(asyncio.create_task(job))
 
     async def _work(self, controller):
-        await controller.caught_up([])
+        await controller.connected.wait()
         await controller.workers.work(0, self.term, self.draining, lambda: None, False)
 
 

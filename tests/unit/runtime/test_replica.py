@@ -9,6 +9,7 @@ import pytest
 from support.scripted import ScriptedClient, ScriptedWatches
 
 import tenure
+from tenure.election.core.notes import Notes
 from tenure.election.core.timings import PRESETS
 from tenure.election.roles import ReplicaStatus
 from tenure.election.settings import Settings
@@ -26,7 +27,7 @@ class ScriptedGuard:
     settings = Settings("ns", "job", PRESETS["kubernetes"], "me")
 
     def __init__(self, story):
-        self._story = story
+        self._story, self.notes = story, Notes()
         self._await_a_term()
 
     def _await_a_term(self):

@@ -52,7 +52,7 @@ class Campaign:
             candidate=work is not None,
             wait_after_create=settings.wait_after_create,
         )
-        self._token = 0
+        self.notes, self._token = self.elector.notes, 0
         self._state_directory = state_directory
         label = settings.pod_label
         # A manager's replicas stay the same application when it is sharded.

@@ -4,6 +4,7 @@ import asyncio
 from math import inf
 
 from tenure.election.campaign.report import STATUS
+from tenure.election.core.notes import Notes
 from tenure.election.roles import ReplicaStatus, Work
 from tenure.election.settings import Settings
 from tenure.log import log
@@ -15,7 +16,7 @@ class Solo:
     """The candidate when leader election is off. It grants one endless term, with token 0."""
 
     def __init__(self, settings: Settings, work: Work) -> None:
-        self.settings = settings
+        self.settings, self.notes = settings, Notes()
         self._work = work
         self._done = asyncio.Event()
 

@@ -21,6 +21,7 @@ from msgspec import structs
 from tenure.election.core import actions
 from tenure.election.core.actions import Accept, Action, Write
 from tenure.election.core.lock_view import LockView, Rewind, SentWrite
+from tenure.election.core.notes import Notes
 from tenure.election.core.record import (
     ABSENT,
     Handover,
@@ -73,6 +74,8 @@ class Elector:
         self._schedules = [RequestSchedule(timings) for _ in range(parts)]
         self._silence = Silence(self.views, timings)
         self.candidate = candidate
+        # With two objects, the next term's lock may have only one of them.
+        self.notes = Notes(timings.lease if parts == 1 else 0)
         self._announced = False
         self._serial = 0
         # Writes up to this serial number belong to earlier terms, and cannot start a new term.
@@ -96,6 +99,7 @@ class Elector:
         self._schedules[part].answered(asked_at)
         if self.views[part].observe(now, snapshot, asked_at):
             self._schedules[part].news(now, snapshot.version)
+            self.notes.saw(now, snapshot)
         elif snapshot.version > self.views[part].version:
             # The view ignored a higher version, which may date from before a restore of etcd.
             # Only a fresh read can tell whether it does.
@@ -325,6 +329,7 @@ class Elector:
             acquired, transitions = own.record.acquire_time, own.record.transitions
         else:
             acquired, transitions = stamp, max(map(self._next_count, self.views))
+            self.notes.claiming(now, self.views[part].snapshot)
         record = Record(self.holder, self.timings.lease, acquired, stamp, transitions)
         # A request lasts for one term at most: renewals keep it, and every other write drops it.
         view, request = self.views[part], None
@@ -405,7 +410,10 @@ class Elector:
             duration = self.timings.offer if state == State.OFFERED else record.duration
             holder, base = record.holder or self.holder, self.views[part].snapshot
             serial, offset, writer = self._serial, self.token_offset(), self._writer
-            term = TermAnnotation(holder, state, duration, serial, base.version, offset, writer)
+            note = self.notes.leaving if state in (State.RELEASED, State.OFFERED) else ""
+            term = TermAnnotation(
+                holder, state, duration, serial, base.version, offset, writer, note
+            )
             self.views[part].sending(now, record, term)
             yield Write(part, base, record, term, request)
 

@@ -58,6 +58,8 @@ class TermAnnotation(Struct, frozen=True, rename="camel", omit_defaults=True):
     token_offset: int = 0
     # The replica that made the write, where several write in one holder's name.
     writer: str = ""
+    # In a release or an offer, what the term's work leaves for the next term's.
+    note: str = ""
 
 
 def identity_of(holder: str) -> str:

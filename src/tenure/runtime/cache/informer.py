@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from math import inf
 
 import msgspec
 
@@ -11,7 +13,7 @@ from tenure.election import clock
 from tenure.errors import TenureError
 from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError
-from tenure.kube.listwatch import Change, Selection, changes
+from tenure.kube.listwatch import Change, Selection, lively_changes, pages
 from tenure.kube.objects import key_of
 from tenure.kube.resources import Object, Resource
 from tenure.kube.rights import explain_denial
@@ -21,6 +23,9 @@ from tenure.runtime.types.views import as_metadata
 
 # How long a watch may stay silent after a write of ours before the watch is reopened.
 ECHO_LIMIT = 2.0
+# How long a watch that is known to be behind gets to catch up, before the objects are listed again.
+CATCH_UP_LIMIT = 1.0
+POLL = 0.002
 
 # Called with the key, the object before and the object after. Neither may be changed or kept.
 Listener = Callable[[str, Object | None, Object | None], None]
@@ -70,10 +75,16 @@ class Informer:
         # Since when the entries may be behind, and why. Waiting for the first list does not count.
         self.behind_since: float | None = None
         self.problem = ""
-        # The version up to which the lists and the watch have told of every change.
-        self.position = 0
+        # The version up to which the entries show every change, and the last version at which
+        # they were listed or changed. Only the second is one that another replica's watch meets.
+        self.position = self.reached = 0
         # The uids that we have deleted, until the watch says so too.
-        self._deleted: set[str] = set()
+        self.deleting: set[str] = set()
+        # When the last list began that the entries are known to agree with.
+        self._verified_at = self._listing_since = -inf
+        self._verifying = asyncio.Lock()
+        # Expiring this has the objects listed again.
+        self._following: asyncio.Timeout | None = None
         self._client = client
         self._now = now
         self._listeners: list[Listener] = []
@@ -88,14 +99,54 @@ class Informer:
         for key, entry in self.entries.items() if replay else ():
             listener(key, None, entry.decode())
 
-    async def run(self, source: Source = changes) -> None:
+    async def run(self, source: Source = lively_changes) -> None:
         try:
             while True:
                 stream = source(self._client, self.selection, self.watching)
-                async with aclosing(stream):  # type: ignore[type-var]
-                    await self.follow(stream)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None) as self._following, aclosing(stream):  # type: ignore[type-var]
+                        await self.follow(stream)
         finally:
+            self._following = None
             self._heard()
+
+    async def verify(self, since: float) -> None:
+        """Return once the entries show all that was stored at the time `since`."""
+        async with self._verifying:
+            if self._verified_at >= since:
+                return
+            began = self._now()
+            try:
+                await self._match_a_list()
+                self._verified_at = max(self._verified_at, began)
+            except (KubeError, TimeoutError):
+                if self._following and not self._following.expired():
+                    self._following.reschedule(0)
+                while self._verified_at < began:
+                    await asyncio.sleep(10 * POLL)
+
+    async def _match_a_list(self) -> None:
+        """Wait until the watch has delivered what a list of the metadata shows."""
+        listed, revision = dict[str, int](), 0
+        async for items, version in pages(
+            self._client, replace(self.selection, metadata_only=True)
+        ):
+            listed |= {key_of(each): int(each["metadata"]["resourceVersion"]) for each in items}
+            revision = int(version or 0)
+
+        def behind() -> bool:
+            entries = self.entries
+            return any(
+                version > max(self.position, entries[key].version if key in entries else 0)
+                for key, version in listed.items()
+            ) or any(entries[key].version <= revision for key in entries.keys() - listed)
+
+        async with asyncio.timeout(CATCH_UP_LIMIT):
+            while self.position < revision and behind():
+                await asyncio.sleep(5 * POLL)
+        # What the watch has yet to deliver up to here is history, such as an object that came and
+        # went. Replaying that would have a reconciler put back what the last leader cleaned up.
+        self.position = max(self.position, revision)
 
     async def follow(self, stream: AsyncIterator[Change]) -> None:
         """Apply a stream of changes. Return early if only a new list can end an outage."""
@@ -105,14 +156,18 @@ class Informer:
             self._heard()
             match change:
                 case "listing", _:
-                    listed, self._written_while_listing, self._deleted = set(), set(), set()
+                    listed, self._written_while_listing, self.deleting = set(), set(), set()
+                    self._listing_since = self._now()
                     if self.synced.is_set():
                         self._fall_behind(f"listing {self.selection.resource.name} again")
                 case "listed", dict() as obj:
                     listed.add(key := key_of(obj))
                     self._store(obj, rewind=key not in (self._written_while_listing or ()))
                 case "changed", dict() as obj:
-                    self.position = self._store(obj)
+                    if self._advance(obj):
+                        self._store(obj)
+                case "bookmark", str() as version:
+                    self.position = max(self.position, int(version))
                 case "deleted", dict() as obj:
                     self._saw_deletion(obj)
                 case "synced", listed_at:
@@ -121,7 +176,8 @@ class Informer:
                     if self._written_while_listing is None and failures > 1:
                         return
                     if self._written_while_listing is not None:
-                        self.position = int(str(listed_at or 0))
+                        self.position = self.reached = int(str(listed_at or 0))
+                        self._verified_at = self._listing_since
                         self._drop_unlisted(listed, self._written_while_listing)
                     listed, failures, self._written_while_listing = set(), 0, None
                     self._catch_up()
@@ -136,12 +192,17 @@ class Informer:
             if key not in written or self.entries[key].version <= self.position:
                 self._remove(key)
 
+    def _advance(self, obj: Object) -> bool:
+        """Take in the version of a watch event, and return whether it is news."""
+        self.reached = max(self.reached, version := int(obj["metadata"]["resourceVersion"]))
+        news, self.position = version > self.position, max(self.position, version)
+        return news
+
     def _saw_deletion(self, obj: Object) -> None:
-        key, metadata = key_of(obj), obj["metadata"]
-        self.position = int(metadata["resourceVersion"])
-        self._deleted.discard(metadata["uid"])
+        self.deleting.discard(obj["metadata"]["uid"])
+        entry = self.entries.get(key := key_of(obj))
         # A later entry is the answer to a write of ours that has overtaken this event.
-        if (entry := self.entries.get(key)) and entry.version <= self.position:
+        if self._advance(obj) and entry and entry.version <= self.position:
             self._remove(key)
 
     def watching(self, watching: bool) -> None:
@@ -186,11 +247,11 @@ class Informer:
     def deleted(self, key: str, uid: str) -> None:
         """Forget an object that we have deleted, and whatever the watch has yet to say of it."""
         if (entry := self.entries.get(key)) and entry.uid == uid:
-            self._deleted.add(uid)
+            self.deleting.add(uid)
             self._remove(key)
 
-    def _store(self, obj: Object, *, rewind: bool = False) -> int:
-        """Store `obj` unless it is outdated, and return its version."""
+    def _store(self, obj: Object, *, rewind: bool = False) -> None:
+        """Store `obj` unless it is outdated."""
         key, metadata = key_of(obj), obj["metadata"]
         if "resourceVersion" not in metadata:
             raise TenureError(
@@ -201,12 +262,11 @@ class Informer:
         # An older version in a list is the truth after a restore of etcd. An older version in a
         # watch only means that the answer to our own write arrived first.
         if old and (version == old.version or (version < old.version and not rewind)):
-            return version
-        if metadata["uid"] in self._deleted:
-            return version
+            return
+        if metadata["uid"] in self.deleting:
+            return
         self.entries[key] = Entry.holding(obj := _as_cached(obj, self.selection.metadata_only))
         self._tell(key, old, obj)
-        return version
 
     def _remove(self, key: str) -> None:
         if old := self.entries.pop(key, None):
@@ -231,14 +291,18 @@ class Informers:
     def __init__(self, client: Client, tasks: Tasks, source: Source) -> None:
         self._client, self._tasks, self._source = client, tasks, source
         self.running: dict[Selection, Informer] = {}
-        self._by_resource: dict[Resource, list[Informer]] = {}
+        self._by_name: dict[str, list[Informer]] = {}
 
     def shared(self, selection: Selection) -> Informer:
         if selection not in self.running:
             self.running[selection] = informer = Informer(self._client, selection)
-            self._by_resource.setdefault(selection.resource, []).append(informer)
+            self._by_name.setdefault(selection.resource.name, []).append(informer)
             self._tasks.spawn(informer.run(self._source))
         return self.running[selection]
 
+    def named(self, resource: str) -> list[Informer]:
+        """The informers of a resource, in any of its versions."""
+        return self._by_name.get(resource, [])
+
     def of(self, resource: Resource) -> list[Informer]:
-        return self._by_resource.get(resource, [])
+        return [each for each in self.named(resource.name) if each.selection.resource == resource]

@@ -6,13 +6,15 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from tenure.concurrency import Slots, Tasks
+from tenure.inprocess.term import AsyncTerm
 from tenure.kube.client import Client
 from tenure.kube.discovery import Discovery
-from tenure.kube.listwatch import Change, Selection, changes
+from tenure.kube.listwatch import Change, Selection, lively_changes
 from tenure.kube.resources import Object
+from tenure.runtime.cache.barrier import Barrier
 from tenure.runtime.cache.informer import Informers
 from tenure.runtime.client.events import Recorder
 
@@ -43,7 +45,7 @@ class Taps:
         self, client: Client, selection: Selection, on_watching: Callable[[bool], None]
     ) -> AsyncIterator[Change]:
         """Follow the objects of a cache."""
-        return changes(client, selection, on_watching)
+        return lively_changes(client, selection, on_watching)
 
     def admits(self, event: Object) -> bool:
         """Whether to post an Event."""
@@ -65,6 +67,7 @@ class Access:
         self.recorder = Recorder(client, self.name, taps.admits)
         # By object, the turn to write it. This replica's writers would only refuse one another.
         self.turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+        self.barriers: WeakKeyDictionary[AsyncTerm, Barrier] = WeakKeyDictionary()
         self._refused: dict[str, float] = {}
 
     def note_refusal(self, right: str) -> None:

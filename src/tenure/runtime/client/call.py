@@ -12,6 +12,7 @@ from tenure.inprocess.term import AsyncTerm
 from tenure.kube.objects import join_key, key_of
 from tenure.kube.resources import Object, Resource
 from tenure.log import log
+from tenure.runtime.cache.barrier import Barrier
 from tenure.runtime.cache.store import Reads
 from tenure.runtime.client.access import Access, Failure
 from tenure.runtime.client.ownership import Writer
@@ -83,6 +84,12 @@ class Call:
     @property
     def writer(self) -> Writer:
         return Writer(self.access.name, self.name)
+
+    @property
+    def barrier(self) -> Barrier:
+        """Where this call's writes are noted for the next term."""
+        barriers, term = self.access.barriers, self.leading()
+        return barriers.get(term) or barriers.setdefault(term, Barrier(self.access.informers))
 
     def is_about(self, stored: Object, subject: object) -> None:
         metadata = stored["metadata"]

@@ -238,7 +238,7 @@ class Kube:
             )
         if self._call.term:
             self._call.term.check()
-        options = {"body": to_plain(body), "params": params, "content_type": content_type}
+        options: Object = {"body": to_plain(body), "params": params, "content_type": content_type}
         return await self._requests.send(method.upper(), path, **options)
 
     async def _named(self, resource: Resource, obj: object, subresource: str) -> Target:

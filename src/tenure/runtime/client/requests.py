@@ -8,6 +8,7 @@ from that. The condition also tells exactly which change a write has made.
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,8 @@ import msgspec
 from tenure.kube.client import APPLY_PATCH, JSON, MERGE_PATCH
 from tenure.kube.errors import ApiError
 from tenure.kube.objects import finalizers_of
-from tenure.kube.resources import NAMESPACES, Object
+from tenure.kube.resources import NAMESPACES, Object, Resource
+from tenure.runtime.cache.barrier import REMOVED
 from tenure.runtime.cache.informer import Entry
 from tenure.runtime.client.call import Call, Target
 from tenure.runtime.client.writes import Step, Write
@@ -36,14 +38,18 @@ class Requests:
     def __init__(self, call: Call) -> None:
         self.call, self._access = call, call.access
 
-    async def send(self, method: str, path: str, **options: Any) -> Object:
-        access = self._access
+    async def send(
+        self, method: str, path: str, resource: Resource | None = None, **options: Any
+    ) -> Object:
+        """`resource` is what a write is known to change."""
+        access, call = self._access, self.call
         async with access.slots.take():
-            if method != "GET":
-                self.call.leading().check()
-            if self.call.bookkeeping:
-                return await access.client.request(method, path, **options)
-            return await access.taps.request(access.client, method, path, **options)
+            if writing := method != "GET":
+                call.leading().check()
+            with call.barrier.sending(resource) if writing else nullcontext():
+                if call.bookkeeping:
+                    return await access.client.request(method, path, **options)
+                return await access.taps.request(access.client, method, path, **options)
 
     async def read(self, target: Target) -> Object | None:
         found = await _unless_gone(target, self.send("GET", target.path))
@@ -60,8 +66,10 @@ class Requests:
                 if error.status != 403:
                     raise
             self._access.note_refusal(right)
-        options = {"body": {}, "content_type": MERGE_PATCH, "params": {"dryRun": "All"}}
-        return await _unless_gone(target, self.send("PATCH", target.path, **options))
+        options: Object = {"body": {}, "content_type": MERGE_PATCH, "params": {"dryRun": "All"}}
+        return await _unless_gone(
+            target, self.send("PATCH", target.path, target.resource, **options)
+        )
 
     def known(self, target: Target) -> list[Object]:
         """What this replica has seen of the object since the caller's copy, the newest first."""
@@ -140,7 +148,9 @@ class Requests:
         if kind == APPLY_PATCH:
             params["force"], sent = "true", _as_yaml(body)
         try:
-            answer = await self.send(method, path, body=sent, content_type=kind, params=params)
+            answer = await self.send(
+                method, path, resource, body=sent, content_type=kind, params=params
+            )
         except ApiError as error:
             if resource.name == "secrets" and error.status in (400, 422, 500):
                 raise _without_values(error, path) from None
@@ -166,7 +176,7 @@ class Requests:
 
     async def delete(self, target: Target, preconditions: Object) -> Object:
         options = {"propagationPolicy": "Background", "preconditions": preconditions}
-        answer = await self.send("DELETE", target.path, body=options)
+        answer = await self.send("DELETE", target.path, target.resource, body=options)
         if not target.subresource:
             self.call.readings.forget(target.resource, target.key)
             self._take_in(target, "DELETE", None, preconditions["resourceVersion"], answer)
@@ -192,6 +202,9 @@ class Requests:
         name = metadata.get("name") or target.name or ""
         if self.call.identity:
             self.call.writes.append(Write(target.resource, name, method, target.path, body, step))
+        self.call.barrier.wrote(
+            target.resource, target.key, REMOVED if step and not after else answer, after
+        )
         for entry in self._entries(target, whole=True):
             self.call.readings.note_status(entry.uid, str(entry.version), entry.json)
         for informer in informers:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from tenure.concurrency import first_of
 from tenure.errors import TenureError
 from tenure.kube.objects import join_key, owners_of
 from tenure.kube.resources import Object
@@ -16,9 +15,6 @@ from tenure.runtime.controller.scheduler import Lane
 from tenure.runtime.controller.stacks import where
 from tenure.runtime.controller.workers import Workers
 from tenure.runtime.spec.declarations import CacheSpec, ControllerSpec, Keys
-
-# How often a controller that is waiting for a cache checks whether that cache has failed.
-RECHECK = 0.25
 
 
 class Controller:
@@ -34,7 +30,7 @@ class Controller:
         self.stuck = ""
         self._stores = stores
         # Set once the controller listens to all of its caches.
-        self._connected = asyncio.Event()
+        self.connected = asyncio.Event()
         self._bad_keys = RepeatFilter(log.error)
 
     @property
@@ -48,22 +44,7 @@ class Controller:
         self.primary.listen(self._changed)
         for cache, keys in (*((each, self._owners) for each in self.spec.owns), *self.spec.watches):
             self._stores[cache].listen(partial(self._related_changed, keys))
-        self._connected.set()
-
-    async def caught_up(self, shared: list[Store]) -> None:
-        """Wait until the caches that this controller may read are known to be current.
-
-        A stale cache could show an object that the last leader has already cleaned up, and a
-        reconcile would set that object up again. The reconciler may read any `shared` cache, so
-        each of those is waited for too, unless it has failed.
-        """
-        await self._connected.wait()
-        while True:
-            stores = self.reads.stores | {each for each in shared if not each.failure}
-            behind = [event for store in stores for event in store.awaited()]
-            if self.able and not behind:
-                return
-            await first_of(asyncio.sleep(RECHECK), *(event.wait() for event in behind[:1]))
+        self.connected.set()
 
     def review(self) -> None:
         """Pause or resume the workers as the caches allow, and report those that are stuck."""

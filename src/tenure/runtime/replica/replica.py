@@ -67,7 +67,14 @@ class Replica:
         self.webhooks: WebhookServer | None = None
         self._readiness = Readiness(settings, self.controllers, list(stores.values()))
         shared = [stores[spec] for spec in declarations.shared_caches]
-        duties = Duties(access, self.controllers, shared, declarations.leader_tasks, self.schedules)
+        duties = Duties(
+            access,
+            self.controllers,
+            shared,
+            declarations.leader_tasks,
+            self.schedules,
+            options.leader_elect,
+        )
         rules = {"rejoin": options.on_loss == "rejoin", "election": options.leader_elect}
         rules["bucket"] = len(guards) > 1
         self._leaderships = [
