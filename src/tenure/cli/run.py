@@ -1,8 +1,8 @@
 """Run COMMAND only while this replica leads.
 
 The command gets TENURE_TOKEN and TENURE_IDENTITY. When it ends, the lock is
-released and tenure exits with its status. Without a command, this is a sidecar
-that serves the --listen endpoints.
+released and tenure exits with its status, and the next replica runs it in turn.
+Without a command, this is a sidecar that serves the --listen endpoints.
 """
 
 import argparse
@@ -66,5 +66,6 @@ async def _run(args: argparse.Namespace, argv: list[str]) -> int:
             from tenure.election.status import application, parse_address, serve
 
             address = parse_address(args.listen)
-            await stack.enter_async_context(serve(application(replica.campaign), address))
+            app = application(replica.campaign, promise=replica.promise)
+            await stack.enter_async_context(serve(app, address))
         return await replica.run()

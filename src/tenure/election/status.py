@@ -10,7 +10,7 @@ from aiohttp import web
 from prometheus_client import generate_latest
 
 from tenure.election.core.record import identity_of
-from tenure.election.roles import Reporting
+from tenure.election.roles import ReplicaStatus, Reporting
 from tenure.errors import TenureError
 from tenure.text import printable
 
@@ -25,8 +25,7 @@ def parse_address(text: str) -> Address:
     return host.strip("[]") or None, int(port)
 
 
-def describe(candidate: Reporting) -> dict[str, Any]:
-    status = candidate.replica_status()
+def describe(candidate: Reporting, status: ReplicaStatus) -> dict[str, Any]:
     return {
         "lock": candidate.settings.lock,
         "holder": status.leader,
@@ -42,8 +41,12 @@ def application(
     candidate: Reporting,
     problem: Callable[[], str] = lambda: "",
     webhook_problem: Callable[[], str] | None = None,
+    promise: Callable[[ReplicaStatus], ReplicaStatus] = lambda status: status,
 ) -> web.Application:
-    """`problem` says why the work cannot be done, if it cannot. The replica is then not ready."""
+    """`problem` says why the work cannot be done, if it cannot. The replica is then not ready.
+
+    `promise` has the last word on each answer of `/leader`.
+    """
 
     async def webhooks(_: web.Request) -> web.Response:
         reason = webhook_problem() if webhook_problem else "this program has no webhooks"
@@ -62,7 +65,8 @@ def application(
         return web.Response(text="ok\n")
 
     async def leader(_: web.Request) -> web.Response:
-        return web.json_response(describe(candidate), headers={"Cache-Control": "no-store"})
+        answer = describe(candidate, promise(candidate.replica_status()))
+        return web.json_response(answer, headers={"Cache-Control": "no-store"})
 
     async def metrics(_: web.Request) -> web.Response:
         kind = "text/plain; version=0.0.4; charset=utf-8"

@@ -7,10 +7,11 @@ from contextlib import AsyncExitStack
 from math import inf
 
 from tenure.election.clock import SYSTEM, Clock
-from tenure.election.roles import Candidate, Work
+from tenure.election.roles import Candidate, ReplicaStatus, Work
 from tenure.errors import TenureError
 from tenure.log import log
 from tenure.supervise.command import Command
+from tenure.supervise.promises import Promises
 
 SHUTDOWN = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 # Signals that are not forwarded: they cannot be caught, concern this process, or do job control.
@@ -26,7 +27,7 @@ CANNOT_SUPERVISE = "cannot supervise the command any longer"
 class CommandRunner:
     """The main loop of `tenure run`, which starts and stops a command as terms begin and end.
 
-    With no `argv`, the replica is a sidecar, whose terms run nothing.
+    With no `argv`, the replica is a sidecar, whose work is to keep what it has promised.
     """
 
     def __init__(
@@ -44,6 +45,8 @@ class CommandRunner:
         self._loop = asyncio.get_running_loop()
         env = {"TENURE_IDENTITY": settings.holder}
         self._command = Command(argv, env, self._exited) if argv else None
+        self.promises = Promises(grace, clock.now)
+        self._kept: asyncio.TimerHandle | None = None
         self._status = 0
         self._stopping = self._lost = self._yielding = False
         self._deadline = self._grace_ends = inf
@@ -71,7 +74,12 @@ class CommandRunner:
                 raise
         return self._status
 
+    def promise(self, status: ReplicaStatus) -> ReplicaStatus:
+        """A command needs no promise, since the lock is not released while it runs."""
+        return status if self._command else self.promises.make(status)
+
     def begin(self, token: int, deadline: float) -> None:
+        self.promises.open = True
         self._lost = self._yielding = False
         self._deadline, self._grace_ends = deadline, inf
         if self._command:
@@ -87,13 +95,24 @@ class CommandRunner:
             self._forward(signal.SIGTERM)
         self._start_grace()
         if not self._command:
-            self._loop.call_soon(self._exited, 0, False)
+            self._keep_promises()
 
     def end(self, reason: str) -> None:
         self._lost, self._deadline = True, min(self._deadline, self._now())
         self._start_grace()
         if not self._command:
-            self._loop.call_soon(self._exited, 0, True)
+            self._keep_promises()
+
+    def _keep_promises(self) -> None:
+        """Promise nothing more, and count the work as stopped once the last promise has run out."""
+        self.promises.open = False
+        if self._kept:
+            self._kept.cancel()
+        if wait := self.promises.outstanding:
+            settings = self.campaign.settings
+            about = {"lock": settings.lock, "identity": settings.holder}
+            log.info("waiting %.1fs, for which /leader has promised the term", wait, extra=about)
+        self._kept = self._loop.call_later(wait, self._exited, 0, False)
 
     def _kill_at(self) -> float:
         return min(self._deadline + min(self._allowance, self._grace), self._grace_ends)
@@ -117,6 +136,9 @@ class CommandRunner:
             if not told:
                 self._forward(number)
             self._start_grace()
+            self.campaign.stop()
+        elif self.promises.outstanding:
+            self._keep_promises()
             self.campaign.stop()
         else:
             self.campaign.work_stopped(stop=True)

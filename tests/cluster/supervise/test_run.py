@@ -139,7 +139,7 @@ def test_it_works_as_pid_1(fleet):
 
 def test_every_replica_says_who_leads(fleet):
     first = fleet.lead("a", listen=True)
-    sidecar = fleet.stand_by("b", "--log-format=json", listen=True, command=[])
+    sidecar = fleet.stand_by("b", "--log-format=json", "--grace=100ms", listen=True, command=[])
     term = fleet.stint(1)
     assert first.leader().items() >= {"isLeader": True, "token": term.token}.items()
     expected = {"lock": fleet.lock, "holder": term.holder, "name": "a", "isLeader": False}

@@ -7,6 +7,7 @@ import pytest
 from simulation.scene import TIMINGS, Scene
 
 from tenure import TenureError
+from tenure.election.roles import ReplicaStatus
 from tenure.election.settings import Settings
 from tenure.supervise import runner as module
 
@@ -17,7 +18,8 @@ class Rig:
     """A runner whose term began at `start` and lasts until `deadline`."""
 
     def __init__(self, monkeypatch, argv=("work",), rejoin=True):
-        self.loop, clock = Scene().bare_loop()
+        self.loop, clock = (scene := Scene()).bare_loop()
+        self.wait = scene.wait
         self.run, self.handlers = self.loop.run, {}
         self.loop.add_signal_handler = lambda number, handler, _: self.handlers.update(
             {number: handler}
@@ -84,10 +86,27 @@ def test_a_handover_sends_one_sigterm_even_if_a_shutdown_follows(monkeypatch, st
     assert rig.finish() == (stop, 0)
 
 
-def test_a_sidecar_hands_over_at_once(monkeypatch):
+def test_a_sidecar_that_has_promised_nothing_hands_over_at_once(monkeypatch):
     rig = Rig(monkeypatch, argv=())
     rig.run(rig.runner.drain, "b")
+    rig.wait(0.001)
     assert rig.finish() == (False, 0)
+
+
+@pytest.mark.parametrize("endings", ["stop", "drain", "end", "drain end stop", "stop stop"])
+def test_a_sidecar_stops_once_when_its_last_promise_has_run_out(monkeypatch, endings):
+    rig, status = Rig(monkeypatch, argv=()), ReplicaStatus("me", 7, 9)
+    assert rig.runner.promise(status).remaining == GRACE
+    for ending in endings.split():
+        if ending == "stop":
+            rig.send(SIGTERM)
+        else:
+            rig.run(getattr(rig.runner, ending), "b")
+    rig.wait(GRACE - 0.01)
+    assert (rig.runner.promise(status).token, rig.candidate.work_stopped.called) == (None, False)
+    rig.wait(0.02)
+    assert rig.candidate.work_stopped.call_count == 1
+    assert rig.finish() == ("stop" in endings, 0)
 
 
 def test_other_signals_only_reach_the_command(monkeypatch):
