@@ -3,9 +3,10 @@
 import asyncio
 import contextvars
 import sys
+import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError
-from functools import wraps
+from functools import partial, wraps
 from types import FrameType
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
@@ -43,12 +44,38 @@ def blocking(
     return call
 
 
+class _GivenUp(threading.Event):
+    """Set on the event loop when a call is given up, which cancels what its thread waits for."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tasks: set[asyncio.Task[Any]] = set()
+
+    def set(self) -> None:
+        super().set()
+        for task in self.tasks:
+            task.cancel()
+
+
 class CallState(TermState):
     """A term as one call sees it: over when the term is, or when the call has been given up."""
 
     def __init__(self, whole: TermState) -> None:
         super().__init__("")
         self._whole = whole
+        self.over = self._given_up = _GivenUp()
+
+    async def run(self, request: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Do something for the call's thread, unless or until the call is given up."""
+        if self.over.is_set():
+            raise self.loss()
+        task = asyncio.current_task()
+        assert task
+        self._given_up.tasks.add(task)
+        try:
+            return await request()
+        finally:
+            self._given_up.tasks.remove(task)
 
     def remaining(self) -> float:
         return 0.0 if self.over.is_set() else self._whole.remaining()
@@ -66,12 +93,16 @@ class _ToLoop:
         self._target, self._state, self._loop = target, state, asyncio.get_running_loop()
 
     def _wait_for(self, call: Callable[[Any], Coroutine[Any, Any, T]]) -> T:
-        if self._state and self._state.over.is_set():
-            raise self._state.loss()
+        state, request = self._state, partial(call, self._target)
+        if state and state.over.is_set():
+            raise state.loss()
         waiting_frame.set(sys._getframe())  # noqa: SLF001
         try:
-            return asyncio.run_coroutine_threadsafe(call(self._target), self._loop).result()
+            job = state.run(request) if state else request()
+            return asyncio.run_coroutine_threadsafe(job, self._loop).result()
         except CancelledError:
+            if state and state.over.is_set():
+                raise state.loss() from None
             raise LeadershipLost("the manager has stopped") from None
 
 
