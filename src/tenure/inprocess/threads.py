@@ -1,4 +1,4 @@
-"""Counting the threads that a piece of asyncio work has started.
+"""Counting the threads that a piece of asyncio work has started, and stopping its processes.
 
 Cancelling `asyncio.to_thread` abandons its thread, which runs on. asyncio has no hook for that, so
 the loop's `run_in_executor` is wrapped. Every call still goes to the executor that it would have
@@ -14,24 +14,31 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any
 
+from tenure.inprocess.processes import Processes, in_this_work, wrap_loop
+
 _groups: ContextVar[tuple["Threads", ...]] = ContextVar("tenure_threads", default=())
 # From Python 3.14. It is a thread pool, but it pickles its function, which so cannot be wrapped.
 _INTERPRETER_POOL = getattr(concurrent.futures, "InterpreterPoolExecutor", ())
 
 
 class _Call(Future[None]):
-    """One function given to a thread pool. It is done once the function can no longer run."""
+    """A function given to a thread pool, or a stop of processes. Once done, nothing of it runs."""
 
     thread: int | None = None
 
 
 class Threads:
-    """The calls to thread pools made between `enter` and `leave`. Any thread may ask about them."""
+    """The calls to thread pools made between `enter` and `leave`. Any thread may ask about them.
+
+    The processes started meanwhile count from when they are told to `stop`. Until then, nothing
+    waits for one, since it may be a daemon.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._calls: set[_Call] = set()
         self._waiters: list[Future[None]] = []
+        self.processes = Processes()
 
     def __len__(self) -> int:
         return len(self._calls)
@@ -41,10 +48,20 @@ class Threads:
         loop = asyncio.get_running_loop()
         if "_tenure_counts_threads" not in vars(loop):
             vars(loop).update(_tenure_counts_threads=True, run_in_executor=_counting(loop))
+            wrap_loop(loop)
         _groups.set((*_groups.get(), self))
+        self.processes.enter()
 
     def leave(self) -> None:
         _groups.set(tuple(group for group in _groups.get() if group is not self))
+        self.processes.leave()
+
+    def stop(self, allowance: float = 3.0) -> None:
+        """End the processes, for work that has `allowance` seconds in all to stop."""
+        # A manager stops its reconciles and then its tasks, and both must fit.
+        if stopped := self.processes.stop(allowance / 3):
+            self._add(call := _Call())
+            stopped.add_done_callback(lambda _: call.set_result(None))
 
     def idents(self) -> list[int]:
         """The threads that are running a call now."""
@@ -86,7 +103,7 @@ def _counting(loop: asyncio.AbstractEventLoop) -> Callable[..., asyncio.Future[A
         groups = _groups.get()
         if not groups or not _is_thread_pool(executor) or _is_look_up(loop, func):
             return submit(executor, func, *args)
-        call = _Call()
+        call, func = _Call(), in_this_work(func)
 
         def run() -> Any:
             if not call.set_running_or_notify_cancel():

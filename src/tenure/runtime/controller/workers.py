@@ -172,6 +172,9 @@ class Workers:
     ) -> None:
         job, now = self.jobs[key], self._loop.time()
         job.task = None
+        if task.cancelled() or task.exception() or task.result():
+            # The next try must not run beside the processes of this one.
+            job.threads.stop()
         if task.cancelled() or task.exception() or not shift.term.remaining:
             self.scheduler.finished(key, Outcome(), now)
         else:

@@ -40,7 +40,7 @@ class Duties:
 
 
 class TermWork:
-    """One term's `while_leading` tasks and reconciles, and the threads that they start.
+    """One term's `while_leading` tasks and reconciles, and their threads and processes.
 
     The tasks start before the reconciles and are cancelled after them, so a task can own state that
     the reconcilers use. `wake` is called whenever a reconcile ends during a hold.
@@ -61,6 +61,8 @@ class TermWork:
         # What `cancel` interrupts: the controllers, and once they have ended, the leader tasks.
         self._cancellable: list[asyncio.Task[None]] = []
         self._reconciles_ended = self._held = False
+        self._reconciling = Threads()
+        self._allowance = guard.settings.timings.stop_allowance
 
     async def run(self) -> None:
         """Return once the work has been drained or cancelled, and all of it has stopped."""
@@ -77,10 +79,13 @@ class TermWork:
                     await self._run_controllers()
                 finally:
                     self._reconciles_ended, self._cancellable = True, list(tasks.spawned)
+                    # The tasks are about to be cancelled, and may wait for their processes.
+                    self._guard.threads.stop(self._allowance)
         finally:
             # From here on, `term.check()` tells the remaining threads to stop.
             self._term.state.end("its work has been stopped")
             self._over.set()
+            self._guard.threads.stop(self._allowance)
         await asyncio.wrap_future(self._guard.threads.ended())
         if not self._guard.lost:
             self._guard.notes.leaving = await self._barrier.note()
@@ -105,9 +110,10 @@ class TermWork:
         for task in self._cancellable:
             task.cancel()
         self._over.set()
+        (self._guard.threads if self._reconciles_ended else self._reconciling).stop(self._allowance)
 
     async def _run_controllers(self) -> None:
-        (threads := Threads()).enter()
+        self._reconciling.enter()
         async with asyncio.TaskGroup() as group:
             jobs = [self._work(each) for each in self._duties.controllers]
             for schedule in () if self._bucket else self._duties.schedules:
@@ -120,7 +126,7 @@ class TermWork:
             finally:
                 self.drain()
         # A thread that a reconcile has abandoned may use the rest of the grace period.
-        await first_of(asyncio.wrap_future(threads.ended()), self._over.wait())
+        await first_of(asyncio.wrap_future(self._reconciling.ended()), self._over.wait())
 
     async def _keep(self, task: Function, name: str, stop: asyncio.Event) -> None:
         def stopping() -> bool:
