@@ -245,6 +245,8 @@ class Manager:
         timezone: str = ...,
         timeout: Duration | None = ...,
         catch_up: Duration = ...,
+        retry: bool = ...,
+        stuck_after: Duration | None = ...,
         name: str | None = ...,
     ) -> Callable[[Job], Job]: ...
 
@@ -257,6 +259,8 @@ class Manager:
         timezone: str = ...,
         timeout: Duration | None = ...,
         catch_up: Duration = ...,
+        retry: bool = ...,
+        stuck_after: Duration | None = ...,
         name: str | None = ...,
         workers: int = ...,
     ) -> Registers[T]: ...
@@ -269,6 +273,8 @@ class Manager:
         timezone: str = "UTC",
         timeout: Duration | None = None,
         catch_up: Duration = "1h",
+        retry: bool = False,
+        stuck_after: Duration | None = None,
         name: str | None = None,
         workers: int = 8,
     ) -> Any:
@@ -276,6 +282,7 @@ class Manager:
 
         Each slot is claimed in the cluster first, so it never runs twice, even if it fails or its
         replica dies. Slots that were missed within `catch_up` are run late, as is the latest one.
+        With `retry`, for a job that is safe to repeat, a failed or interrupted slot runs again.
         With `each`, `cron` may be a function of the object, which returns None for no schedule.
         """
         if callable(cron) and not each:
@@ -283,6 +290,9 @@ class Manager:
         time_zone(timezone)
         fixed = None if callable(cron) else Timetable.parse(cron, timezone)
         patience, limit = seconds(catch_up, "catch_up", 24 * 366), _limit(timeout, "timeout")
+        overdue = _limit((timeout or "2m") if stuck_after is None else stuck_after, "stuck_after")
+        if workers < 1:
+            raise TenureError("give the schedule at least one worker")
         cache = spec_of(each) if each else None
 
         def timetable(obj: object) -> Timetable | None:
@@ -292,7 +302,9 @@ class Manager:
         def register(job: Any) -> Any:
             label = stored_name(job, name, [other.name for other in self.declarations.schedules])
             function = checked(job, "obj", "ctx") if cache else checked(job, "ctx")
-            schedule = ScheduleSpec(label, function, timetable, cache, patience, limit, workers)
+            schedule = ScheduleSpec(
+                label, function, timetable, cache, patience, limit, workers, overdue, retry
+            )
             self._declare("schedules", schedule)
             return job
 

@@ -47,3 +47,30 @@ def test_after_a_long_outage_recent_slots_run_and_so_does_the_latest():
 def test_a_bad_schedule_is_refused_at_declaration(cron, zone):
     with pytest.raises(tenure.TenureError, match=r"is not a (schedule|time zone)"):
         tenure.Manager("a").schedule(cron, timezone=zone)
+
+
+@pytest.mark.parametrize(
+    ("days", "expected"),
+    [
+        ("*/5 * MON", [1, 4, 6, 11]),
+        ("2 * */3", [2, 3, 6, 9, 10]),
+        ("*/5 * *", [1, 6, 11]),
+        ("? * MON", [4, 11]),
+        ("2 ? ?", [2]),
+        ("*/1 * MON", [4, 11]),
+        ("2,* * MON", [4, 11]),
+        ("* * 1/2", [1, 4, 6, 8, 11]),
+        ("* * fri/2", [1, 8]),
+        ("2 * 1-5/4", [1, 2, 4, 8, 11]),
+    ],
+)
+def test_the_day_fields_mean_what_they_mean_in_a_cronjob(days, expected):
+    # January 2027 begins on a Friday.
+    found = slots(Timetable.parse(f"0 0 {days}", "UTC"), at("2026-12-31"), at("2027-01-11"), 1e7)
+    assert [slot.day for slot in found] == expected
+
+
+@pytest.mark.parametrize("days", ["*/0 * *", "*/ * *", "*,99 * *", "?? * *", "* * * * *"])
+def test_day_fields_that_a_cronjob_refuses_are_refused(days):
+    with pytest.raises(tenure.TenureError, match="is not a schedule"):
+        Timetable.parse(f"0 0 {days}", "UTC")

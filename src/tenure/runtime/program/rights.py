@@ -6,7 +6,7 @@ from tenure.kube.resources import CRDS
 from tenure.manifests import access
 from tenure.manifests.access import Grant
 from tenure.manifests.objects import app_name
-from tenure.runtime.schedules.claims import record_name
+from tenure.runtime.schedules.sheets import PAGES, sheet_name
 from tenure.runtime.spec.declarations import Declarations
 from tenure.runtime.spec.needs import Need
 from tenure.runtime.webhooks import configurations
@@ -74,11 +74,9 @@ def _to_reconcile(declarations: Declarations) -> Iterator[Need]:
 
 def _to_schedule(declarations: Declarations, home: str, lock: str) -> Iterator[Need]:
     for schedule in declarations.schedules:
-        if schedule.each:
-            yield Need.parse("configmaps", "get list create patch delete", (), home)
-        else:
-            name = record_name(lock, schedule.name)
-            yield Need.parse("configmaps", "get create patch", [name], home)
+        pages = [None, *range(PAGES if schedule.each else 0)]
+        names = [sheet_name(lock, schedule.name, page) for page in pages]
+        yield Need.parse("configmaps", "get create patch", names, home)
 
 
 def _to_serve(declarations: Declarations, home: str, app: str, mounted: bool) -> Iterator[Need]:

@@ -1,81 +1,128 @@
-"""The ConfigMaps, beside the lock, that record the last slot that each schedule has claimed."""
+"""A schedule's last claim, and what to do next about it. No I/O and no clock."""
 
-from datetime import datetime
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 from enum import StrEnum
 
 import msgspec
+from msgspec.structs import replace
 
-from tenure.errors import TenureError
-from tenure.kube.client import APPLY_PATCH
-from tenure.kube.resources import CONFIGMAPS, Object
-from tenure.manifests.objects import app_name, labels
-from tenure.runtime.client.call import Call, Target
-from tenure.runtime.client.kube import Kube
-from tenure.runtime.client.requests import Requests, conditional
+from tenure.runtime.spec.timetable import Timetable
 
-LABEL = "tenure.dev/schedule"
+# In place of the times, while there are none or they cannot be read.
+OFF = "off"
 
 
 class State(StrEnum):
     """What has become of the last slot."""
 
-    # No slot has come yet, and `slot` is when these times were first seen.
+    # No slot has come yet, and `slot` is the moment after which they begin.
     DECLARED = "declared"
     STARTED = "started"
     FINISHED = "finished"
     FAILED = "failed"
+    # It has failed, and is to run again.
+    RETRYING = "retrying"
     INTERRUPTED = "interrupted"
 
 
-class Claim(msgspec.Struct, frozen=True):
-    """The data of one record."""
+class Claim(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The last slot of a schedule, or of one of its objects."""
 
     slot: datetime
     # A `State`, or one that a later release has added.
     state: str
-    # Tells the writer that a claim is its own, after the write's answer was lost.
-    nonce: str = ""
-    # The key of the object, for a schedule that runs for each object.
-    object: str = ""
-    # The cron expression and zone that the slot belongs to.
+    # The cron expression and zone that the slot belongs to. Empty stands for any.
     times: str = ""
-    version: str = "1"
+    # Tells a term that a claim is its own, after the write's answer was lost.
+    nonce: str = ""
+    # The object's uid. Empty stands for whichever object has the name.
+    uid: str = ""
 
 
-def record_name(lock: str, schedule: str, uid: str = "") -> str:
-    return ".".join(filter(None, [app_name(lock), schedule, uid]))
+@dataclass(frozen=True)
+class Situation:
+    """All that the next step depends on, apart from the last claim."""
+
+    now: datetime
+    # None while there are no times.
+    timetable: Timetable | None
+    catch_up: float
+    # This term's own.
+    nonce: str
+    retry: bool = False
+    # When a failed slot has waited for long enough.
+    retry_at: datetime | None = None
+    # Whether a test has brought the next slot forward.
+    forced: bool = False
 
 
-class Record:
-    """One schedule's ConfigMap, or one object's. Each write is conditional on the last answer."""
+@dataclass(frozen=True)
+class Step:
+    """Store `claim`, and then `run` its slot, or else look again at `until`, if ever."""
 
-    def __init__(self, call: Call, uid: str = "") -> None:
-        access, own = call.access, Call(call.access, call.name, call.term, bookkeeping=True)
-        self.name = record_name(access.name, call.name, uid)
-        self.stored: Object | None = None
-        self.kube, self._requests, self._namespace = Kube(own), Requests(own), access.home
-        self._labels = labels(app_name(access.name)) | {LABEL: call.name}
+    claim: Claim
+    run: bool = False
+    until: datetime | None = None
+    # The reason and the message of an event.
+    warning: tuple[str, str] | None = None
 
-    async def read(self) -> Claim | None:
-        self.stored = await self.kube.get("configmaps", self.name, self._namespace)
-        try:
-            return msgspec.convert(self.stored.get("data"), Claim) if self.stored else None
-        except msgspec.ValidationError as error:
-            raise TenureError(
-                f"the ConfigMap {self._namespace}/{self.name} is no record of a schedule "
-                f"({error}); delete it, or give the schedule another name="
-            ) from None
 
-    async def write(self, claim: Claim) -> None:
-        metadata = {"name": self.name, "labels": self._labels}
-        body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": claim}
-        body = conditional(msgspec.to_builtins(body), self.stored)
-        # An apply can create, and unlike a POST, RBAC can limit it by name.
-        target = Target(CONFIGMAPS, self._namespace, self.name)
-        self.stored = await self._requests.write_once(target, "PATCH", body, APPLY_PATCH)
+def latest(stored: Claim | None, known: Claim | None) -> Claim | None:
+    """What this term knows outranks a record that has been deleted or put back since."""
+    ahead = stored and known and stored.state != State.DECLARED and stored.slot > known.slot
+    return stored if ahead else known or stored
 
-    async def siblings(self) -> list[Object]:
-        """The records of all the objects of this schedule."""
-        selector = ",".join(f"{key}={value}" for key, value in self._labels.items())
-        found = await self.kube.list("configmaps", self._namespace, labels=selector)
-        return [each for each in found if (each.get("data") or {}).get("object")]
+
+def for_object(last: Claim | None, uid: str, since: datetime) -> Claim:
+    """Return `last` if it is this object's. Any other object's slots begin after `since`."""
+    if last and last.uid in ("", uid):
+        return replace(last, uid=uid)
+    return Claim(max(since, last.slot) if last else since, State.DECLARED, uid=uid)
+
+
+def decide(last: Claim, at: Situation) -> Step:
+    timetable, now = at.timetable, at.now
+    times = str(timetable or OFF)
+    if last.state == State.STARTED:
+        return _after_start(last, at)
+    if not last.times:
+        last = replace(last, times=times)
+    elif last.times != times:
+        # New times have no slots from before they were set.
+        last = Claim(max(last.slot, now), State.DECLARED, times, uid=last.uid)
+    if not timetable:
+        return Step(last)
+    if last.state == State.RETRYING:
+        if not _may_repeat(last, at):
+            message = f"the slot {last.slot} has failed, and is given up"
+            failed = replace(last, state=State.FAILED)
+            return Step(failed, until=now, warning=("ScheduleFailed", message))
+        if at.retry_at and at.retry_at > now and not at.forced:
+            return Step(last, until=at.retry_at)
+        return Step(replace(last, state=State.STARTED, nonce=at.nonce), run=True)
+    slot, skipped = timetable.next_slot(last.slot, now, at.catch_up)
+    if slot > now and not at.forced:
+        return Step(last, until=slot)
+    message = f"the slots between {last.slot} and {slot} are older than catch_up=, and are not run"
+    claim = Claim(slot, State.STARTED, times, at.nonce, last.uid)
+    return Step(claim, run=True, warning=("SlotsSkipped", message) if skipped else None)
+
+
+def _after_start(last: Claim, at: Situation) -> Step:
+    if last.nonce == at.nonce and at.timetable:
+        return Step(last, run=True)
+    message = f"the slot {last.slot} was cut short by a failover, and is"
+    if _may_repeat(last, at):
+        warning = "ScheduleInterrupted", f"{message} run again"
+        return Step(replace(last, nonce=at.nonce), run=True, warning=warning)
+    warning = "ScheduleInterrupted", f"{message} not run again"
+    return Step(replace(last, state=State.INTERRUPTED), until=at.now, warning=warning)
+
+
+def _may_repeat(last: Claim, at: Situation) -> bool:
+    """A slot runs again for as long as it would still run if it had been missed."""
+    if not (at.retry and at.timetable):
+        return False
+    recent = at.now - last.slot <= timedelta(seconds=at.catch_up)
+    return recent or at.timetable.after(last.slot) > at.now

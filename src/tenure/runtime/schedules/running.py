@@ -7,32 +7,53 @@ twice. A leader starts from the last claim and not from its own clock, so a fail
 import asyncio
 import secrets
 from collections.abc import Mapping
-from contextlib import suppress
-from datetime import UTC, datetime
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from math import inf
 from typing import Any
 
-from msgspec import structs
+from msgspec.structs import replace
 
+from tenure.backoff import Backoff
 from tenure.concurrency import first_of
+from tenure.errors import PermanentError
+from tenure.inprocess.term import AsyncTerm
 from tenure.inprocess.threads import Threads
-from tenure.kube.errors import ApiError
-from tenure.runtime.cache.store import Store
+from tenure.kube.resources import Object
+from tenure.log import log
+from tenure.runtime.cache.store import CacheUnusable, Store
 from tenure.runtime.client.access import Access, Failure
 from tenure.runtime.client.call import Call
 from tenure.runtime.context.context import Context
 from tenure.runtime.context.functions import within
-from tenure.runtime.schedules.claims import Claim, Record, State
+from tenure.runtime.controller.metrics import CONTROLLER_STUCK
+from tenure.runtime.controller.stacks import where
+from tenure.runtime.schedules import claims
+from tenure.runtime.schedules.claims import OFF, Claim, Situation, State, Step
+from tenure.runtime.schedules.records import Records
+from tenure.runtime.schedules.sheets import LABEL
 from tenure.runtime.spec.declarations import CacheSpec, ControllerSpec, ScheduleSpec
 from tenure.runtime.spec.timetable import Timetable
+from tenure.runtime.types.convert import to_type
 
 # The wall clock can jump, so no wait for a slot is longer than this.
 LONGEST_WAIT = 300.0
 SWEEP_PERIOD = 3600.0
-# In memory only: the claim has been sent, and the function has not started.
-SENT = "sent"
-# In memory only: the object has no schedule at present.
-OFF = "off"
+RETRIES = Backoff(1.0, 300.0, jitter=0.25)
+
+
+@dataclass
+class Memory:
+    """What one term knows of a schedule, by key. Another replica may act before the next term."""
+
+    records: Records
+    nonce: str = field(default_factory=lambda: secrets.token_hex(8))
+    # The last claim, with how far it really got.
+    known: dict[str, Claim] = field(default_factory=dict)
+    # How often that slot has failed, and when it may run again.
+    failures: dict[str, tuple[int, datetime]] = field(default_factory=dict)
+    # When an object began to match the cache's selectors.
+    arrived: dict[str, datetime] = field(default_factory=dict)
 
 
 class Schedule:
@@ -44,139 +65,172 @@ class Schedule:
         self.spec, self._store = spec, stores[spec.each] if spec.each else None
         self.controller: ControllerSpec | None = None
         if spec.each:
-            limits: dict[str, Any] = {"workers": spec.workers, "stuck_after": spec.timeout}
+            limits: dict[str, Any] = {"workers": spec.workers, "stuck_after": spec.stuck_after}
             self.controller = ControllerSpec(spec.name, spec.each, self._reconcile, **limits)
-        # By record, the last claim that this process knows of, with how far it really got.
-        self._known: dict[str, Claim] = {}
+        self._memories: dict[AsyncTerm, Memory] = {}
+        self._listening = False
         self.forced, self.wake = access.taps.forced[spec.name], asyncio.Event()
         # Whether the manager's own loop is waiting for its next slot.
         self.resting = False
+        # Why the manager's own slots do not run. For `each`, the controller says so.
+        self.stuck = ""
 
     async def keep(self, task: Call, draining: asyncio.Event) -> None:
         """Run the manager's slots until the work drains. For `each`, look after the records."""
         while not draining.is_set():
             self.wake.clear()
             self.resting, call = False, Call(task.access, task.name, task.term, task.reads)
-            wait = await (
-                self._sweep(call, self._store) if self._store else self._run_due(call, None)
-            )
+            if self._store:
+                await self._memory(call).records.sweep(self._store)
+            wait = SWEEP_PERIOD if self._store else await self._advance(call, None, None)
             self.resting = bool(wait)
             await first_of(asyncio.sleep(wait), draining.wait(), self.wake.wait())
 
     async def _reconcile(self, call: Call, obj: Any) -> None:
-        call.requeue_after = await self._run_due(call, obj)
+        entry = self._store.entries.get(call.key) if self._store else None
+        metadata = entry.decode()["metadata"] if entry else None
+        is_record = call.identity["kind"] == "ConfigMap" and LABEL in (
+            (metadata or {}).get("labels") or {}
+        )
+        if metadata and not is_record:
+            born = datetime.fromisoformat(metadata["creationTimestamp"])
+            call.requeue_after = await self._advance(call, obj, born)
+        else:
+            self.forced.discard(call.key)
 
-    async def _run_due(self, call: Call, obj: Any) -> float:
-        """Run one slot if it is due. Return how long to wait for the next."""
-        key, uid = call.key, call.identity["metadata"]["uid"] if call.identity else ""
-        record, now = Record(call, uid), datetime.now(UTC)
-        if not (timetable := self.spec.timetable(obj)):
-            self._known[record.name] = Claim(now, OFF)
-            return inf
-        known, times = self._known.get(record.name), str(timetable)
-        settled = known and known.state not in (SENT, State.STARTED) and known.times == times
-        settled = settled and key not in self.forced
-        if known and settled and (wait := timetable.after(known.slot) - now).total_seconds() > 0:
-            return min(wait.total_seconds(), LONGEST_WAIT)
+    async def _advance(self, call: Call, obj: Any, born: datetime | None) -> float:
+        """Take one step, which may be to run a slot. Return how long to wait for the next."""
+        memory, key, spec = self._memory(call), call.key, self.spec
+        uid = call.identity["metadata"]["uid"] if call.identity else ""
+        timetable, fault = self._timetable(obj)
+        steps: list[Step] = []
 
-        last = await self._last_claim(call, record, call.key)
-        if last.state == State.STARTED:
-            known = known if known and known.nonce == last.nonce else last
-            if known.state == SENT:
-                await self._run(call, record, last, timetable, obj)
-            else:
-                await self._close(call, record, known)
-            return 0
-        changed = last.times not in ("", times) or (known and known.state == OFF)
-        if changed or not last.times:
-            # New times have no slots from before they were set.
-            since = max(last.slot, now) if changed else last.slot
-            await record.write(last := Claim(since, State.DECLARED, "", key, times))
-        self._known[record.name] = last
-        slot, skipped = timetable.next_slot(last.slot, now, self.spec.catch_up)
-        if slot > now and key not in self.forced:
-            return min((slot - now).total_seconds(), LONGEST_WAIT)
-        claim = Claim(slot, State.STARTED, secrets.token_hex(8), key, times)
-        self._known[record.name] = structs.replace(claim, state=SENT)
-        await record.write(claim)
-        if skipped:
-            message = f"the slots between {last.slot} and {slot} are older than catch_up="
-            self._warn(call, record, "SlotsSkipped", f"{message}, and are not run")
-        await self._run(call, record, claim, timetable, obj)
-        return 0
+        def plan(stored: Claim | None, since: datetime) -> Claim:
+            last = claims.latest(stored, memory.known.get(key))
+            last = claims.for_object(last, uid, max(since, memory.arrived.get(key, since)))
+            _, retry_at = memory.failures.get(key, (0, None))
+            rules = spec.catch_up, memory.nonce, spec.retry, retry_at, key in self.forced
+            steps.append(claims.decide(last, Situation(datetime.now(UTC), timetable, *rules)))
+            return steps[-1].claim
 
-    async def _last_claim(self, call: Call, record: Record, key: str = "") -> Claim:
-        if claim := await record.read():
-            return claim
-        if self._store and key:
-            declared = await self._last_claim(call, Record(call))
-            entry = self._store.entries.get(key)
-            stamp = entry and entry.decode()["metadata"]["creationTimestamp"]
-            created = datetime.fromisoformat(stamp) if stamp else datetime.now(UTC)
-            return Claim(max(declared.slot, created), State.DECLARED)
-        try:
-            await record.write(claim := Claim(datetime.now(UTC), State.DECLARED))
-        except ApiError as error:
-            if not error.is_conflict() or not (claim := await record.read()):
-                raise
-        return claim
-
-    async def _run(
-        self, call: Call, record: Record, claim: Claim, timetable: Timetable, obj: Any
-    ) -> None:
-        call.leading().check()
-        self.forced.discard(claim.object)
-        self._known[record.name], call.slot = claim, claim.slot.astimezone(timetable.zone)
-        (threads := Threads()).enter()
-        try:
-            await within(self.spec.timeout, self.spec.function(call, *[obj] * bool(self._store)))
-            outcome = State.FINISHED
-        except Exception as error:
-            call.leading().check()
-            outcome, about = State.FAILED, " ".join(filter(None, [self.spec.name, claim.object]))
-            call.failed(
-                Failure(f"{about}: the slot {claim.slot} failed, and is not run again", error)
+        await memory.records.change(key, born, plan)
+        step = steps[-1]
+        # Without the nonce, a claim whose function has been started never looks unused again.
+        memory.known[key] = replace(step.claim, nonce="") if step.run else step.claim
+        memory.arrived.pop(key, None)
+        if step.warning:
+            Context(call).log.warning("%s", step.warning[1])
+            self._post(call, step.warning[0], f"{spec.name}: {step.warning[1]}")
+        if step.run and timetable:
+            await self._run(call, step.claim, timetable, obj)
+            await memory.records.change(
+                key,
+                born,
+                lambda stored, _: claims.latest(stored, memory.known.get(key)) or step.claim,
             )
-            # Only the log has the error, whose text may hold anything.
-            message = f"the slot {claim.slot} of {self.spec.name} failed; see the manager's log"
-            _post(call, record, "ScheduleFailed", message)
+            return 0
+        if step.until:
+            return min(max((step.until - datetime.now(UTC)).total_seconds(), 0), LONGEST_WAIT)
+        self.forced.discard(key)
+        if fault:
+            raise fault
+        return inf
+
+    async def _run(self, call: Call, claim: Claim, timetable: Timetable, obj: Any) -> None:
+        call.leading().check()
+        memory, key, threads = self._memory(call), call.key, Threads()
+        self.forced.discard(key)
+        call.slot, outcome = claim.slot.astimezone(timetable.zone), State.FINISHED
+        failures, _ = memory.failures.pop(key, (0, None))
+        watching = self._watch(claim.slot, timetable, asyncio.current_task(), threads)
+        watch = asyncio.create_task(watching)
+        threads.enter()
+        try:
+            try:
+                function = self.spec.function(call, *[obj] * bool(self._store))
+                await within(self.spec.timeout, function)
+            except Exception as error:
+                call.leading().check()
+                outcome, outlook = State.FAILED, "is not run again"
+                if self.spec.retry and not isinstance(error, PermanentError):
+                    wait = RETRIES.after(failures + 1)
+                    memory.failures[key] = failures + 1, datetime.now(UTC) + timedelta(seconds=wait)
+                    outcome, outlook = State.RETRYING, f"is tried again in {wait:.1f}s"
+                about = " ".join(filter(None, [self.spec.name, key]))
+                call.failed(Failure(f"{about}: the slot {claim.slot} failed, and {outlook}", error))
+                # Only the log has the error, whose text may hold anything.
+                message = f"the slot {claim.slot} of {self.spec.name} failed; see the manager's log"
+                self._post(call, "ScheduleFailed", message)
+            # A thread that has timed out must not overlap the next slot.
+            await asyncio.wrap_future(threads.ended())
         finally:
             threads.leave()
-        # A thread that has timed out must not overlap the next slot.
-        await asyncio.wrap_future(threads.ended())
-        self._known[record.name] = structs.replace(claim, state=outcome)
-        await record.write(self._known[record.name])
+            watch.cancel()
+        memory.known[key] = replace(memory.known.get(key, claim), state=outcome)
 
-    async def _close(self, call: Call, record: Record, claim: Claim) -> None:
-        """Record the end of a slot that is still stored as started."""
-        if claim.state == State.STARTED:
-            claim = structs.replace(claim, state=State.INTERRUPTED)
-            message = f"the slot {claim.slot} was cut short by a failover, and is not run again"
-            self._warn(call, record, "ScheduleInterrupted", message)
-        await record.write(claim)
-        self._known[record.name] = claim
+    async def _watch(
+        self, slot: datetime, timetable: Timetable, task: asyncio.Task[Any] | None, threads: Threads
+    ) -> None:
+        """Report a slot of the manager's that takes long, and then that it holds up the next."""
+        if self.controller:
+            return
+        name, limit = self.spec.name, self.spec.stuck_after
+        await asyncio.sleep(limit)
+        place = where(task, threads.idents())
+        log.warning(f"{name}: the slot {slot} has taken {limit:g}s so far; it waits {place}")
+        await asyncio.sleep((timetable.after(slot) - datetime.now(UTC)).total_seconds())
+        self.stuck = (
+            f"{name}: the slot {slot} has been stuck for over {limit:g}s, so the next cannot run. "
+            "Give the function's calls a timeout, or raise stuck_after="
+        )
+        log.error("%s", self.stuck)
+        CONTROLLER_STUCK.labels(name).set(True)
+        try:
+            await asyncio.Future()
+        finally:
+            self.stuck = ""
+            CONTROLLER_STUCK.labels(name).set(False)
 
-    async def _sweep(self, call: Call, store: Store) -> float:
-        """Delete the records of objects that are gone."""
-        await self._last_claim(call, record := Record(call))
-        cached = {entry.uid for entry in store.readable().entries.values()}
-        for found in await record.siblings():
-            name = found["metadata"]["name"]
-            if (uid := name.rpartition(".")[2]) not in cached:
-                namespace, _, owner = found["data"]["object"].rpartition("/")
-                with suppress(ApiError):
-                    # The cache may trail, or the object may be outside what is watched today.
-                    now = await record.kube.get(store.spec.resource, owner, namespace)
-                    if not now or now["metadata"]["uid"] != uid:
-                        await record.kube.delete(found)
-        cached = {entry.uid for entry in store.entries.values()}
-        self._known = {k: v for k, v in self._known.items() if k.rpartition(".")[2] in cached}
-        return SWEEP_PERIOD
+    def _timetable(self, obj: Any) -> tuple[Timetable | None, Exception | None]:
+        """Times that cannot be read are as none, so that correcting them runs no earlier slot."""
+        try:
+            return self.spec.timetable(obj), None
+        except CacheUnusable:
+            raise
+        except Exception as error:
+            return None, error
 
-    def _warn(self, call: Call, record: Record, reason: str, message: str) -> None:
-        Context(call).log.warning("%s", message)
-        _post(call, record, reason, f"{call.name}: {message}")
+    def _memory(self, call: Call) -> Memory:
+        if self._store and self._store.informers and not self._listening:
+            self._listening = True
+            self._store.listen(self._heard)
+        if (term := call.leading()) not in self._memories:
+            self._memories = {k: v for k, v in self._memories.items() if k.remaining}
+            self._memories[term] = Memory(Records(call, paged=bool(self._store)))
+        return self._memories[term]
 
+    def _heard(self, key: str, old: Object | None, new: Object | None) -> None:
+        """Note a pause at once, because it may be over before a worker is free for the object."""
+        cache = self.spec.each
+        selective = cache and (cache.labels or cache.fields)
+        for memory in (each for term, each in self._memories.items() if term.remaining):
+            if not new:
+                memory.failures.pop(key, None)
+                memory.arrived.pop(key, None)
+            elif selective and not old:
+                memory.arrived[key] = datetime.now(UTC)
+            if not new and not selective:
+                memory.known.pop(key, None)
+            elif (known := memory.known.get(key)) and not (new and self._has(new, known.times)):
+                memory.known[key] = replace(known, times=OFF)
 
-def _post(call: Call, record: Record, reason: str, message: str) -> None:
-    Context(call).event(call.identity or record.stored, reason, message, warning=True)
+    def _has(self, obj: Object, times: str) -> bool:
+        shape = self.spec.each.type if self.spec.each else None
+        try:
+            return str(self.spec.timetable(to_type(obj, shape) if shape else obj)) == times
+        except Exception as error:
+            return isinstance(error, CacheUnusable)
+
+    def _post(self, call: Call, reason: str, message: str) -> None:
+        about = call.identity or self._memory(call).records.head
+        Context(call).event(about, reason, message, warning=True)

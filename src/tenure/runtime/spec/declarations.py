@@ -74,6 +74,8 @@ class ScheduleSpec:
     catch_up: float
     timeout: float
     workers: int
+    stuck_after: float
+    retry: bool
 
 
 @dataclass(frozen=True)

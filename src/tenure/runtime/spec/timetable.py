@@ -60,8 +60,11 @@ class Timetable:
 
         cronsim allows for daylight saving only with five fields, so the seconds are added here.
         """
-        fields, midnight = self.expression.split(), datetime(2000, 1, 1)
+        fields, midnight = self.expression.replace("?", "*").split(), datetime(2000, 1, 1)
         first = fields.pop(0) if len(fields) == 6 else "0"
+        if len(fields) != 5:
+            raise CronSimError("Wrong number of fields")
+        fields[2], fields[4] = _days(fields[2], 1, 31), _days(fields[4], 0, 6)
         ticks = CronSim(f"{first} * * * * *", midnight - timedelta(seconds=1))
         seconds = sorted({each.second for each in islice(ticks, 60)}, reverse=reverse)
         for minute in CronSim(" ".join(fields), start.astimezone(self.zone), reverse=reverse):
@@ -80,6 +83,23 @@ class Timetable:
             earlier = self._slots(slot + timedelta(minutes=1), reverse=True)
             slot = next(each for each in earlier if each <= now)
         return max(slot, first), slot > first
+
+
+def _days(field: str, first: int, last: int) -> str:
+    """Rewrite a day field so that cronsim reads it as a CronJob does.
+
+    A day need only match one of the two fields, unless one of them is unrestricted. To cronsim that
+    is any field that begins with a star, as `*/2` does, and its weeks run on to a second Sunday.
+    """
+    terms = [term.partition("/") for term in field.split(",")]
+    spelt = []
+    for days, slash, step in terms:
+        stepped = slash and days.isalnum() and "L" not in days.upper()
+        span = f"{first}-{last}" if days == "*" else f"{days}-{last}" if stepped else days
+        spelt.append(span + slash + step)
+    if any(days == "*" and step.lstrip("0") in ("", "1") for days, _, step in terms):
+        spelt.insert(0, "*")
+    return ",".join(spelt)
 
 
 def time_zone(name: str) -> ZoneInfo:
