@@ -261,6 +261,7 @@ async def test_with_retry_a_slot_runs_until_it_has_finished(tenure_sandbox):
         await done.wait()
         with pytest.raises(AssertionError, match="the disk is full"):
             await trial.settle()
+        await trial.settle()
         await trial.restart()
         await trial.settle()
     assert slots == [slots[0]] * 3

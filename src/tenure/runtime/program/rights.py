@@ -6,7 +6,7 @@ from tenure.kube.resources import CRDS
 from tenure.manifests import access
 from tenure.manifests.access import Grant
 from tenure.manifests.objects import app_name
-from tenure.runtime.schedules.sheets import PAGES, sheet_name
+from tenure.runtime.schedules.sheets import LANDMARK, PAGES, sheet_name
 from tenure.runtime.spec.declarations import Declarations
 from tenure.runtime.spec.needs import Need
 from tenure.runtime.webhooks import configurations
@@ -77,6 +77,7 @@ def _to_schedule(declarations: Declarations, home: str, lock: str) -> Iterator[N
         pages = [None, *range(PAGES if schedule.each else 0)]
         names = [sheet_name(lock, schedule.name, page) for page in pages]
         yield Need.parse("configmaps", "get create patch", names, home)
+        yield Need.parse("namespaces", "get", [LANDMARK])
 
 
 def _to_serve(declarations: Declarations, home: str, app: str, mounted: bool) -> Iterator[Need]:

@@ -13,7 +13,7 @@ from tenure.election.core.layout import bucket_of
 from tenure.errors import TenureError
 from tenure.kube.client import APPLY_PATCH
 from tenure.kube.errors import ApiError
-from tenure.kube.resources import CONFIGMAPS, Object
+from tenure.kube.resources import CONFIGMAPS, NAMESPACES, Object
 from tenure.log import log
 from tenure.manifests.objects import app_name, labels
 from tenure.runtime.cache.store import Store
@@ -22,10 +22,8 @@ from tenure.runtime.client.kube import Kube
 from tenure.runtime.client.requests import Requests, conditional, version_of
 from tenure.runtime.schedules import sheets
 from tenure.runtime.schedules.claims import OFF, Claim
-from tenure.runtime.schedules.sheets import FORMAT_LABEL, LABEL, PAGES, Origin, Sheet
+from tenure.runtime.schedules.sheets import FORMAT_LABEL, LABEL, LANDMARK, PAGES, Origin, Sheet
 
-# Its uid tells one cluster from another, and every replica may read it.
-LANDMARK = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes"
 # How long the claims that came from another cluster wait for their objects to follow.
 RESTORE_TIME = timedelta(days=1)
 # How far the API server's clock may be ahead of this one.
@@ -157,7 +155,8 @@ class Records:
         call, target = self._call(), self._target(page)
         if self._cluster is None:
             try:
-                self._cluster = (await Requests(call).send("GET", LANDMARK))["metadata"]["uid"]
+                landmark = await Requests(call).send("GET", NAMESPACES.path(None, LANDMARK))
+                self._cluster = landmark["metadata"]["uid"]
             except ApiError as error:
                 if error.status not in (403, 404):
                     raise

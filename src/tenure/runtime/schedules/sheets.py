@@ -18,6 +18,8 @@ LABEL = "tenure.dev/schedule"
 # Only the ConfigMaps of version 1 lack this label.
 FORMAT_LABEL = "tenure.dev/schedule-format"
 PAGES = 64
+# The namespace whose uid tells one cluster from another.
+LANDMARK = "kube-system"
 
 
 class Sheet(msgspec.Struct, frozen=True, omit_defaults=True):
