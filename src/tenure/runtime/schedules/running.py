@@ -151,6 +151,7 @@ class Schedule:
                 await within(self.spec.timeout, function)
             except Exception as error:
                 call.leading().check()
+                threads.stop()
                 outcome, outlook = State.FAILED, "is not run again"
                 if self.spec.retry and not isinstance(error, PermanentError):
                     wait = RETRIES.after(failures + 1)
@@ -161,7 +162,7 @@ class Schedule:
                 # Only the log has the error, whose text may hold anything.
                 message = f"the slot {claim.slot} of {self.spec.name} failed; see the manager's log"
                 self._post(call, "ScheduleFailed", message)
-            # A thread that has timed out must not overlap the next slot.
+            # A thread or a process that has timed out must not overlap the next slot.
             await asyncio.wrap_future(threads.ended())
         finally:
             threads.leave()
