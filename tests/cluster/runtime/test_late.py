@@ -116,6 +116,29 @@ async def test_a_late_write_is_refused_and_a_timely_one_meets_no_conflict(
             network.flowing.set()
 
 
+async def test_a_late_replacement_of_a_missing_object_is_refused(running, namespace):
+    manager, network, contexts = tenure.Manager("job"), Network(), []
+
+    @manager.while_leading
+    async def work(ctx):
+        contexts.append(ctx)
+        await asyncio.Future()
+
+    def endpoints(label):
+        metadata = {"name": "e", "namespace": namespace, "labels": {"is": label}}
+        return {"apiVersion": "v1", "kind": "Endpoints", "metadata": metadata}
+
+    async with running(manager, network, leader_elect=False):
+        kube, network.holding = (await eventually(lambda: contexts))[0].kube, True
+        with pytest.raises(Unreachable):
+            await kube.replace(endpoints("late"))
+        # Endpoints are among the few kinds that a replacement creates.
+        newer = await kube.replace(endpoints("newer"))
+        with pytest.raises(tenure.ApiError, match="has been modified"):
+            await network.held()
+        assert (await kube.fresh(newer))["metadata"]["labels"] == {"is": "newer"}
+
+
 def ordering(orders, name):
     """An operator that orders a machine once, and notes that on its object."""
     manager = tenure.Manager("job")

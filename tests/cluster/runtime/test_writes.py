@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import itertools
 import json
 import secrets
 from contextlib import asynccontextmanager
@@ -10,6 +11,7 @@ import msgspec
 import pytest
 from support import widgets
 from support.relay import write_kubeconfig
+from support.things import deployment
 from support.waiting import eventually, succeeds, until
 
 import tenure
@@ -250,18 +252,91 @@ async def test_an_owner_takes_only_what_it_may(cluster):
     await cluster.once(claim, cache={"fields": "metadata.name=w"})
 
 
-async def test_a_role_that_may_only_patch_its_children_still_writes_them(cluster, tmp_path):
+def with_rights(cluster, folder, *roles):
+    """A kubeconfig that may watch widgets, and has `roles`: a resource, its verbs and any names."""
+
     def kubectl(*args):
         return cluster.sandbox.kubectl("-n", cluster.name, *args)
 
     kubectl("create", "serviceaccount", "a")
-    for resource, verbs in {WIDGETS: "list,watch", "configmaps": "create,patch"}.items():
-        kubectl("create", "role", resource, f"--resource={resource}", f"--verb={verbs}")
+    for number, (resource, verbs, *names) in enumerate([*roles, (WIDGETS, "list,watch")]):
+        rule = [f"--resource={resource}", f"--verb={verbs}"]
+        kubectl("create", "role", f"r{number}", *rule, *(f"--resource-name={n}" for n in names))
         account = f"--serviceaccount={cluster.name}:a"
-        kubectl("create", "rolebinding", resource, f"--role={resource}", account)
+        kubectl("create", "rolebinding", f"r{number}", f"--role=r{number}", account)
     token = kubectl("create", "token", "a").strip()
-    path = write_kubeconfig(tmp_path / "config", cluster.sandbox, token=token)
-    until(lambda: succeeds(kubectl, "--kubeconfig", path, "auth", "can-i", "patch", "configmaps"))
+    path = write_kubeconfig(folder / "config", cluster.sandbox, token=token)
+    until(lambda: succeeds(kubectl, "--kubeconfig", path, "auth", "can-i", "list", WIDGETS))
+    return path
+
+
+async def test_a_refused_read_of_one_name_costs_no_other_its_version(cluster, tmp_path):
+    roles = ("configmaps", "create,patch", "other"), ("configmaps", "get,update", "c")
+    await cluster.create(cluster.child, child(kept="1"))
+
+    class Labelled(msgspec.Struct):
+        apiVersion: str
+        kind: str
+        metadata: dict
+
+    async def both(widget, kube):
+        await kube.apply(child() | {"metadata": {"name": "other"}})
+        return await kube.replace(Labelled("v1", "ConfigMap", {"name": "c", "labels": {"a": "b"}}))
+
+    stored = await cluster.once(both, kubeconfig=with_rights(cluster, tmp_path, *roles))
+    assert (stored["data"], stored["metadata"]["labels"]) == ({"kept": "1"}, {"a": "b"})
+
+
+async def test_a_type_without_a_version_replaces_only_what_it_has_seen(cluster):
+    class Name(msgspec.Struct):
+        name: str
+
+    class Unversioned(msgspec.Struct):
+        metadata: Name
+        spec: Size
+
+    async def overtaken(widget, kube):
+        for widget.spec.size in (2, 3):
+            await kube.replace(widget)
+        await cluster.patch(cluster.widget, {"spec": {"size": 9}})
+        await kube.patch(widget, {"metadata": {"labels": {"a": "b"}}})
+        with pytest.raises(tenure.ApiError, match="has been modified"):
+            await kube.replace(widget)
+
+    await cluster.once(overtaken, cache={"type": Unversioned})
+    assert (await cluster.get(cluster.widget))["spec"] == {"size": 9, "colour": "red"}
+
+
+@pytest.mark.parametrize("owns", [[], ["deployments"]])
+async def test_many_writers_of_a_busy_deployment_meet_no_conflict(cluster, owns):
+    path = f"/apis/apps/v1/namespaces/{cluster.name}/deployments/web"
+
+    async def meddle():
+        for number in itertools.count():
+            await cluster.patch(path, {"metadata": {"annotations": {"n": str(number)}}})
+
+    async def crowd(widget, kube):
+        web = await kube.apply(deployment("web"), owner=widget)
+        meddling = asyncio.create_task(meddle())
+        try:
+            async with asyncio.timeout(20):
+                await asyncio.gather(
+                    *(kube.patch(web, {"metadata": {"labels": {f"w{n}": ""}}}) for n in range(8)),
+                    kube.apply(deployment("web"), owner=widget),
+                    kube.scale(web, 3),
+                )
+                stored = await kube.fresh(web)
+                assert (len(stored["metadata"]["labels"]), stored["spec"]["replicas"]) == (8, 3)
+                await kube.delete(web)
+        finally:
+            meddling.cancel()
+        assert not await kube.fresh(web)
+
+    await cluster.once(crowd, owns=owns)
+
+
+async def test_a_role_that_may_only_patch_its_children_still_writes_them(cluster, tmp_path):
+    path = with_rights(cluster, tmp_path, ("configmaps", "create,patch"))
 
     async def twice(widget, kube):
         await kube.apply(child(a="1"), owner=widget)

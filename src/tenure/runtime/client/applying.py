@@ -102,7 +102,8 @@ async def apply(
 
     # A cache has no managedFields, and so can only confirm a child that has its owner.
     enough = (lambda old: reference_to(owner.uid, old)) if owner else None
-    return await requests.at_latest(target, write, enough=enough, creates=True)
+    again = not target.version
+    return await requests.at_latest(target, write, enough=enough, creates=True, again=again)
 
 
 async def refuse_pruning_unseen(

@@ -97,6 +97,19 @@ class Call:
         self.identity, self.subject = bare(stored) | {"metadata": names}, subject
         self.namespace, self.version = metadata.get("namespace"), metadata["resourceVersion"]
 
+    def is_subject(self, obj: object, target: Target) -> bool:
+        """Whether `obj` is the object being reconciled, or a typed copy of it."""
+        same_type = type(obj) is type(self.subject) is not dict
+        return obj is self.subject or (same_type and target.key == self.key)
+
+    def version_as_written(self) -> str | None:
+        """The last version of the subject that holds nobody's changes but this call's."""
+        version, uid = self.version, self.identity["metadata"]["uid"]
+        for write in self.writes:
+            if write.step and (write.step.uid, write.step.before) == (uid, version):
+                version = write.step.after or version
+        return version
+
     def leading(self) -> AsyncTerm:
         if not self.term:
             raise TenureError(

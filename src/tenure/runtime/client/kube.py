@@ -145,6 +145,8 @@ class Kube:
             return await self._requests.write(target, "PUT", to_plain(body))
         sent = self._call.plain(obj)
         target = await self._call.locate(sent, subresource)
+        if self._call.is_subject(obj, target) and not target.version:
+            target = replace(target, version=self._call.version_as_written())
         views = self._call.views(target, obj) if subresource in (None, "status") else {WHOLE}
         if views != {WHOLE} and (whole := await self._whole(target)):
             # The uid and version are the write's preconditions, even if the copy hides them.
@@ -169,10 +171,7 @@ class Kube:
         If they have changed a field that `status` changes too, raise an `ApiError` of status 409.
         """
         call, target = self._call, await self._call.locate(obj, "status")
-        as_subject = obj is call.subject or (
-            type(obj) is type(call.subject) is not dict and target.key == call.key
-        )
-        if as_subject and not target.version:
+        if call.is_subject(obj, target) and not target.version:
             target = replace(target, uid=call.identity["metadata"]["uid"], version=call.version)
         return await StatusWrite(self._requests, target, obj, status).store()
 

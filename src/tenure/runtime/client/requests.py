@@ -9,7 +9,9 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import nullcontext
+from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -23,13 +25,16 @@ from tenure.runtime.cache.informer import Entry
 from tenure.runtime.client.call import Call, Target
 from tenure.runtime.client.writes import Step, Write
 
-# An apply that creates its object ignores the resourceVersion. No stored object has version 1, so
+# A write that creates its object ignores the resourceVersion. No stored object has version 1, so
 # a write with this precondition can create an object and can never update one.
 NO_VERSION = "1"
 VERSION_PATH = "/metadata/resourceVersion"
 # JSON may hold these characters unescaped, but YAML refuses them or reads them as line breaks.
 NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 UNKNOWN_FIELD = re.compile(r'unknown field "([\w.]+)"|\.([\w.]+): field not declared in schema')
+
+# Whether the write under way is sent again if it meets a newer version.
+resends = ContextVar("tenure_resends", default=False)
 
 
 class Requests:
@@ -58,18 +63,20 @@ class Requests:
 
     async def current(self, target: Target) -> Object | None:
         """Read an object on behalf of a write. A role that may only patch reads by a dry run."""
-        if not self._access.lacks(right := f"get {target.resource.name}"):
-            try:
-                path = replace(target, subresource=None).path
-                return await _unless_gone(target, self.send("GET", path))
-            except ApiError as error:
-                if error.status != 403:
-                    raise
-            self._access.note_refusal(right)
+        whole = partial(self.send, "GET", replace(target, subresource=None).path)
         options: Object = {"body": {}, "content_type": MERGE_PATCH, "params": {"dryRun": "All"}}
-        return await _unless_gone(
-            target, self.send("PATCH", target.path, target.resource, **options)
-        )
+        dry_run = partial(self.send, "PATCH", target.path, target.resource, **options)
+        # A right can depend on the object's name and namespace, so a refusal only sets the order.
+        lacks = self._access.lacks(right := f"get {target.resource.name}")
+        first, second = (dry_run, whole) if lacks else (whole, dry_run)
+        try:
+            return await _unless_gone(target, first())
+        except ApiError as error:
+            if error.status != 403:
+                raise
+        if not lacks:
+            self._access.note_refusal(right)
+        return await _unless_gone(target, second())
 
     def known(self, target: Target) -> list[Object]:
         """What this replica has seen of the object since the caller's copy, the newest first."""
@@ -89,11 +96,13 @@ class Requests:
         *,
         enough: Callable[[Object], object] | None = None,
         creates: bool = False,
+        again: bool = True,
     ) -> Object:
         """Call `write` with the object as last seen, and again with each version that refuses it.
 
         None stands for a missing object. What was seen may be no more than a version, so a write
         that needs more says what is `enough`. One that `creates` takes a cache's word for None.
+        One that names a version of its own gains nothing by being sent `again`.
         """
 
         async def read() -> Object | None:
@@ -111,14 +120,17 @@ class Requests:
             if not old and (known or not creates or not self._access.informers.of(target.resource)):
                 old = await read()
             while True:
+                before = resends.set(again)
                 try:
                     return await write(old)
                 except ApiError as error:
-                    if not error.is_conflict(target.resource):
+                    if not (again and error.is_conflict(target.resource)):
                         raise
                     refused, old = old, await read()
                     if version_of(refused) == version_of(old):
                         raise
+                finally:
+                    resends.reset(before)
 
     async def write(self, target: Target, method: str, body: Any, kind: str = JSON) -> Object:
         """Change an object, on the body's own condition or else at its latest version."""
@@ -126,9 +138,7 @@ class Requests:
             return await self.write_once(target, method, body, kind)
 
         async def write(old: Object | None) -> Object:
-            # A replacement of a missing object is a creation, which may name no version.
-            sent = conditional(body, old) if old or method != "PUT" else body
-            return await self.write_once(target, method, sent, kind)
+            return await self.write_once(target, method, conditional(body, old), kind)
 
         return await self.at_latest(target, write)
 
