@@ -46,8 +46,7 @@ manager.needs("configmaps", "get", "create", "patch", names=["databases"])
 
 
 async def drop(db: Database, ctx: tenure.Context) -> None:
-    # A new leader's cache may still show a database that is gone, and whose name is in use again.
-    if await ctx.kube.fresh(db) and (directory := await ctx.kube.get("configmaps", "databases")):
+    if directory := await ctx.kube.get("configmaps", "databases"):
         await ctx.kube.patch(directory, {"data": {db.metadata.name: None}})
 
 
@@ -61,9 +60,6 @@ async def reconcile(db: Database, ctx: tenure.Context) -> None:
     login = {"user": encode(db.spec.user), "password": password}
     await ctx.kube.apply(secret | {"data": login}, owner=db)
 
-    # Nothing would ever remove the line of a database that is already gone.
-    if not await ctx.kube.fresh(db):
-        return
     directory = await ctx.kube.get("configmaps", "databases") or await ctx.kube.apply(DIRECTORY)
     await ctx.kube.patch(directory, {"data": {name: f"{db.spec.size_gb} GB"}})
 

@@ -47,18 +47,19 @@ def create(trial):
 
 
 def namesake_that_loses_its_volume(repaired):
-    """Percona K8SPSMDB-430: deleting by name, without the owner's uid."""
+    """Percona K8SPSMDB-430: deleting by name, for an owner that a trailing cache still shows.
+
+    No term starts on such a cache, so the deletion by name is safe here. What remains is a volume
+    without an owner, whose creation can arrive after the clean-up.
+    """
     manager, things = declare()
 
     async def clean_up(obj, ctx):
-        for volume in await ctx.kube.list("configmaps", obj.metadata.namespace, labels="of=a"):
-            if not repaired or volume["data"]["owner"] == obj.metadata.uid:
-                await ctx.kube.delete(volume)
+        await ctx.kube.delete(config("volume"))
 
     @manager.controller(things, finalizer=("tenure.test/volumes", clean_up))
     async def reconcile(obj, ctx):
-        if await ctx.kube.fresh(obj):
-            await ctx.kube.apply(config("volume", {"of": "a"}, owner=obj.metadata.uid))
+        await ctx.kube.apply(config("volume"), owner=obj if repaired else None)
 
     return manager
 
@@ -73,8 +74,10 @@ def volume_that_outlives_its_member(repaired):
     """instaclustr/cassandra-operator #398: a clean-up that needs to see a passing state."""
     manager, things = declare()
     members = manager.cache("configmaps", labels="member")
+    # Watching the volume also removes one whose creation arrives late.
+    owns = ["configmaps"] if repaired else []
 
-    @manager.controller(things, watches={members: lambda member: ["a"]})
+    @manager.controller(things, owns=owns, watches={members: lambda member: ["a"]})
     async def reconcile(obj, ctx):
         member = members.get("member", obj.metadata.namespace)
         member = await ctx.kube.get("configmaps", "member") if repaired else member
@@ -101,6 +104,6 @@ def scale_down(trial):
 BUGS = [
     (volume_that_never_grows, grow, "crash:patch:things/status:*:2", 'size is "1", and not "2"'),
     (certificate_that_stays_missing, create, "crash:apply:*:1", "ConfigMap/internal is missing"),
-    (namesake_that_loses_its_volume, create_and_delete, "namesake:*", "was deleted twice"),
+    (namesake_that_loses_its_volume, create_and_delete, "late:apply:*", "volume is left over"),
     (volume_that_outlives_its_member, scale_down, "merged:*", "ConfigMap/volume is left over"),
 ]

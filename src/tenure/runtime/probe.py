@@ -18,6 +18,7 @@ from tenure.manifests.objects import app_name
 from tenure.runtime.client.access import Access, Failure, Taps
 from tenure.runtime.client.call import Call
 from tenure.runtime.client.kube import Kube
+from tenure.runtime.client.requests import resends
 from tenure.runtime.context.threaded import blocking, waiting_frame
 from tenure.runtime.controller import finalizers
 from tenure.runtime.controller.controller import Controller
@@ -36,6 +37,7 @@ __all__ = [
     "T",
     "admin_kube",
     "blocking",
+    "resends",
     "waiting_frame",
 ]
 

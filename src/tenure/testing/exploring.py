@@ -120,20 +120,14 @@ class _Explorer:
         for point, (write, _) in writes:
             yield Case(Kind.CRASH, point, f"A crash after: {write}")
             yield Case(Kind.LOST, point, f"This landed, but its answer was lost: {write}")
-        in_cluster = [(p, w, steps) for p, (w, steps) in writes if not isinstance(w.body, tuple)]
-        moments = [(f"step:{n}", f"step {n} of the story", n) for n in range(2, first.steps + 1)]
-        for point, write, steps in in_cluster:
-            moments.append((point, str(write), steps))
-            if write.verb != "delete":
+            if write.may_conflict:
                 yield Case(Kind.CONFLICT, point, f"A conflict refused: {write}")
-        for point, moment, _ in moments:
-            yield Case(Kind.STALE, point, f"A new leader's cache trailed, to before: {moment}")
+            # A call to a fake has its arguments for a body.
+            if not isinstance(write.body, tuple):
+                what = "This failed for its sender, and arrived after the story's end"
+                yield Case(Kind.LATE, point, f"{what}: {write}")
         # Each rest ends the steps before it, and these are the rests that follow a deletion.
         after = {min(n for n in first.rests if n >= step) for step in first.deletions}
-        for point, moment, steps in moments:
-            if steps in after or steps in first.deletions:
-                what = "What the story deleted was made again, and a new leader's cache trailed"
-                yield Case(Kind.NAMESAKE, point, f"{what}, to before: {moment}")
         if first.steps in after:
             what = "What the story deleted was made again at once"
             yield Case(Kind.NAMESAKE, f"after-step:{first.steps}", what)
@@ -149,12 +143,12 @@ class _Explorer:
         clean, run = self._clean_runs(namesakes), self._run(fault, namesakes)
         merged = fault.point.startswith("after-step")
         unseen = merged and fault.kind is Kind.MERGED and bool(run.deletions)
-        trailing = fault.kind in (Kind.STALE, Kind.NAMESAKE)
+        transients = fault.kind in (Kind.LATE, Kind.NAMESAKE)
 
         def compare() -> list[Difference]:
             expectation = Expectation([each.outcome for each in clean])
             return expectation.differences(
-                run.outcome, transients=trailing, fewer=merged, unseen=unseen
+                run.outcome, transients=transients, fewer=merged, unseen=unseen
             )
 
         if self.unaccepted(compare()) and not _matches(fault.case, self._accepted):

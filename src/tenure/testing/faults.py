@@ -2,12 +2,14 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 
 import msgspec
 
+from tenure.kube.errors import ApiError
 from tenure.kube.resources import Object
 from tenure.testing.namespace import TrialNamespace
 from tenure.testing.writes import Write
@@ -19,7 +21,7 @@ class Kind(StrEnum):
     CRASH = "crash"
     LOST = "lost"
     CONFLICT = "conflict"
-    STALE = "stale"
+    LATE = "late"
     NAMESAKE = "namesake"
     MERGED = "merged"
     REST = "rest"
@@ -32,8 +34,8 @@ class Fault:
     kind: Kind
     point: str = ""
     struck: bool = False
-    # For a cache that trails: the cluster's revision that it shows.
-    revision: str = ""
+    # Delivers the write that has been held back.
+    held: Callable[[], Awaitable[None]] | None = None
 
     @property
     def case(self) -> str:
@@ -75,10 +77,6 @@ class FaultInjector:
         fault = self.fault
         return bool(fault and not fault.struck and fault.point == point and fault.kind in kinds)
 
-    async def note_revision(self, point: str) -> None:
-        if self.fault and self.is_due(point, Kind.STALE, Kind.NAMESAKE):
-            self.fault.revision = await self.namespace.revision()
-
     def strike(self, error: Exception) -> Exception:
         assert self.fault
         self.fault.struck = True
@@ -97,6 +95,12 @@ class FaultInjector:
                 self.fault.struck = True
                 crash()
                 raise Crash
+
+    async def deliver(self, method: str, path: str, options: Object) -> None:
+        """Let a write that was held back arrive. Its sender no longer waits for the answer."""
+        before = None if method == "POST" else await self.namespace.read(path)
+        with suppress(ApiError):
+            self.saw(await self.namespace.admin.request(method, path, **options), before)
 
     def saw(self, answer: Object, before: Object | None, *, of_status: bool = False) -> bool:
         """Take in the answer to a write. Return whether it differs from the object `before`."""

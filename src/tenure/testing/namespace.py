@@ -55,10 +55,6 @@ class TrialNamespace:
         # What must be deleted at the end, though it is no part of the outcome.
         self._fixtures: list[Object] = []
 
-    async def revision(self) -> str:
-        listed = await self.admin.request("GET", CONFIGMAPS.path(self.name), params={"limit": 1})
-        return str(listed["metadata"]["resourceVersion"])
-
     async def set_up(self, installation: Installation) -> None:
         await self.admin.request("POST", NAMESPACES.path(), body={"metadata": {"name": self.name}})
         for crd in installation.crds:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, suppress
 from contextvars import ContextVar, copy_context
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -15,7 +16,7 @@ from tenure.kube.errors import ApiError, Unreachable
 from tenure.kube.listwatch import Change, Selection, lively_changes, pages
 from tenure.kube.objects import key_of
 from tenure.kube.resources import Object
-from tenure.runtime.probe import Failure, Options, Probe
+from tenure.runtime.probe import Failure, Options, Probe, resends
 from tenure.testing.deadline import Deadline
 from tenure.testing.faults import Crash, FaultInjector, Kind
 from tenure.testing.writes import Write, describe
@@ -30,16 +31,11 @@ running: ContextVar["Observer | None"] = ContextVar("tenure_trial_replica", defa
 
 
 class Observer(Probe):
-    """A manager from its start to its stop. It holds no election, and so allows breakpoints.
+    """A manager from its start to its stop. It holds no election, and so allows breakpoints."""
 
-    With a `revision`, its caches fill from that past.
-    """
-
-    def __init__(
-        self, manager: Manager, options: Options, faults: FaultInjector, revision: str
-    ) -> None:
+    def __init__(self, manager: Manager, options: Options, faults: FaultInjector) -> None:
         super().__init__(manager)
-        self.forced, self.revision, self.dead = faults.forced, revision, False
+        self.forced, self.dead = faults.forced, False
         # The requests that have been sent, those that are under way, and the writes among them.
         self.sent = self._under_way = self._writing = 0
         self._faults = faults
@@ -67,13 +63,17 @@ class Observer(Probe):
         if self.dead:
             raise Crash
         write = describe(method, path, options.get("content_type", JSON), body)
-        point, repeated = faults.next_point(write), self._last_sent.get(path) == _content(body)
+        write.may_conflict, point = not resends.get(), faults.next_point(write)
+        # A write that changes nothing makes no point, and must not take the fault of the next.
+        repeated = before and self._last_sent.get(path) == _content(body)
         self._last_sent[path] = _content(body)
-        if not repeated and faults.is_due(point, Kind.CONFLICT):
+        if not repeated and write.may_conflict and faults.is_due(point, Kind.CONFLICT):
             raise faults.strike(_conflict(write))
+        if not repeated and faults.fault and faults.is_due(point, Kind.LATE):
+            faults.fault.held = partial(faults.deliver, method, path, options)
+            raise faults.strike(Unreachable("explore has held this write back"))
         self._writing += 1
         try:
-            await faults.note_revision(point)
             answer = await client.request(method, path, **options)
         finally:
             self._writing -= 1
@@ -106,17 +106,10 @@ class Observer(Probe):
         error: BaseException | None = failure.error
         while error and error not in self._faults.injected:
             error = error.__cause__ or error.__context__
-        expected = bool(error or self.dead or self.revision)
+        expected = bool(error or self.dead)
         if failure.reconcile or not expected:
             self._errors[failure.reconcile] = failure
         return expected
-
-    def catch_up(self) -> None:
-        """Stop trailing, and retry at once what has failed so far."""
-        self.revision = ""
-        for each in self.pending():
-            if each.failures:
-                self.force(each, afresh=True)
 
     def crash(self) -> None:
         """Let no more of this replica's writes through. Any thread may call this."""
@@ -147,14 +140,14 @@ class Observer(Probe):
             raise AssertionError(f"the manager cannot work: {obstacle}")
         return "" if self.dead else self.unstarted()
 
-    def busy(self, *, retries: bool = True) -> str:
+    def busy(self) -> str:
         """What is queued, running or on its way. Raises if something keeps failing."""
         __tracebackhide__ = True
         if failure := self._errors.pop(None, None):
             raise AssertionError(f"{failure.what}: {failure.error}") from failure.error
         if waiting := self.starting() or self.running():
             return waiting
-        for each in self.pending() if retries else ():
+        for each in self.pending():
             name, key = place = each.controller, each.key
             if each.failures >= MOST_FAILURES:
                 error = self._errors[place].error
@@ -186,11 +179,11 @@ async def _versions(client: Client, selection: Selection) -> dict[str, int]:
 
 
 def _content(body: Any) -> object:
-    """A body without the version that it is conditional on."""
+    """A body without the uid and the version that it is conditional on."""
     if isinstance(body, list):
         return [step for step in body if step.get("path") != "/metadata/resourceVersion"]
     metadata = (body or {}).get("metadata") or {}
-    return (body or {}) | {"metadata": metadata | {"resourceVersion": ""}}
+    return (body or {}) | {"metadata": metadata | {"uid": "", "resourceVersion": ""}}
 
 
 def _conflict(write: Write) -> ApiError:

@@ -65,7 +65,6 @@ class ExploringTrial(AsyncTrial):
                 await self._rest(collect=False)
         faults.flowing.clear()
         self.steps += 1
-        await faults.note_revision(f"step:{self.steps}")
 
     async def _look(self) -> None:
         if self._merging and (fault := self._session.faults.fault):
@@ -87,10 +86,6 @@ class ExploringTrial(AsyncTrial):
             return
         session.faults.relists += self._merging
         await self._rest(timeout)
-        if fault and fault.revision and not fault.struck and (last or fault.kind is Kind.STALE):
-            fault.struck = True
-            await session.trail(fault.revision, timeout)
-            await self._rest(timeout)
         for _ in range(ROUNDS):
             changes = len(session.faults.points)
             if session.fire_requeues():
@@ -116,7 +111,10 @@ class ExploringTrial(AsyncTrial):
                 if self._merging or not await session.namespace.kube.fresh(obj):
                     await self.apply(obj)
         await self._settle(TIMEOUT, last=True)
-        if (fault := session.faults.fault) and fault.kind is Kind.REST:
+        if (fault := session.faults.fault) and fault.held:
+            await fault.held()
+            await self._settle(TIMEOUT, last=True)
+        if fault and fault.kind is Kind.REST:
             fault.struck, before = True, len(session.faults.writes)
             await session.restart()
             await self._rest()

@@ -59,7 +59,7 @@ class Session:
                 self._kubeconfig = await self.namespace.restricted_kubeconfig(
                     installation, self._sandbox.ca_file, folder
                 )
-            await self._start(manager, "")
+            await self._start(manager)
             await self.namespace.await_webhooks(installation)
             self._stack = stack.pop_all()
 
@@ -89,23 +89,14 @@ class Session:
     def _installation(self, manager: Manager) -> Installation:
         return Installation(manager, self.namespace.name, self.namespace.webhook_url)
 
-    async def _start(self, manager: Manager, revision: str) -> None:
+    async def _start(self, manager: Manager) -> None:
         options = self._installation(manager).options(self._kubeconfig)
-        self.replica = Observer(manager, options, self.faults, revision)
+        self.replica = Observer(manager, options, self.faults)
         await Deadline(30, "the manager did not start").until(self.replica.starting)
 
-    async def restart(self, revision: str = "") -> None:
-        """Replace the replica. With a `revision`, the new one's caches fill from that past."""
+    async def restart(self) -> None:
         await self.replica.stop()
-        await self._start(self._build(), revision)
-
-    async def trail(self, revision: str, timeout: float) -> None:
-        """Fail over to a replica that does all it would do before its caches catch up."""
-        self.faults.flowing.clear()
-        await self.restart(revision)
-        deadline = Deadline(timeout, "it never came to rest")
-        await deadline.until(lambda: self.replica.busy(retries=False))
-        self.replica.catch_up()
+        await self._start(self._build())
 
     async def objects(self) -> list[Object]:
         return await cluster.present(self.namespace.kube, list(self.faults.objects.values()))

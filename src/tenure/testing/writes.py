@@ -36,6 +36,8 @@ class Write:
     line: int
     # False if the object was already as the write wanted it.
     changed: bool = True
+    # Whether a conflict would reach the operator's code. `ctx.kube` sends most writes again.
+    may_conflict: bool = False
 
     @property
     def site(self) -> str:

@@ -307,7 +307,7 @@ async def test_a_type_without_a_version_replaces_only_what_it_has_seen(cluster):
     assert (await cluster.get(cluster.widget))["spec"] == {"size": 9, "colour": "red"}
 
 
-@pytest.mark.parametrize("owns", [[], ["deployments"]])
+@pytest.mark.parametrize("owns", [[], ["deployments.apps"]])
 async def test_many_writers_of_a_busy_deployment_meet_no_conflict(cluster, owns):
     path = f"/apis/apps/v1/namespaces/{cluster.name}/deployments/web"
 

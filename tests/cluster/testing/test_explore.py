@@ -4,10 +4,11 @@ import asyncio
 import re
 import secrets
 import time
+from contextlib import suppress
 from functools import partial
 
 import pytest
-from support.published_bugs import BUGS, create, create_and_delete
+from support.published_bugs import BUGS, create, create_and_delete, namesake_that_loses_its_volume
 from support.things import config, declare, deployment, thing
 
 import tenure
@@ -27,7 +28,28 @@ def test_a_published_bug_is_found(tenure_sandbox, bug):
 def test_its_repaired_twin_passes(tenure_sandbox, bug):
     build, story, _, _ = bug
     result = explore(partial(build, True), tenure_sandbox, story)
-    assert {name.partition(":")[0] for name in result.passed} >= {"crash", "lost", "stale", "rest"}
+    assert {name.partition(":")[0] for name in result.passed} >= {"crash", "lost", "late", "rest"}
+    assert not result.not_reached
+
+
+def test_deleting_by_name_spares_a_namesake(tenure_sandbox):
+    build = partial(namesake_that_loses_its_volume, False)
+    assert explore(build, tenure_sandbox, create_and_delete, only="namesake:*").passed
+
+
+def test_only_a_conflict_that_reaches_the_operator_is_a_case(tenure_sandbox):
+    manager, things = declare()
+
+    @manager.controller(things)
+    async def reconcile(obj, ctx):
+        if not await ctx.kube.get("configmaps", "c"):
+            made = await ctx.kube.apply(config("c", step="1"), owner=obj)
+            made = await ctx.kube.patch(made, {"data": {"step": "2"}})
+            with suppress(tenure.ApiError):
+                await ctx.kube.replace(made | {"data": {"step": "3"}})
+
+    with pytest.raises(AssertionError, match=r"(?s)1 of 1 cases.*conflict refused: replace"):
+        explore(manager, tenure_sandbox, create, only="conflict:*")
 
 
 def test_a_report_names_the_write_and_reruns_alone_and_can_be_accepted(tenure_sandbox, monkeypatch):
@@ -107,16 +129,16 @@ def cloud_operator(reconcile):
     return manager, lambda trial: held.append(trial.outside(Cloud()))
 
 
-def test_a_service_that_a_trailing_cache_orphans_is_found(tenure_sandbox):
+def test_a_service_that_a_retry_orphans_is_found(tenure_sandbox):
     async def reconcile(obj, ctx, cloud):
-        await cloud.create(obj.metadata.uid)
+        if not obj.status.size:
+            await cloud.create(obj.metadata.uid + "-again" * (obj.metadata.uid in cloud.passwords))
+            await ctx.kube.patch(obj, {"status": {"size": 1}}, subresource="status")
 
     manager, supply = cloud_operator(reconcile)
-    with pytest.raises(
-        AssertionError, match=r"Cloud.passwords/<the uid of a deleted Thing> is extra"
-    ):
+    with pytest.raises(AssertionError, match=r"passwords/<the uid of a deleted Thing>-again is"):
         explore(
-            manager, tenure_sandbox, lambda t: supply(t) or create_and_delete(t), only="stale:*"
+            manager, tenure_sandbox, lambda t: supply(t) or create_and_delete(t), only="lost:cr*"
         )
 
 
