@@ -10,6 +10,43 @@ AT_ONCE = 32
 # A request that takes this long is waiting on something other than load, such as a webhook that
 # does not answer. Its slot is given to the next request.
 PATIENCE = 2.0
+# How many turns of its event loop a new TLS connection and one request take, with room to spare.
+TURNS = 32
+
+
+class FairTimer:
+    """A time limit for a peer, which does not hold our own slowness against that peer.
+
+    It rings after `seconds`, but counts them in `TURNS` steps. However long other code blocks the
+    event loop, each turn uses up only one step.
+    """
+
+    def __init__(self, seconds: float, ring: Callable[[], object]) -> None:
+        self._loop, self._step, self._ring = asyncio.get_running_loop(), seconds / TURNS, ring
+        self._wait(TURNS, self._loop.time())
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+
+    def _wait(self, steps: int, planned: float) -> None:
+        if steps:
+            # Timers are always a little late, and that must not add up.
+            at = max(planned + self._step, self._loop.time() + self._step / 2)
+            self._timer = self._loop.call_at(at, self._wait, steps - 1, at)
+        else:
+            self._ring()
+
+
+@asynccontextmanager
+async def fair_timeout(seconds: float | None) -> AsyncIterator[None]:
+    """Like `asyncio.timeout`, but timed by a `FairTimer`."""
+    async with asyncio.timeout(None) as limit:
+        timer = None if seconds is None else FairTimer(seconds, lambda: limit.reschedule(0))
+        try:
+            yield
+        finally:
+            if timer:
+                timer.cancel()
 
 
 class Tasks:

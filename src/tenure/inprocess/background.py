@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from tenure.election.campaign.shared_client import SharedClient
+from tenure.inprocess.switching import Switching
 from tenure.kube.client import Client
 from tenure.kube.config import Config
 
@@ -32,6 +33,8 @@ class Background:
     @asynccontextmanager
     async def shared_client(self, config: Config) -> AsyncIterator[SharedClient]:
         """Share one client among the elections that use the same credentials."""
+        if not self._users:
+            self._switching = Switching()
         if config not in self._shared_clients:
             self._shared_clients[config] = SharedClient(Client(config))
         self._users[config] += 1
@@ -41,6 +44,8 @@ class Background:
             self._users[config] -= 1
             if not self._users[config]:
                 del self._users[config]
+                if not self._users:
+                    self._switching.close()
                 await self._shared_clients.pop(config).client.close()
 
 

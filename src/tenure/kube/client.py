@@ -14,6 +14,7 @@ from urllib.parse import urlencode
 import aiohttp
 import msgspec
 
+from tenure.concurrency import FairTimer
 from tenure.kube.config.settings import Config
 from tenure.kube.connection.endpoints import keep_learning
 from tenure.kube.connection.failures import explain, unreachable
@@ -196,7 +197,7 @@ class Client:
     ) -> AsyncGenerator[tuple[str, Object]]:
         failed = partial(unreachable, self.config, self._transport.watches[response])
         server, short = self._transport.watches[response], timeout < WATCH_SILENCE
-        silence = timeout + WATCH_OVERDUE if short else WATCH_SILENCE
+        silence = timeout if short else WATCH_SILENCE - WATCH_OVERDUE
         pending, chunks = bytearray(), _Chunks(response, silence)
         try:
             while chunk := await chunks.read():
@@ -256,12 +257,13 @@ class Client:
 
 
 class _Chunks:
-    """Reads a watch, and raises `Reopen` after a long silence. One timer serves many reads."""
+    """Reads a watch, and raises `Reopen` once it is overdue. One timer serves many reads."""
 
     def __init__(self, response: aiohttp.ClientResponse, silence: float) -> None:
         self.fell_silent, self._silence = False, silence
         self._content, self._loop = response.content, asyncio.get_running_loop()
         self._waiting_since = inf
+        self.timer: asyncio.TimerHandle | FairTimer
         self._check()
 
     async def read(self) -> bytes:
@@ -275,8 +277,14 @@ class _Chunks:
         if (left := self._silence - max(self._loop.time() - self._waiting_since, 0)) > 0:
             self.timer = self._loop.call_later(left, self._check)
         else:
+            self.timer = FairTimer(WATCH_OVERDUE, partial(self._give_up, self._waiting_since))
+
+    def _give_up(self, silent_since: float) -> None:
+        if self._waiting_since == silent_since:
             self.fell_silent = True
             self._content.set_exception(Reopen())
+        else:
+            self._check()
 
 
 def _query(params: Params | None) -> str:

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tenure.concurrency import TURNS
 from tenure.kube.errors import Unreachable
 from tenure.kube.listwatch import Selection
 from tenure.kube.resources import CONFIGMAPS
@@ -74,7 +75,11 @@ async def test_a_watch_that_misses_our_own_write_is_reopened(clock, delivered, r
     servers = SimpleNamespace(reopen_watches=lambda: reopened.append(clock()))
     informer = Informer(SimpleNamespace(servers=servers), Selection(CONFIGMAPS), clock)
     await play(informer, *listing(1), lambda: informer.wrote(at(2)), *delivered)
-    await clock.advance(ECHO_LIMIT)
+    # One turn of the loop, however long, is no evidence against the watch.
+    await clock.advance(10 * ECHO_LIMIT)
+    assert not reopened
+    for _ in range(TURNS):
+        await clock.advance(ECHO_LIMIT / TURNS)
     assert len(reopened) == reopenings
 
 

@@ -46,6 +46,8 @@ class Exchange:
     # Brought forward in order to stop waiting for the answer.
     limit: asyncio.Timeout
     sent_at: float = field(default_factory=time.monotonic)
+    # How much of its wait our own event loop was too busy to take in an answer.
+    excused: float = 0.0
     examined: bool = False
     # Whether its server was declared silent because of this request.
     alarmed: bool = False
@@ -122,13 +124,17 @@ class Hangs:
 
     def _tick(self) -> None:
         loop, now = asyncio.get_running_loop(), time.monotonic()
+        if self._timer and (late := loop.time() - self._timer.when()) > TICK / 2:
+            # A blocked turn counts a little, so that a hang shows even if every turn is blocked.
+            for each in self._waiting:
+                each.excused += max(min(late + TICK, now - each.sent_at) - TICK / 4, 0)
         self._timer = loop.call_later(TICK, self._tick) if self._waiting else None
         prompt_limit = max(PROMPT_LIMIT, 3 * self._slowest)
         hanging = [
             each
             for each in self._waiting
             if not each.examined
-            and now > each.sent_at + (prompt_limit if each.prompt else USUAL_LIMIT)
+            and now > each.sent_at + each.excused + (prompt_limit if each.prompt else USUAL_LIMIT)
         ]
         if not hanging:
             return

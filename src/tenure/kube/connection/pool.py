@@ -9,10 +9,13 @@ from weakref import WeakKeyDictionary
 import aiohttp
 from aiohttp.connector import Connection
 
+from tenure.concurrency import fair_timeout
+
 # A watch sends nothing, so only keepalive probes can show that its peer has lost power. The user
 # timeout ends a connection whose probes, or whose data, go unacknowledged for that long.
 TCP_OPTIONS = {"TCP_KEEPIDLE": 2, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 4, "TCP_USER_TIMEOUT": 6000}
 FIRST_DIAL_LIMIT, SHORTEST_DIAL_LIMIT = 1.0, 0.5
+_NO_LIMIT = aiohttp.ClientTimeout()
 
 
 class NotSent(Exception):
@@ -34,11 +37,15 @@ class Pool(aiohttp.TCPConnector):
         """Keep later requests off every connection that is open now."""
         self._retired_at = time.monotonic()
 
-    async def connect(self, *args: Any, **options: Any) -> Connection:
+    async def connect(
+        self, req: aiohttp.ClientRequest, traces: list[Any], timeout: aiohttp.ClientTimeout
+    ) -> Connection:
         while True:
             started = time.monotonic()
             try:
-                connection = await super().connect(*args, **options)
+                async with fair_timeout(timeout.connect):
+                    limits = _NO_LIMIT if timeout.connect else timeout
+                    connection = await super().connect(req, traces, limits)
             except Exception as error:
                 raise NotSent from error
             transport, dialled_at = connection.transport, self._dialled_at.get(connection.protocol)

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import aiohttp
 from yarl import URL
 
+from tenure.concurrency import fair_timeout
 from tenure.kube.config.credentials import Credential, Credentials
 from tenure.kube.config.settings import Config
 from tenure.kube.connection.failures import causes, explain, unreachable
@@ -132,7 +133,7 @@ class Transport:
     async def probe(self, server: str, path: str = READY) -> bool:
         """Whether `server` answers a read of `path` as a working API server would."""
         with suppress(KubeError, NotSent, aiohttp.ClientError, OSError):
-            async with asyncio.timeout(PROBE_TIMEOUT):
+            async with fair_timeout(PROBE_TIMEOUT):
                 credential = await self._credentials.current()
                 async with await self._open(server, "GET", path, {}, None, credential) as response:
                     await response.read()
@@ -153,7 +154,7 @@ class Transport:
             with suppress(KubeError, OSError):
                 tls = (await self._credentials.current()).tls
                 try:
-                    async with asyncio.timeout(self._pool.dial_limit):
+                    async with fair_timeout(self._pool.dial_limit):
                         _, writer = await asyncio.open_connection(url.host, url.port, ssl=tls)
                     writer.close()
                 except TimeoutError:

@@ -8,7 +8,7 @@ from math import inf
 
 import msgspec
 
-from tenure.concurrency import Tasks
+from tenure.concurrency import FairTimer, Tasks, fair_timeout
 from tenure.election import clock
 from tenure.errors import TenureError
 from tenure.kube.client import Client
@@ -25,6 +25,7 @@ from tenure.runtime.types.views import as_metadata
 ECHO_LIMIT = 2.0
 # How long a watch that is known to be behind gets to catch up, before the objects are listed again.
 CATCH_UP_LIMIT = 1.0
+REOPEN_LIMIT = 0.5
 POLL = 0.002
 
 # Called with the key, the object before and the object after. Neither may be changed or kept.
@@ -92,7 +93,9 @@ class Informer:
         # Keys that we have written since a list began. The list may show older versions of them.
         self._written_while_listing: set[str] | None = None
         # A timer that reopens the watch if the watch stays silent after a write of ours.
-        self._echo: asyncio.TimerHandle | None = None
+        self._echo: FairTimer | None = None
+        # Runs while a watch that ended in good order has not had a fair chance to reopen.
+        self.reopening: FairTimer | None = None
 
     def listen(self, listener: Listener, *, replay: bool = False) -> None:
         self._listeners.append(listener)
@@ -141,7 +144,7 @@ class Informer:
                 for key, version in listed.items()
             ) or any(entries[key].version <= revision for key in entries.keys() - listed)
 
-        async with asyncio.timeout(CATCH_UP_LIMIT):
+        async with fair_timeout(CATCH_UP_LIMIT):
             while self.position < revision and behind():
                 await asyncio.sleep(5 * POLL)
         # What the watch has yet to deliver up to here is history, such as an object that came and
@@ -211,7 +214,14 @@ class Informer:
             self._catch_up()
             self._warnings.recovered()
         else:
+            was_synced = self.synced.is_set()
             self._fall_behind(f"reopening the watch of {self.selection.resource.name}")
+            self.reopening = FairTimer(REOPEN_LIMIT, self._end_reopening) if was_synced else None
+
+    def _end_reopening(self) -> None:
+        if self.reopening:
+            self.reopening.cancel()
+            self.reopening = None
 
     def _fall_behind(self, problem: str) -> None:
         self.synced.clear()
@@ -222,6 +232,7 @@ class Informer:
         self.behind_since, self.problem = None, ""
 
     def _heard(self) -> None:
+        self._end_reopening()
         if self._echo:
             self._echo.cancel()
             self._echo = None
@@ -241,7 +252,7 @@ class Informer:
             # A working watch will deliver this write. The watch may be connected to a dead API
             # server even though the write reached a live server, so silence means a fault.
             reopen = self._client.servers.reopen_watches
-            self._echo = asyncio.get_running_loop().call_later(ECHO_LIMIT, reopen)
+            self._echo = FairTimer(ECHO_LIMIT, reopen)
         self._store(obj)
 
     def deleted(self, key: str, uid: str) -> None:

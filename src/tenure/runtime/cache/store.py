@@ -104,7 +104,8 @@ class Store:
 
     def assess(self, now: float, renew_deadline: float) -> None:
         """Set `failure` once the cache has been behind for too long, until it has caught up."""
-        times = [each.behind_since for each in self.informers] or [self._undiscovered[0]]
+        behind = [None if each.reopening else each.behind_since for each in self.informers]
+        times = behind or [self._undiscovered[0]]
         since = min((each for each in times if each is not None), default=None)
         filled = self.filled.is_set()
         patience = renew_deadline if filled else min(renew_deadline, FIRST_FILL_PATIENCE)
