@@ -36,8 +36,9 @@ class Mischief:
         rate = 1 - plan.drift * random.choice((0, 1, random.random()))
         if identity != "go":
             options = {
-                # The assumption about newcomers: whoever may meet a destroyed lock waits.
-                "wait_after_create": plan.wait_after_create or self._destroyed,
+                # Go's term and release can hide a wipe from a newcomer that does not wait.
+                "wait_after_create": plan.wait_after_create or (self._destroyed and bool(plan.go)),
+                "home": random.choice(plan.homes) if plan.homes else None,
                 "may_watch": chance(0.85),
                 "state_directory": chance(0.3),
                 "stubborn": chance(0.6),
@@ -150,6 +151,18 @@ class Mischief:
             delay = self._random.choice((ttl, ttl, 0.02 * self._random.random()))
             self._world.after(delay, self._cluster.withdraw_handover, name)
 
+    def _move(self, victim):
+        """The cluster is lost with its replicas, and the lock is restored into a new one."""
+        world, store = self._world, self._cluster.store
+        # The write that creates a lock holds nothing by which to know a backup of it.
+        backups = [each for each in store.history["lease"] if each.mark and each.mark.uid]
+        closed_until = world.now + 3 * self._plan.lease
+        if backups and not self._closed_until and closed_until < world.calm_at:
+            self._closed_until = closed_until
+            for each in self._cluster.living():
+                each.crash()
+            world.at(closed_until - 0.001, store.move, "lease", self._random.choice(backups))
+
     def _stand_aside(self, victim):
         if not victim.is_go:
             victim.later(0, victim.set_eligible, False)
@@ -161,7 +174,7 @@ class Mischief:
     def _put_back(self, victim):
         store, random = self._cluster.store, self._random
         for name in random.sample(self._objects, random.randint(1, len(self._objects))):
-            # With no annotation, a copy is a wipe, which a newcomer cannot tell from a first start.
+            # With no annotation, a copy is a wipe.
             copies = [each for each in store.history[name] if each.mark or self._all_prepared()]
             inviting = [each for each in copies if each.mark and each.mark.state != State.HELD]
             if copies:
@@ -186,8 +199,8 @@ class Mischief:
         store.restore(snapshot, bump=world.chance(0.3))
 
     def _all_prepared(self):
-        """The assumption about newcomers again: one that does not wait knows every object."""
-        return all(
+        """Beside Go, a replica that does not wait after a creation must know every object."""
+        return not self._plan.go or all(
             each.is_go or each.wait_after_create or len(each.known) == len(each.objects)
             for each in self._cluster.living()
         )

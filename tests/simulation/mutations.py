@@ -7,12 +7,14 @@ from math import inf
 
 from msgspec import structs
 
-from simulation.plan import SUBSECOND
+from simulation.plan import SUBSECOND, TWO_HOMES
 from simulation.replica import Replica
 from simulation.store import Store
 from tenure.election.core.lock_view import LockView, SentWrite
 from tenure.election.core.machine import Elector, Phase
-from tenure.election.core.record import State
+from tenure.election.core.notes import Notes
+from tenure.election.core.record import Snapshot, State
+from tenure.election.core.rivals import Rivals
 from tenure.election.core.timings import PRESETS, Timings
 
 
@@ -140,6 +142,36 @@ def taking_a_restored_record_at_its_word(real, view, old, new):
 @breaks(Elector, "token_offset", "token", "restore")
 def letting_tokens_fall_with_the_revision(real, elector):
     return 0
+
+
+@breaks(LockView, "unproven", "overlap", "delete", "partition", "crash", wait_after_create=False)
+def taking_a_missing_lock_for_a_first_start(real, view):
+    return False
+
+
+@breaks(LockView, "recalled", "overlap", "wipe", "partition", "crash", wait_after_create=False)
+def overlooking_the_past_of_a_blank_lock(real, view, now, reservation, changes):
+    real(view, now, reservation, changes[-1:])
+
+
+@breaks(Snapshot, "moved", "token", "move", "terminate", kinds=("leases",))
+def letting_tokens_fall_in_a_new_cluster(real, snapshot):
+    return False
+
+
+@breaks(Rivals, "surveyed", "overlap", "terminate", **TWO_HOMES)
+def leading_beside_another_namespace(real, rivals, now, asked_at, found):
+    real(rivals, now, asked_at, {})
+
+
+@breaks(Rivals, "cleared", "overlap", "terminate", **TWO_HOMES)
+def surveying_only_before_the_claim(real, rivals, now, claim):
+    return True
+
+
+@breaks(Notes, "claiming", "note", "terminate", "partition", go="tame", kinds=("leases",))
+def inheriting_a_note_from_any_earlier_term(real, notes, now, base):
+    notes.inherited = base.mark.note if base.mark else ""
 
 
 @breaks(Elector, "set_eligible", "ineligible", "stand_aside")

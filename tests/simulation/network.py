@@ -6,7 +6,7 @@ from functools import partial
 from types import SimpleNamespace
 
 from simulation.process import NO_ANSWER, Watch
-from simulation.store import BODY, CONFLICT
+from simulation.store import BODY, CONFLICT, ELSEWHERE
 from tenure.election.campaign.driver import FIRST_CONTACT_TIMEOUT
 from tenure.election.core.actions import Accept
 from tenure.election.lock.locks import LockObject
@@ -14,6 +14,8 @@ from tenure.kube.errors import ApiError, Unreachable
 
 
 def part_of(replica, path):
+    if replica.objects == (ELSEWHERE,):
+        return 0
     return replica.objects.index("lease" if "leases" in path else "configmap")
 
 
@@ -68,6 +70,21 @@ class Lock(LockObject):
         swap = partial(replica.store.swap, replica.name, self._key, base, *content, write.handover)
         return await ask(replica, swap, timeout, self._part)
 
+    async def changes_until(self, version, timeout):
+        replica = self._replica
+        changes = await ask(replica, partial(replica.store.changes, self._key, version), timeout)
+        if not self.client.may_watch or changes is None:
+            raise ApiError(403, {"reason": "Forbidden"})
+        return changes
+
+    async def namesakes(self, timeout):
+        def survey():
+            found = {"simulated": store.get("lease"), ELSEWHERE: store.get(ELSEWHERE)}
+            return {namespace: lock for namespace, lock in found.items() if lock.uid}
+
+        store = self._replica.store
+        return await ask(self._replica, survey, timeout)
+
     async def rehearse(self, snapshot, timeout):
         """A simulated replica has the right to write."""
 
@@ -84,7 +101,7 @@ class Client:
         self.replica, self.servers = replica, self
         # The events that were posted, and how often caches were told of a restore.
         self.events, self.relists = [], 0
-        self._may_watch = may_watch
+        self.may_watch = may_watch
         self._streams = {}
 
     async def request(self, method, path, *, body, timeout):
@@ -95,7 +112,7 @@ class Client:
         replica, world = self.replica, self.replica.world
         part = part_of(replica, path)
         await ask(replica, lambda: "watch", replica.timings.request_timeout)
-        if not self._may_watch:
+        if not self.may_watch:
             raise ApiError(403, {"reason": "Forbidden"})
         stale = world.now < world.calm_at and replica.cluster.stale_watches
         stream = self._streams[part] = Stream()

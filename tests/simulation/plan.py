@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from simulation.store import ELSEWHERE
 from tenure.election.core.timings import PRESETS, Timings
 
 SUBSECOND = Timings(3, 2.6, 0.45)
@@ -34,6 +35,7 @@ FAULTS = (
     "stand_aside",
 )
 DESTRUCTIVE = {"delete", "wipe", "put_back", "restore"}
+TWO_HOMES = {"homes": ("simulated", ELSEWHERE), "kinds": ("leases",), "go": ""}
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Plan:
     # "", "tame" or "wild". Tenure must not overlap a tame Go peer, and cannot bind a wild one.
     go: str
     wait_after_create: bool
+    # For a bare lock name, the namespaces that the replicas' contexts may have.
+    homes: tuple[str, ...]
 
     @property
     def lease(self):
@@ -67,7 +71,9 @@ class Plan:
 def draw_plan(random, **fixed):
     go = fixed.get("go", random.choice(("", "", "tame", "wild")))
     # A tame peer never meets a destroyed lock, which it would take at once.
-    possible = [fault for fault in FAULTS if go != "tame" or fault not in DESTRUCTIVE]
+    # Nor does a replica read the past of a lock in another namespace.
+    gentle = go == "tame" or "homes" in fixed
+    possible = [fault for fault in FAULTS if not gentle or fault not in DESTRUCTIVE]
     faults = fixed.get("faults", tuple(random.sample(possible, random.randint(2, 5))))
     timings = (random.choice(TIMINGS),)
     # A destroyed lock and Go's standbys both need one lease duration for all.
@@ -79,6 +85,7 @@ def draw_plan(random, **fixed):
         "faults": faults,
         "replicas": random.choice((2, 2, 3)),
         "go": go,
+        "homes": (),
         "wait_after_create": random.random() < 0.25,
     }
     return Plan(**drawn | fixed)

@@ -10,6 +10,8 @@ class Referee:
         self.at_work = []
         # Of Tenure's terms: (start, name, token).
         self.terms = []
+        # Names the last term, which alone may leave the next a note. A wild Go peer's do not count.
+        self.last_term = ""
 
     def began(self, process, token=None):
         """Go has no token."""
@@ -21,6 +23,8 @@ class Referee:
             if self._go_is_tame:
                 self._world.fail("overlap with Go", detail)
         self.at_work.append(process)
+        if self._go_is_tame or not process.is_go:
+            self.last_term = f"{process.name} at {self._world.now}"
         if token is not None:
             # After a restore, a replica answers only for the tokens that it has seen.
             last = self.terms[-1][2] if self.terms else 0

@@ -1,17 +1,19 @@
 """A Tenure replica: the shipped `Campaign` on a simulated loop, and the checks on its conduct."""
 
+from dataclasses import replace
 from math import inf
 
 from simulation import network
 from simulation.loop import Loop
 from simulation.process import Process
+from simulation.store import ELSEWHERE
 from simulation.work import Work
 from tenure.election.campaign.driver import Campaign
 from tenure.election.campaign.shared_client import SharedClient
 from tenure.election.clock import Clock
 from tenure.election.core import actions
 from tenure.election.core.machine import Elector, Phase
-from tenure.election.core.record import State
+from tenure.election.core.record import EVERYWHERE, State
 from tenure.election.settings import Settings
 
 
@@ -32,8 +34,13 @@ class Replica(Process):
         may_watch=True,
         state_directory=False,
         stubborn=True,
+        home=None,
     ):
         super().__init__(cluster, name, kind, timings, rate)
+        # With a `home`, the lock's name is bare, and that namespace is the context's.
+        self.home = home
+        if home == ELSEWHERE:
+            self.objects = (ELSEWHERE,)
         self.wait_after_create, self.stubborn = wait_after_create, stubborn
         self.work = None
         self.watches = {}
@@ -56,6 +63,8 @@ class Replica(Process):
         shared = SharedClient(self.client, Clock(self.clock, self.wall))
         shared.lock_object = network.Lock
         settings = Settings("simulated", "simulated", timings, name, kind, wait_after_create)
+        if home:
+            settings = replace(settings, namespace=home, bare=True, scope=(EVERYWHERE,))
         directory = network.StateDirectory(self) if state_directory else None
         self.campaign = self.loop.run(Campaign, shared, settings, self, directory)
         self.elector = self.campaign.elector
@@ -66,7 +75,8 @@ class Replica(Process):
         try:
             await self.campaign.run()
         except Exception as error:
-            self.world.raise_next(error)
+            if not (self.home and "already leads" in str(error)):
+                self.world.raise_next(error)
         self.exit("exits")
 
     @property
@@ -112,7 +122,11 @@ class Replica(Process):
     def begin(self, token, deadline):
         self._term_uids = [snapshot.uid for snapshot in self.elector.snapshots]
         self._must_be_eligible("begins a term")
+        notes, referee = self.elector.notes, self.cluster.referee
+        if notes.inherited not in ("", referee.last_term) and not self.home:
+            self.world.fail("note", f"{self.name} inherits from {notes.inherited}")
         self.work = Work(self, token, deadline)
+        notes.leaving = referee.last_term
         self.seen_token, self._renewals = token, set()
 
     def extend(self, deadline):

@@ -1,5 +1,7 @@
 """The API server: objects that change only by compare-and-swap, under one rising revision."""
 
+from itertools import pairwise
+
 from msgspec import structs
 
 from tenure.election.core.record import ABSENT, Handover, Record, Snapshot, State
@@ -9,6 +11,8 @@ BODY = {"metadata": {"namespace": "simulated", "name": "simulated"}}
 CONFLICT = "conflict"
 # Revisions rise by this much, and each restore shifts them by one, so that none comes round again.
 STEP = 64
+# The Lease of the same name in a second namespace.
+ELSEWHERE = "elsewhere"
 
 # An Endpoints object stores a record just as a ConfigMap does.
 OBJECTS = {
@@ -21,7 +25,7 @@ OBJECTS = {
 class Store:
     """The lock objects, with every state that they have had."""
 
-    def __init__(self, world, names=("configmap", "lease")):
+    def __init__(self, world, names=("configmap", "lease", ELSEWHERE)):
         self._world = world
         self._revision = self.restores = 0
         self.history = {name: [ABSENT] for name in names}
@@ -30,6 +34,21 @@ class Store:
 
     def get(self, name):
         return self.history[name][-1]
+
+    def changes(self, name, version):
+        """The watch events up to `version`, or None if a restore has taken that version back."""
+        states, events = self.history[name], []
+        for old, new in pairwise(states):
+            kind = "MODIFIED" if old.uid else "ADDED"
+            events.append((kind, new) if new.uid else ("DELETED", old))
+            if new.version == version:
+                return events
+        return None
+
+    def move(self, name, backup):
+        """Do as Velero does in a new cluster, whose revisions start again."""
+        self._revision, self.history[name] = 0, [ABSENT]
+        self.put("a backup", name, backup.record, backup.mark, backup.handover)
 
     def matches(self, base, current):
         return (base.uid, base.version) == (current.uid, current.version)

@@ -5,7 +5,9 @@ import pytest
 from simulation.scene import TIMINGS
 from tenure.election.core.actions import Read, Write
 from tenure.election.core.machine import Elector, Phase
-from tenure.election.core.record import ABSENT, Snapshot
+from tenure.election.core.record import Snapshot, State, TermAnnotation
+
+RELEASED = Snapshot("uid", 1, mark=TermAnnotation("b_1", State.RELEASED, 1, 1))
 
 
 @pytest.mark.parametrize("kind", ["leases", "configmapsleases"])
@@ -72,9 +74,9 @@ def next_request(elector, now):
 @pytest.mark.parametrize(("delay", "retried_after"), [(1, 1), (4, 4), (32, 5.98)])
 def test_a_renewal_heeds_retry_after_while_the_term_can_still_be_saved(delay, retried_after):
     elector = Elector("a_1", TIMINGS)
-    elector.replied(0, 0, ABSENT, 0)
+    elector.replied(0, 0, RELEASED, 0)
     _, claim = next_request(elector, 0)
-    elector.replied(0, 0, Snapshot("uid", 1, claim.record, "1", claim.term), 0)
+    elector.replied(0, 0, Snapshot("uid", 2, claim.record, "1", claim.term), 0)
     refused_at, renewal = next_request(elector, 0)
     elector.write_failed(renewal, refused=True)
     elector.retry_after(refused_at, 0, delay, write=True)

@@ -8,19 +8,28 @@ import pytest
 from simulation.hints import FIRST_SEEDS
 from simulation.history import replay, run_history
 from simulation.mutations import MUTATIONS
+from simulation.plan import TWO_HOMES
 
 
-def check_batch(seeds):
+def check_batch(seeds, **fixed):
     terms = 0
     for seed in seeds:
-        outcome = run_history(seed)
-        assert not outcome.violation, replay(seed)
+        outcome = run_history(seed, **fixed)
+        assert not outcome.violation, replay(seed, **fixed)
         terms += outcome.terms
     assert terms > len(seeds)
 
 
 def test_a_quick_batch():
     check_batch(range(120))
+
+
+def test_a_bare_name_has_one_leader_among_two_namespaces():
+    check_batch(range(40), **TWO_HOMES)
+
+
+def test_tokens_rise_when_the_lock_is_restored_into_a_new_cluster():
+    check_batch(range(20), faults=("move", "terminate", "handover"), kinds=("leases",), go="")
 
 
 @pytest.mark.parametrize("first", [120, 510])

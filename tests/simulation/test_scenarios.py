@@ -2,6 +2,7 @@
 
 import pytest
 
+from simulation.plan import TWO_HOMES
 from simulation.scene import TIMINGS
 from simulation.world import Violation
 from tenure.election.core.record import Record
@@ -62,19 +63,45 @@ def test_a_release_by_go_is_taken_at_once(scene):
     assert scene.leaders() == [standby]
 
 
-def test_a_newcomer_to_a_deleted_lock_overlaps_a_leader_that_is_cut_off(scene):
+@pytest.mark.parametrize("may_watch", [True, False])
+@pytest.mark.parametrize("damage", ["delete", "wipe"])
+def test_a_newcomer_waits_out_a_leader_that_is_cut_off(scene, damage, may_watch):
     scene.cut_off(scene.join("a"), 100)
-    scene.store.delete("lease")
-    with pytest.raises(Violation, match="overlap: b_1"):
-        scene.join("b")
+    getattr(scene.store, damage)("lease")
+    newcomer = scene.join("b", may_watch=may_watch)
+    scene.wait(TIMINGS.lease)
+    assert scene.leaders() == [newcomer]
 
 
-def test_a_newcomer_that_waits_after_create_does_not(scene):
+@pytest.mark.parametrize("kind", ["leases", "configmapsleases"])
+@pytest.mark.parametrize("past", ["none", "created blank", "released and deleted"])
+def test_a_first_start_leads_at_once(scene, past, kind):
+    if past == "created blank":
+        scene.store.wipe("lease")
+    elif past == "released and deleted":
+        scene.join("earlier").terminate()
+        scene.wait(2 * TIMINGS.lease)
+        scene.store.delete("lease")
+    scene.start("a", kind, TIMINGS)
+    scene.join("b", kind)
+    assert len(scene.leaders()) == 1
+
+
+def test_waiting_after_create_does_not_rely_on_the_servers_memory(scene):
     scene.cut_off(scene.join("a"), 100)
     scene.store.delete("lease")
+    del scene.store.history["lease"][:-1]
     newcomer = scene.join("b", wait_after_create=True)
     scene.wait(TIMINGS.lease)
     assert scene.leaders() == [newcomer]
+
+
+def test_of_two_namespaces_that_start_together_one_leads_and_one_refuses(scene):
+    for home in TWO_HOMES["homes"]:
+        scene.start(home, "leases", TIMINGS, home=home)
+    scene.wait(TIMINGS.lease)
+    assert len(scene.leaders()) == 1
+    assert scene.living() == scene.leaders()
 
 
 def test_go_takes_a_deleted_lock_from_under_a_leader_that_is_cut_off(scene):

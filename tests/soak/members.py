@@ -22,7 +22,6 @@ class Member:
             *SHORT,
             f"--lock-kind={KINDS[self.name]}",
             f"--state-dir={self._fleet.folder / f'state-{self.name}'}",
-            "--wait-after-create",
             "--grace=2s",
             habits=habits,
             kubeconfig=self.relay.kubeconfig,

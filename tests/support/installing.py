@@ -68,4 +68,7 @@ def manager_command(kubeconfig, pod="manager-0", port=0):
         local[f"--state-dir={mount['mountPath']}"] = f"--state-dir={folder}"
     args = [local.get(arg, arg).replace("$(POD_NAME)", pod) for arg in container["args"]]
     assert len(set(args) & set(local.values())) == 2, "--listen or --state-dir misses the pod's"
+    # A shared sandbox has several installations, which would otherwise wait for one another.
+    if (namespace := workload["metadata"]["namespace"]) != "tenure-system":
+        args.append(f"--leader-elect-resource-namespace={namespace}")
     return [*TENURE, *args, f"--kubeconfig={kubeconfig}"]

@@ -56,7 +56,7 @@ def add_election_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--wait-after-create",
         action="store_true",
-        help="wait one lease before leading a new lock, in case it was just deleted",
+        help="wait one lease before leading a new lock, even if its past shows no leader",
     )
     add(
         "--grace",

@@ -13,6 +13,7 @@ from tenure.election.settings import (
     PodLabel,
     Settings,
     check_kind,
+    default_scope,
     new_holder,
     split_label,
     split_lock,
@@ -101,6 +102,8 @@ class ElectionOptions:
             wait_after_create=self.wait_after_create,
             state_dir=os.fspath(self.state_dir) if self.state_dir else None,
             pod_label=label,
+            bare=not named,
+            scope=default_scope(named, in_cluster=bool(config and config.in_cluster)),
         )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from tenure.election.core.layout import bucket_name
+from tenure.election.core.record import EVERYWHERE
 from tenure.election.core.timings import Timings
 from tenure.election.lock.formats import KINDS
 from tenure.errors import TenureError
@@ -39,6 +40,10 @@ class Settings:
     state_dir: str | None = None
     pod_label: PodLabel | None = None
     shards: int = 1
+    # Whether the namespace came from the credentials, so that other replicas may have another.
+    bare: bool = False
+    # The namespaces in which the work acts. Empty for the lock's own.
+    scope: tuple[str, ...] = ()
 
     @property
     def lock(self) -> str:
@@ -47,7 +52,13 @@ class Settings:
     def of_bucket(self, index: int) -> "Settings":
         """The settings of one bucket's election. The leader's label goes with bucket 0."""
         label = None if index else self.pod_label
-        return replace(self, name=bucket_name(self.name, index), pod_label=label)
+        name = bucket_name(self.name, index)
+        return replace(self, name=name, pod_label=label, bare=False, scope=())
+
+
+def default_scope(named: str | None, *, in_cluster: bool) -> tuple[str, ...]:
+    """A namespace that is named, or is a pod's, was chosen for the work. A context's was not."""
+    return () if named or in_cluster else (EVERYWHERE,)
 
 
 def split_lock(lock: str) -> tuple[str | None, str]:

@@ -8,7 +8,7 @@ from types import TracebackType
 
 from tenure.durations import Duration, seconds
 from tenure.election.core.timings import choose_timings
-from tenure.election.settings import Settings, check_kind, new_holder, split_lock
+from tenure.election.settings import Settings, check_kind, default_scope, new_holder, split_lock
 from tenure.errors import LeadershipLost, TenureError
 from tenure.inprocess.guard import TermGuard
 from tenure.inprocess.term import AsyncTerm, Term
@@ -173,5 +173,7 @@ def lead(
         kind=check_kind(lock_kind),
         wait_after_create=wait_after_create,
         state_dir=None if state_dir is None else os.fspath(state_dir),
+        bare=not namespace,
+        scope=default_scope(namespace, in_cluster=config.in_cluster),
     )
     return Leadership(config, settings, identity, limit, exit_on_overrun)

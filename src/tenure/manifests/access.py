@@ -51,6 +51,8 @@ def to_elect(namespace: str, lock: str) -> list[Grant]:
             ("get", "watch", "create", "update"),
             (lock,),
         ),
+        # Before each term, a replica looks for a second installation in another namespace.
+        Grant(None, "coordination.k8s.io", "leases", ("list",), (lock,)),
         Grant(namespace, "", "events", ("create",)),
         # A replica learns the address of each API server from this EndpointSlice.
         Grant("default", "discovery.k8s.io", "endpointslices", ("get",), ("kubernetes",)),
@@ -117,12 +119,13 @@ def priority(namespace: str, app: str, lock_namespace: str) -> Object:
     """A FlowSchema that keeps renewals from queuing behind the manager's own reconciles."""
     account = {"kind": "ServiceAccount", "serviceAccount": {"namespace": namespace, "name": app}}
     leases = LEASES | {"verbs": ["get", "create", "update"], "namespaces": [lock_namespace]}
+    namesakes = LEASES | {"verbs": ["list"], "clusterScope": True}
     spec = {
         "priorityLevelConfiguration": {"name": "leader-election"},
         # After Kubernetes' own schemas for elections, and before those for service accounts.
         "matchingPrecedence": 250,
         "distinguisherMethod": {"type": "ByUser"},
-        "rules": [{"subjects": [account], "resourceRules": [leases]}],
+        "rules": [{"subjects": [account], "resourceRules": [leases, namesakes]}],
     }
     version = "flowcontrol.apiserver.k8s.io/v1"
     return manifest(app, version, "FlowSchema", None, f"{app}.{namespace}", spec=spec)

@@ -62,11 +62,12 @@ def test_one_failed_renewal_costs_nothing(fleet, relay, fault):
 
 
 def test_an_acquisition_whose_reply_is_lost_is_read_back(fleet, relay):
+    fleet.lead("earlier").stop()
     relay.watches_stalled = True
     relay.fail_next_write("cut reply")
     fleet.lead("a", kubeconfig=relay.kubeconfig)
     assert relay.faulted == ["cut reply"]
-    assert fleet.get()["spec"]["leaseTransitions"] == 0
+    assert fleet.get()["spec"]["leaseTransitions"] == 1
 
 
 def test_a_stalled_watch_is_noticed_and_replaced(fleet, relay):
@@ -131,14 +132,6 @@ def test_a_leader_that_is_still_stopping_keeps_newcomers_out(fleet, damage):
     fleet.start("b").logs("nobody leads for 600s")
     assert [stint.name for stint in fleet.stints()] == ["a"]
     assert not dead(fleet.stint(1).pids["work"])
-
-
-def test_a_newcomer_can_wait_out_a_deletion_that_it_never_saw(fleet, relay):
-    fleet.lead("a", *SHORT, habits=["stubborn"], kubeconfig=relay.kubeconfig)
-    relay.black_hole()
-    fleet.kubectl("delete", "lease", "job", "--wait=false")
-    fleet.lead("b", *SHORT, "--wait-after-create")
-    assert dead(fleet.stint(1).pids["work"])
 
 
 @pytest.mark.parametrize("holder", ["", "intruder\x1b[2J\nERROR forged"], ids=["blank", "other"])

@@ -77,11 +77,13 @@ async def test_racing_candidates_take_turns(lead):
 @pytest.mark.parametrize("wide_rights", [True, False])
 async def test_many_elections_share_a_watch_where_they_may(fleet, relay, wide_rights):
     def forbid_wide_watches(request):
-        return 403 if "watch" in request.query and "fieldSelector" not in request.query else None
+        # A watch from any other version reads a new lock's past, and ends at once.
+        if "watch" in request.query and request.query["resourceVersion"] == "0":
+            watches.append(request)
+            return None if wide_rights or "fieldSelector" in request.query else 403
+        return None
 
-    if not wide_rights:
-        relay.fault = forbid_wide_watches
-    terms = {}
+    relay.fault, terms, watches = forbid_wide_watches, {}, []
 
     async def hold(name):
         # So long that only a watch can bring the news of a loss.
@@ -92,13 +94,11 @@ async def test_many_elections_share_a_watch_where_they_may(fleet, relay, wide_ri
             await asyncio.Future()
 
     tasks = [asyncio.create_task(hold(f"lock-{number}")) for number in range(30)]
-    await eventually(
-        lambda: len(terms) == 30 and relay.count("WATCH") >= (9 if wide_rights else 31)
-    )
+    await eventually(lambda: len(terms) == 30 and len(watches) >= (9 if wide_rights else 31))
     fleet.kubectl("delete", "leases", "--all", "--wait=false")
     ends = await asyncio.wait_for(asyncio.gather(*tasks, return_exceptions=True), 50)
     assert all(isinstance(end, tenure.LeadershipLost) for end in ends)
-    assert relay.count("WATCH") - len(relay.faulted) == (9 if wide_rights else 30)
+    assert len(watches) - len(relay.faulted) == (9 if wide_rights else 30)
 
 
 async def test_a_body_that_raises_releases_and_surfaces_the_error(fleet, lead):

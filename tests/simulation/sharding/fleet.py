@@ -119,16 +119,16 @@ class Member(Process):
     is_go = False
     gate_barred_until = 0
 
-    def __init__(self, fleet, name, shards, timings, rate=1.0, *, wary=False, stubborn=True):
+    def __init__(self, fleet, name, shards, timings, rate=1.0, *, stubborn=True):
         super().__init__(fleet, name, "leases", timings, rate)
         self.note("has", shards, "shards")
-        self.shards, self.stubborn, self.leaving, self.wary = shards, stubborn, False, wary
+        self.shards, self.stubborn, self.leaving = shards, stubborn, False
         self.objects = fleet.leases[: shards + 1 if shards > 1 else 1]
         self.seen_tokens, self.watches, self.loop = {}, [], Loop(self)
         self.client = Client(self, may_watch=True)
         shared = SharedClient(self.client, Clock(self.clock, self.wall))
         shared.lock_object = Lock
-        settings = Settings(GATE, GATE, timings, name, wait_after_create=wary, shards=shards)
+        settings = Settings(GATE, GATE, timings, name, shards=shards)
         self.seats = [Seat(self, index) for index in range(shards)]
         self.loop.run(self._join, shared, settings)
 

@@ -32,6 +32,7 @@ def draw_plan(random, **fixed):
         timings = MIXED_TIMINGS
     drawn = {"timings": timings, "faults": faults, "layouts": random.choice(LAYOUTS)}
     drawn |= {"kinds": ("leases",), "go": "", "replicas": 3, "wait_after_create": False}
+    drawn["homes"] = ()
     return ShardedPlan(**drawn | fixed)
 
 
@@ -48,20 +49,13 @@ class FleetMischief(Mischief):
             world.at(self._closed_until, self._start, identity)
             return
         rate = 1 - plan.drift * random.choice((0, 1, random.random()))
-        # The assumption about newcomers: whoever may meet a destroyed lock waits.
-        wary = bool({"delete", "wipe"} & set(plan.faults)) or self._destroyed
         shards, timings = random.choice(plan.layouts), random.choice(plan.timings)
-        member = self._cluster.start(
-            identity, shards, timings, rate, wary=wary, stubborn=world.chance(0.6)
-        )
+        member = self._cluster.start(identity, shards, timings, rate, stubborn=world.chance(0.6))
         if identity == "a" or world.chance(0.8):
             member.on_exit = partial(self._restart, identity)
 
     def _leading(self):
         return [seat.member for seat in self._cluster.at_work.values() if seat.alive]
-
-    def _all_prepared(self):
-        return all(each.wary for each in self._cluster.living())
 
     def _spoil_watch(self, victim):
         victim.note("has its watch stall")

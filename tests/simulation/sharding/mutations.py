@@ -42,7 +42,7 @@ def letting_a_bucket_outlast_the_gate(real, bucket):
     return Elector.confirmed_until(bucket)
 
 
-@breaks(Elector, "_release", "overlap", "pause", "partition", **MIXED, **TIGHT)
+@breaks(Elector, "_release", "overlap", "stand_aside", "rough_network", **MIXED, **TIGHT)
 def beginning_with_a_release_on_its_way(real, elector, *args):
     spent = elector._spent
     yield from real(elector, *args)

@@ -9,14 +9,14 @@ from tenure.election.core.timings import PRESETS
 
 # The first seed that catches each mutation. A stale seed only costs a search.
 FIRST_SEEDS = {
-    "leading_buckets_without_the_gate": 2,
+    "leading_buckets_without_the_gate": 0,
     "joining_another_layout": 1,
-    "counting_another_members_renewal": 124,
-    "letting_a_bucket_outlast_the_gate": 55,
-    "beginning_with_a_release_on_its_way": 33,
+    "counting_another_members_renewal": 36,
+    "letting_a_bucket_outlast_the_gate": 42,
+    "beginning_with_a_release_on_its_way": 14,
     "releasing_the_gate": 1,
-    "shortening_the_gates_lease": 20,
-    "keeping_a_buckets_offset_to_itself": 16,
+    "shortening_the_gates_lease": 39,
+    "keeping_a_buckets_offset_to_itself": 52,
     "never_asking_for_a_bucket": 2,
 }
 

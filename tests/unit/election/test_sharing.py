@@ -9,17 +9,18 @@ from tenure import Manager, TenureError
 from tenure.election.core.actions import Begin, End, Write
 from tenure.election.core.layout import bucket_of
 from tenure.election.core.machine import Phase
-from tenure.election.core.record import ABSENT, Snapshot
+from tenure.election.core.record import Snapshot, State, TermAnnotation
 from tenure.election.core.sharing import Bucket, Gate, bucket_to_ask_for
 from tenure.election.core.timings import PRESETS
 
-VERSIONS = count(1)
+VERSIONS = count(2)
+RELEASED = Snapshot("uid", 1, mark=TermAnnotation("earlier", State.RELEASED, 1, 1))
 
 
 def member(name="a"):
     gate = Gate(2, name, PRESETS["kubernetes"], wait_after_create=False)
     for elector in (gate, *gate.buckets):
-        elector.replied(0, 0, ABSENT, 0)
+        elector.replied(0, 0, RELEASED, 0)
     return gate, gate.buckets[0]
 
 

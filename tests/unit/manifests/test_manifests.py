@@ -76,13 +76,17 @@ def test_an_operator_prints_no_namespace_unasked_and_names_each_that_it_needs(ca
     assert run("--create-namespace") == (["db", "locks"], "")
 
 
-def test_only_controllers_bring_rights_outside_the_namespace():
+def test_only_controllers_bring_wide_rights():
     def granted(controllers):
         roles = of_kind(printed(f"--controllers={controllers}"), "ClusterRole")
         assert roles
         return [rule for role in roles for rule in role["rules"]]
 
-    assert granted("") == []
+    (namesakes,) = granted("")
+    assert (namesakes["verbs"], namesakes["resourceNames"]) == (
+        ["list"],
+        ["tenure-controller-manager"],
+    )
     assert {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]} in granted("catalog")
 
 

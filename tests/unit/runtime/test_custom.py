@@ -159,7 +159,7 @@ def test_rights_are_granted_only_where_and_as_far_as_declared(capsys):
         "b": watched,
         "ops": {"leases", "events", "secrets"},
         "default": {"endpointslices"},
-        None: {"nodes"},
+        None: {"nodes", "leases"},
     }
 
 

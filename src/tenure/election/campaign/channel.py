@@ -1,5 +1,6 @@
 """One lock object's traffic: the state machine's requests out, and the answers back in."""
 
+import asyncio
 from collections.abc import Callable
 
 from tenure.election.campaign.report import Report, explain
@@ -8,6 +9,7 @@ from tenure.election.campaign.watching import WatchTarget
 from tenure.election.core.actions import Accept, Write
 from tenure.election.core.machine import Elector
 from tenure.election.core.record import Snapshot
+from tenure.election.core.rivals import Rivals
 from tenure.election.lock.locks import LockObject
 from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.resources import Object
@@ -40,6 +42,7 @@ class Channel:
         self._read_queued = False
         self._refused_writes = Failures(Retry.STARTING)
         self._watch_refusals = RepeatFilter(report.log.warning)
+        self._recalling: Snapshot | None = None
 
     async def fetch(self, timeout: float) -> None:
         """Read the object, and raise if the read fails."""
@@ -56,6 +59,37 @@ class Channel:
                 self._report.read_failed(self.part, error)
                 self._heed(error, write=False)
             self._advance()
+
+    async def recall(self, reservation: Snapshot) -> None:
+        if self._recalling is reservation:
+            return
+        self._recalling = reservation
+        try:
+            async with self._shared_client.recalls:
+                if self._elector.views[self._index].snapshot is reservation:
+                    async with asyncio.timeout(self._timeout):
+                        changes = await self.part.changes_until(reservation.version, self._timeout)
+                    self._elector.recalled(self._now(), self._index, reservation, changes)
+        except (KubeError, TimeoutError) as error:
+            self._report.recall_failed(self.part, error)
+        self._recalling = None
+        self._advance()
+
+    async def survey(self, rivals: Rivals) -> None:
+        asked_at, known = self._now(), rivals.obstacle(self._now())
+        try:
+            async with self._shared_client.requests:
+                found = await self.part.namesakes(self._timeout)
+            rivals.surveyed(self._now(), asked_at, found)
+        except KubeError as error:
+            if isinstance(error, ApiError) and error.status == 403 and error.body:
+                # A role that sees only its own lock is enough to lead.
+                rivals.surveyed(self._now(), asked_at, {})
+            else:
+                self._report.read_failed(self.part, error)
+        if not known and (rival := rivals.obstacle(self._now())):
+            self._report.rival(rival)
+        self._advance()
 
     async def write(self, write: Write | Accept) -> None:
         """Send a write. Raise if it fails, so that the caller can call `failed` or give up."""

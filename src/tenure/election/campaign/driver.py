@@ -15,6 +15,7 @@ from tenure.election.core import actions
 from tenure.election.core.layout import bucket_name
 from tenure.election.core.machine import Elector, Phase
 from tenure.election.core.record import identity_of
+from tenure.election.core.rivals import Rivals
 from tenure.election.lock.formats import KINDS
 from tenure.election.lock.locks import LockObject
 from tenure.election.roles import ReplicaStatus, Work
@@ -22,6 +23,7 @@ from tenure.election.settings import Settings
 from tenure.errors import TenureError
 from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.retry import Retry
+from tenure.text import printable
 
 # A cold credential plugin can take far longer than any later request may.
 FIRST_CONTACT_TIMEOUT = 15.0
@@ -52,6 +54,13 @@ class Campaign:
             candidate=work is not None,
             wait_after_create=settings.wait_after_create,
         )
+        self.elector.scope = settings.scope
+        if settings.bare and self.elector.candidate:
+            # Pods may lack the right to see their rivals, so a replica outside must give way.
+            outside = not client.config.in_cluster
+            self.elector.rivals = Rivals(
+                settings.namespace, settings.scope, settings.timings, vigilant=outside
+            )
         self.notes, self._token = self.elector.notes, 0
         self._state_directory = state_directory
         label = settings.pod_label
@@ -207,6 +216,17 @@ class Campaign:
                 self._spawn(self._write(action))
             case actions.Rewatch(part):
                 self._channels[part].rewatch()
+            case actions.Recall(part, reservation):
+                self._spawn(self._channels[part].recall(reservation))
+            case actions.Survey() if self.elector.rivals:
+                self._spawn(self._channels[-1].survey(self.elector.rivals))
+            case actions.Refuse(namespace, holder):
+                mine, theirs = self.settings.lock, f"{namespace}/{self.settings.name}"
+                raise TenureError(
+                    f"{printable(holder)} already leads {theirs}, and this replica would lead "
+                    f"{mine} beside it. To join it, name the lock {theirs}. If the two do "
+                    f"different work, name it {mine}"
+                )
             case actions.Begin(token, deadline):
                 self._token = token
                 if self._work:
@@ -234,6 +254,8 @@ class Campaign:
             case actions.Restored(part, token):
                 self._report.restored(part, self.elector.views[part].snapshot, token)
                 self._client.servers.went_back()
+            case actions.Moved(part, token):
+                self._report.moved(part, self.elector.views[part].snapshot, token)
             case actions.Done():
                 self._done.set_result(None)
 

@@ -12,6 +12,7 @@ from prometheus_client import Counter, Gauge
 from tenure.election.core.actions import Accept, Write
 from tenure.election.core.layout import BUCKET, OTHER_LAYOUT, REMINDER, describe_shards, shards_of
 from tenure.election.core.record import Snapshot, State
+from tenure.election.core.rivals import Rival
 from tenure.election.lock.locks import LockObject
 from tenure.election.settings import Settings
 from tenure.kube.errors import ApiError, KubeError
@@ -69,6 +70,7 @@ class Report:
         # Each event that is being sent, with its message.
         self._events: dict[asyncio.Task[None], str] = {}
         self._blocked = RepeatFilter(self.log.warning)
+        self._unrecalled = RepeatFilter(self.log.warning)
         # The objects of the running term. They outlive a deletion, so its end can be reported.
         self._held: Sequence[Snapshot] = ()
         self._last_error = ""
@@ -165,7 +167,7 @@ class Report:
         lock, term = self._settings.lock, snapshot.holder_mark
         if snapshot.problem:
             return f"treating {lock} as held: {snapshot.problem}"
-        if term and term.state == State.RESERVED:
+        if term and term.state == State.RESERVED and not term.first:
             return (
                 f"{lock} was missing, wiped or set back at {snapshot.record.acquire_time[:19]}Z, "
                 f"and a leader may still be at work; nobody leads for {term.duration_seconds:g}s"
@@ -192,6 +194,30 @@ class Report:
         )
         self.log.error("%s", message)
         self._send(self._parts[part], snapshot, "Warning", "EtcdRestored", message)
+
+    def moved(self, part: int, snapshot: Snapshot, token: int) -> None:
+        message = (
+            f"{self._settings.lock} was restored from a backup, perhaps of another cluster. "
+            f"Waiting out the lease. Tokens leap to above {token}, to pass those of the terms "
+            "that came after the backup"
+        )
+        self.log.warning("%s", message)
+        self._send(self._parts[part], snapshot, "Warning", "LockRestored", message)
+
+    def recall_failed(self, part: LockObject, error: KubeError | TimeoutError) -> None:
+        cause = explain(error, part) if isinstance(error, KubeError) else "the watch timed out"
+        self._unrecalled.warn(
+            f"cannot tell whether {self._settings.lock} is new or was deleted under a leader, so "
+            f"the lease is waited out unless its past changes can be read: {cause}"
+        )
+
+    def rival(self, rival: Rival) -> None:
+        self.log.warning(
+            "%s/%s is held by %s; waiting to see whether that replica is alive",
+            rival.namespace,
+            self._settings.name,
+            rival.snapshot.record.holder,
+        )
 
     def read_failed(self, part: LockObject, error: KubeError) -> None:
         cause = explain(error, part)

@@ -8,7 +8,7 @@ from tenure.election.lock.locks import LockObject
 from tenure.kube.client import Client
 
 # One election has a dozen requests in flight at worst, so only a crowd of them ever queues.
-REQUESTS_AT_ONCE, EVENTS_AT_ONCE = 32, 4
+REQUESTS_AT_ONCE, EVENTS_AT_ONCE, RECALLS_AT_ONCE = 32, 4, 16
 
 
 class SharedClient:
@@ -23,3 +23,5 @@ class SharedClient:
         self.requests = asyncio.Semaphore(REQUESTS_AT_ONCE)
         # Events have a limit of their own, so that events that hang cannot hold up a renewal.
         self.events = asyncio.Semaphore(EVENTS_AT_ONCE)
+        # So do the short watches that read a new lock's past.
+        self.recalls = asyncio.Semaphore(RECALLS_AT_ONCE)

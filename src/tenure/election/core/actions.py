@@ -35,6 +35,24 @@ class Rewatch(Struct, frozen=True):
     part: int
 
 
+class Recall(Struct, frozen=True):
+    """Read the object's changes up to `reservation`, and report them to `Elector.recalled`."""
+
+    part: int
+    reservation: Snapshot
+
+
+class Survey(Struct, frozen=True):
+    """List the locks of this name in all namespaces, and report them to `Rivals.surveyed`."""
+
+
+class Refuse(Struct, frozen=True):
+    """Give up, because `holder` does the same work under a lock of this name in `namespace`."""
+
+    namespace: str
+    holder: str
+
+
 class Begin(Struct, frozen=True):
     """Start the work. It may run until `deadline`."""
 
@@ -84,9 +102,17 @@ class Restored(Struct, frozen=True):
     token: int
 
 
+class Moved(Struct, frozen=True):
+    """The object was made from a backup. Tokens go on from above `token`."""
+
+    part: int
+    token: int
+
+
 class Done(Struct, frozen=True):
     """The campaign has stopped, and has released what it could."""
 
 
-Notice = Silent | Copied | Restored
-Action = Read | Write | Accept | Rewatch | Begin | Extend | Drain | End | Announce | Notice | Done
+Notice = Silent | Copied | Restored | Moved
+Request = Read | Write | Accept | Rewatch | Recall | Survey
+Action = Request | Begin | Extend | Drain | End | Announce | Notice | Refuse | Done

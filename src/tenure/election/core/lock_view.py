@@ -1,12 +1,17 @@
 """What one candidate knows about one lock object: whose it is, and when it may be taken."""
 
+from collections.abc import Sequence
 from enum import Enum, auto
 from math import inf
 
 from msgspec import Struct
 
+from tenure.election.core.past import Change, unfinished
 from tenure.election.core.record import ABSENT, Handover, Record, Snapshot, State, TermAnnotation
 from tenure.election.core.timings import Timings
+
+# A backup does not show the terms that came after it, so tokens leap over them.
+LEAP = 10**9
 
 
 class SentWrite(Struct, frozen=True):
@@ -24,6 +29,7 @@ class Rewind(Enum):
 
     COPY = auto()
     RESTORE = auto()
+    MOVE = auto()
 
 
 class LockView:
@@ -44,6 +50,10 @@ class LockView:
         self.seen = False
         # Whether the object was ever seen to exist, to hold a record, and to be annotated.
         self._existed = self._was_held = self._was_annotated = False
+        # Whether it was ever seen to name a holder.
+        self._was_led = False
+        # The last first reservation whose past was found to hold no unfinished term.
+        self._vouched = ABSENT
         # The write of ours that the object holds now.
         self.own: SentWrite | None = None
         # Writes against the present snapshot that may have applied, or may still apply.
@@ -86,9 +96,12 @@ class LockView:
             self.lost_version = max(self.lost_version, self.version)
             self.token_offset += max(self.version - new.version, 0)
         if new.mark:
-            self.token_offset = max(self.token_offset, new.mark.token_offset)
+            leap = (new.mark.replaces or 0) + LEAP if new.moved else 0
+            self.token_offset = max(self.token_offset, new.mark.token_offset + leap)
         # A copied annotation stays on the object while another elector renews the record beside it.
-        lingers = old.copied_by and old.mark == new.mark and rewind is Rewind.COPY
+        lingers = (
+            (old.copied_by or old.moved) and old.mark == new.mark and rewind is not Rewind.RESTORE
+        )
         if rewind and not lingers and self.rewind is not Rewind.RESTORE:
             self.rewind = rewind
 
@@ -112,7 +125,9 @@ class LockView:
             self._existed, self.version = True, new.version
             self._was_held |= new.record != Record()
             self._was_annotated |= bool(new.mark)
-            blank = not (new.record.holder or new.mark)
+            self._was_led |= bool(new.record.holder)
+            # A first reservation is as good as blank to a newcomer whose server has forgotten.
+            blank = new.mark.first if new.mark else not new.record.holder
             still_rewound = rewind or (self.needs_reserving and same)
             inviting = blank or bool(still_rewound and self._misleads(new))
             self.needs_reserving = inviting and not new.problem and now < self.barrier
@@ -120,12 +135,43 @@ class LockView:
             self.needs_reserving = self._existed or self._wait_after_create
         return True
 
+    @property
+    def unproven(self) -> bool:
+        """Whether the object looks new, and all that this candidate has seen agrees with that."""
+        return not (self._was_led or self._was_annotated)
+
+    @property
+    def needs_recalling(self) -> bool:
+        """Whether the object's past could end the wait for a first reservation."""
+        mark = self.snapshot.holder_mark
+        settled = self._is_vouched or self.needs_reserving or self._wait_after_create
+        return bool(mark and mark.first and not settled)
+
+    @property
+    def _is_vouched(self) -> bool:
+        new, old = self.snapshot, self._vouched
+        return (new.uid, new.mark, new.record) == (old.uid, old.mark, old.record)
+
+    def recalled(self, now: float, reservation: Snapshot, changes: Sequence[Change]) -> None:
+        if reservation is not self.snapshot:
+            return
+        offsets = (state.mark.token_offset for _, state in changes if state.mark)
+        self.token_offset = max([self.token_offset, *offsets])
+        if states := unfinished(changes):
+            self.destroyed_lease = max(self._timings.lease, *map(self._lease_of, states))
+            self.barrier = max(self.barrier, now + self.destroyed_lease)
+            self.needs_reserving = True
+        else:
+            self._vouched = reservation
+
     def _rewind(self, old: Snapshot, new: Snapshot) -> Rewind | None:
         """Whether `new` is a state from the past, during whose absence a term may have begun."""
         if not new.uid:
             return None
         if new.version <= self.version:
             return Rewind.RESTORE
+        if new.moved:
+            return Rewind.MOVE
         # This needs no memory, so it holds for a newcomer and after any number of missed states.
         # A copy that looks unchanged counts again: it may have been put back a second time.
         if new.copied_by:
@@ -232,6 +278,8 @@ class LockView:
         if not self.seen or self.snapshot.problem or self.needs_reserving:
             return inf
         free_at, term = self.barrier, self.snapshot.mark
+        if self._is_vouched:
+            return free_at
         if term and term.state != State.RELEASED and not self._is_ours(term):
             free_at = max(free_at, self._term_changed_at + term.duration_seconds)
         if self.snapshot.record.holder and not self.names_us:

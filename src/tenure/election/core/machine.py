@@ -12,7 +12,7 @@ A lock is one or more objects, each followed by a `LockView`, and a term needs t
 So two candidates exclude each other whenever their locks share an object.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from math import ceil, inf
 
@@ -22,6 +22,7 @@ from tenure.election.core import actions
 from tenure.election.core.actions import Accept, Action, Write
 from tenure.election.core.lock_view import LockView, Rewind, SentWrite
 from tenure.election.core.notes import Notes
+from tenure.election.core.past import Change
 from tenure.election.core.record import (
     ABSENT,
     Handover,
@@ -32,10 +33,11 @@ from tenure.election.core.record import (
     timestamp,
 )
 from tenure.election.core.request_schedule import RequestSchedule
+from tenure.election.core.rivals import Rivals
 from tenure.election.core.silence import Silence
 from tenure.election.core.timings import Timings
 
-LONGEST_RELEASE = 5.0
+LONGEST_RELEASE, LONGEST_RECALL_PAUSE = 5.0, 2.0
 AT_WORK = (State.HELD, State.SHARED)
 
 
@@ -76,6 +78,9 @@ class Elector:
         self.candidate = candidate
         # With two objects, the next term's lock may have only one of them.
         self.notes = Notes(timings.lease if parts == 1 else 0)
+        # The namespaces in which the work acts, and for a bare lock name, who else acts there.
+        self.scope: tuple[str, ...] = ()
+        self.rivals: Rivals | None = None
         self._announced = False
         self._serial = 0
         # Writes up to this serial number belong to earlier terms, and cannot start a new term.
@@ -104,6 +109,11 @@ class Elector:
             # The view ignored a higher version, which may date from before a restore of etcd.
             # Only a fresh read can tell whether it does.
             self._schedules[part].must_read = True
+
+    def recalled(
+        self, now: float, part: int, reservation: Snapshot, changes: Sequence[Change]
+    ) -> None:
+        self.views[part].recalled(now, reservation, changes)
 
     def retry_after(self, now: float, part: int, delay: float, *, write: bool) -> None:
         """Try a refused request again after `delay`, or at the last good moment if that is sooner.
@@ -187,6 +197,7 @@ class Elector:
             todo += self._reserve(now, wall)
         if self.phase is not Phase.DONE:
             todo += self._look(now)
+            todo += self._survey(now)
             todo += self._announce(now)
         return todo
 
@@ -200,6 +211,8 @@ class Elector:
         for part, view in enumerate(self.views):
             if view.rewind is Rewind.RESTORE:
                 yield actions.Restored(part, view.version + view.token_offset)
+            elif view.rewind is Rewind.MOVE:
+                yield actions.Moved(part, view.token_offset)
             elif view.rewind:
                 yield actions.Copied(part, view.snapshot.copied_by)
             view.rewind = None
@@ -209,23 +222,48 @@ class Elector:
             self._silence.reported()
             yield actions.Silent()
         yield from self._reserve(now, wall)
+        yield from self._recall(now)
+        rivals, free_at = self.rivals, max(view.free_at for view in self.views)
         if not any(self.releasable(now, view) for view in self.views):
             self._successor = ""
+            if rivals and rivals.live:
+                yield actions.Refuse(rivals.live.namespace, rivals.live.snapshot.record.holder)
+        if rivals:
+            free_at = max(free_at, rivals.free_at)
         if not self._eligible:
             yield from self._release(now, wall, self.timings.retry)
-        elif self._successor or not self._due(now, max(view.free_at for view in self.views)):
+        elif self._successor or not self._due(now, free_at):
             # Half of a dual lock is of no use to us, and would hold up the others.
             yield from self._release(now, wall, self.timings.retry)
             yield from self.seek_handover(now)
-        elif self.may_begin(now):
+        elif any(view.unproven for view in self.views):
+            yield from self._reserve(now, wall, first=True)
+        elif not self.may_begin(now):
+            yield from self.claim(now, wall, self._stalest(), self.timings.retry)
+        elif rivals and not rivals.cleared(now, self.confirmed_until()):
+            self._due(now, self.confirmed_until())
+        else:
             self.phase, self.deadline = Phase.LEADING, self.confirmed_until()
             for schedule in self._schedules:
                 schedule.throttled_until = -inf
             # Versions come from etcd's revision, so they keep rising when the lock is deleted.
             version = max(view.version for view in self.views)
             yield actions.Begin(version + self.token_offset(), self.deadline)
-        else:
-            yield from self.claim(now, wall, self._stalest(), self.timings.retry)
+
+    def _recall(self, now: float) -> Iterator[Action]:
+        for part, (view, schedule) in enumerate(zip(self.views, self._schedules, strict=True)):
+            wanted = view.needs_recalling and now < view.free_at
+            if wanted and self._due(now, schedule.next_recall_at):
+                schedule.next_recall_at = now + min(self.timings.retry, LONGEST_RECALL_PAUSE)
+                self._due(now, schedule.next_recall_at)
+                yield actions.Recall(part, view.snapshot)
+
+    def _survey(self, now: float) -> Iterator[Action]:
+        rivals, leading = self.rivals, self.phase is Phase.LEADING
+        if rivals and self._due(now, rivals.next_survey_at(now, leading)):
+            rivals.asked_at = now
+            self._due(now, rivals.next_survey_at(now, leading))
+            yield actions.Survey()
 
     def _lead(self, now: float, wall: float) -> Iterator[Action]:
         # Check for a loss first, so that a renewal confirmed after the deadline revives no term.
@@ -320,6 +358,8 @@ class Elector:
                 return "the lock was deleted"
             if not self.confirmed_write(view):
                 return f"another writer changed the lock; it names {view.snapshot.record.holder!r}"
+        if rival := self.rivals and self.rivals.obstacle(now):
+            return f"a lock of the same name is held in the namespace {rival.namespace}"
         return self._abandoned
 
     def claim(self, now: float, wall: float, part: int, patience: float) -> Iterator[Action]:
@@ -374,13 +414,19 @@ class Elector:
         record = view.snapshot.record
         return record.transitions + (bool(view.snapshot.uid) and record.holder != self.holder)
 
-    def _reserve(self, now: float, wall: float) -> Iterator[Action]:
-        """Fill a deleted, wiped or rewound object at once, so that other candidates wait too."""
+    def _reserve(self, now: float, wall: float, *, first: bool = False) -> Iterator[Action]:
+        """Fill a deleted, wiped or rewound object at once, so that other candidates wait too.
+
+        An object that only may have been deleted or wiped gets a `first` reservation.
+        """
         for part, view in enumerate(self.views):
-            if view.needs_reserving:
+            if view.unproven if first else view.needs_reserving:
                 stamp, count = timestamp(wall), view.snapshot.record.transitions
                 record = Record(self.holder, ceil(view.destroyed_lease), stamp, stamp, count)
-                yield from self._write(now, part, record, State.RESERVED, self.timings.retry)
+                if first:
+                    record = structs.replace(record, transitions=self._next_count(view))
+                retry = self.timings.retry
+                yield from self._write(now, part, record, State.RESERVED, retry, first=first)
 
     def _release(self, now: float, wall: float, patience: float) -> Iterator[Action]:
         for part, view in enumerate(self.views):
@@ -404,6 +450,8 @@ class Elector:
         state: State,
         patience: float,
         request: Handover | None = None,
+        *,
+        first: bool = False,
     ) -> Iterator[Action]:
         if self._may_write(now, part, patience):
             self._serial += 1
@@ -414,6 +462,7 @@ class Elector:
             term = TermAnnotation(
                 holder, state, duration, serial, base.version, offset, writer, note
             )
+            term = structs.replace(term, first=first, uid=base.uid, scope=self.scope)
             self.views[part].sending(now, record, term)
             yield Write(part, base, record, term, request)
 

@@ -6,6 +6,9 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+# In a scope, every namespace.
+EVERYWHERE = "*"
+
 
 class Record(Struct, frozen=True):
     """client-go's election record. Its times are text, because no decision may depend on them."""
@@ -60,6 +63,12 @@ class TermAnnotation(Struct, frozen=True, rename="camel", omit_defaults=True):
     writer: str = ""
     # In a release or an offer, what the term's work leaves for the next term's.
     note: str = ""
+    # In a reservation, that the writer knew of no earlier term. The lock's past may cut it short.
+    first: bool = False
+    # The uid of the object that was written, unless the write created it.
+    uid: str = ""
+    # The namespaces in which the holder acts. Empty for the lock's own.
+    scope: tuple[str, ...] = ()
 
 
 def identity_of(holder: str) -> str:
@@ -104,6 +113,15 @@ class Snapshot(Struct, frozen=True):
     def holder_mark(self) -> TermAnnotation | None:
         """The annotation, if it speaks of the record's present holder."""
         return self.mark if self.mark and self.mark.holder == self.record.holder else None
+
+    @property
+    def moved(self) -> bool:
+        """Whether this object was made from a backup, perhaps of another cluster."""
+        if not (mark := self.mark):
+            return False
+        # A tool that restores `managedFields` too leaves no `copied_by`.
+        reborn = mark.uid not in ("", self.uid) and not self.copied_by
+        return reborn or (mark.replaces or 0) >= self.version
 
 
 ABSENT = Snapshot()

@@ -16,7 +16,7 @@ class RequestSchedule:
         self.watching = False
         self.must_read = False
         self.asked_at = -inf
-        self.next_write_at = -inf
+        self.next_write_at = self.next_recall_at = -inf
         # The server's Retry-After asked for no request before this time.
         self.throttled_until = -inf
         self._heard_at = -inf
@@ -32,7 +32,7 @@ class RequestSchedule:
             self._behind_since = inf
 
     def news(self, now: float, version: int) -> None:
-        self._heard_at, self.next_write_at = now, -inf
+        self._heard_at, self.next_write_at, self.next_recall_at = now, -inf, -inf
         if self.watching and version > self._watched_version:
             self._behind_since = min(self._behind_since, now)
 

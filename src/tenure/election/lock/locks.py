@@ -1,10 +1,12 @@
 """Reading, writing and watching one object of a lock. Nothing is cached here."""
 
+import re
 from typing import TypeVar
 
 import msgspec
 
 from tenure.election.core.actions import Accept, Write
+from tenure.election.core.past import Change
 from tenure.election.core.record import ABSENT, Handover, Snapshot, TermAnnotation
 from tenure.election.lock.formats import Format, annotate, annotations_of
 from tenure.kube.client import Client
@@ -15,6 +17,9 @@ MARK = "tenure.dev/term"
 HANDOVER = "tenure.dev/handover"
 # Also what the API server calls a writer that names no manager and has our User-Agent.
 FIELD_MANAGER = "tenure"
+# How a watch cache's 410 names the oldest version from which it can start a watch.
+OLDEST = re.compile(r"too old resource version: \d+ \((\d{1,19})\)")
+RECALL_ATTEMPTS = 5
 
 T = TypeVar("T")
 
@@ -38,6 +43,41 @@ class LockObject:
             if error.is_missing(self.resource):
                 return ABSENT
             raise
+
+    async def changes_until(self, version: int, timeout: float) -> list[Change]:
+        """Every change that the API server remembers, up to the one that made `version`."""
+        start = 1
+        for attempt in range(RECALL_ATTEMPTS):
+            try:
+                return await self._replay(start, version, timeout)
+            except ApiError as error:
+                if error.status != 410 or not (oldest := OLDEST.search(error.message)):
+                    raise
+                # A busy server forgets while we ask, so aim ahead by what it forgot last time.
+                start = int(oldest[1]) + (2 * (int(oldest[1]) - start) if attempt else 0)
+                if start >= version:
+                    break
+        raise KubeError("the API server no longer remembers them")
+
+    async def _replay(self, start: int, version: int, timeout: float) -> list[Change]:
+        params = {"resourceVersion": str(start), "fieldSelector": f"metadata.name={self.name}"}
+        path, changes = self.resource.path(self.namespace), []
+        async with self.client.watch(path, params=params, timeout=timeout) as events:
+            async for kind, body in events:
+                changes.append((kind, state := self.decode(body)))
+                if state.version >= version:
+                    return changes
+        raise Unreachable("the watch ended early")
+
+    async def namesakes(self, timeout: float) -> dict[str, Snapshot]:
+        """The objects of this name, by namespace. RBAC can limit such a list to the name."""
+        params = {"fieldSelector": f"metadata.name={self.name}"}
+        found = await self.client.request(
+            "GET", self.resource.path(None), params=params, timeout=timeout, prompt=True
+        )
+        return {
+            each["metadata"]["namespace"]: self.decode(each) for each in found.get("items") or ()
+        }
 
     async def write(self, write: Write | Accept, timeout: float) -> Snapshot:
         """The base's uid and resourceVersion go with the body, and make the write conditional."""

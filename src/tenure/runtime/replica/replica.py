@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 from tenure.concurrency import Tasks, run_to_end
 from tenure.election import clock
 from tenure.election.campaign.report import STATUS
+from tenure.election.core.record import EVERYWHERE
 from tenure.election.roles import ReplicaStatus
 from tenure.election.settings import Settings
 from tenure.errors import LeadershipLost, TenureError
@@ -97,6 +98,8 @@ class Replica:
             parse_address(options.listen)
         config, election = options.config(), options.leader_elect
         settings = replace(options.settings(config), shards=options.buckets)
+        if declarations.caches:
+            settings = replace(settings, scope=tuple(options.namespaces or [EVERYWHERE]))
         STATUS.labels(settings.name)
         if options.buckets > 1:
             guards = bucket_guards(config, settings, OVERRUN_ADVICE)
