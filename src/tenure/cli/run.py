@@ -48,6 +48,7 @@ async def _run(args: argparse.Namespace, argv: list[str]) -> int:
     settings = options.settings(config)
     async with AsyncExitStack() as stack:
         candidacy: Callable[[Work], Candidate] = partial(Solo, settings)
+        state_directory = None
         if config:
             client = await stack.enter_async_context(Client(config))
             if state_directory := StateDirectory.of(settings):
@@ -61,6 +62,8 @@ async def _run(args: argparse.Namespace, argv: list[str]) -> int:
         replica = CommandRunner(
             candidacy, argv, options.grace_seconds, rejoin=args.on_loss == "rejoin"
         )
+        if state_directory:
+            replica.promises.record = state_directory.promise
         if args.listen:
             # Loaded only when asked for: the server costs every replica memory and start-up time.
             from tenure.election.status import application, parse_address, serve

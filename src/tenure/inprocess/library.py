@@ -69,6 +69,7 @@ class Leadership:
             self._in_use = False
             guard.finish().result()
             raise
+        guard.threads.processes.enter()
         return term
 
     def __exit__(
@@ -77,6 +78,8 @@ class Leadership:
         guard, self._in_use = self._guard, False
         if guard.term_state.forked:
             return
+        guard.threads.processes.leave()
+        guard.threads.processes.disown()
         overran = not guard.term_state.remaining() and not guard.term_state.told
         guard.finish().result()
         # A child of `multiprocessing` exits without running the hook that would write the log.
@@ -96,6 +99,7 @@ class Leadership:
             over.set()
             if self._inside and self._over is over:
                 self._cancels += task.cancel()
+                guard.threads.stop(guard.settings.timings.stop_allowance)
 
         self._over = over
         guard.attach(asyncio.get_running_loop(), interrupt, self._hang_limit)
@@ -119,6 +123,7 @@ class Leadership:
         if guard.term_state.forked:
             return
         guard.threads.leave()
+        guard.threads.stop(guard.settings.timings.stop_allowance)
         self._over.set()
         overran = not guard.term_state.remaining() and not guard.term_state.told
         # As in asyncio.timeout: a cancellation that somebody else asked for too must go on.
@@ -156,7 +161,8 @@ def lead(
     `term.check()` or `term.sleep()`. Either way the block raises `LeadershipLost`. If the body is
     still running as the lease is about to pass on, the process exits, unless `exit_on_overrun` is
     false. An event loop that stays blocked for `hang_limit` ends the term. The threads that an
-    async body starts with `asyncio.to_thread` or `run_in_executor` count as part of the body.
+    async body starts with `asyncio.to_thread` or `run_in_executor` count as part of the body, and
+    so do its subprocesses, which are stopped with it.
 
     Durations are seconds, `timedelta`s or Go durations. Raises `TenureError` for settings,
     credentials or rights that cannot work.

@@ -276,10 +276,11 @@ def test_hung_slots_are_logged_and_show_in_the_probe(tenure_sandbox, caplog):
         while not freed:
             await asyncio.sleep(0.05)
 
+    manager.schedule("* * * * * *", name="own", stuck_after=0.1)(hang)
     manager.schedule("* * * * * *", name="each", stuck_after=0.1, each=things, workers=1)(hang)
     with Trial(manager, tenure_sandbox) as trial:
         trial.apply(thing())
-        until(lambda: all(f"{name}: " in manager.replica.problem() for name in ("each",)))
-        assert sum("hang (test_schedules.py" in line for line in caplog.messages) == 1
+        until(lambda: all(f"{name}: " in manager.replica.problem() for name in ("own", "each")))
+        assert sum("hang (test_schedules.py" in line for line in caplog.messages) == 2
         freed.append(True)
         until(lambda: not manager.replica.problem())

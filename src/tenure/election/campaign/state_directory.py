@@ -9,8 +9,10 @@ import hashlib
 import json
 import os
 from contextlib import suppress
+from math import ceil
 from pathlib import Path
 
+from tenure.election import clock
 from tenure.election.settings import Settings
 from tenure.errors import TenureError
 
@@ -28,7 +30,7 @@ class StateDirectory:
 
     def __init__(self, directory: str, settings: Settings) -> None:
         self._folder = Path(directory, settings.namespace, settings.name)
-        self._path = self._path_of(settings.holder)
+        self._holder, self._path = settings.holder, self._path_of(settings.holder)
         # Set if the lock still names this replica at the end: a successor can use the file.
         self.needed = False
         try:
@@ -43,13 +45,23 @@ class StateDirectory:
                 "give a writable folder on a local Linux file system, such as an emptyDir"
             ) from None
 
+    def promise(self, until: float) -> None:
+        """Work that holds no file may go on `until` then, so no earlier death proves anything."""
+        # The number only grows, so each text covers the last.
+        promised = {"promisedUntilMs": ceil(until * 1000)}
+        os.pwrite(
+            self.fd, json.dumps(self._statement(self._holder, self.fd) | promised).encode(), 0
+        )
+
     def knows(self, holder: str) -> bool:
         return os.path.exists(self._path_of(holder))
 
     def proves_dead(self, holder: str) -> bool:
-        with suppress(OSError, ValueError), self._path_of(holder).open("rb") as file:
+        with suppress(OSError, TypeError, ValueError), self._path_of(holder).open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            return bool(json.loads(file.read(4096)) == self._statement(holder, file.fileno()))
+            stated = dict(json.loads(file.read(4096)))
+            kept = stated.pop("promisedUntilMs", 0) <= clock.now() * 1000
+            return bool(kept and stated == self._statement(holder, file.fileno()))
         return False
 
     def forget_the_dead(self) -> None:

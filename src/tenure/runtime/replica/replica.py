@@ -121,7 +121,8 @@ class Replica:
 
     def problem(self) -> str:
         """Why this replica is not ready, apart from the lock. Empty if nothing else is wrong."""
-        return self._readiness.problem or "; ".join(c.stuck for c in self.controllers if c.stuck)
+        stuck = [each.stuck for each in self.controllers] + [each.stuck for each in self.schedules]
+        return self._readiness.problem or "; ".join(filter(None, stuck))
 
     def webhook_problem(self) -> str:
         """Why this replica should not be sent webhook calls. Empty if it should.
