@@ -7,18 +7,8 @@ import psutil
 import pytest
 import xdist
 
-# Tests that are marked `full` from here, by the start of their id below `tests/`.
-FULL = (
-    "cluster/runtime/test_frozen_master.py",
-    "cluster/runtime/test_packet_loss.py",
-    "cluster/runtime/test_three_masters.py",
-    "cluster/runtime/test_shards.py::test_rollouts_turn_sharding_on",
-    "cluster/testing/test_built_ins.py",
-    "cluster/testing/test_explore.py::test_its_repaired_twin_passes",
-    "cluster/testing/test_tutorial.py::test_it_survives_any_failover",
-    "simulation/sharding/test_sharding.py::test_every_promise_holds",
-    "unit/runtime/test_typing.py::test_planted_mistakes_are_found[pyright]",
-)
+LISTED = Path(__file__).with_name("full.txt").read_text().splitlines()
+FULL = tuple(line for line in LISTED if line and not line.startswith("#"))
 
 
 def pytest_addoption(parser):

@@ -116,3 +116,11 @@ def test_the_tutorial_prints_the_examples_that_are_tested():
     *operator, tests = (text for page, text in blocks("python") if page == "tutorial.md")
     for name, printed in [("database_operator", operator), ("test_database_operator", [tests])]:
         assert (ROOT / "examples" / f"{name}.py").read_text().endswith("\n\n".join(printed))
+
+
+def test_the_list_of_slow_tests_names_tests_that_exist():
+    lines = (ROOT / "tests" / "full.txt").read_text().splitlines()
+    named = [line.partition("[")[0].partition("::") for line in lines if line[:1].isalpha()]
+    assert [
+        n for file, _, n in named if f"def {n}" not in (ROOT / "tests" / file).read_text()
+    ] == []
