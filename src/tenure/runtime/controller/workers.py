@@ -23,6 +23,9 @@ from tenure.runtime.controller.metrics import ControllerMetrics
 from tenure.runtime.controller.scheduler import KeyState, Lane, Outcome, Scheduler
 from tenure.runtime.spec.declarations import ControllerSpec
 
+# After a turn of the event loop that took this long, no reconcile starts for a share of that time.
+SLOW_TURN, BREATH = 0.02, 0.03
+
 
 @dataclass
 class Shift:
@@ -119,7 +122,14 @@ class Workers:
     def wake(self) -> None:
         if not self._soon:
             self._soon = True
-            self._loop.call_soon(self._dispatch)
+            self._loop.call_soon(self._breathe, self._loop.time())
+
+    def _breathe(self, woken_at: float) -> None:
+        """A probe or a handover takes many turns, which must not each wait for a reconcile."""
+        if (turn := self._loop.time() - woken_at) > SLOW_TURN and self.jobs:
+            self._loop.call_later(BREATH * turn, self._dispatch)
+        else:
+            self._dispatch()
 
     def _dispatch(self) -> None:
         """Start one reconcile in each turn of the loop, so that blocking ones starve nothing."""
