@@ -113,6 +113,7 @@ class Manager:
         metadata_only: bool = False,
         indexes: Mapping[str, Keys] | None = None,
         type: type[T] | None = None,
+        optional: bool = False,
     ) -> Cache[T]:
         """Keep `PLURAL[.GROUP][/VERSION]` in memory. Reconcilers start once it is in sync.
 
@@ -120,9 +121,11 @@ class Manager:
 
         `labels` and `fields` are selectors. Each index maps a plain object to the values that it
         is filed under. With a `type`, which is a msgspec struct, a pydantic model or a dataclass,
-        reads return that.
+        reads return that. An `optional` cache is empty for as long as its CRD is not installed.
         """
-        spec = CacheSpec(resource, labels, fields, metadata_only, dict(indexes or {}), type)
+        spec = CacheSpec(
+            resource, labels, fields, metadata_only, dict(indexes or {}), type, optional
+        )
         self._declare("shared_caches", spec)
         return self._handle(spec)
 
@@ -340,6 +343,7 @@ class Manager:
         resource: str | Cache[T],
         *,
         operations: Sequence[str] = USUAL,
+        failure_policy: Literal["Fail", "Ignore"] = "Fail",
         name: str | None = None,
     ) -> Admits[T]:
         """Decorate `check(obj, old)`, which refuses a request by raising `PermanentError`.
@@ -347,17 +351,18 @@ class Manager:
         `old` is None for a creation, and `obj` for a deletion. A third parameter gets a `ctx` that
         can read. A rule that CEL can express is better given to `crd`, which needs no replica.
         """
-        return self._admission(resource, operations, name, mutates=False)
+        return self._admission(resource, operations, failure_policy, name, mutates=False)
 
     def mutate(
         self,
         resource: str | Cache[T],
         *,
         operations: Sequence[str] = USUAL,
+        failure_policy: Literal["Fail", "Ignore"] = "Fail",
         name: str | None = None,
     ) -> Admits[T]:
         """Decorate a function like that of `validate`, which edits `obj` in place."""
-        return self._admission(resource, operations, name, mutates=True)
+        return self._admission(resource, operations, failure_policy, name, mutates=True)
 
     def convert(
         self, source: Cache[T], target: Cache[Any]
@@ -377,10 +382,17 @@ class Manager:
         return register
 
     def _admission(
-        self, resource: str | Cache[T], operations: Sequence[str], name: str | None, mutates: bool
+        self,
+        resource: str | Cache[T],
+        operations: Sequence[str],
+        policy: str,
+        name: str | None,
+        mutates: bool,
     ) -> Admits[T]:
         cache, chosen = spec_of(resource), check_operations(operations)
         label_selector(cache.labels)
+        if policy not in ("Fail", "Ignore"):
+            raise TenureError(f"failure_policy cannot be {policy!r}; give Fail or Ignore")
 
         def register(function: Any) -> Any:
             taken = [each.name for each in self.declarations.admissions if each.mutates == mutates]
@@ -389,7 +401,9 @@ class Manager:
                 self.declarations.definition_of(cache),
             )
             call = checked(function, "obj", "old", *["ctx"] * (not accepts(function, 2)))
-            self._declare("admissions", Admission(label, mutates, cache, bool(typed), chosen, call))
+            self._declare(
+                "admissions", Admission(label, mutates, cache, bool(typed), chosen, call, policy)
+            )
             return function
 
         return register

@@ -33,6 +33,7 @@ class CacheSpec:
     metadata_only: bool = False
     indexes: Mapping[str, Keys] = field(default_factory=dict)
     type: Any = None
+    optional: bool = False
 
     def __post_init__(self) -> None:
         split_resource(self.resource)
@@ -89,6 +90,7 @@ class Admission:
     has_schema: bool
     operations: tuple[str, ...]
     function: Function
+    failure_policy: str = "Fail"
 
     @property
     def path(self) -> str:
