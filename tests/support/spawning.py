@@ -7,6 +7,7 @@ import asyncio
 import ctypes
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import tenure
@@ -47,7 +48,8 @@ async def leads():
 
 
 if habit == "leads":
-    asyncio.run(leads())
+    with suppress(KeyboardInterrupt):
+        asyncio.run(leads())
 elif habit == "overruns":
     timings = {"lease_duration": 3, "renew_deadline": 2, "retry_period": 0.3}
     with tenure.lead(lock, kubeconfig=kubeconfig, **timings):

@@ -342,7 +342,8 @@ def test_a_sharded_deployer_rolls_out_through_the_stop_of_a_replica(shop, start,
     flags = [
         "--shards=2",
         f"--kubeconfig={tenure_sandbox.kubeconfig}",
-        f"--lock={shop.namespace}/x",
+        f"--leader-elect-resource-namespace={shop.namespace}",
+        "--lock=x",
     ]
     first = start(*flags)
     shop.deploy()
