@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass, field
 from datetime import datetime
 from math import inf
+from typing import Any
 
 import msgspec
 
@@ -76,6 +77,11 @@ class Call:
     readings: Readings = field(default_factory=Readings)
     requeue_after: float = inf
     slot: datetime | None = None
+    # One more than the failures in a row that came before this call.
+    attempt: int = 1
+    # In a webhook, what is being reviewed, and what its sender is to be warned of.
+    request: Any = None
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def key(self) -> str:

@@ -51,6 +51,27 @@ class BaseContext:
             raise TenureError("only a function under @manager.schedule has a slot")
         return self._call.slot
 
+    @property
+    def attempt(self) -> int:
+        """Which try this is: 1, and one more after each failure in a row during this term."""
+        return self._call.attempt
+
+    @property
+    def request(self) -> Any:
+        """The request that a webhook reviews: its `user`, `groups`, `operation` and `dry_run`."""
+        if self._call.request is None:
+            raise TenureError("only @manager.validate and @manager.mutate have a ctx.request")
+        return self._call.request
+
+    def warn(self, message: str) -> None:
+        """Have a webhook's answer carry a warning, which kubectl prints."""
+        if self._call.request is None:
+            raise TenureError(
+                "only @manager.validate and @manager.mutate have a sender to warn; use "
+                "ctx.event(..., warning=True) or ctx.log.warning"
+            )
+        self._call.warnings.append(str(message))
+
     def requeue(self, after: Duration = 0) -> None:
         """Reconcile this object again within `after`. In a finalizer: it is not finished yet."""
         call = self._call
