@@ -3,8 +3,9 @@
 msgspec knows the first two, and hands anything else to the hooks here. pydantic is never imported.
 """
 
+import dataclasses
 import inspect
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import msgspec
@@ -31,6 +32,15 @@ def to_plain(value: object) -> Any:
     return msgspec.to_builtins(value, enc_hook=dump, str_keys=True)
 
 
+def to_written(value: object) -> Any:
+    """Return `value` as it is sent to the API server, without the fields that are not set.
+
+    A field is not set if it is None and None is its default. Any other None is data, such as one
+    in a mapping.
+    """
+    return _as_stored(value, to_plain(value))
+
+
 def to_type(value: object, shape: Any) -> Any:
     """Raises `msgspec.ValidationError` if `value` does not fit."""
     return msgspec.convert(value, shape, dec_hook=load, str_keys=True)
@@ -50,17 +60,32 @@ def _as_stored(value: Any, dumped: Any) -> Any:
         return secret.decode() if isinstance(secret, bytes) else to_plain(secret)
     if is_model(value) and set(type(value).model_fields) == {"root"} and hasattr(value, "root"):
         return _as_stored(value.root, dumped)
-    if is_model(value) and isinstance(dumped, dict):
-        for name, field in type(value).model_fields.items():
-            if (key := field.serialization_alias or name) in dumped:
-                dumped[key] = _as_stored(getattr(value, name), dumped[key])
-                if dumped[key] is None and field.default is None:
-                    del dumped[key]
-    elif isinstance(value, dict) and isinstance(dumped, dict) and len(value) == len(dumped):
-        return dict(zip(dumped, map(_as_stored, value.values(), dumped.values()), strict=True))
-    elif isinstance(dumped, list) and isinstance(value, Collection) and len(value) == len(dumped):
+    if isinstance(dumped, list) and isinstance(value, Collection) and len(value) == len(dumped):
         return list(map(_as_stored, value, dumped))
+    if not isinstance(dumped, dict):
+        return dumped
+    if isinstance(value, dict) and len(value) == len(dumped):
+        return dict(zip(dumped, map(_as_stored, value.values(), dumped.values()), strict=True))
+    for name, key, default in fields_of(value):
+        if key in dumped:
+            dumped[key] = _as_stored(getattr(value, name), dumped[key])
+            if dumped[key] is None and default is None:
+                del dumped[key]
     return dumped
+
+
+def fields_of(value: Any) -> Iterator[tuple[str, str, object]]:
+    """Yield the name, the JSON key and the default of each field, if `value` has fields."""
+    if is_model(value):
+        for name, field in type(value).model_fields.items():
+            yield name, field.serialization_alias or name, field.default
+    elif isinstance(value, msgspec.Struct):
+        # `msgspec.structs.fields` would evaluate every annotation, at each call.
+        names, defaults = value.__struct_fields__, value.__struct_defaults__
+        required = (msgspec.NODEFAULT,) * (len(names) - len(defaults))
+        yield from zip(names, value.__struct_encode_fields__, required + defaults, strict=True)
+    elif dataclasses.is_dataclass(value):
+        yield from ((each.name, each.name, each.default) for each in dataclasses.fields(value))
 
 
 def load(shape: Any, value: object) -> Any:
