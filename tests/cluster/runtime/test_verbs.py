@@ -1,6 +1,7 @@
 """Subresources, typed objects, strict writes, and caches that show our own writes."""
 
 import dataclasses
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 import pydantic
@@ -9,6 +10,7 @@ from support.things import GROUP, config, declare, pod, thing
 from support.waiting import succeeds, until
 
 import tenure
+from tenure.kube.client import Client
 from tenure.testing import Trial
 
 
@@ -78,9 +80,32 @@ def test_evictions_and_tokens(once):
         kube.evict("a")
         assert not kube.get("pods", "a")
         assert kube.token("default", audiences=["vault"]).count(".") == 2
+        token, expiry = kube.token("default", expires="20m", with_expiry=True)
+        assert token.count(".") == 2
+        assert timedelta(minutes=19) < expiry - datetime.now(UTC) <= timedelta(minutes=20)
         with pytest.raises(tenure.ApiError, match='pods "a" not found'):
             kube.exec("a", ["true"])
 
+    once(body)
+
+
+def test_an_eviction_that_meets_a_conflict_is_no_success(once, monkeypatch):
+    request = Client.request
+
+    async def contended(self, method, path, **options):
+        # The server answers so when it loses the race for a disruption budget too often.
+        if path.endswith("/eviction"):
+            details = {"kind": "poddisruptionbudgets"}
+            raise tenure.ApiError(409, {"reason": "Conflict", "details": details})
+        return await request(self, method, path, **options)
+
+    def body(obj, kube, _):
+        until(lambda: succeeds(kube.create, pod("a")))
+        for given in ("a", kube.get("pods", "a")):
+            with pytest.raises(tenure.ApiError, match="409"):
+                kube.evict(given)
+
+    monkeypatch.setattr(Client, "request", contended)
     once(body)
 
 

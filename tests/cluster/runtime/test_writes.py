@@ -233,6 +233,48 @@ async def test_controllers_keep_each_others_fields_and_prune_the_first_releases(
     assert stored["metadata"]["ownerReferences"][0]["blockOwnerDeletion"]
 
 
+@pytest.mark.parametrize("past", ["created", "owned", "applied", "untracked"])
+async def test_adoption_takes_the_previous_writers_fields_and_no_others(cluster, past):
+    old = child(a="1", b="1", stale="1")
+    if past == "owned":
+        uid = (await cluster.get(cluster.widget))["metadata"]["uid"]
+        owner = {"apiVersion": f"{GROUP}/v1", "kind": "Widget", "name": "w", "uid": uid}
+        old["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+    if past == "applied":
+        await cluster.patch(cluster.child, old, APPLY_PATCH, fieldManager="old")
+    else:
+        await cluster.create(cluster.child, old)
+    if past == "untracked":
+        await cluster.patch(cluster.child, {"metadata": {"managedFields": [{}]}})
+    edit = {"metadata": {"labels": {"team": "x"}}, "data": {"theirs": "1"}}
+    await cluster.patch(cluster.child, edit, fieldManager="user")
+
+    async def adopt(widget, kube):
+        await kube.apply(child(a="2", b="1"), owner=widget, adopt=True)
+        return await kube.apply(child(a="2"), owner=widget, adopt=True)
+
+    stored = await cluster.once(adopt, owns=["configmaps"])
+    unknown = {"stale": "1"} if past == "untracked" else {}
+    assert stored["data"] == {"a": "2", "theirs": "1"} | unknown
+    assert stored["metadata"]["labels"] == {"team": "x"}
+
+
+@pytest.mark.parametrize("scaled", [3, 5])
+async def test_adoption_leaves_the_replicas_to_an_autoscaler(cluster, scaled):
+    path, old = f"/apis/apps/v1/namespaces/{cluster.name}/deployments/d", deployment("d")
+    old["spec"]["replicas"] = 3
+    old["spec"]["template"]["spec"]["containers"][0]["env"] = [{"name": "STALE", "value": "1"}]
+    await cluster.create(path, old)
+    await cluster.patch(f"{path}/scale", {"spec": {"replicas": scaled}}, fieldManager="autoscaler")
+
+    async def adopt(widget, kube):
+        return await kube.apply(deployment("d"), owner=widget, adopt=True)
+
+    spec = (await cluster.once(adopt))["spec"]
+    assert spec["replicas"] == scaled
+    assert "env" not in spec["template"]["spec"]["containers"][0]
+
+
 async def test_an_owner_takes_only_what_it_may(cluster):
     await cluster.create(cluster.child, child(theirs="1"))
     other = await cluster.create(cluster.widget, widgets.widget(GROUP, "x") | {"spec": {}})

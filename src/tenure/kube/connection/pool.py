@@ -2,6 +2,7 @@
 
 import socket
 import time
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 from weakref import WeakKeyDictionary
@@ -68,6 +69,16 @@ def _keep_alive(sock: socket.socket) -> None:
     for name, value in TCP_OPTIONS.items():
         if hasattr(socket, name):  # Only Linux has all of them.
             sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
+def allow_pauses(sock: socket.socket | None) -> None:
+    """Let the peer stop reading for as long as it likes. Keepalive probes still go out.
+
+    The user timeout also ends a connection whose peer is alive but has no room for more data.
+    """
+    if sock and hasattr(socket, "TCP_USER_TIMEOUT"):
+        with suppress(OSError):  # It has closed already, which its reader will find out.
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 0)
 
 
 def new_pool(proxy: str) -> Pool:

@@ -16,7 +16,7 @@ from tenure.kube.config.credentials import Credential, Credentials
 from tenure.kube.config.settings import Config
 from tenure.kube.connection.failures import causes, explain, unreachable
 from tenure.kube.connection.hangs import READY, Exchange, Hangs
-from tenure.kube.connection.pool import NotSent, new_pool
+from tenure.kube.connection.pool import NotSent, allow_pauses, new_pool
 from tenure.kube.connection.refusals import api_error
 from tenure.kube.connection.servers import Alarm, Servers
 from tenure.kube.errors import ApiError, KubeError
@@ -126,6 +126,7 @@ class Transport:
                     server_hostname=SERVICE_NAME if self._servers.is_learnt(server) else None,
                 ) as socket,
             ):
+                allow_pauses(socket.get_extra_info("socket"))
                 yield socket
         except (NotSent, aiohttp.ClientError) as error:
             raise unreachable(self._config, server, explain(error)) from None

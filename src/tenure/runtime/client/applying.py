@@ -4,14 +4,16 @@ import base64
 from collections.abc import Awaitable, Callable
 
 from tenure.errors import TenureError
+from tenure.kube.client import MERGE_PATCH
 from tenure.kube.errors import ApiError
 from tenure.kube.objects import owners_of
 from tenure.kube.resources import Object, Resource
 from tenure.log import log
 from tenure.runtime.client.access import Access
+from tenure.runtime.client.adoption import handed_over
 from tenure.runtime.client.call import Target
 from tenure.runtime.client.ownership import check_claim, omitted, reference_to
-from tenure.runtime.client.requests import Requests, conditional
+from tenure.runtime.client.requests import Requests, conditional, version_of
 from tenure.runtime.client.upgrade import apply_and_prune
 from tenure.runtime.types.views import WHOLE, bare
 
@@ -89,6 +91,8 @@ class Owner:
 async def apply(
     requests: Requests, target: Target, body: Object, owner: Owner | None, *, adopt: bool
 ) -> Object:
+    writer = requests.call.writer
+
     async def write(old: Object | None) -> Object:
         async def send(body: Object) -> Object:
             return await apply_and_prune(requests, target, conditional(body, old))
@@ -97,11 +101,20 @@ async def apply(
             return await send(body)
         if old:
             what = f"the {target.resource.kind} {target.name}"
-            check_claim(what, old, owner.uid, requests.call.writer, adopt=adopt)
-        return await owner.write(send, body, old)
+            check_claim(what, old, owner.uid, writer, adopt=adopt)
+        if not (old and adopt) or writer.applied(old):
+            return await owner.write(send, body, old)
+        metadata: Object = {"managedFields": handed_over(old, body, owner.uid, writer)}
+        metadata |= {"uid": target.uid, "resourceVersion": target.version}
+        patch = conditional({"metadata": metadata}, old)
+        old = await requests.write_once(target, "PATCH", patch, MERGE_PATCH)
+        return await owner.write(
+            send, with_metadata(body, {"resourceVersion": version_of(old)}), old
+        )
 
-    # A cache has no managedFields, and so can only confirm a child that has its owner.
-    enough = (lambda old: reference_to(owner.uid, old)) if owner else None
+    # A cache has no managedFields. It can confirm that a child has its owner, but not that its
+    # fields have been taken over.
+    enough = (lambda old: not adopt and reference_to(owner.uid, old)) if owner else None
     again = not target.version
     return await requests.at_latest(target, write, enough=enough, creates=True, again=again)
 

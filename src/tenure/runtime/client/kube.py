@@ -1,11 +1,14 @@
 """`tenure.Kube`, the client behind `ctx.kube`."""
 
+import builtins
 import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from math import inf
+from typing import Any, Literal, TypeVar, overload
 
 from tenure.durations import Duration, seconds
 from tenure.errors import TenureError
@@ -13,6 +16,7 @@ from tenure.kube.client import APPLY_PATCH, JSON, JSON_PATCH, MERGE_PATCH
 from tenure.kube.listwatch import Selection, pages
 from tenure.kube.objects import without_nulls
 from tenure.kube.resources import PODS, Object, Resource
+from tenure.runtime.cache.handle import Cache, spec_of
 from tenure.runtime.client import pods
 from tenure.runtime.client.applying import (
     Owner,
@@ -22,10 +26,14 @@ from tenure.runtime.client.applying import (
     with_metadata,
 )
 from tenure.runtime.client.call import Call, Target
+from tenure.runtime.client.reads import discover, hand_out
 from tenure.runtime.client.requests import Requests
-from tenure.runtime.client.statuses import StatusWrite, same_uid
+from tenure.runtime.client.statuses import same_uid, set_status
+from tenure.runtime.spec.declarations import CacheSpec
 from tenure.runtime.types.convert import to_plain
 from tenure.runtime.types.views import WHOLE, agreed, is_metadata_only
+
+T = TypeVar("T")
 
 ACCOUNTS = Resource("", "v1", "serviceaccounts", "ServiceAccount")
 # The kinds that are created at a subresource of the object that they name.
@@ -40,40 +48,96 @@ class Kube:
     """The Kubernetes client of a reconciler or hook, found at `ctx.kube`.
 
     Reads go to the API server and never to a cache. Writes are refused outside a term. Objects go
-    in as mappings or typed objects, and come back as plain mappings. Where a subresource takes
-    another kind than its object's, `obj` says which object is meant, and `body` is what is sent.
-    A pod or an account may be given as just its name.
+    in as mappings or typed objects. They come back as plain mappings, except from a read that is
+    given a cache, which returns that cache's type. Where a subresource takes another kind than its
+    object's, `obj` says which object is meant, and `body` is what is sent. A pod or an account may
+    be given as just its name.
     """
 
     def __init__(self, call: Call) -> None:
         self._call, self._requests = call, Requests(call)
 
+    @overload
+    async def get(
+        self, resource: Cache[T], name: str, namespace: str | None = None
+    ) -> T | None: ...
+    @overload
     async def get(
         self,
-        resource: str,
+        resource: str | Cache[Any],
         name: str,
         namespace: str | None = None,
         *,
         subresource: str | None = None,
-    ) -> Object | None:
+    ) -> Object | None: ...
+    async def get(
+        self,
+        resource: str | Cache[Any],
+        name: str,
+        namespace: str | None = None,
+        *,
+        subresource: str | None = None,
+    ) -> Any:
         """Read an object as it is now, past every cache. None if there is none."""
-        found, home = await self._call.access.discovery.named(resource), self._call.namespace
-        return await self._requests.read(Target(found, namespace or home, name, subresource))
+        if not (found := await discover(self._call, spec := spec_of(resource))):
+            return None
+        target = Target(found, namespace or self._call.namespace, name, subresource)
+        return await self._read(target, CacheSpec(spec.resource) if subresource else spec)
 
-    async def fresh(self, obj: object, *, subresource: str | None = None) -> Object | None:
-        """Read `obj` again, past every cache. None if it is gone, or its name has a new uid."""
-        now = await self._requests.read(target := await self._call.locate(obj, subresource))
-        return now if now and target.uid in (None, now["metadata"]["uid"]) else None
+    @overload
+    async def fresh(self, obj: object, cache: Cache[T]) -> T | None: ...
+    @overload
+    async def fresh(self, obj: object, *, subresource: str | None = None) -> Object | None: ...
+    async def fresh(
+        self, obj: object, cache: Cache[Any] | None = None, *, subresource: str | None = None
+    ) -> Any:
+        """Read `obj` again, past every cache. None if it is gone, or its name has a new uid.
 
+        It comes back as a whole mapping, or else in the type of `cache`.
+        """
+        if isinstance(obj, Cache):
+            raise TenureError("fresh takes the object first, as in fresh(obj, cache)")
+        target = await self._call.locate(obj, subresource)
+        if cache is None:
+            return await self._read(target, CacheSpec(target.resource.name))
+        found = await self._call.access.discovery.named((spec := spec_of(cache)).resource)
+        if found.name != target.resource.name:
+            raise TenureError(
+                f"a cache of {spec.resource} holds no {target.resource.kind}; give one of "
+                f"{target.resource.name}"
+            )
+        return await self._read(replace(target, resource=found), spec)
+
+    @overload
+    async def list(
+        self,
+        resource: Cache[T],
+        namespace: str | None = None,
+        *,
+        labels: str = "",
+        fields: str = "",
+    ) -> builtins.list[T]: ...
+    @overload
     async def list(
         self, resource: str, namespace: str | None = None, *, labels: str = "", fields: str = ""
-    ) -> list[Object]:
-        """List past every cache. Without a namespace, list them all."""
-        access, note = self._call.access, self._call.readings.note
-        found = await access.discovery.named(resource)
-        listing = pages(access.client, Selection(found, namespace, labels, fields))
-        async with access.slots.take():
-            return [note(found, item) async for items, _ in listing for item in items]
+    ) -> builtins.list[Object]: ...
+    async def list(
+        self,
+        resource: str | Cache[Any],
+        namespace: str | None = None,
+        *,
+        labels: str = "",
+        fields: str = "",
+    ) -> builtins.list[Any]:
+        """List past every cache. Without a namespace, list them all. A cache adds its selectors."""
+        call, spec = self._call, spec_of(resource)
+        if not (found := await discover(call, spec)):
+            return []
+        labels = ",".join(filter(None, (spec.labels, labels)))
+        fields = ",".join(filter(None, (spec.fields, fields)))
+        listing = pages(call.access.client, Selection(found, namespace, labels, fields))
+        async with call.access.slots.take():
+            return [hand_out(call, spec, found, o) async for items, _ in listing for o in items]
 
     async def create(
         self,
@@ -116,6 +180,7 @@ class Kube:
         """Create or update by server-side apply, taking over the fields that `obj` sets.
 
         With an `owner`, an object that somebody else wrote is refused, unless `adopt` is set.
+        That takes over its previous writer's fields too, and so removes those that `obj` omits.
         """
         if adopt and owner is None:
             raise TenureError("adopt=True needs an owner; give owner= too")
@@ -173,7 +238,7 @@ class Kube:
         call, target = self._call, await self._call.locate(obj, "status")
         if call.is_subject(obj, target) and not target.version:
             target = replace(target, uid=call.identity["metadata"]["uid"], version=call.version)
-        return await StatusWrite(self._requests, target, obj, status).store()
+        return await set_status(self._requests, target, obj, status)
 
     async def delete(self, obj: object, *, subresource: str | None = None) -> None:
         """Delete `obj`, and never a later object of its name. A missing object is no error."""
@@ -188,17 +253,39 @@ class Kube:
         """Set the number of replicas through the scale subresource, and return the Scale."""
         return await self.patch(obj, {"spec": {"replicas": replicas}}, subresource="scale")
 
+    @overload
     async def token(
         self, account: object, *, audiences: Sequence[str] = (), expires: Duration = "1h"
-    ) -> str:
-        """Request a token for a ServiceAccount."""
+    ) -> str: ...
+    @overload
+    async def token(
+        self,
+        account: object,
+        *,
+        audiences: Sequence[str] = (),
+        expires: Duration = "1h",
+        with_expiry: Literal[True],
+    ) -> tuple[str, datetime]: ...
+    async def token(
+        self,
+        account: object,
+        *,
+        audiences: Sequence[str] = (),
+        expires: Duration = "1h",
+        with_expiry: bool = False,
+    ) -> str | tuple[str, datetime]:
+        """Request a token for a ServiceAccount, and `with_expiry` the time at which it ends.
+
+        The server may grant a shorter life than `expires`.
+        """
         target = await self._named(ACCOUNTS, account, "token")
         spec = {
             "audiences": [audiences] if isinstance(audiences, str) else list(audiences),
             "expirationSeconds": round(seconds(expires, "token's life", longest_hours=inf)),
         }
         answer = await self._requests.write_once(target, "POST", {"spec": spec})
-        return str(answer["status"]["token"])
+        token, expiry = str(answer["status"]["token"]), answer["status"]["expirationTimestamp"]
+        return (token, datetime.fromisoformat(expiry)) if with_expiry else token
 
     async def logs(
         self, pod: object, *, container: str = "", tail: int | None = None, previous: bool = False
@@ -239,6 +326,13 @@ class Kube:
             self._call.term.check()
         options: Object = {"body": to_plain(body), "params": params, "content_type": content_type}
         return await self._requests.send(method.upper(), path, **options)
+
+    async def _read(self, target: Target, spec: CacheSpec) -> Any:
+        found = await self._requests.read(target)
+        if not found or (target.uid and target.uid != found["metadata"]["uid"]):
+            return None
+        is_object = found.get("kind") == target.resource.kind
+        return hand_out(self._call, spec, target.resource, found) if is_object else found
 
     async def _named(self, resource: Resource, obj: object, subresource: str) -> Target:
         """Locate an object of `resource`, or a `[namespace/]name`."""

@@ -51,14 +51,15 @@ def manages(obj: Object, path: Path, who: Callable[[Object], bool]) -> bool:
 def omitted(fields: Object, whole: Any, body: Any, path: Path = ()) -> Iterator[Path]:
     """Those of the managed `fields` that `whole` has and `body` lacks."""
     for step, below in fields.items():
-        if step != "." and (kept := _step(whole, step)) is not ABSENT:
-            if (sent := _step(body, step)) is ABSENT:
+        if step != "." and (kept := follow(whole, step)) is not ABSENT:
+            if (sent := follow(body, step)) is ABSENT:
                 yield (*path, step[2:])
             else:
                 yield from omitted(below, kept, sent, (*path, step[2:]))
 
 
-def _step(value: Any, step: str) -> Any:
+def follow(value: Any, step: str) -> Any:
+    """Take one step of a path in managedFields."""
     if step.startswith("k:") and isinstance(value, list):
         key = msgspec.json.decode(step[2:]).items()
         matching = (item for item in value if all(item.get(k, v) == v for k, v in key))

@@ -1,6 +1,6 @@
 """What one call remembers of the whole objects that its code was given."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from typing import Any
 
 import msgspec
@@ -8,6 +8,7 @@ import msgspec
 from tenure.kube.objects import key_of
 from tenure.kube.resources import Object, Resource
 from tenure.runtime.types.merging import ABSENT
+from tenure.runtime.types.views import View
 
 REMEMBERED = 4096
 
@@ -22,6 +23,8 @@ class Readings:
         # By uid and resourceVersion, the JSON of an object that has at least its status.
         self._statuses: OrderedDict[object, bytes] = OrderedDict()
         self._latest: OrderedDict[tuple[Resource, str], bytes] = OrderedDict()
+        # By resource, the partial forms in which objects were read from the API server.
+        self.views: defaultdict[str, set[View]] = defaultdict(set)
 
     def note(self, resource: Resource, obj: Object) -> Object:
         """Take in a whole object that is about to be handed out, and return it."""

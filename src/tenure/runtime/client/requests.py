@@ -57,9 +57,7 @@ class Requests:
                 return await access.taps.request(access.client, method, path, **options)
 
     async def read(self, target: Target) -> Object | None:
-        found = await _unless_gone(target, self.send("GET", target.path))
-        is_object = found and found.get("kind") == target.resource.kind
-        return self.call.readings.note(target.resource, found) if found and is_object else found
+        return await _unless_gone(target, self.send("GET", target.path))
 
     async def current(self, target: Target) -> Object | None:
         """Read an object on behalf of a write. A role that may only patch reads by a dry run."""
@@ -84,8 +82,7 @@ class Requests:
         found += filter(None, [self.call.readings.latest(target.resource, target.key)])
         if target.version:
             found.append({"metadata": {"uid": target.uid, "resourceVersion": target.version}})
-        oldest = _rank(target.version)
-        recent = [each for each in found if _rank(version_of(each)) >= oldest]
+        recent = [each for each in found if _is_since(target.version, version_of(each))]
         same = [each for each in recent if target.uid in (None, each["metadata"]["uid"])]
         return sorted(same, key=lambda each: _rank(version_of(each)), reverse=True)
 
@@ -259,6 +256,11 @@ def _precondition(body: Any) -> str | None:
 
 def _rank(version: str | None) -> int:
     return int(version) if version and version.isdecimal() else 0
+
+
+def _is_since(oldest: str | None, version: str | None) -> bool:
+    """An aggregated API's versions need not be numbers, and then they have no order."""
+    return oldest in (None, version) or 0 < _rank(oldest) <= _rank(version)
 
 
 def _has_gone(obj: Object) -> bool:

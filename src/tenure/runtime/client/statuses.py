@@ -1,10 +1,12 @@
 """Storing a status without erasing what its writer could not see."""
 
+from dataclasses import replace
 from typing import Any
 
+from tenure.errors import TenureError
 from tenure.kube.client import JSON_PATCH
 from tenure.kube.errors import ApiError
-from tenure.kube.resources import Object
+from tenure.kube.resources import Object, Resource
 from tenure.runtime.client.call import Target
 from tenure.runtime.client.ownership import manages
 from tenure.runtime.client.requests import Requests, conditional, version_of
@@ -13,6 +15,35 @@ from tenure.runtime.types.merging import ABSENT, Clash, at, merge, restore, seen
 from tenure.runtime.types.views import WHOLE, View, agreed, is_metadata_only
 
 STATUS = ("status",)
+
+
+async def set_status(requests: Requests, target: Target, copy: object, status: object) -> Object:
+    """Write the status subresource, or the object itself if its CRD has no such subresource."""
+    access, resource = requests.call.access, target.resource
+    # Discovery has the last word each time, since a CRD that gains the subresource ignores a status
+    # in the object.
+    right = f"use {resource.name}/status"
+    if not access.lacks(right) or await _has_subresource(requests, resource):
+        try:
+            return await StatusWrite(requests, target, copy, status).store()
+        except ApiError as error:
+            if error.status not in (403, 404) or await _has_subresource(requests, resource):
+                raise
+    access.note_refusal(right)
+    try:
+        return await StatusWrite(requests, replace(target, subresource=None), copy, status).store()
+    except ApiError as error:
+        if 'unknown field "status"' not in error.message:
+            raise
+        raise TenureError(
+            f"a {resource.kind} has no status, neither as a subresource nor in its schema; add one "
+            "to its CRD, which status= does for manager.crd"
+        ) from None
+
+
+async def _has_subresource(requests: Requests, resource: Resource) -> bool:
+    served = await requests.send("GET", resource.path().rpartition("/")[0])
+    return any(each["name"] == f"{resource.plural}/status" for each in served["resources"])
 
 
 class StatusWrite:

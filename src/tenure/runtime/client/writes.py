@@ -37,7 +37,12 @@ class Write:
 
     @property
     def is_of_status(self) -> bool:
-        return self.path.endswith(f"/{self.name}/status")
+        """Whether only the status was written, be that with or without a subresource."""
+        steps = self.body if isinstance(self.body, list) else []
+        paths = {step.get("path") for step in steps if step.get("op") in ("add", "replace")}
+        plain = all(step.get("op") in ("add", "replace", "test") for step in steps)
+        alone = plain and paths - {"/metadata/resourceVersion"} == {"/status"}
+        return alone or self.path.endswith(f"/{self.name}/status")
 
     def touches(self, obj: Object) -> bool:
         if obj["kind"] != self.resource.kind:
