@@ -65,11 +65,12 @@ def test_a_read_has_the_type_and_the_selectors_of_its_cache(tenure_sandbox):
             kube.get(unfit, "x")
         with pytest.raises(tenure.TenureError, match="holds no Thing"):
             kube.fresh(obj, chosen)
+        kube.patch(obj, {"status": {"size": 1}}, subresource="status")
         read = kube.get(things, "a")
-        kube.patch(obj, {"status": {"note": "theirs"}}, subresource="status")
-        read.status.size = 2
+        kube.patch(obj, {"status": {"size": 2}}, subresource="status")
+        read.status.note = "ours"
         status = kube.set_status(read, read.status)["status"]
-        assert (status["size"], status["note"]) == (2, "theirs")
+        assert (status["size"], status["note"]) == (2, "ours")
 
     run_once(manager, things, tenure_sandbox, body)
 
@@ -131,7 +132,7 @@ def test_a_status_that_is_no_subresource_is_set_and_wakes_nobody(tenure_sandbox)
     manager = tenure.Manager("plain")
     manager.needs(f"things.{group}", "patch")
 
-    @manager.controller(f"things.{group}")
+    @manager.controller(f"things.{group}", skip_own_status=True)
     async def reconcile(obj, ctx):
         runs.append(obj["spec"]["size"])
         await ctx.kube.set_status(obj, {"runs": len(runs)})

@@ -30,8 +30,8 @@ from tenure.runtime.client.reads import discover, hand_out
 from tenure.runtime.client.requests import Requests
 from tenure.runtime.client.statuses import same_uid, set_status
 from tenure.runtime.spec.declarations import CacheSpec
-from tenure.runtime.types.convert import to_plain
-from tenure.runtime.types.views import WHOLE, agreed, is_metadata_only
+from tenure.runtime.types.convert import to_plain, to_written
+from tenure.runtime.types.views import WHOLE, agreed, bare, is_metadata_only
 
 T = TypeVar("T")
 
@@ -63,8 +63,12 @@ class Kube:
     ) -> T | None: ...
     @overload
     async def get(
+        self, resource: Cache[Any], name: str, namespace: str | None = None, *, subresource: str
+    ) -> Object | None: ...
+    @overload
+    async def get(
         self,
-        resource: str | Cache[Any],
+        resource: str,
         name: str,
         namespace: str | None = None,
         *,
@@ -187,7 +191,7 @@ class Kube:
         _check_options(subresource, body, owner)
         call, plain, parent = self._call, self._call.plain(obj), None
         if not isinstance(obj, dict):
-            plain = without_nulls(plain)
+            plain = to_written(obj) | without_nulls(bare(plain))
         if owner is not None:
             resource = await call.access.discovery.of_kind(plain["apiVersion"], plain["kind"])
             parent = Owner(call.access, call.reference(owner), resource, plain)
