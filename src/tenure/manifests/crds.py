@@ -1,9 +1,16 @@
 """Builders for CustomResourceDefinitions, their OpenAPI schemas, and the CEL rules in those."""
 
+import copy
+import json
+from collections.abc import Iterator
+
 from tenure.kube.resources import CRDS, Object, Resource
 
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = rf"{_LABEL}(\.{_LABEL})*"
+# `kubectl apply` copies an object into an annotation, and all of those together may have 256 KiB.
+# The rest of that is for a conversion webhook, and for what other tools add.
+APPLIED_BYTES = 250_000
 
 ANYTHING: Object = {"x-kubernetes-preserve-unknown-fields": True}
 FREE_FORM: Object = {"type": "object", **ANYTHING}
@@ -29,6 +36,30 @@ def crd(resource: Resource, schema: Object, names: Object, **version: object) ->
     }
     kind = {"apiVersion": CRDS.api_version, "kind": CRDS.kind}
     return kind | {"metadata": {"name": resource.name}, "spec": spec}
+
+
+def can_be_applied(definition: Object) -> bool:
+    """Whether `kubectl apply` takes a CRD without `--server-side`."""
+    text = json.dumps([definition, definition["metadata"]], separators=(",", ":"), default=str)
+    # Go writes each of these in six bytes.
+    return len(text) + 5 * sum(map(text.count, "<>&")) <= APPLIED_BYTES
+
+
+def fitted(definition: Object) -> Object:
+    """Return a CRD without as many of its deepest descriptions as keep it from being applied."""
+    definition = copy.deepcopy(definition)
+    levels = [[each["schema"]["openAPIV3Schema"] for each in definition["spec"]["versions"]]]
+    while below := [child for node in levels[-1] for child in _children(node)]:
+        levels.append(below)
+    while levels and not can_be_applied(definition):
+        for node in levels.pop():
+            node.pop("description", None)
+    return definition
+
+
+def _children(schema: Object) -> Iterator[Object]:
+    yield from schema.get("properties", {}).values()
+    yield from (schema[key] for key in ("items", "additionalProperties") if key in schema)
 
 
 def columns(kind: str, paths: dict[str, str]) -> list[Object]:

@@ -138,8 +138,11 @@ class Manager:
         status: type[Status] | None = None,
         plural: str | None = None,
         short_names: Sequence[str] = (),
+        categories: Sequence[str] = (),
+        annotations: Mapping[str, str] | None = None,
         namespaced: bool = True,
         columns: Mapping[str, str] | None = None,
+        wide_columns: Mapping[str, str] | None = None,
         rules: Mapping[str, str] | None = None,
         scale: Sequence[str] | None = None,
         storage: bool = True,
@@ -147,9 +150,10 @@ class Manager:
     ) -> Cache[CustomResource[Spec, Status]]:
         """Declare a custom resource by its types, and return the cache of its objects.
 
-        `columns` maps headings to JSONPaths, and `rules` maps CEL expressions about the object to
-        the messages for when they are false. `scale` has the paths of the wanted and the present
-        replicas. Declare a further version of the kind with `storage=False`.
+        `columns` maps headings to JSONPaths, as `wide_columns` does for `kubectl get -o wide`.
+        `rules` maps CEL expressions about the object to the messages for when they are false.
+        `scale` has the paths of the wanted and the present replicas. Declare a further version of
+        the kind with `storage=False`.
         """
         resource = custom.new_resource(kind, api_version, plural, namespaced=namespaced)
         definition = custom.define(
@@ -157,7 +161,10 @@ class Manager:
             spec,
             status,
             short_names=short_names,
+            categories=categories,
+            annotations=annotations or {},
             columns=columns or {},
+            wide_columns=wide_columns or {},
             rules=rules or {},
             scale=scale,
             storage=storage,

@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import re
-from datetime import datetime
+import uuid
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -39,6 +39,13 @@ class Tier(enum.Enum):
     SMALL = "small"
 
 
+RANDOM = [
+    msgspec.defstruct("A", [("id", uuid.UUID, msgspec.field(default_factory=uuid.uuid4))]),
+    dataclasses.make_dataclass("A", [("id", str, dataclasses.field(default_factory=uuid.uuid4))]),
+    pydantic.create_model("A", id=(uuid.UUID | None, pydantic.Field(default_factory=uuid.uuid4))),
+]
+
+
 class Tree(msgspec.Struct):
     children: list["Tree"] = []
 
@@ -63,8 +70,6 @@ class Tree(msgspec.Struct):
         ((int | str,), {"x-kubernetes-int-or-string": True}),
         ((dict[str, Any],), {"type": "object", "x-kubernetes-preserve-unknown-fields": True}),
         ((dict[str, bool],), {"type": "object", "additionalProperties": {"type": "boolean"}}),
-        ((bytes,), {"type": "string", "format": "byte"}),
-        ((Annotated[datetime, msgspec.Meta(tz=True)],), {"type": "string", "format": "date-time"}),
         (
             (set[str],),
             {"type": "array", "items": {"type": "string"}, "x-kubernetes-list-type": "set"},
@@ -94,6 +99,10 @@ def test_the_three_libraries_agree():
         (Tree, "Thing.spec.f.children[]: Tree contains itself"),
         (tuple[int, str], "Thing.spec.f: it is a tuple"),
         (list[int] | str, "Thing.spec.f: it is a union"),
+        (list[dict[int, str]], "Thing.spec.f[]: its keys cannot be checked there"),
+        (dict[float, str], "Thing.spec.f: its keys are neither"),
+        (Literal[1, 2] | str, "Thing.spec.f: it has strings and some integers"),
+        *((each, "Thing.spec.f.id: its default_factory gives a new value") for each in RANDOM),
         (complex, "Thing.spec: complex has no JSON form"),
     ],
 )
@@ -108,6 +117,8 @@ def test_a_type_that_cannot_be_expressed_is_refused_by_name(annotation, cause):
         ({"columns": {"Size": ".spec.size_gb"}}, "no field .spec.size_gb"),
         ({"scale": (".spec.size", ".status.note")}, "needs .status.note to be of the type integer"),
         ({"short_names": "th"}, "list of words"),
+        ({"categories": "all"}, "categories of Thing as a list of words"),
+        ({"annotations": {"keep": True}}, "mapping of strings to strings"),
         ({"plural": "Things"}, "not a plural"),
     ],
 )
@@ -124,6 +135,31 @@ def test_a_model_that_does_not_fit_never_quotes_its_input():
     with pytest.raises(msgspec.ValidationError, match=r"data\.password") as raised:
         Store(cache.spec).decode(b'{"data": {"password": "hunter2"}}')
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_secret_default_stays_out_of_the_schema():
+    class Login(pydantic.BaseModel, frozen=True):
+        password: pydantic.SecretStr = pydantic.SecretStr("hunter2")
+
+    class Model(pydantic.BaseModel):
+        logins: list[Login] = [Login()]
+
+    assert "default" not in str(schema_of(Model)["properties"])
+
+
+def test_a_status_may_have_a_default_that_varies():
+    manager = tenure.Manager("a")
+    manager.crd("Thing", "a.test/v1", spec=Spec, status=RANDOM[0])
+    assert manager.declarations.definitions[0].version["subresources"] == {"status": {}}
+
+
+def test_a_crd_that_is_too_large_even_without_descriptions_says_how_to_apply_it(capsys):
+    manager = tenure.Manager("a")
+    choices = Literal[tuple(f"{n:01000}" for n in range(300))]
+    manager.crd("Thing", "a.test/v1", spec=msgspec.defstruct("Spec", [("f", choices)]))
+    with pytest.raises(SystemExit):
+        manager.main(["manifests", "--crds"])
+    assert "kubectl apply --server-side" in capsys.readouterr().err
 
 
 def test_versions_that_differ_need_conversions(capsys):

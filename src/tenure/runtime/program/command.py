@@ -15,6 +15,7 @@ from tenure.election.settings import split_lock
 from tenure.errors import LeadershipLost, TenureError
 from tenure.log import log, log_to_stderr
 from tenure.manifests import operator
+from tenure.manifests.crds import can_be_applied
 from tenure.manifests.objects import app_name, to_yaml
 from tenure.manifests.workload import Program
 from tenure.runtime.program import installing
@@ -109,6 +110,11 @@ def print_manifests(declarations: Declarations, flags: Parser, argv: Sequence[st
     program = Program(app_name(lock), args.image, command, literal)
     program.webhooks, program.certificate = declarations.has_webhooks, args.webhook_secret
     objects = installing.crds(declarations, in_manifests(program.app, namespace))
+    for name in (each["metadata"]["name"] for each in objects if not can_be_applied(each)):
+        print(
+            f"note: the CRD {name} is so large that it needs kubectl apply --server-side",
+            file=sys.stderr,
+        )
     if args.crds:
         objects += installing.policies(declarations)
     else:

@@ -2,6 +2,7 @@
 
 from tenure.kube.resources import CRDS, Object
 from tenure.manifests import workload
+from tenure.manifests.crds import fitted
 from tenure.manifests.objects import POLICY_KINDS
 from tenure.manifests.operator import Operator
 from tenure.runtime.program.rights import rights
@@ -15,7 +16,7 @@ def crds(declarations: Declarations, address: Address | None = None) -> list[Obj
     """Without the webhooks' `address`, a CRD has no conversion until a manager registers one."""
     found = []
     for name, versions in declarations.versions.items():
-        crd = custom.merged(versions)
+        crd = fitted(custom.merged(versions))
         if address and name in declarations.converted:
             crd["spec"]["conversion"] = configurations.conversion(address)
         found.append(crd)

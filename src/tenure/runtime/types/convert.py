@@ -1,17 +1,18 @@
 """Between plain JSON values and a user's types: msgspec structs, dataclasses and pydantic models.
 
-msgspec knows the first two, and hands anything else to the hooks here. pydantic is never imported.
+msgspec knows the first two, and hands anything else to the hooks here, which need no pydantic.
 """
 
 import dataclasses
 import inspect
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import msgspec
 
 from tenure.errors import TenureError
 from tenure.kube import objects
+from tenure.runtime.types.quantities import quoted
 
 
 def is_model(shape: object) -> bool:
@@ -98,30 +99,23 @@ def load(shape: Any, value: object) -> Any:
     try:
         return shape.model_validate_json(msgspec.json.encode(value), **options)
     except ValueError as error:
-        # pydantic's own message quotes the input, which may be a Secret's data.
         problems: Any = getattr(error, "errors", list)()
+        if (mended := quoted(value, problems)) is not None:
+            return load(shape, mended)
+        # pydantic's own message quotes the input, which may be a Secret's data.
         raise ValueError(
             "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in problems)
         ) from None
 
 
-def schema_of(shape: Any) -> dict[str, Any]:
-    """Return the JSON Schema that the type's own library gives it."""
-    return msgspec.json.schema(shape, schema_hook=_model_schema)
-
-
-def _model_schema(shape: Any) -> dict[str, Any]:
-    if not is_model(shape):
-        raise TypeError(f"{getattr(shape, '__name__', shape)} has no JSON form")
-    read, written = (shape.model_json_schema(mode=each) for each in ("validation", "serialization"))
-    if lopsided := _field_names(read) - _field_names(written):
-        raise TypeError(f"{min(lopsided)} is not written as it is read; give it one alias=")
-    return dict(read)
-
-
-def _field_names(schema: dict[str, Any]) -> set[str]:
-    models = (schema, *schema.get("$defs", {}).values())
-    return {name for model in models for name in model.get("properties", ())}
+def varies(factory: Callable[..., object]) -> bool:
+    """Whether a default factory is seen to give different values."""
+    try:
+        first, *others = (factory() for _ in range(16))
+    except Exception:
+        # It may need what only the running program has, such as its environment.
+        return False
+    return type(first).__eq__ is not object.__eq__ and any(first != each for each in others)
 
 
 def key_of(obj: object) -> str:

@@ -11,8 +11,10 @@ import msgspec
 from tenure.errors import TenureError
 from tenure.kube.resources import Object, Resource, plural_of
 from tenure.manifests import crds
-from tenure.manifests.structural import structural
-from tenure.runtime.types.convert import check_type, schema_of, to_type
+from tenure.manifests.ratchet import ratcheted
+from tenure.manifests.structural import RULES, structural
+from tenure.runtime.types.convert import check_type, to_type
+from tenure.runtime.types.schemas import schema_of
 
 Spec = TypeVar("Spec")
 Status = TypeVar("Status")
@@ -87,15 +89,22 @@ def define(
     status: type | None,
     *,
     short_names: Sequence[str],
+    categories: Sequence[str],
+    annotations: Mapping[str, str],
     columns: Mapping[str, str],
+    wide_columns: Mapping[str, str],
     rules: Mapping[str, str],
     scale: Sequence[str] | None,
     storage: bool,
 ) -> Definition:
     kind = resource.kind
-    if isinstance(short_names, str) or not all(map(WORD.fullmatch, short_names)):
-        raise TenureError(f'give the short names of {kind} as a list of words, such as ["db"]')
-    schema = crds.record({"spec": _section(spec, f"{kind}.spec")})
+    names = {"shortNames": short_names, "categories": categories}
+    for label, words in zip(("short names", "categories"), names.values(), strict=True):
+        if isinstance(words, str) or not all(map(WORD.fullmatch, words)):
+            raise TenureError(f'give the {label} of {kind} as a list of words, such as ["db"]')
+    if not all(isinstance(each, str) for pair in annotations.items() for each in pair):
+        raise TenureError(f"give the annotations of {kind} as a mapping of strings to strings")
+    schema = crds.record({"spec": _section(spec, f"{kind}.spec", from_users=True)})
     if schema["properties"]["spec"].get("required"):
         schema["required"] = ["spec"]
     else:
@@ -104,32 +113,35 @@ def define(
         schema["description"] = description
     subresources: Object = {}
     if status:
-        schema["properties"]["status"] = _section(status, f"{kind}.status")
+        schema["properties"]["status"] = _section(status, f"{kind}.status", from_users=False)
         subresources["status"] = {}
     if rules:
-        schema = crds.checked(schema, *rules.items())
+        schema[RULES] = [ratcheted(schema, *each) for each in rules.items()]
     if scale:
         subresources["scale"] = _scale(schema, kind, scale)
     version: Object = {"storage": storage, "subresources": subresources}
-    if columns:
+    if columns or wide_columns:
         # Any column of its own takes away the age that a kind shows by default.
         paths = {**columns, "Age": columns.get("Age", ".metadata.creationTimestamp")}
         version["additionalPrinterColumns"] = [
             {"name": name, "type": _column_type(schema, kind, path), "jsonPath": path}
-            for name, path in paths.items()
+            | ({"priority": 1} if name in wide_columns else {})
+            for name, path in {**paths, **wide_columns}.items()
         ]
-    names = {"shortNames": list(short_names)} if short_names else {}
+    crd = crds.crd(resource, schema, {k: list(v) for k, v in names.items() if v}, **version)
+    if annotations:
+        crd["metadata"]["annotations"] = dict(annotations)
     fields = [("spec", *_field(spec)), ("status", *_field(status))]
     shape = msgspec.defstruct(
         kind, fields, bases=(CustomResource,), kw_only=True, omit_defaults=True
     )
-    return Definition(resource, shape, spec, crds.crd(resource, schema, names, **version))
+    return Definition(resource, shape, spec, crd)
 
 
-def _section(shape: type, where: str) -> Object:
+def _section(shape: type, where: str, *, from_users: bool) -> Object:
     try:
         check_type(shape)
-        schema = structural(schema_of(shape), where)
+        schema = structural(schema_of(shape), where, from_users=from_users)
     except (TypeError, NameError, RuntimeError) as error:
         # These are how msgspec and pydantic refuse a type.
         why = str(error.__cause__ or error).splitlines()[0]
