@@ -193,7 +193,7 @@ def _keywords(node: Object) -> Object:
     kept = {key: value for key, value in node.items() if key in KEPT or key.startswith("x-kub")}
     for bound, stricter in (("minimum", max), ("maximum", min)):
         if (exclusive := f"exclusive{bound.title()}") in node:
-            limit = node[exclusive]
+            limit: float = node[exclusive]
             if stricter(limit, node.get(bound, limit)) == limit:
                 kept |= {bound: limit, exclusive: True}
     if kept.get("format") not in FORMATS:
