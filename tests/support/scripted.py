@@ -1,7 +1,7 @@
 """Caches whose changes a test writes itself, for the parts of the runtime that send nothing."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -17,6 +17,7 @@ class ScriptedClient(nullcontext):
 
     def __init__(self):
         super().__init__(self)
+        self.unserved = Counter()
         self.check_backends = asyncio.Event().wait
 
     async def request(self, method, path, **options):

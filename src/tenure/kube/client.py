@@ -2,7 +2,9 @@
 
 import asyncio
 import random
+import re
 import time
+from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from email.utils import parsedate_to_datetime
@@ -21,6 +23,7 @@ from tenure.kube.connection.failures import explain, unreachable
 from tenure.kube.connection.refusals import api_error, log_warnings
 from tenure.kube.connection.servers import Servers
 from tenure.kube.connection.transport import Reopen, Request, Transport
+from tenure.kube.decoding import decode_event, decode_object, decode_page, unread
 from tenure.kube.errors import ApiError, KubeError
 from tenure.kube.resources import Object
 from tenure.kube.retry import Retrier, Retry
@@ -38,20 +41,16 @@ WATCH_SECONDS = (300, 600)
 WATCH_SILENCE = 70.0
 # A watch that stays silent for this long past its own timeout has a dead connection.
 WATCH_OVERDUE = 2.0
+GROUP_VERSION = re.compile(r"/apis/([^/]+/[^/]+)/.")
 
 T = TypeVar("T")
 Params = Mapping[str, str | int]
 
 
-class _Event(msgspec.Struct):
-    """One line of a watch."""
-
-    type: str
-    object: Object
-
-
-_decode_object = msgspec.json.Decoder(Object).decode
-_decode_event = msgspec.json.Decoder(_Event).decode
+def fails_to_convert(error: BaseException) -> bool:
+    """Whether a conversion webhook was reached, and refused an object. Only the message tells."""
+    message = error.message if isinstance(error, ApiError) else ""
+    return "conversion webhook for" in message and 'failed: Post "' not in message
 
 
 class Client:
@@ -66,6 +65,8 @@ class Client:
         # Called with the method and the status of each answer, which came from `last_server`.
         self.on_answer: Callable[[str, int], None] = lambda method, status: None
         self.last_server = self.servers.current
+        # By apiVersion, the 404s that were about no object, and so cast doubt on its discovery.
+        self.unserved: Counter[str] = Counter()
         self._deprecations = deprecations
         self._transport = Transport(config, self.servers)
         self.check_backends = self._transport.check_backends
@@ -127,17 +128,25 @@ class Client:
         method, headers, data = method.upper(), {"Accept": accept}, None
         if body is not None:
             headers["Content-Type"], data = content_type, msgspec.json.encode(body)
+            if why := unread(data):
+                raise KubeError(f"not writing {path} from an object that was read in part: {why}")
 
         async def receive(server: str, response: aiohttp.ClientResponse) -> Object:
             async with response:
                 await self._check(server, response)
-                return _decode_object(await response.read())
+                return decode_object(await response.read())
 
         request = Request(method, path, _query(params), headers, data, receive, prompt)
         return await self._send(request, timeout, retry)
 
     async def read_page(
-        self, path: str, params: Params, accept: str, timeout: float, most_bytes: float = inf
+        self,
+        path: str,
+        params: Params,
+        accept: str,
+        timeout: float,
+        most_bytes: float = inf,
+        raw: bool = False,
     ) -> tuple[Object | None, int]:
         """Return one page of a list and its size, or None for a page of over `most_bytes`."""
 
@@ -147,7 +156,9 @@ class Client:
             async with response:
                 await self._check(server, response)
                 content = await _read_up_to(response, most_bytes)
-                return None if len(content) > most_bytes else _decode_object(content), len(content)
+                if len(content) > most_bytes:
+                    return None, len(content)
+                return decode_page(bytes(content), raw=raw), len(content)
 
         request = Request("GET", path, _query(params), {"Accept": accept}, None, receive)
         return await self._send(request, timeout)
@@ -165,11 +176,18 @@ class Client:
 
     @asynccontextmanager
     async def watch(
-        self, path: str, *, params: Params | None = None, accept: str = JSON, timeout: float = 30.0
+        self,
+        path: str,
+        *,
+        params: Params | None = None,
+        accept: str = JSON,
+        timeout: float = 30.0,
+        raw: bool = False,
     ) -> AsyncIterator[AsyncIterator[tuple[str, Object]]]:
         """Open a watch within `timeout`, and give its `(type, object)` events until it ends.
 
         It also ends, with no error, after a long silence or when its connection is in doubt.
+        With `raw`, only the metadata is decoded, as by `decoding.raw_object`.
         """
         query: Params = {
             "watch": 1,
@@ -186,14 +204,16 @@ class Client:
         response = await self._send(request, timeout)
         self._start_learning()
         try:
-            async with aclosing(self._events(response, int(query["timeoutSeconds"]))) as events:
+            async with aclosing(
+                self._events(response, int(query["timeoutSeconds"]), raw)
+            ) as events:
                 yield events
         finally:
             del self._transport.watches[response]
             response.close()
 
     async def _events(
-        self, response: aiohttp.ClientResponse, timeout: int
+        self, response: aiohttp.ClientResponse, timeout: int, raw: bool
     ) -> AsyncGenerator[tuple[str, Object]]:
         failed = partial(unreachable, self.config, self._transport.watches[response])
         server, short = self._transport.watches[response], timeout < WATCH_SILENCE
@@ -206,11 +226,11 @@ class Client:
                 if b"\n" in chunk:
                     *lines, pending = pending.split(b"\n")
                 for line in filter(bytearray.strip, lines):
-                    event = _decode_event(line)
-                    if event.type == "ERROR":
-                        code = event.object.get("code")
-                        raise ApiError(code if isinstance(code, int) else 500, event.object)
-                    yield event.type, event.object
+                    kind, obj = decode_event(bytes(line), raw=raw)
+                    if kind == "ERROR":
+                        code = obj.get("code")
+                        raise ApiError(code if isinstance(code, int) else 500, obj)
+                    yield kind, obj
                 if len(pending) > MAX_EVENT_BYTES:
                     raise failed(f"a watch event is over {MAX_EVENT_BYTES >> 20} MiB")
         except Reopen:
@@ -228,10 +248,16 @@ class Client:
             raise failed("the answer was cut off")
 
     async def _send(self, request: Request[T], timeout: float, retry: Retry | None = None) -> T:
-        if not retry and (request.method != "GET" or request.prompt):
-            return await self._transport.send(request, timeout)
         send = partial(self._transport.send, request, timeout)
-        return await self._retrier.run(retry or Retry.READING, send)
+        try:
+            if not retry and (request.method != "GET" or request.prompt):
+                return await send()
+            return await self._retrier.run(retry or Retry.READING, send)
+        except ApiError as error:
+            unserved = error.status == 404 and not error.details.get("kind")
+            if unserved and (found := GROUP_VERSION.match(request.path)):
+                self.unserved[found[1]] += 1
+            raise
 
     async def _check(self, server: str, response: aiohttp.ClientResponse) -> None:
         """Take in the headers of an answer, and raise unless it is a success."""
@@ -243,7 +269,9 @@ class Client:
             self._date = date, time.monotonic()
         if not 200 <= response.status < 300:
             async with response:
-                raise api_error(response, await response.read())
+                error = api_error(response, await response.read())
+            # A server whose own cache cannot convert an object says 429, but waiting does not help.
+            raise ApiError(500, error.body) if fails_to_convert(error) else error
 
     def _start_learning(self) -> None:
         """Only a client that watches lives long enough to need the other servers' addresses."""

@@ -26,24 +26,38 @@ def split_resource(name: str) -> tuple[str, str, str]:
 
 
 class Discovery:
-    """Looks resources up in the API's discovery. Only those that were found are remembered."""
+    """Looks resources up in the API's discovery.
+
+    Those that were found are remembered, until the cluster answers 404 for their apiVersion.
+    """
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._by_name: dict[str, Resource] = {}
+        self._by_name: dict[str, tuple[Resource, int]] = {}
         self._by_kind: dict[tuple[str, str], Resource] = {}
 
     async def named(self, name: str) -> Resource:
-        if name not in self._by_name:
-            plural, group, version = split_resource(name)
-            versions = [version or "v1"] if version or not group else await self._versions(group)
-            for each in versions:
-                for resource in await self._resources(f"{group}/{each}".lstrip("/")):
-                    if resource.plural == plural:
-                        return self._by_name.setdefault(name, resource)
-            hint = "install its CRD" if group else "add its group, as in deployments.apps"
-            raise NotServed(f"the cluster does not serve {name}; {hint}")
-        return self._by_name[name]
+        known, refusals = self._by_name.get(name, (None, 0))
+        if known and refusals == self._client.unserved[known.api_version]:
+            return known
+        plural, group, version = split_resource(name)
+        for each in [version or "v1"] if version or not group else await self.versions(group):
+            for resource in await self._resources(f"{group}/{each}".lstrip("/")):
+                if resource.plural == plural:
+                    self._by_name[name] = resource, self._client.unserved[resource.api_version]
+                    return resource
+        hint = "install its CRD" if group else "add its group, as in deployments.apps"
+        if group and version:
+            hint += ", or name a version that it serves"
+        raise NotServed(f"the cluster does not serve {name}; {hint}")
+
+    async def is_absent(self, name: str) -> bool:
+        """Whether the cluster serves a resource in no version at all."""
+        try:
+            await self.named(name.partition("/")[0])
+        except NotServed:
+            return True
+        return False
 
     async def of_kind(self, api_version: str, kind: str) -> Resource:
         if (api_version, kind) not in self._by_kind and API_VERSION.fullmatch(api_version):
@@ -52,7 +66,7 @@ class Discovery:
             return resource
         raise NotServed(f"the cluster does not serve {kind} in {api_version}; install its CRD")
 
-    async def _versions(self, group: str) -> list[str]:
+    async def versions(self, group: str) -> list[str]:
         """Return the group's versions, the preferred version first."""
         return [entry["version"] for entry in await self._get(f"/apis/{group}", "versions")]
 

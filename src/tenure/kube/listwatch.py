@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -51,13 +51,15 @@ class Selection:
         return obj
 
 
-async def pages(client: Client, selection: Selection) -> AsyncIterator[tuple[list[Object], str]]:
+async def pages(
+    client: Client, selection: Selection, *, raw: bool = False
+) -> AsyncIterator[tuple[list[Object], str]]:
     """Give each page of one consistent list, with the list's resourceVersion."""
     params, limit = selection.params, selection.page_size
     accept = f"{METADATA_LIST},{JSON}" if selection.metadata_only else JSON
     while True:
         query, most = params | {"limit": limit}, PAGE_BYTES if limit > 1 else inf
-        page, size = await client.read_page(selection.path, query, accept, PAGE_TIMEOUT, most)
+        page, size = await client.read_page(selection.path, query, accept, PAGE_TIMEOUT, most, raw)
         if page is None:
             limit = max(limit // 16, 1)
             continue
@@ -85,14 +87,17 @@ async def changes(
     on_watching: Callable[[bool], None] = lambda _: None,
     *,
     lively: bool = False,
-) -> AsyncIterator[Change]:
+    raw: bool = False,
+) -> AsyncGenerator[Change]:
     """Follow a collection for ever.
 
     `listing` starts a full list, and `synced` gives the version that the consumer has now reached:
     whatever was not `listed` since the last `listing` is gone. After `failed`, the consumer is
     behind until `synced`.
     `on_watching` hears of the short gaps in which a watch that ended without a failure is reopened.
-    A `lively` watch is renewed every few seconds, so that a dead one shows. It gives bookmarks.
+    A `lively` watch is renewed every few seconds, so that a dead one shows. It gives bookmarks,
+    at least one for each renewal.
+    With `raw`, only the metadata of each object is decoded.
     """
     accept = f"{METADATA},{JSON}" if selection.metadata_only else JSON
     version, failures, behind, restores = "", 0, True, 0
@@ -107,7 +112,7 @@ async def changes(
             if not version:
                 yield "listing", None
                 listed_at = ""
-                async for items, listed_at in pages(client, selection):  # noqa: B007
+                async for items, listed_at in pages(client, selection, raw=raw):  # noqa: B007
                     for item in items:
                         yield "listed", item
                 version, behind = listed_at, False
@@ -115,7 +120,7 @@ async def changes(
             params = selection.params | {"resourceVersion": version, "allowWatchBookmarks": "true"}
             params |= {"timeoutSeconds": random.randint(*LIVELY_SECONDS)} if lively else {}
             async with AsyncExitStack() as stack:
-                watch = client.watch(selection.path, params=params, accept=accept)
+                watch = client.watch(selection.path, params=params, accept=accept, raw=raw)
                 events, opened_at = await stack.enter_async_context(watch), loop.time()
                 if failed_at_once:
                     events = await stack.enter_async_context(_proven(events))
@@ -134,6 +139,8 @@ async def changes(
                         yield "changed", selection.typed(obj)
                     elif lively:
                         yield "bookmark", version
+            if lively:
+                yield "bookmark", version
             on_watching(False)
         except KubeError as error:
             wait = BACKOFF.after(failures := failures + 1)
@@ -151,7 +158,8 @@ async def changes(
         await asyncio.sleep(started_at + wait - loop.time())
 
 
-lively_changes = partial(changes, lively=True)
+# How a cache follows its objects.
+lively_changes = partial(changes, lively=True, raw=True)
 
 
 @asynccontextmanager

@@ -108,13 +108,52 @@ async def test_overdue_reconciles_are_named_and_a_controller_with_no_other_is_st
     assert not controller.stuck
 
 
-async def test_an_object_that_does_not_fit_the_type_is_left_out_of_a_list(bench, caplog):
+async def test_an_object_that_does_not_fit_is_left_out_of_a_list_only_on_request(bench):
     shape = msgspec.defstruct("Shape", [("size", int)])
     cache = bench.manager.cache("configmaps", type=shape)
     bench.watches.store("bad", spec={"size": "large"})
     bench.watches.store("good", spec={"size": 1})
     await bench.start()
-    assert cache.list() == cache.list() == [shape(1)]
-    assert caplog.text.count("leave out bad") == 1
+    with pytest.raises(msgspec.ValidationError, match=r"bad does not fit .*skip_unfit=True"):
+        cache.list()
     with pytest.raises(msgspec.ValidationError):
         cache.get("bad")
+    assert (cache.list(skip_unfit=True), cache.keys()) == ([shape(1)], ["bad", "good"])
+
+
+async def test_a_key_function_that_raises_is_reported_once_for_each_change(bench):
+    def by_owner(obj):
+        raise SystemExit(3)
+
+    def users_of(secret):
+        return [secret["missing"]]
+
+    failures = []
+    bench.watches.expects = lambda failure: not failures.append(failure.what)
+    cache = bench.manager.cache("configmaps", indexes={"owner": by_owner})
+    bench.manager.controller(cache, watches={"secrets": users_of})(idle)
+    bench.watches.send(SYNCED, "secrets")
+    await bench.start()
+    for plural in ("configmaps", "secrets"):
+        for change in ("changed", "changed"):
+            bench.watches.store("a", plural, change)
+        await bench.clock.advance()
+    indexed, watched = "by_owner failed on the ConfigMap a", "users_of failed on the Secret a"
+    assert (failures, cache.keys()) == ([indexed] * 2 + [watched] * 2, ["a"])
+
+
+async def test_versions_that_are_no_numbers_are_followed_in_the_order_of_the_watch(bench):
+    seen = []
+
+    @bench.manager.controller("configmaps")
+    async def reconcile(obj, ctx):
+        seen.append(obj["metadata"]["resourceVersion"])
+
+    await bench.start()
+    for version in ("f3a", "900", "100", "0c1"):
+        bench.watches.store("a", resourceVersion=version)
+        await bench.clock.advance(10)
+    await after(bench, ("bookmark", "b7"), "configmaps")
+    bench.watches.store("a", change="deleted", resourceVersion="0c1")
+    await bench.clock.advance()
+    assert (seen, bench.controllers[0].primary.entries) == (["f3a", "900", "100", "0c1"], {})

@@ -52,7 +52,7 @@ class Barrier:
 
     def awaited(self, store: Store) -> list[asyncio.Event]:
         """The events to wait for until `store` is current. Empty if it is."""
-        events = filter(None, map(self._passed.get, store.informers))
+        events = filter(None, map(self._passed.get, store.followed))
         return store.awaited() + [event for event in events if not event.is_set()]
 
     async def _pass(self, informer: Informer) -> None:
@@ -105,6 +105,8 @@ class Barrier:
             _name(each.selection): max(self._marks[each], each.reached)
             for each in informers
             if self._passed[each].is_set()
+            and each.ordered
+            and self._informers.running.get(each.selection) is each
             and not (each in self._doubted or each.deleting)
             and not (self._unanswered[None] or self._unanswered[each.selection.resource.name])
         }

@@ -1,13 +1,13 @@
 """`tenure.Cache`: how a program reads a cache of whichever run is in progress."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
 from tenure.errors import TenureError
 from tenure.kube.objects import join_key
-from tenure.log import log
+from tenure.runtime.cache.entry import Entry
 from tenure.runtime.cache.store import CacheUnusable, Store
 from tenure.runtime.spec.declarations import CacheSpec, name_of
 
@@ -24,36 +24,56 @@ class Cache(Generic[T]):
         self.spec, self._find = spec, find
 
     def get(self, name: str, namespace: str | None = None) -> T | None:
-        store = self._store()
+        store = self._store(namespace)
         entry = store.entries.get(join_key(namespace, name))
-        return store.decode(entry.json) if entry else None
+        return _read(store, entry) if entry else None
 
-    def keys(self, index: str | None = None, value: str = "") -> list[str]:
+    def keys(
+        self, index: str | None = None, value: str = "", *, namespace: str | None = None
+    ) -> list[str]:
         """The `namespace/name` of every object, or of those that `index` files under `value`."""
-        store = self._store()
-        return sorted(store.indexes[index].get(value, ()) if index else store.entries)
+        store = self._store(namespace)
+        keys = sorted(store.indexes[index].get(value, ()) if index else store.entries)
+        return [key for key in keys if key.startswith(f"{namespace}/")] if namespace else keys
 
-    def list(self, index: str | None = None, value: str = "") -> list[T]:
-        """Every object, or those that `index` files under `value`, that fits the cache's type."""
-        store, objects = self._store(), []
-        for key in self.keys(index, value):
+    def list(
+        self,
+        index: str | None = None,
+        value: str = "",
+        *,
+        namespace: str | None = None,
+        skip_unfit: bool = False,
+    ) -> list[T]:
+        """Every object, or those that `index` files under `value`.
+
+        One that does not fit the cache's type raises `msgspec.ValidationError`, unless `skip_unfit`
+        leaves it out. Do not take an object for deleted because such a list lacks it.
+        """
+        store, objects = self._store(namespace), []
+        for key in self.keys(index, value, namespace=namespace):
             try:
                 # For a reader in a thread, the object may have gone since.
                 if entry := store.entries.get(key):
-                    objects.append(store.decode(entry.json))
+                    objects.append(_read(store, entry))
             except msgspec.ValidationError as error:
-                if key not in store.misfits:
-                    store.misfits.add(key)
-                    log.warning("lists of %s leave out %s: %s", self.spec.resource, key, error)
+                if not skip_unfit:
+                    raise msgspec.ValidationError(
+                        f"{key} does not fit the cache of {self.spec.resource}: {error}. "
+                        "Correct it, or list with skip_unfit=True to leave it out"
+                    ) from None
         return objects
 
-    def _store(self) -> Store:
+    def _store(self, namespace: str | None = None) -> Store:
         if not (store := self._find(self.spec)):
             raise CacheUnusable(
                 f"the cache of {self.spec.resource} is not running; read it in a reconciler or a "
                 "while_leading task"
             )
-        return store.readable()
+        return store.readable(namespace)
+
+
+def _read(store: Store, entry: Entry) -> Any:
+    return entry.decode(store.decode) if store.spec.type else entry.partial()
 
 
 def spec_of(resource: object, *, metadata_only: bool = False, type: object = None) -> CacheSpec:

@@ -1,25 +1,27 @@
 """One list and watch for each selection, shared by everything that needs it."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from math import inf
 
-import msgspec
-
 from tenure.concurrency import FairTimer, Tasks, fair_timeout
 from tenure.election import clock
 from tenure.errors import TenureError
 from tenure.kube.client import Client
+from tenure.kube.decoding import unread
+from tenure.kube.detour import cache_changes
 from tenure.kube.errors import ApiError, KubeError
-from tenure.kube.listwatch import Change, Selection, lively_changes, pages
+from tenure.kube.listwatch import Change, Selection, pages
 from tenure.kube.objects import key_of
 from tenure.kube.resources import Object, Resource
 from tenure.kube.rights import explain_denial
 from tenure.kube.selectors import surely_selects
 from tenure.log import RepeatFilter
-from tenure.runtime.types.views import as_metadata
+from tenure.runtime.cache.entry import Entry as Entry
+from tenure.runtime.cache.entry import Update, rank
 
 # How long a watch may stay silent after a write of ours before the watch is reopened.
 ECHO_LIMIT = 2.0
@@ -30,36 +32,9 @@ POLL = 0.002
 
 # Called with the key, the object before and the object after. Neither may be changed or kept.
 Listener = Callable[[str, Object | None, Object | None], None]
+# Takes in an update, and returns what to call once all receivers have taken it in.
+Receiver = Callable[[Update], Callable[[], None]]
 Source = Callable[[Client, Selection, Callable[[bool], None]], AsyncIterator[Change]]
-
-
-class Entry(msgspec.Struct, gc=False):
-    """One cached object."""
-
-    uid: str
-    version: int
-    # As JSON, an object is several times smaller, and every reader gets a copy of its own.
-    json: bytes
-
-    @classmethod
-    def of(cls, obj: Object, *, metadata_only: bool) -> "Entry":
-        return cls.holding(_as_cached(obj, metadata_only))
-
-    @classmethod
-    def holding(cls, obj: Object) -> "Entry":
-        # Copied, because the encoder's own result keeps up to half as much again in spare room.
-        encoded = bytes(memoryview(msgspec.json.encode(obj)))
-        return cls(obj["metadata"]["uid"], int(obj["metadata"]["resourceVersion"]), encoded)
-
-    def decode(self) -> Object:
-        return msgspec.json.decode(self.json)  # type: ignore[no-any-return]
-
-
-def _as_cached(obj: Object, metadata_only: bool) -> Object:
-    """The answer to a write is the writer's too, so `obj` is not edited."""
-    kept = as_metadata(obj) if metadata_only else obj | {"metadata": dict(obj["metadata"])}
-    kept["metadata"].pop("managedFields", None)
-    return kept
 
 
 class Informer:
@@ -79,6 +54,10 @@ class Informer:
         # The version up to which the entries show every change, and the last version at which
         # they were listed or changed. Only the second is one that another replica's watch meets.
         self.position = self.reached = 0
+        # Whether versions are numbers. Otherwise only the watch's own order says what is newer.
+        self.ordered = True
+        # Set while the cluster answers that it does not serve the resource in this version.
+        self.unserved = asyncio.Event()
         # The uids that we have deleted, until the watch says so too.
         self.deleting: set[str] = set()
         # When the last list began that the entries are known to agree with.
@@ -88,7 +67,9 @@ class Informer:
         self._following: asyncio.Timeout | None = None
         self._client = client
         self._now = now
-        self._listeners: list[Listener] = []
+        self.receivers: list[Receiver] = []
+        # Called whenever the entries have caught up, just before `synced` is set.
+        self.on_synced: list[Callable[[Informer], None]] = []
         self._warnings = RepeatFilter()
         # Keys that we have written since a list began. The list may show older versions of them.
         self._written_while_listing: set[str] | None = None
@@ -98,11 +79,14 @@ class Informer:
         self.reopening: FairTimer | None = None
 
     def listen(self, listener: Listener, *, replay: bool = False) -> None:
-        self._listeners.append(listener)
-        for key, entry in self.entries.items() if replay else ():
-            listener(key, None, entry.decode())
+        def receive(update: Update) -> Callable[[], None]:
+            return lambda: listener(update.key, *update.objects)
 
-    async def run(self, source: Source = lively_changes) -> None:
+        self.receivers.append(receive)
+        for key, entry in self.entries.items() if replay else ():
+            receive(Update(key, None, entry))()
+
+    async def run(self, source: Source = cache_changes) -> None:
         try:
             while True:
                 stream = source(self._client, self.selection, self.watching)
@@ -110,7 +94,8 @@ class Informer:
                     async with asyncio.timeout(None) as self._following, aclosing(stream):  # type: ignore[type-var]
                         await self.follow(stream)
         finally:
-            self._following = None
+            # Nobody is to wait for a list that will never come.
+            self._following, self._verified_at = None, inf
             self._heard()
 
     async def verify(self, since: float) -> None:
@@ -119,23 +104,27 @@ class Informer:
             if self._verified_at >= since:
                 return
             began = self._now()
-            try:
-                await self._match_a_list()
-                self._verified_at = max(self._verified_at, began)
-            except (KubeError, TimeoutError):
-                if self._following and not self._following.expired():
-                    self._following.reschedule(0)
-                while self._verified_at < began:
-                    await asyncio.sleep(10 * POLL)
+            with suppress(KubeError, TimeoutError):
+                if self.ordered:
+                    await self._match_a_list()
+                if self.ordered:
+                    self._verified_at = max(self._verified_at, began)
+                    return
+            if self._following and not self._following.expired():
+                self._following.reschedule(0)
+            while self._verified_at < began:
+                await asyncio.sleep(10 * POLL)
 
     async def _match_a_list(self) -> None:
         """Wait until the watch has delivered what a list of the metadata shows."""
         listed, revision = dict[str, int](), 0
         async for items, version in pages(
-            self._client, replace(self.selection, metadata_only=True)
+            self._client, replace(self.selection, metadata_only=True), raw=True
         ):
-            listed |= {key_of(each): int(each["metadata"]["resourceVersion"]) for each in items}
-            revision = int(version or 0)
+            listed |= {
+                key_of(each): self._rank(each["metadata"]["resourceVersion"]) for each in items
+            }
+            revision = self._rank(version)
 
         def behind() -> bool:
             entries = self.entries
@@ -170,7 +159,7 @@ class Informer:
                     if self._advance(obj):
                         self._store(obj)
                 case "bookmark", str() as version:
-                    self.position = max(self.position, int(version))
+                    self.position = max(self.position, self._rank(version))
                 case "deleted", dict() as obj:
                     self._saw_deletion(obj)
                 case "synced", listed_at:
@@ -179,33 +168,44 @@ class Informer:
                     if self._written_while_listing is None and failures > 1:
                         return
                     if self._written_while_listing is not None:
-                        self.position = self.reached = int(str(listed_at or 0))
+                        self.position = self.reached = self._rank(listed_at)
                         self._verified_at = self._listing_since
                         self._drop_unlisted(listed, self._written_while_listing)
                     listed, failures, self._written_while_listing = set(), 0, None
                     self._catch_up()
                 case "failed", KubeError() as error:
                     failures += 1
+                    if isinstance(error, ApiError) and error.status == 404:
+                        self.unserved.set()
                     self._fall_behind(self._describe(error))
                     self._warnings.warn(self.problem)
+
+    def _rank(self, version: object) -> int:
+        """One version that is no number shows that any others are so only by chance."""
+        if isinstance(version, str) and version and not version.isdecimal():
+            self.ordered = False
+        return rank(version) if self.ordered else 0
+
+    def _is_ahead(self, entry: Entry) -> bool:
+        """Whether an entry is the answer to a write of ours that has overtaken the watch."""
+        return self.ordered and entry.version > self.position
 
     def _drop_unlisted(self, listed: set[str], written: set[str]) -> None:
         """What a list leaves out is gone, unless we created it after the list was made."""
         for key in self.entries.keys() - listed:
-            if key not in written or self.entries[key].version <= self.position:
+            if key not in written or not self._is_ahead(self.entries[key]):
                 self._remove(key)
 
     def _advance(self, obj: Object) -> bool:
         """Take in the version of a watch event, and return whether it is news."""
-        self.reached = max(self.reached, version := int(obj["metadata"]["resourceVersion"]))
+        self.reached = max(self.reached, version := self._rank(obj["metadata"]["resourceVersion"]))
         news, self.position = version > self.position, max(self.position, version)
-        return news
+        return news or not self.ordered
 
     def _saw_deletion(self, obj: Object) -> None:
         self.deleting.discard(obj["metadata"]["uid"])
         entry = self.entries.get(key := key_of(obj))
-        # A later entry is the answer to a write of ours that has overtaken this event.
-        if self._advance(obj) and entry and entry.version <= self.position:
+        if self._advance(obj) and entry and not self._is_ahead(entry):
             self._remove(key)
 
     def watching(self, watching: bool) -> None:
@@ -228,7 +228,10 @@ class Informer:
         self.behind_since, self.problem = self.behind_since or self._now(), problem
 
     def _catch_up(self) -> None:
+        for call in self.on_synced:
+            call(self)
         self.synced.set()
+        self.unserved.clear()
         self.behind_since, self.problem = None, ""
 
     def _heard(self) -> None:
@@ -239,11 +242,11 @@ class Informer:
 
     def wrote(self, obj: Object) -> None:
         """Store the answer to a write of ours, so that no reconciler sees the state before it."""
-        version, listing = int(obj["metadata"]["resourceVersion"]), self._written_while_listing
+        version = self._rank(obj["metadata"]["resourceVersion"])
+        listing = self._written_while_listing
         # Once the watch has passed this version, the object may have been deleted already.
-        if (listing is None and version <= self.position) or not surely_selects(
-            self.selection, obj
-        ):
+        passed = not self.ordered or (listing is None and version <= self.position)
+        if passed or not surely_selects(self.selection, obj):
             return
         entry = self.entries.get(key := key_of(obj))
         if listing is not None:
@@ -269,24 +272,26 @@ class Informer:
                 f"cannot cache {self.selection.resource.name}, whose objects have no "
                 "resourceVersion; read them with ctx.kube"
             )
-        old, version = self.entries.get(key), int(metadata["resourceVersion"])
+        old, version = self.entries.get(key), self._rank(metadata["resourceVersion"])
         # An older version in a list is the truth after a restore of etcd. An older version in a
         # watch only means that the answer to our own write arrived first.
-        if old and (version == old.version or (version < old.version and not rewind)):
+        if old and self.ordered and version < old.version and not rewind:
             return
-        if metadata["uid"] in self.deleting:
+        same = old and old.resource_version == metadata["resourceVersion"]
+        if metadata["uid"] in self.deleting or (old and same and not unread(old.json)):
             return
-        self.entries[key] = Entry.holding(obj := _as_cached(obj, self.selection.metadata_only))
-        self._tell(key, old, obj)
+        new = Entry.of(obj, metadata_only=self.selection.metadata_only)
+        if new != old:
+            self.entries[key] = new
+            self._tell(Update(key, old, new))
 
     def _remove(self, key: str) -> None:
         if old := self.entries.pop(key, None):
-            self._tell(key, old, None)
+            self._tell(Update(key, old, None))
 
-    def _tell(self, key: str, old: Entry | None, new: Object | None) -> None:
-        before = old.decode() if old else None
-        for listener in self._listeners:
-            listener(key, before, new)
+    def _tell(self, update: Update) -> None:
+        for then in [receive(update) for receive in self.receivers]:
+            then()
 
     def _describe(self, error: KubeError) -> str:
         resource, namespace = self.selection.resource, self.selection.namespace
@@ -300,16 +305,26 @@ class Informers:
     """A replica's informers. Caches with equal selections share one informer, and so one watch."""
 
     def __init__(self, client: Client, tasks: Tasks, source: Source) -> None:
-        self._client, self._tasks, self._source = client, tasks, source
+        self.client, self._tasks, self._source = client, tasks, source
         self.running: dict[Selection, Informer] = {}
         self._by_name: dict[str, list[Informer]] = {}
+        self._runs: dict[Selection, asyncio.Task[None]] = {}
+        self._users: Counter[Selection] = Counter()
 
     def shared(self, selection: Selection) -> Informer:
         if selection not in self.running:
-            self.running[selection] = informer = Informer(self._client, selection)
+            self.running[selection] = informer = Informer(self.client, selection)
             self._by_name.setdefault(selection.resource.name, []).append(informer)
-            self._tasks.spawn(informer.run(self._source))
+            self._runs[selection] = self._tasks.spawn(informer.run(self._source))
+        self._users[selection] += 1
         return self.running[selection]
+
+    def release(self, informer: Informer) -> None:
+        """Undo one call of `shared`. The informer stops once nobody uses it."""
+        self._users[selection := informer.selection] -= 1
+        if not self._users[selection]:
+            self._by_name[selection.resource.name].remove(self.running.pop(selection))
+            self._runs.pop(selection).cancel()
 
     def named(self, resource: str) -> list[Informer]:
         """The informers of a resource, in any of its versions."""

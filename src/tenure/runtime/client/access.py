@@ -9,11 +9,14 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from tenure.concurrency import Slots, Tasks
+from tenure.errors import TenureError
 from tenure.inprocess.term import AsyncTerm
 from tenure.kube.client import Client
+from tenure.kube.detour import cache_changes
 from tenure.kube.discovery import Discovery
-from tenure.kube.listwatch import Change, Selection, lively_changes
+from tenure.kube.listwatch import Change, Selection
 from tenure.kube.resources import Object
+from tenure.log import RepeatFilter, log
 from tenure.runtime.cache.barrier import Barrier
 from tenure.runtime.cache.informer import Informers
 from tenure.runtime.client.events import Recorder
@@ -45,7 +48,7 @@ class Taps:
         self, client: Client, selection: Selection, on_watching: Callable[[bool], None]
     ) -> AsyncIterator[Change]:
         """Follow the objects of a cache."""
-        return lively_changes(client, selection, on_watching)
+        return cache_changes(client, selection, on_watching)
 
     def admits(self, event: Object) -> bool:
         """Whether to post an Event."""
@@ -69,6 +72,16 @@ class Access:
         self.turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
         self.barriers: WeakKeyDictionary[AsyncTerm, Barrier] = WeakKeyDictionary()
         self._refused: dict[str, float] = {}
+        self._errors = RepeatFilter(log.error)
+
+    def function_failed(self, what: str, error: BaseException) -> None:
+        """Report an error from a function that no `ctx` belongs to, such as an index's."""
+        if self.taps.expects(Failure(what, error)):
+            return
+        if isinstance(error, TenureError):
+            self._errors.warn(f"{what}: {error}")
+        else:
+            log.error("%s: %s", what, type(error).__name__, exc_info=error)
 
     def note_refusal(self, right: str) -> None:
         """Do without an optional right for a while, in place of asking for it on every write."""

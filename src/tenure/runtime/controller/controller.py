@@ -7,7 +7,7 @@ from functools import partial
 from tenure.errors import TenureError
 from tenure.kube.objects import join_key, owners_of
 from tenure.kube.resources import Object
-from tenure.log import RepeatFilter, log
+from tenure.log import log
 from tenure.runtime.cache.store import Reads, Store, keys_from
 from tenure.runtime.client.access import Access
 from tenure.runtime.controller.filters import complete_key, passes
@@ -28,10 +28,10 @@ class Controller:
         self.workers = Workers(spec, self.primary, access, self.reads, shards)
         # Why nothing is reconciled, if every worker has run for longer than `stuck_after`.
         self.stuck = ""
-        self._stores = stores
+        self._stores, self._report = stores, access.function_failed
+        self._lost: set[str] = set()
         # Set once the controller listens to all of its caches.
         self.connected = asyncio.Event()
-        self._bad_keys = RepeatFilter(log.error)
 
     @property
     def able(self) -> bool:
@@ -41,20 +41,31 @@ class Controller:
         """Listen to the controller's caches, once they are full."""
         for cache in self.spec.caches:
             await self._stores[cache].filled.wait()
-        self.primary.listen(self._changed)
+        self.primary.listen(self._changed, self._working)
         for cache, keys in (*((each, self._owners) for each in self.spec.owns), *self.spec.watches):
-            self._stores[cache].listen(partial(self._related_changed, keys))
+            self._stores[cache].listen(partial(self._related_changed, keys), self._working)
         self.connected.set()
+
+    def _working(self) -> bool:
+        """A standby has no use for a change, and so does not decode it."""
+        return bool(self.workers.shifts)
 
     def review(self) -> None:
         """Pause or resume the workers as the caches allow, and report those that are stuck."""
         workers, able = self.workers, self.able
         workers.metrics.able.set(able)
         workers.scheduler.paused = not able
+        lost, self._lost = self._lost, self.reads.lost
+        self.reads.refused |= bool(lost - self._lost)
         if workers.shifts and able:
-            refused, self.reads.refused = self.reads.refused, False
-            for key in self.primary.entries if refused else ():
-                workers.force(key, Lane.ROUTINE)
+            if self.reads.refused:
+                deferred, self.reads.deferred, self.reads.refused = (
+                    self.reads.deferred,
+                    set(),
+                    False,
+                )
+                for key in [*self.primary.entries, *deferred]:
+                    workers.force(key, Lane.ROUTINE)
             workers.wake()
         was_stuck, self.stuck = self.stuck, ""
         if self._overdue_workers() >= self.spec.workers:
@@ -100,12 +111,13 @@ class Controller:
             self.workers.observe(key, old, new, itself=True)
 
     def _related_changed(self, keys: Keys, _: str, old: Object | None, new: Object | None) -> None:
-        if self.workers.shifts and (obj := new or old):
-            for given in keys_from(keys, old, self.reads) | keys_from(keys, new, self.reads):
+        if self.primary.informers and (obj := new or old):
+            before = keys_from(keys, old, None, self.reads) if new else set()
+            for given in before | keys_from(keys, obj, self._report, self.reads):
                 try:
                     key = self.complete(given, obj["metadata"].get("namespace"))
                 except TenureError as error:
-                    self._bad_keys.warn(f"{self.name}: in watches= for {obj['kind']}: {error}")
+                    self._report(f"{self.name}: in watches= for {obj['kind']}", error)
                 else:
                     self.workers.observe(key, old, new, itself=False)
 

@@ -22,7 +22,7 @@ class Readiness:
         self._caches = caches
         self._able = metrics.REPLICA_ABLE.labels(settings.name)
         # Error messages vary during one outage, so changes are judged by which caches have failed.
-        self._reported: tuple[Ability, list[Store]] = Ability.ALL, []
+        self._reported: tuple[Ability, dict[Store, set[str]]] = Ability.ALL, {}
         self._unannounced = False
         self.ability = Ability.UNKNOWN
         # Why the replica is not able to run every controller. Empty if all can run.
@@ -31,7 +31,7 @@ class Readiness:
     def assess(self, now: float) -> Ability:
         for cache in self._caches:
             cache.assess(now, self._renew_deadline)
-        failed = [cache for cache in self._caches if cache.failure]
+        failed = [cache for cache in self._caches if cache.failure or cache.lost]
         names = {cache.spec.resource for cache in failed}
         for cache in self._caches:
             metrics.CACHE_FAILED.labels(cache.spec.resource).set(cache.spec.resource in names)
@@ -41,9 +41,13 @@ class Readiness:
         for controller in self._controllers:
             controller.review()
         blocked = [controller.name for controller in self._controllers if not controller.able]
-        causes = "; ".join(dict.fromkeys(cache.failure for cache in failed))
+        reasons = (why for cache in failed for why in (cache.failure, *cache.lost.values()))
+        causes = "; ".join(dict.fromkeys(filter(None, reasons)))
+        whole = any(cache.failure for cache in failed)
         if not failed:
             ability, self.problem = Ability.ALL, ""
+        elif not whole:
+            ability, self.problem = Ability.SOME, f"cannot work in every namespace: {causes}"
         elif len(blocked) == len(self._controllers):
             ability, self.problem = Ability.NONE, f"cannot run any controller: {causes}"
         else:
@@ -51,8 +55,8 @@ class Readiness:
             ability, self.problem = Ability.SOME, f"{what}: {causes}"
         self.ability = ability
         self._able.set(ability is not Ability.NONE)
-        if self._reported != (ability, failed):
-            self._reported, self._unannounced = (ability, failed), bool(failed)
+        if self._reported != (state := (ability, {each: set(each.lost) for each in failed})):
+            self._reported, self._unannounced = state, bool(failed)
             if failed:
                 log.warning("this replica %s", self.problem)
             else:

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
-from tenure.concurrency import Tasks, run_to_end
+from tenure.concurrency import Tasks, first_of, run_to_end
 from tenure.election import clock
 from tenure.election.campaign.report import STATUS
 from tenure.election.core.record import EVERYWHERE
@@ -61,7 +61,9 @@ class Replica:
         # These tasks follow the cluster and record events, whether or not this replica leads.
         self._background = Tasks()
         self.access = access = Access(client, settings.lock, self._background, taps)
-        self.stores = stores = {spec: Store(spec) for spec in declarations.caches}
+        self.stores = stores = {
+            spec: Store(spec, access.function_failed) for spec in declarations.caches
+        }
         self.schedules = [Schedule(each, stores, access) for each in declarations.schedules]
         specs = [*declarations.controllers, *filter(None, (s.controller for s in self.schedules))]
         self.controllers = [Controller(spec, stores, access, len(guards)) for spec in specs]
@@ -177,10 +179,10 @@ class Replica:
             async with self._background as tasks:
                 tasks.spawn(access.recorder.run())
                 for store in self.stores.values():
-                    filling = store.fill(
-                        access.discovery, access.informers, self._options.namespaces
-                    )
-                    tasks.spawn(filling).add_done_callback(lambda _: self._wake.set())
+                    namespaces = self._options.namespaces
+                    tasks.spawn(store.fill(access.discovery, access.informers, namespaces))
+                    filled = tasks.spawn(first_of(store.filled.wait()))
+                    filled.add_done_callback(lambda _: self._wake.set())
                 for controller in self.controllers:
                     tasks.spawn(controller.connect())
                 tasks.spawn(self._review(tasks))
