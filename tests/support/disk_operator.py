@@ -1,5 +1,6 @@
 """An operator for a pod. It watches a version that is not stored, and looks into its own pod."""
 
+import math
 import socket
 from dataclasses import dataclass
 
@@ -25,7 +26,7 @@ manager = tenure.Manager("disks", namespace="disks")
 stored = manager.crd("Disk", "example.com/v1", spec=Gigabytes, status=Status)
 disks = manager.crd("Disk", "example.com/v2", spec=Megabytes, status=Status, storage=False)
 manager.convert(stored, disks)(lambda disk: Megabytes(disk.spec.gb * 1000))
-manager.convert(disks, stored)(lambda disk: Gigabytes(disk.spec.mb // 1000))
+manager.convert(disks, stored)(lambda disk: Gigabytes(math.ceil(disk.spec.mb / 1000)))
 manager.needs("pods/exec", "get", "create")
 manager.needs("pods/log", "get")
 

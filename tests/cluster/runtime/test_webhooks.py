@@ -1,27 +1,31 @@
 """Admission and conversion webhooks, called by the real API server."""
 
 import base64
+import http.client
 import itertools
 import json
 import ssl
+from contextlib import closing
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from urllib.parse import urlsplit
 
 import msgspec
 import pytest
-from support.things import GROUP, config, declare, thing
+from support.things import GROUP, config, declare, deployment, pod, thing
 from support.waiting import until
 
 import tenure
-from tenure.runtime.webhooks import server
+from tenure.runtime.webhooks import configurations, server
 from tenure.runtime.webhooks.certificates import successor
 from tenure.testing import Trial
 
 
 def test_a_mutation_keeps_what_its_type_hides_and_a_failure_leaks_nothing(tenure_sandbox):
     manager = tenure.Manager("guard")
-    partial = msgspec.defstruct("Partial", [("data", dict[str, str], {})])
-    guarded = manager.cache("configmaps", labels="guarded", type=partial)
+    shape = msgspec.defstruct("Partial", [("data", dict[str, str], {})])
+    guarded = manager.cache("configmaps", labels="guarded", type=shape)
 
     @manager.mutate(guarded)
     def stamp(obj, old, ctx):
@@ -113,3 +117,119 @@ def test_an_object_from_before_a_rule_still_gets_its_finalizer(tenure_sandbox):
         trial.apply(thing())
         trial.settle()
     assert seen[0].metadata.finalizers == ["t.test/f"]
+
+
+def test_neither_a_label_nor_a_scale_gets_past_a_webhook(tenure_sandbox):
+    manager, things = declare()
+    manager.validate("pods", name="no-pods")(lambda obj, old: False)
+    manager.validate(things, name="small")(lambda obj, old: obj.spec.size < 5)
+
+    @manager.mutate(manager.cache("deployments.apps", labels="capped"))
+    def cap(obj, old):
+        obj["spec"]["replicas"] = min(obj["spec"]["replicas"], 0)
+
+    with Trial(manager, tenure_sandbox) as trial:
+
+        def scale(what, replicas):
+            kubectl = partial(tenure_sandbox.kubectl, "-n", trial.namespace)
+            kubectl("scale", what, f"--replicas={replicas}")
+            return json.loads(kubectl("get", what, "-ojson"))["spec"]
+
+        with pytest.raises(tenure.ApiError, match="no-pods refused it"):
+            trial.apply(pod("things", labels={"app.kubernetes.io/name": "things"}))
+        trial.apply(thing())
+        assert scale(f"things.{GROUP}/a", 4) == {"size": 4}
+        with pytest.raises(Exception, match="small refused it"):
+            scale(f"things.{GROUP}/a", 5)
+        for name in ("capped", "free"):
+            body = deployment(name) | {"metadata": {"name": name, "labels": {name: ""}}}
+            trial.apply(body | {"spec": body["spec"] | {"paused": True}})
+        assert [scale(f"deployment/{name}", 3)["replicas"] for name in ("capped", "free")] == [0, 3]
+
+
+@pytest.mark.full
+def test_only_the_operators_own_objects_pass_while_no_replica_runs(tenure_sandbox):
+    manager, kubectl = tenure.Manager("op"), tenure_sandbox.kubectl
+    for resource in ("pods", "deployments.apps", "replicasets.apps"):
+        manager.validate(resource, name=resource.partition(".")[0])(lambda obj, old: None)
+    with Trial(tenure.Manager("idle"), tenure_sandbox) as trial:
+        home, admissions = trial.namespace, manager.declarations.admissions
+        trial.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "op"}})
+        # The Service does not exist, so every call fails before anything is dialled.
+        address = configurations.behind_service("op", home)
+        ((_, made),) = configurations.configurations(admissions, "op", home, [home], address)
+        trial.apply(made)
+
+        def is_refused(obj):
+            try:
+                trial.apply(obj)
+            except tenure.ApiError as error:
+                return "failed calling webhook" in str(error)
+
+        marks, names = {"app.kubernetes.io/name": "op"}, itertools.count()
+        until(lambda: is_refused(pod(f"p{next(names)}", labels=marks)))
+        assert is_refused(deployment("other") | {"metadata": {"name": "other", "labels": marks}})
+        own = deployment("op")
+        own["spec"]["template"]["metadata"]["labels"] |= marks
+        own["spec"]["template"]["spec"]["serviceAccountName"] = "op"
+        trial.apply(own)
+        kubectl("-n", home, "scale", "deployment/op", "--replicas=2")
+        until(lambda: kubectl("-n", home, "get", "pods", "-lapp=op", "-oname").count("pod/") == 2)
+
+
+def registered(sandbox, trial):
+    name = f"validatingwebhookconfiguration/things.{trial.namespace}"
+    return json.loads(sandbox.kubectl("get", name, "-ojson"))["webhooks"][0]["clientConfig"]
+
+
+def test_a_review_past_a_limit_is_refused_and_the_next_is_answered(tenure_sandbox):
+    manager, things = declare()
+    manager.validate(things, name="allow")(lambda obj, old: None)
+
+    def post(obj, length=None):
+        tls = ssl.create_default_context(cadata=base64.b64decode(where["caBundle"]).decode())
+        url = urlsplit(where["url"])
+        body = '{"apiVersion": "v1", "kind": "R", "request": {"uid": "1", "object": ' + obj + "}}"
+        with closing(http.client.HTTPSConnection(url.netloc, context=tls)) as connection:
+            connection.request("POST", url.path, body, {"Content-Length": length or len(body)})
+            return connection.getresponse().read().decode()
+
+    with Trial(manager, tenure_sandbox) as trial:
+        where = registered(tenure_sandbox, trial)
+        assert "the limit is 8 MiB" in post("{}", 21 * 2**20)
+        assert "250000 mappings and lists" in post("[" + "{}," * 300_000 + "{}]")
+        assert "nested too deeply" in post('{"a":' * 5000 + "1" + "}" * 5000)
+        assert trial.apply(thing())
+
+
+@pytest.mark.full
+def test_a_mounted_certificate_gets_a_new_authority_with_no_failed_call(
+    tenure_sandbox, monkeypatch, tmp_path
+):
+    old, new = (successor(None, "127.0.0.1", datetime.now(UTC)) for _ in range(2))
+    (manager, things), sizes, start = declare(), itertools.count(), server.WebhookServer.__init__
+
+    def mount(certificate):
+        (folder := tmp_path / str(next(sizes))).mkdir()
+        for name, content in certificate.data.items():
+            (folder / name).write_bytes(base64.b64decode(content))
+        (tmp_path / "next").symlink_to(folder)
+        (tmp_path / "next").rename(tmp_path / "mounted")
+
+    def start_mounted(self, declarations, options, access):
+        start(self, declarations, replace(options, webhook_cert_dir=tmp_path / "mounted"), access)
+
+    def renewed():
+        trial.apply(thing(size=next(sizes)))
+        address = urlsplit(registered(tenure_sandbox, trial)["url"]).netloc.split(":")
+        return ssl.get_server_certificate(address).encode() == new.chain
+
+    monkeypatch.setattr(server, "CHECK_PERIOD", 0.1)
+    monkeypatch.setattr(server.WebhookServer, "__init__", start_mounted)
+    manager.validate(things, name="allow")(lambda obj, old: None)
+    mount(old)
+    with Trial(manager, tenure_sandbox) as trial:
+        mount(new)
+        until(renewed)
+        trusted = base64.b64decode(registered(tenure_sandbox, trial)["caBundle"])
+        assert trusted == new.chain + old.chain

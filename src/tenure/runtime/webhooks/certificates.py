@@ -1,6 +1,7 @@
 """The webhooks' certificate: one that the replicas make and share in a Secret, or a mounted one."""
 
 import base64
+import re
 import ssl
 import tempfile
 from collections.abc import Sequence
@@ -22,6 +23,7 @@ LIFE, RENEW_BEFORE = timedelta(days=365), timedelta(days=120)
 # For an API server whose clock is behind this replica's.
 BACKDATED = timedelta(days=1)
 FILES = ("tls.crt", "tls.key", "ca.crt")
+PEM = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,6 +88,20 @@ def successor(old: Certificate | None, host: str, now: datetime) -> Certificate 
     chain, key = _self_signed(list(dict.fromkeys([*hosts, host])), now)
     # The other replicas serve the previous certificate until they next read the Secret.
     return Certificate(chain, key, chain + previous)
+
+
+def joined(bundle: bytes, own: bytes, *, settled: bool) -> bytes:
+    """Return a `caBundle` that trusts `own`, and what other replicas may still or already serve.
+
+    The newest authority comes first. A replica that has long been `settled` on its own drops those
+    behind it, and one whose mount lags never drops a newer one.
+    """
+    listed, mine = (list(dict.fromkeys(PEM.findall(each))) for each in (bundle, own))
+    if not mine:
+        return bundle
+    listed = [each for each in mine if each not in listed] + listed
+    last = max(map(listed.index, mine)) if settled else len(listed)
+    return b"".join(each + b"\n" for each in listed[: last + 1])
 
 
 def _self_signed(hosts: Sequence[str], now: datetime) -> tuple[bytes, bytes]:

@@ -16,6 +16,15 @@ VALIDATING, MUTATING = (
 )
 CONVERT_PATH = "/convert"
 OPERATIONS = ("CREATE", "UPDATE", "DELETE")
+TIMEOUT = 10
+# The subresources through which the spec of a built-in resource can be changed.
+SIDE_DOORS = {
+    ("", "pods"): ["ephemeralcontainers", "resize"],
+    ("", "replicationcontrollers"): ["scale"],
+    ("apps", "deployments"): ["scale"],
+    ("apps", "replicasets"): ["scale"],
+    ("apps", "statefulsets"): ["scale"],
+}
 
 # Given a webhook's path, it returns the `clientConfig`.
 Address = Callable[[str], Object]
@@ -62,7 +71,7 @@ def configurations(
     found = []
     for resource in (VALIDATING, MUTATING):
         chosen = [each for each in admissions if each.mutates == (resource is MUTATING)]
-        if webhooks := [_webhook(each, app, watched, address) for each in chosen]:
+        if webhooks := [w for each in chosen for w in _webhooks(each, app, home, watched, address)]:
             name, version = configuration_name(app, home), resource.api_version
             found.append(
                 (resource, manifest(app, version, resource.kind, None, name, webhooks=webhooks))
@@ -70,28 +79,82 @@ def configurations(
     return found
 
 
-def _webhook(admission: Admission, app: str, watched: Sequence[str], address: Address) -> Object:
+def is_custom(group: str) -> bool:
+    return "." in group and not group.endswith(".k8s.io")
+
+
+def subresources(admission: Admission) -> list[str]:
+    """Those that the webhook must see too. Any custom resource may have a scale."""
+    plural, group, _ = split_resource(admission.cache.resource)
+    found = ["scale"] if is_custom(group) else SIDE_DOORS.get((group, plural), [])
+    return found if "UPDATE" in admission.operations else []
+
+
+def _webhooks(
+    admission: Admission, app: str, home: str, watched: Sequence[str], address: Address
+) -> list[Object]:
     plural, group, version = split_resource(admission.cache.resource)
-    rule = {"apiGroups": [group], "apiVersions": [version or "*"], "resources": [plural]}
-    webhook: Object = {
-        "name": f"{admission.name}.{app}.tenure.dev",
-        "clientConfig": address(admission.path),
-        "rules": [rule | {"operations": list(admission.operations)}],
+    name, client_config = f"{admission.name}.{app}.tenure.dev", address(admission.path)
+    common: Object = {
+        "clientConfig": client_config,
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
-        "failurePolicy": "Fail",
-        "timeoutSeconds": 10,
+        "failurePolicy": admission.failure_policy,
+        "timeoutSeconds": TIMEOUT,
     }
-    selected = label_selector(admission.cache.labels)
     places = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": list(watched)}
     if not admission.has_schema:
         # While no replica serves, the cluster must still run, and be able to start a replica.
-        ((key, value),) = labels(app).items()
-        selected.append({"key": key, "operator": "NotIn", "values": [value]})
         places |= {} if watched else {"operator": "NotIn", "values": ["kube-system"]}
+        namespace = client_config.get("service", {}).get("namespace")
+        if own := _own_objects(f"{plural}.{group}".rstrip("."), app, home, namespace):
+            common["matchConditions"] = [{"name": "not-the-operator", "expression": f"!({own})"}]
     # For a Namespace, this selector would look at the object itself.
-    if places["values"] and admission.cache.resource.partition("/")[0] != "namespaces":
-        webhook["namespaceSelector"] = {"matchExpressions": [places]}
-    if selected:
-        webhook["objectSelector"] = {"matchExpressions": selected}
-    return webhook
+    if places["values"] and (group, plural) != ("", "namespaces"):
+        common["namespaceSelector"] = {"matchExpressions": [places]}
+
+    def rules(resources: list[str]) -> Object:
+        rule = {"apiGroups": [group], "apiVersions": [version or "*"], "resources": resources}
+        return {"rules": [rule | {"operations": list(admission.operations)}]}
+
+    resources = [plural, *(f"{plural}/{each}" for each in subresources(admission))]
+    if not (selected := label_selector(admission.cache.labels)):
+        return [{"name": name} | common | rules(resources)]
+    # A Scale has no labels, so the replica itself must look at those of its object.
+    scale = [each for each in resources if each.endswith("/scale")]
+    labelled = rules([each for each in resources if each not in scale])
+    labelled["objectSelector"] = {"matchExpressions": selected}
+    webhooks = [{"name": name} | common | labelled]
+    return webhooks + [{"name": f"scale.{name}"} | common | rules(scale)] * len(scale)
+
+
+def _own_objects(resource: str, app: str, home: str, namespace: str | None) -> str:
+    """In CEL, whether a request is about what a replica needs in order to start serving.
+
+    `namespace` is that of the pods, if the manager runs in any. Anybody may set a label or choose a
+    name, so those count only in the operator's own namespace.
+    """
+    ((key, value),) = labels(app).items()
+    subject = "(object != null ? object : oldObject)"
+
+    def within(place: str, condition: str) -> str:
+        return f"(has(request.namespace) && request.namespace == '{place}' && {condition})"
+
+    def named(name: str) -> str:
+        return f"has(request.name) && request.name == '{name}'"
+
+    if resource == "secrets":
+        return within(home, named(service_name(app)))
+    marks = f"{subject}.metadata.labels"
+    conditions = {
+        "pods": f"has({subject}.spec.serviceAccountName) "
+        f"&& {subject}.spec.serviceAccountName == '{app}'",
+        "deployments.apps": named(app),
+        "serviceaccounts": named(app),
+        "services": named(service_name(app)),
+        "endpoints": named(service_name(app)),
+    } | dict.fromkeys(
+        ("replicasets.apps", "endpointslices.discovery.k8s.io"),
+        f"has({marks}) && '{key}' in {marks} && {marks}['{key}'] == '{value}'",
+    )
+    return within(namespace, conditions[resource]) if namespace and resource in conditions else ""

@@ -6,7 +6,7 @@ Each write is conditional on what was read, and all replicas want the same resul
 
 import asyncio
 import base64
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -42,6 +42,8 @@ class Registration:
     address: Address
     # In a pod, the manifests have made the configurations, and a newer release may have since.
     in_pod: bool
+    # Filled in here, as `PLURAL.GROUP/VERSION`: the versions of those CRDs that etcd may hold.
+    stored: set[str]
 
     async def certificate(self) -> Certificate:
         """Read the Secret, and first make or renew its certificate if that is needed."""
@@ -59,12 +61,12 @@ class Registration:
             await self._patch(SECRETS, name, conditional(body, secret), APPLY_PATCH)
         return new or old  # type: ignore[return-value]
 
-    async def register(self, trusted: bytes, *, move_here: bool) -> None:
-        """Set each `caBundle`. Unless told to `move_here`, keep an address that still answers."""
+    async def register(self, trust: Callable[[bytes], bytes], *, move_here: bool) -> None:
+        """Have `trust` revise each `caBundle`. Unless told to `move_here`, keep a live address."""
 
         async def client_config(path: str, old: Object) -> Object:
             where = self.address(path) if move_here or not await _answers(old) else old
-            bundle = base64.b64encode(trusted).decode() or old.get("caBundle")
+            bundle = base64.b64encode(trust(base64.b64decode(old.get("caBundle", "")))).decode()
             return where | ({"caBundle": bundle} if bundle else {})
 
         wanted = configurations.configurations(
@@ -90,11 +92,25 @@ class Registration:
         for name in self.converted:
             if not (crd := await self._read(CRDS, name)):
                 raise TenureError(f"the CRD {name} is missing; apply the manifests")
+            self.stored.update(f"{name}/{each}" for each in crd["status"]["storedVersions"])
             old = ((crd["spec"].get("conversion") or {}).get("webhook") or {}).get("clientConfig")
             if (new := await client_config(CONVERT_PATH, old or {})) != old:
                 only = {"url": None, "service": None} | new
                 spec = {"conversion": configurations.conversion(lambda _, only=only: only)}  # type: ignore[misc]
                 await self._patch(CRDS, name, {"metadata": _version_of(crd), "spec": spec})
+
+    def leftovers(self) -> str:
+        """How to remove what a run outside a pod has registered."""
+        made = configurations.configurations(
+            self.admissions, self.app, self.home, self.watched, self.address
+        )
+        names = " ".join(f"{kind.kind.lower()}/{each['metadata']['name']}" for kind, each in made)
+        advice = [f"to remove them, run: kubectl delete {names}"] if names else []
+        advice += [
+            f"only the stored version of {name} works until a replica runs again"
+            for name in self.converted
+        ]
+        return "; ".join(reversed(advice))
 
     async def _read(self, resource: Resource, name: str) -> Object | None:
         try:
@@ -139,9 +155,8 @@ def _path_of(webhook: Object) -> str:
 def _shows(stored: object, wanted: object) -> bool:
     """Whether `stored` is `wanted`, apart from the defaults that the server has added."""
     if isinstance(stored, dict) and isinstance(wanted, dict):
-        selectors = all(
-            key in wanted or not stored.get(key) for key in ("namespaceSelector", "objectSelector")
-        )
+        narrowing = ("namespaceSelector", "objectSelector", "matchConditions")
+        selectors = all(key in wanted or not stored.get(key) for key in narrowing)
         return selectors and all(_shows(stored.get(key), each) for key, each in wanted.items())
     if isinstance(stored, list) and isinstance(wanted, list):
         return len(stored) == len(wanted) and all(map(_shows, stored, wanted))

@@ -2,13 +2,11 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
+import time
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
+from math import inf
 from pathlib import Path
-
-import msgspec
-from aiohttp import web
 
 from tenure.concurrency import Tasks, first_of
 from tenure.election.status import parse_address, serve
@@ -22,17 +20,17 @@ from tenure.runtime.client.access import Access
 from tenure.runtime.spec.declarations import Declarations
 from tenure.runtime.spec.options import Options
 from tenure.runtime.webhooks import configurations
-from tenure.runtime.webhooks.certificates import Certificate
+from tenure.runtime.webhooks.answering import application
+from tenure.runtime.webhooks.certificates import Certificate, joined
 from tenure.runtime.webhooks.registration import Registration
-from tenure.runtime.webhooks.reviews import admit, convert_all
 
 CHECK_PERIOD, RETRY_PERIOD = 10.0, 0.5
 # How long the API servers get to load a new `caBundle` before its certificate is served.
 PROPAGATION = 1.0
 # A pod stays among its Service's endpoints for a moment after it was told to stop.
 LINGER = 3.0
-# A conversion of a list has all of its objects in one request.
-LARGEST_REVIEW = 256 * 2**20
+# How long a former authority stays trusted. Kubelets renew a mounted Secret minutes apart.
+OVERLAP = 900.0
 
 
 class WebhookServer:
@@ -43,17 +41,18 @@ class WebhookServer:
         self._client, self._in_pod = access.client, access.client.config.in_cluster
         self._folder = Path(options.webhook_cert_dir) if options.webhook_cert_dir else None
         self._listen = parse_address(options.webhook_listen or f":{WEBHOOK_PORT}")
+        if not (self._in_pod or options.webhook_listen):
+            raise TenureError(
+                "this manager has webhooks, and must not run without them; give --webhook-listen "
+                "an address that the API server can reach, as in 127.0.0.1:9443"
+            )
         if not self._in_pod and self._listen[0] in (None, "0.0.0.0", "::"):
             raise TenureError(
                 "outside a pod, --webhook-listen is also where the API server calls; give a host "
                 "that it can reach, as in 127.0.0.1:9443"
             )
-        for each in declarations.definitions:
-            guarded = any(
-                admission.cache.resource == each.name for admission in declarations.admissions
-            )
-            if guarded and "scale" in each.version["subresources"]:
-                log.warning("kubectl scale passes by the webhooks of %s; use rules=", each.name)
+        self._stored: set[str] = set()
+        self._served_since = inf
         self._served: Certificate | None = None
         self._tls: ssl.SSLContext | None = None
         self._registered = asyncio.Event()
@@ -68,25 +67,24 @@ class WebhookServer:
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
-        app = web.Application(client_max_size=LARGEST_REVIEW)
-        own = {each.finalizer for each in self._declarations.controllers}
-        for admission in self._declarations.admissions:
-            review = partial(admit, admission, self._access, own)
-            app.router.add_post(admission.path, partial(_answer, review))
-        convert = partial(convert_all, self._declarations, self._access)
-        app.router.add_post(configurations.CONVERT_PATH, partial(_answer, convert))
+        app = application(self._declarations, self._access, self._stored)
         # Each connection is moved to the present certificate's context, so rotation closes nothing.
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         tls.sni_callback = lambda socket, *_: setattr(socket, "context", self._tls or tls)
         if self._folder:
             Certificate.of_folder(self._folder).context()
         async with serve(app, self._listen, tls, "--webhook-listen") as port, Tasks() as tasks:
-            tasks.spawn(self._maintain(self._registration(port)))
+            tasks.spawn(self._maintain(registration := self._registration(port)))
             # A cache that needs a conversion waits for the registration, and any other need not.
             await first_of(self._registered.wait(), asyncio.sleep(CHECK_PERIOD))
             try:
                 yield
             finally:
+                if self._registered.is_set() and not self._in_pod:
+                    log.warning(
+                        "the webhooks stay registered, and fail while no replica runs; %s",
+                        registration.leftovers(),
+                    )
                 await asyncio.sleep(LINGER if self._in_pod else 0)
 
     def _registration(self, port: int) -> Registration:
@@ -113,6 +111,7 @@ class WebhookServer:
             host,
             address,
             self._in_pod,
+            self._stored,
         )
 
     async def _maintain(self, registration: Registration) -> None:
@@ -149,20 +148,14 @@ class WebhookServer:
         if self._served and not folder and self._served.chain not in trusted:
             # The Secret was deleted or restored, and no longer has what the replicas serve.
             trusted += self._served.chain
-        await registration.register(trusted, move_here=move_here)
+        settled = not tls and time.monotonic() - self._served_since > OVERLAP
+
+        def trust(bundle: bytes) -> bytes:
+            return joined(bundle, trusted, settled=settled) if folder else trusted
+
+        await registration.register(trust, move_here=move_here)
         if tls:
             await asyncio.sleep(PROPAGATION if self._served else 0)
-            self._served, self._tls = certificate, tls
-
-
-async def _answer(
-    respond: Callable[[Object], Awaitable[Object]], request: web.Request
-) -> web.Response:
-    try:
-        review = msgspec.json.decode(await request.read(), type=Object)
-        envelope = {key: review[key] for key in ("apiVersion", "kind")}
-        uid = review["request"]["uid"]
-    except (msgspec.DecodeError, RecursionError, KeyError, TypeError):
-        return web.Response(status=400, text="this is not a review from an API server\n")
-    envelope["response"] = {"uid": uid} | await respond(review["request"])
-    return web.Response(body=msgspec.json.encode(envelope), content_type="application/json")
+            # The folder may have been read halfway through a change.
+            if not folder or Certificate.of_folder(folder) == certificate:
+                self._served, self._tls, self._served_since = certificate, tls, time.monotonic()
