@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from tenure.errors import LeadershipLost, PermanentError, TenureError
+from tenure.errors import LeadershipLost, PermanentError, TemporaryError, TenureError
 
 if TYPE_CHECKING:
     from tenure.inprocess.following import follow
@@ -36,6 +36,7 @@ __all__ = [
     "Object",
     "PermanentError",
     "SyncContext",
+    "TemporaryError",
     "TenureError",
     "Term",
     "follow",

@@ -122,3 +122,30 @@ def test_a_kopf_operator_fails_over_and_then_its_port_takes_its_objects(fleet, m
     grant("cyd")
     fleet.kubectl("delete", GRANTS, "orders")
     ported.logs(f"grants {fleet.namespace}/orders: revoking the access of cyd")
+
+
+@pytest.mark.full
+def test_the_finalizer_of_a_kopf_timer_is_reported_until_it_is_taken_over(fleet, tmp_path):
+    (timer := tmp_path / "timer.py").write_text(
+        "import kopf\n@kopf.timer('example.com', 'v1', 'grants', interval=60)\ndef tick(**_): ...\n"
+    )
+    (port := tmp_path / "port.py").write_text(
+        "import tenure\n"
+        "manager = tenure.Manager('timer')\n"
+        f"manager.controller('{GRANTS}', resync='1m')(lambda obj, ctx: None)\n"
+        "manager.main()\n"
+    )
+    kopf = [sys.executable, "-m", "kopf", "run", "--standalone", "--namespace", fleet.namespace]
+    old = fleet.start("a", command=["env", f"KUBECONFIG={fleet.sandbox.kubeconfig}", *kopf, timer])
+    apply(fleet, "orders", "ann", "Grant")
+    (finalizer,) = until(lambda: fleet.get(GRANTS, "orders")["metadata"].get("finalizers"))
+    old.stop()
+
+    ported = start(fleet, port)
+    fleet.kubectl("delete", GRANTS, "orders", "--wait=false")
+    ported.logs(f'finalizer=("{finalizer}", clean_up)')
+    until(lambda: finalizer in fleet.kubectl("get", "events", "--field-selector=type=Warning"))
+    ported.stop()
+
+    start(fleet, "ported_operator.py")
+    until(lambda: not succeeds(fleet.kubectl, "get", GRANTS, "orders"))

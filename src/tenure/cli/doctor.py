@@ -25,13 +25,14 @@ from tenure.cli.output import (
 )
 from tenure.errors import TenureError
 from tenure.inspection.analysis.summary import State
-from tenure.inspection.doctor import Case, Finding, diagnose, version, wanted_logs
+from tenure.inspection.doctor import Case, Finding, diagnose, objects, version, wanted_logs
 from tenure.inspection.doctor.groups import grouped
 from tenure.inspection.doctor.reviews import questions
 from tenure.inspection.evidence import Scope
 from tenure.inspection.sources.live.access import review_access
 from tenure.inspection.sources.live.cluster import Cluster
 from tenure.inspection.sources.live.logs import read_logs
+from tenure.inspection.sources.live.troubles import read_troubles
 from tenure.inspection.sources.live.upgrade import read_upgrade_facts
 from tenure.text import clip
 
@@ -72,6 +73,7 @@ def execute(args: argparse.Namespace) -> int:
         for choose in (wanted_logs.of_candidates, wanted_logs.of_neighbours):
             await read_logs(cluster, choose(Case(cluster.evidence, args.namespace)))
         await review_access(cluster, questions(Case(cluster.evidence, args.namespace)))
+        await read_troubles(cluster, args.namespace, objects.current)
         await read_upgrade_facts(cluster, args.namespace)
 
     scope = Scope(clues=True, obstacles=True, upgrade=bool(args.upgrade_to))

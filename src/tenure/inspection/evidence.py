@@ -303,6 +303,23 @@ class Waiting:
     shards: str
 
 
+@dataclass(slots=True)
+class Trouble:
+    """A Tenure controller's event on how it fares with one object. `event` is the event's name."""
+
+    source: Source
+    time: float
+    event: str
+    controller: str
+    reason: str
+    message: str
+    api_version: str
+    kind: str
+    namespace: str | None
+    name: str
+    uid: str
+
+
 @dataclass(frozen=True)
 class Access:
     """The question of an access review: may `user` apply `verb` to this lock object?"""
@@ -405,6 +422,7 @@ class Evidence:
     clues: list[Clue] = field(default_factory=list)
     gauges: list[Gauge] = field(default_factory=list)
     waiting: list[Waiting] = field(default_factory=list)
+    troubles: list[Trouble] = field(default_factory=list)
     # The whole objects that `scope` asks for, and the kinds that were listed, each with the
     # namespace of its list. None stands for all.
     objects: list[tuple[Source, Object]] = field(default_factory=list)

@@ -88,7 +88,9 @@ def test_a_permanent_error_posts_an_event_and_waits_for_a_change(tenure_sandbox)
             trial.settle()
             trial.fire()
             trial.settle()
-        assert [(e["type"], e["message"]) for e in trial.events] == [("Warning", "too small")]
+        warning, recovery = trial.events
+        assert (warning["type"], warning["message"]) == ("Warning", "too small")
+        assert (recovery["type"], recovery["reason"]) == ("Normal", "Recovered")
     assert seen == [1, 2, 2]
 
 

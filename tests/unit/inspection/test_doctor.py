@@ -10,6 +10,9 @@ from tenure.inspection.doctor import Case, diagnose
 from tenure.inspection.doctor.reviews import needs
 from tenure.inspection.evidence import ElectionEvent, Evidence, Gauge, Source, What
 from tenure.inspection.sources.objects import absorb
+from tenure.inspection.times import format_time
+from tenure.kube.events import new_event
+from tenure.kube.troubles import REPORTER
 
 LOCK = lease("job", "op-0_1")
 DURATION, DEADLINE = "--leader-elect-lease-duration", "--leader-elect-renew-deadline"
@@ -273,3 +276,24 @@ def test_only_a_bucket_that_stays_free_is_a_finding():
     assert rules(gate, first, held) == []
     (listing := cluster(gate, first, held)).listed.add(("Lease", None))
     assert "bucket 2 has no Lease" in diagnose(Case(listing))[0].evidence[0]
+
+
+@pytest.mark.parametrize(
+    ("said", "listed"),
+    [
+        ([("ReconcileFailed", 60)], True),
+        ([("ReconcileFailed", 60), ("Recovered", 30)], False),
+        ([("DoesNotFit", 10), ("Recovered", 30)], True),
+        ([("ReconcileFailed", 3000)], False),
+        ([("PermanentError", 3000)], True),
+    ],
+)
+def test_an_object_is_listed_while_its_controllers_last_word_is_a_warning(said, listed):
+    about = {"apiVersion": "a.b/v1", "kind": "Db", "metadata": {"name": "x", "uid": "1"}}
+    evidence, source = Evidence(), Source("events", read_at=EPOCH)
+    for reason, age in said:
+        event = new_event(about, "op", "Warning", reason, "why") | {"kind": "Event"}
+        event |= {"reportingComponent": REPORTER, "action": "dbs"}
+        absorb(evidence, event | {"lastTimestamp": format_time(EPOCH - age)}, source)
+    found = [(each.object, commands(each)) for each in diagnose(Case(evidence))]
+    assert found == [("Db x", [["kubectl", "describe", "db.a.b/x"]])] * listed

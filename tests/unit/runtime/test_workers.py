@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
+import sys
 import threading
 
 import pytest
 from prometheus_client import REGISTRY
 
 import tenure
-from tenure.runtime.controller.finalizers import Step, next_step
+from tenure.runtime.controller.finalizers import KOPF, Step, next_step
 
 DELETING = {"deletionTimestamp": "2020-01-01T00:00:00Z"}
 
@@ -44,7 +45,9 @@ async def test_a_version_is_reconciled_once_unless_it_is_enqueued(bench, clock):
     assert calls == ["a", "a"]
 
 
-@pytest.mark.parametrize("error", [tenure.TenureError("no"), asyncio.CancelledError()])
+@pytest.mark.parametrize(
+    "error", [tenure.TenureError("no"), asyncio.CancelledError(), SystemExit(3)]
+)
 async def test_failures_back_off_and_a_new_uid_starts_afresh(bench, clock, error):
     calls = await start(bench, failing(error))
     bench.watches.store("a")
@@ -175,3 +178,91 @@ async def test_no_log_call_fails_a_reconcile(bench, clock, caplog):
     bench.watches.store("100%s")
     await clock.advance(3600)
     assert calls == ["100%s"] and "configmaps 100%s: at 2" in caplog.messages
+
+
+def told(bench):
+    return [(event["reason"], event["message"]) for event in bench.watches.events]
+
+
+async def test_a_temporary_error_names_its_delay_and_attempts_are_counted(bench, clock):
+    attempts = []
+
+    def body(ctx):
+        attempts.append(ctx.attempt)
+        if ctx.attempt < 3:
+            raise tenure.TemporaryError("still starting", delay="1m")
+
+    await start(bench, body)
+    for _ in range(2):
+        attempts.clear()
+        bench.watches.store("a")
+        await clock.advance(59)
+        assert attempts == [1]
+        await clock.advance(1)
+        await clock.advance(60)
+        assert attempts == [1, 2, 3]
+    assert [reason for reason, _ in told(bench)] == ["TemporaryError", "Recovered"] * 2
+    assert told(bench)[0][1] == "still starting"
+
+
+async def test_only_a_lasting_failure_is_shown_to_the_owner_and_never_its_text(bench, clock):
+    calls = await start(bench, failing(ValueError("the password hunter2 is wrong")))
+    bench.watches.store("a")
+    while len(calls) < 6:
+        assert bool(told(bench)) == (len(calls) >= 4)
+        await clock.advance(0.05)
+    ((reason, message),) = told(bench)
+    assert reason == "ReconcileFailed" and "ValueError" in message and "hunter2" not in message
+
+
+async def test_a_deletion_that_waits_for_kopf_is_reported(bench, clock, caplog):
+    await start(bench)
+    bench.watches.store("a", finalizers=[KOPF], **DELETING)
+    bench.watches.store("just-now", finalizers=[KOPF], deletionTimestamp="2999-01-01T00:00:00Z")
+    await clock.advance()
+    ((reason, message),) = told(bench)
+    assert reason == "DeletionHeld" and KOPF in message
+    assert caplog.text.count(f'finalizer=("{KOPF}"') == 1
+
+
+async def test_an_object_that_a_restore_has_lost_is_not_cleaned_up(bench, clock, caplog):
+    calls = await start(bench, finalizer=("ours", lambda obj, ctx: calls.append("clean up")))
+    bench.watches.store("a", finalizers=["ours"])
+    await clock.advance()
+    bench.watches.send(("listing", None))
+    bench.watches.send(("synced", "1"))
+    await clock.advance(60)
+    assert calls == ["a"] and "so it is not cleaned up" in caplog.text
+
+
+async def test_an_object_that_is_nested_too_deeply_is_reported_and_cleaned_up(bench, clock):
+    async def clean_up(obj, ctx):
+        calls.append(obj["spec"]["name"])
+        ctx.requeue("1h")
+
+    calls, deep = await start(bench, finalizer=("ours", clean_up)), {}
+    for _ in range(300):
+        deep = {"in": deep}
+    for more in ({}, DELETING):
+        spec = {"spec": {"name": "db", "deep": deep}}
+        bench.watches.store("a", spec=spec, finalizers=["ours"], **more)
+        await clock.advance()
+    assert calls == ["db"] and told(bench)[0][0] == "DoesNotFit"
+
+
+async def test_a_filter_that_fails_is_reported_and_hides_nothing(bench, clock):
+    failures = []
+    bench.watches.expects = failures.append
+    calls = await start(bench, when=lambda old, new: sys.exit(1))
+    for _ in range(2):
+        bench.watches.store("a")
+        await clock.advance()
+    assert calls == ["a", "a"] and "when= failed on a" in failures[0].what
+
+
+async def test_only_a_webhook_has_a_request_and_a_sender_to_warn(bench, clock, caplog):
+    await start(bench)
+    for name, bench.body in (("a", lambda ctx: ctx.request), ("b", lambda ctx: ctx.warn("no"))):
+        bench.watches.store(name)
+        await clock.advance()
+    assert caplog.text.count("only @manager.validate and @manager.mutate have") == 2

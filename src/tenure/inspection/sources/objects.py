@@ -15,6 +15,7 @@ from tenure.inspection.evidence import (
     Source,
     Taint,
     Terminating,
+    Trouble,
     UnavailableApi,
     Waiting,
     What,
@@ -27,6 +28,7 @@ from tenure.inspection.sources.workloads import WORKLOAD_KINDS, master_addresses
 from tenure.inspection.times import parse_time
 from tenure.kube.objects import key_of, owners_of
 from tenure.kube.resources import Object
+from tenure.kube.troubles import REPORTER
 
 CONTENT_REMAINING = "NamespaceContentRemaining"
 EVENT = re.compile(r"(?P<holder>.+) (?P<what>became leader|stopped leading)")
@@ -177,7 +179,7 @@ def _absorb_obstacle(evidence: Evidence, obj: Object, source: Source) -> None:
 
 
 def _absorb_event(evidence: Evidence, obj: Object, source: Source) -> bool:
-    """Read an Event of the core group or of events.k8s.io. Return whether it is an election's."""
+    """Read an Event of the core group or of events.k8s.io. Return whether it is wanted."""
 
     def time_of(*keys: str) -> float | None:
         return next(filter(None, (parse_time(obj.get(key)) for key in keys)), None)
@@ -188,6 +190,16 @@ def _absorb_event(evidence: Evidence, obj: Object, source: Source) -> bool:
     source.dated(last)
     evidence.clues += statuses.event_clues(obj, last, source)
     message = EVENT.fullmatch(text := str(obj.get("message") or obj.get("note")))
+    if last and REPORTER in (obj.get("reportingComponent"), obj.get("reportingController")):
+        about = obj.get("involvedObject") or obj["regarding"]
+        event_name, by, reason = map(str, (obj["metadata"]["name"], obj["action"], obj["reason"]))
+        version, kind, name, uid = (str(about[k]) for k in ("apiVersion", "kind", "name", "uid"))
+        home = str(about.get("namespace") or "") or None
+        trouble = Trouble(
+            source, last, event_name, by, reason, text, version, kind, home, name, uid
+        )
+        evidence.troubles.append(trouble)
+        return evidence.scope.obstacles
     if obj.get("reason") == OTHER_LAYOUT and last and (said := WAITING.match(text)):
         lock = obj.get("involvedObject") or obj["regarding"]
         where = lock.get("namespace"), str(lock["name"])

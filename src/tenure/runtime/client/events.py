@@ -10,6 +10,7 @@ from tenure.kube.errors import KubeError
 from tenure.kube.events import new_event, post
 from tenure.kube.resources import EVENTS, Object
 from tenure.kube.rights import explain_denial
+from tenure.kube.troubles import REPORTER
 from tenure.log import RepeatFilter
 
 QUIET_FOR = 300.0
@@ -23,15 +24,22 @@ class Recorder:
 
     def __init__(self, client: Client, component: str, admits: Callable[[Object], bool]) -> None:
         self._client, self._component, self._admits = client, component, admits
-        self._pending: asyncio.Queue[tuple[object, Object]] = asyncio.Queue(BACKLOG)
+        self._pending: asyncio.Queue[tuple[tuple[str, ...], Object]] = asyncio.Queue(BACKLOG)
         # The events that wait, and the one that is being posted.
         self.backlog = 0
-        self._sent: dict[object, float] = {}
+        self._sent: dict[tuple[str, ...], float] = {}
 
-    def record(self, about: Object, kind: str, reason: str, message: str) -> None:
-        """A repeat within a few minutes is dropped, as is everything while the backlog is full."""
+    def record(
+        self, about: Object, kind: str, reason: str, message: str, controller: str = ""
+    ) -> None:
+        """A repeat within a few minutes is dropped, as is everything while the backlog is full.
+
+        With a `controller`, this is Tenure's own word on how that fares with the object.
+        """
         event, now = new_event(about, self._component, kind, reason, message), time.monotonic()
-        key = *event["involvedObject"].values(), reason, event["message"]
+        if controller:
+            event |= {"reportingComponent": REPORTER, "action": controller}
+        key = *event["involvedObject"].values(), controller, reason, event["message"]
         if self._pending.full() or now - self._sent.get(key, now - QUIET_FOR - 1) < QUIET_FOR:
             return
         self._sent[key] = now
@@ -39,6 +47,10 @@ class Recorder:
             del self._sent[next(iter(self._sent))]
         self.backlog += 1
         self._pending.put_nowait((key, event))
+
+    def forget(self, uid: str, controller: str) -> None:
+        """Let none of a controller's earlier events on an object make a later one a repeat."""
+        self._sent = {k: at for k, at in self._sent.items() if k[-4:-2] != (uid, controller)}
 
     async def run(self) -> None:
         failures = RepeatFilter()

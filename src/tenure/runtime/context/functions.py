@@ -39,7 +39,10 @@ def checked(function: Callable[..., Any], *parameters: str) -> Function:
     contexts = parameters.count("ctx")
 
     async def on_loop(call: Call, *args: object) -> object:
-        return await function(*args, *[Context(call)] * contexts)
+        try:
+            return await function(*args, *[Context(call)] * contexts)
+        except SystemExit as error:
+            raise exited(function, error) from error
 
     async def in_thread(call: Call, *args: object) -> object:
         state = CallState(call.term.state) if call.term else None
@@ -56,12 +59,19 @@ def checked(function: Callable[..., Any], *parameters: str) -> Function:
     return chosen
 
 
+def exited(function: object, error: SystemExit) -> RuntimeError:
+    """The failure that stands for `sys.exit()`, which would end one replica after another."""
+    return RuntimeError(f"{name_of(function)} called sys.exit({error.code!r})")
+
+
 def _call_plain(function: Callable[..., Any], *args: object) -> object:
     try:
         result = function(*args)
     except StopIteration as error:
         # A future cannot carry this error, so the caller would wait for ever.
         raise RuntimeError(f"{name_of(function)} raised StopIteration") from error
+    except SystemExit as error:
+        raise exited(function, error) from error
     if inspect.iscoroutine(result):
         result.close()
         raise TenureError(

@@ -3,14 +3,19 @@
 import msgspec
 
 from tenure.errors import TenureError
-from tenure.kube.objects import finalizers_of
+from tenure.kube.objects import finalizers_of, key_of
 from tenure.kube.resources import Object, Resource
 from tenure.log import log
+from tenure.runtime.cache.store import Report
 from tenure.runtime.spec.declarations import ControllerSpec
 from tenure.runtime.types.convert import to_type
 
 
-def passes(spec: ControllerSpec, old: Object, new: Object) -> bool:
+def _log(what: str, error: BaseException) -> None:
+    log.error("%s", what, exc_info=error)
+
+
+def passes(spec: ControllerSpec, old: Object, new: Object, report: Report = _log) -> bool:
     """Whether a filter lets an update through. It never hides a deletion or a lost finalizer."""
     when, finalizer, shape = spec.when, spec.finalizer, spec.primary.type
     was, now = old["metadata"], new["metadata"]
@@ -24,11 +29,15 @@ def passes(spec: ControllerSpec, old: Object, new: Object) -> bool:
     # Listeners share the objects, so the function gets copies.
     copies = msgspec.json.decode(msgspec.json.encode([old, new]))
     try:
-        return bool(when(*(to_type(each, shape) if shape else each for each in copies)))
-    except msgspec.ValidationError:
+        typed = [to_type(each, shape) if shape else each for each in copies]
+    except (Exception, SystemExit):
+        # The reconcile reports an object that does not fit.
         return True
-    except Exception:
-        log.exception("%r failed on %s, which is reconciled regardless", when, now["name"])
+    try:
+        return bool(when(*typed))
+    except (Exception, SystemExit) as error:
+        what = f"{spec.name}: when= failed on {key_of(new)}, which is reconciled regardless"
+        report(what, error)
         return True
 
 

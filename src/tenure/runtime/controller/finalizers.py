@@ -13,6 +13,10 @@ from tenure.kube.errors import ApiError
 from tenure.kube.objects import finalizer_addition, finalizer_removal, finalizers_of
 from tenure.kube.resources import Object, Resource
 from tenure.runtime.client.kube import Kube
+from tenure.runtime.client.ownership import Writer, entries
+
+# kopf adds this for a delete handler, and also for a timer or a daemon.
+KOPF = "kopf.zalando.org/KopfFinalizerMarker"
 
 
 class Step(Enum):
@@ -30,6 +34,13 @@ def next_step(obj: Object, finalizer: str) -> Step:
     if "deletionTimestamp" in obj["metadata"]:
         return Step.CLEAN_UP if present else Step.NOTHING
     return Step.ADD_THEN_RECONCILE if finalizer and not present else Step.RECONCILE
+
+
+def was_added_by(writer: Writer, obj: Object, finalizer: str) -> bool:
+    """Operators that divide a resource by selectors can share one finalizer's name."""
+    written = (each.get("fieldsV1", {}) for each in entries(obj) if writer.is_me(each))
+    added = (fields.get("f:metadata", {}).get("f:finalizers", ()) for fields in written)
+    return any(f'v:"{finalizer}"' in names for names in added)
 
 
 async def add(kube: Kube, obj: Object, finalizer: str) -> Object:

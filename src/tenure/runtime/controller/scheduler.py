@@ -51,6 +51,8 @@ class Outcome:
     pause: float = 0.0
     # The changes that it made and that are no reason to run it again.
     own: frozenset[Step] = frozenset()
+    # What a failure has named in place of the backoff.
+    delay: float | None = None
 
 
 @dataclass(slots=True)
@@ -168,6 +170,9 @@ class Scheduler:
         state.due, state.lane, state.wait, state.heard, state.out = inf, Lane.ROUTINE, inf, [], True
         return key, state.bucket, since
 
+    def failures(self, key: str) -> int:
+        return self._states[key].failures
+
     @property
     def wake_at(self) -> float:
         return self._timers[0][0] if self._timers else inf
@@ -183,7 +188,10 @@ class Scheduler:
         state.paused_until = now + outcome.pause
         state.wait, lane = outcome.after, Lane.REPEATED
         if retried:
-            state.wait = max(BACKOFF.after(state.failures), state.not_before - now)
+            wait = BACKOFF.after(state.failures)
+            if outcome.delay is not None:
+                wait = max(outcome.delay, BACKOFF.first)
+            state.wait = max(wait, state.not_before - now)
         elif not outcome.failed and self._resync < outcome.after:
             state.wait = Backoff(self._resync, inf, RESYNC_JITTER).after(1)
             lane = Lane.ROUTINE

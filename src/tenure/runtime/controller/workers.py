@@ -13,13 +13,17 @@ from tenure.inprocess.term import AsyncTerm
 from tenure.inprocess.threads import Threads
 from tenure.kube.errors import ApiError
 from tenure.kube.resources import Object
+from tenure.log import log
 from tenure.runtime.cache.store import Reads, Store, reader
 from tenure.runtime.client.access import Access, Failure
 from tenure.runtime.client.call import Call
 from tenure.runtime.client.writes import Step
 from tenure.runtime.controller.attempt import Attempt
+from tenure.runtime.controller.departures import Departures, Whereabouts
+from tenure.runtime.controller.finalizers import KOPF
 from tenure.runtime.controller.hot_loops import GAP, HotLoops
 from tenure.runtime.controller.metrics import ControllerMetrics
+from tenure.runtime.controller.notices import Notices, trouble_of
 from tenure.runtime.controller.scheduler import KeyState, Lane, Outcome, Scheduler
 from tenure.runtime.spec.declarations import ControllerSpec
 
@@ -62,6 +66,11 @@ class Workers:
         self.shifts: dict[int, Shift] = {}
         self.metrics = ControllerMetrics(spec.name, spec.workers, self.ages, self.scheduler)
         self._spec, self._store, self._access, self._reads = spec, store, access, reads
+        self._departures = Departures(
+            spec, store, access.informers, self.scheduler.covers, self._departed
+        )
+        self._notices = Notices(access.recorder, spec.name)
+        self._warned_of_kopf = False
         self._hot_loops = HotLoops()
         self._loop = asyncio.get_running_loop()
         self._soon = False
@@ -77,17 +86,21 @@ class Workers:
     ) -> None:
         """Reconcile a bucket's objects until `draining`, and return once those have ended."""
         reader.set(self._reads)
+        self._departures.drop_uncovered()
         entries = self._store.entries
         async with asyncio.TaskGroup() as tasks:
             self.shifts[bucket] = Shift(term, tasks, contextvars.copy_context(), on_end)
             # The last leader may have left half done what changed last, so that goes first.
             keys = sorted(entries, key=lambda key: entries[key].version, reverse=True)
+            self._departures.follow()
+            keys += self._departures.strays.keys() - entries
             self.scheduler.open(bucket, keys, self._loop.time())
             self.hold(bucket, held)
             try:
                 await draining.wait()
             finally:
                 self.close(bucket)
+        self._departures.drop_uncovered()
 
     def close(self, bucket: int) -> None:
         self.scheduler.close(bucket, self._loop.time())
@@ -104,13 +117,30 @@ class Workers:
     def observe(self, key: str, old: Object | None, new: Object | None, *, itself: bool) -> None:
         """Take in a change of the object `itself`, or of one that concerns it."""
         now = self._loop.time()
+        self._departures.follow()
         if self._hot_loops.ended_by(key, old, new):
             self.scheduler.resume(key, now)
         if itself and old and (not new or old["metadata"]["uid"] != new["metadata"]["uid"]):
-            self.scheduler.forget(key, now)
-        if key in self._store.entries:
+            self._departures.left(key, old)
+            self._forget(key, old)
+        if self._departures.find(key)[0]:
             self.scheduler.observe(key, Step.between(old, new), now, itself=itself)
             self.wake()
+
+    def _departed(self, key: str, old: Object | None, new: Object | None) -> None:
+        """Take in a change of an object that the cache does not have."""
+        if old and not new:
+            self._forget(key, old)
+        if self._departures.find(key)[0]:
+            self.scheduler.observe(key, Step.between(old, new), self._loop.time(), itself=True)
+            self.wake()
+
+    def _forget(self, key: str, old: Object) -> None:
+        self._notices.forget(old["metadata"]["uid"])
+        self.scheduler.forget(key, self._loop.time())
+        # Even a deletion that the reconciler itself made is a reason for this clean-up.
+        if self._departures.has_vanished(key):
+            self.force(key)
 
     def force(self, key: str, lane: Lane = Lane.CHANGED) -> None:
         """Reconcile an object although nothing has changed."""
@@ -147,8 +177,8 @@ class Workers:
         self.wake()
 
     def _start(self, key: str, bucket: int, since: float, now: float) -> None:
-        shift, entry = self.shifts[bucket], self._store.entries.get(key)
-        if not entry or not shift.term.remaining:
+        shift, (entry, where) = self.shifts[bucket], self._departures.find(key)
+        if not entry or not shift.term.remaining or self._reads.defers(key):
             self.scheduler.finished(key, Outcome(failed=True, permanent=True), now)
             self.scheduler.released(key, now)
             return
@@ -156,13 +186,14 @@ class Workers:
         self.metrics.wait.observe(now - since)
         self._hot_loops.started(key, now)
         call = Call(self._access, self._spec.name, shift.term, self._reads)
-        attempt = Attempt(self._spec, self._store, call, entry)
+        call.attempt = self.scheduler.failures(key) + 1
+        attempt = Attempt(self._spec, self._store, call, entry, where)
 
         async def run() -> BaseException | None:
             job.threads.enter()
             try:
                 await attempt.run()
-            except (Exception, asyncio.CancelledError) as error:
+            except (Exception, SystemExit, asyncio.CancelledError) as error:
                 # A bucket is closed before its work is cancelled. Any other cancellation fails.
                 if isinstance(error, asyncio.CancelledError) and bucket not in self.shifts:
                     raise
@@ -191,12 +222,21 @@ class Workers:
             error = task.result()
             conflict = isinstance(error, ApiError) and error.is_conflict()
             outcome = attempt.outcome(error, 0 if conflict else self._pause(call, error, now))
+            gone = attempt.where is Whereabouts.VANISHED
+            if last := gone and (attempt.is_hopeless(error) if error else outcome.after == inf):
+                outcome = Outcome(failed=bool(error), permanent=True)
             state = self.scheduler.finished(key, outcome, now)
+            if last and self._departures.settled(key, call.identity["metadata"]["uid"]):
+                self.force(key)
             if conflict:
                 self._hot_loops.conflicted(key, now + state.wait)
             self.metrics.count(outcome, now - job.since)
             if error:
-                self._report(call, error, state, routine=conflict and state.failures == 1)
+                self._report(
+                    call, error, state, last=last, routine=conflict and state.failures == 1
+                )
+            if not gone:
+                self._tell_owner(call, attempt, error, state)
 
         def release(_: object = None) -> None:
             self.metrics.work.observe(self._loop.time() - self.jobs.pop(key).since)
@@ -220,11 +260,29 @@ class Workers:
             call.failed(Failure(what, TenureError(f"{cause}. {advice}")), logging.WARNING)
         return pause
 
-    def _report(self, call: Call, error: BaseException, state: KeyState, *, routine: bool) -> None:
+    def _tell_owner(
+        self, call: Call, attempt: Attempt, error: BaseException | None, state: KeyState
+    ) -> None:
+        trouble = attempt.trouble or (error and trouble_of(error, state.failures, attempt.work))
+        if trouble:
+            self._notices.warn(call.identity, *trouble)
+        elif not error:
+            self._notices.succeeded(call.identity)
+        if attempt.left_to_kopf and not self._warned_of_kopf:
+            self._warned_of_kopf = True
+            log.warning(
+                f"{call.name}: the deletion of {call.key} waits for kopf, which also adds its "
+                f"finalizer for timers and daemons. If this operator replaces kopf, give it "
+                f'finalizer=("{KOPF}", clean_up), even if there is nothing to clean up'
+            )
+
+    def _report(
+        self, call: Call, error: BaseException, state: KeyState, *, last: bool, routine: bool
+    ) -> None:
         """Losing one race with another writer is `routine`, and the retry usually succeeds."""
         outlook = f"in {state.wait:.1f}s" if state.failures else "when it changes"
-        if not state.failures:
-            self._access.recorder.record(call.identity, "Warning", "PermanentError", str(error))
         what = f"{call.name}: reconciling {call.key} failed; next try {outlook}"
+        if last:
+            what = f"{call.name}: {call.key} has vanished, and its clean-up has failed for good"
         failure = Failure(what, error, (call.name, call.key))
         call.failed(failure, logging.DEBUG if routine else logging.ERROR)

@@ -8,7 +8,7 @@ from typing import Any
 from tenure.backoff import Backoff
 from tenure.concurrency import first_of
 from tenure.election import clock
-from tenure.errors import LeadershipLost, TenureError
+from tenure.errors import LeadershipLost, TemporaryError, TenureError
 from tenure.runtime.cache.store import reader
 from tenure.runtime.client.access import Failure
 from tenure.runtime.client.call import Call
@@ -61,7 +61,8 @@ async def keep_running(
                 return
             # A task that ran well for a while starts again from the shortest wait.
             failures = 1 if clock.now() - started > RESTARTS.longest else failures + 1
-            wait = RESTARTS.after(failures)
+            delay = error.delay if isinstance(error, TemporaryError) else None
+            wait, call.attempt = RESTARTS.after(failures) if delay is None else delay, failures + 1
             outlook = "" if stopping() else f"; restarting it in {wait:.1f}s"
             call.failed(Failure(f"the task {name} failed{outlook}", error))
         if not stopping():
