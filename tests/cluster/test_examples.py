@@ -79,7 +79,9 @@ def test_the_database_operator_keeps_passwords_and_its_webhook_across_a_failover
 def test_the_database_operator_leaves_anothers_secret_alone(fleet):
     fleet.kubectl("create", "secret", "generic", "orders", "--from-literal=key=theirs")
     apply(fleet, "orders", "ann")
-    start(fleet, "database_operator.py").logs("somebody else wrote it")
+    start(fleet, "database_operator.py").logs("must not run without them; give --webhook-listen")
+    listen = f"--webhook-listen=127.0.0.1:{free_port()}"
+    start(fleet, "database_operator.py", listen).logs("somebody else wrote it")
     assert login(fleet, "orders") == {"key": "theirs"}
 
 

@@ -66,6 +66,7 @@ class Installation:
         made = configurations.configurations(
             declared.admissions, self.app, namespace, [namespace], self.address
         )
+        self.secret = configurations.service_name(self.app)
         self.webhooks = [configuration for _, configuration in made]
 
     def address(self, path: str) -> Object:

@@ -15,9 +15,8 @@ import yaml
 from tenure.kube.client import Client
 from tenure.kube.discovery import Discovery, NotServed
 from tenure.kube.errors import ApiError
-from tenure.kube.resources import CONFIGMAPS, CRDS, NAMESPACES, Object
+from tenure.kube.resources import CRDS, NAMESPACES, SECRETS, Object
 from tenure.manifests import access
-from tenure.manifests.objects import labels
 from tenure.runtime.probe import Installation, admin_kube
 from tenure.sandbox.ports import free_urls
 
@@ -128,13 +127,13 @@ class TrialNamespace:
 
         It loads configurations in order, so it has the manager's once a later one takes effect.
         """
-        # The manager's own webhooks pass over what has the manager's label.
-        marks = labels(installation.app) | {PROBE: self.name}
-        labelled = {"metadata": {"name": "probe", "labels": marks}}
+        # The manager's own webhooks pass over the Secret with their certificate.
+        marks = {PROBE: self.name}
+        labelled = {"metadata": {"name": installation.secret, "labels": marks}}
 
         async def refused() -> bool:
             try:
-                path = CONFIGMAPS.path(self.name)
+                path = SECRETS.path(self.name)
                 await self.admin.request("POST", path, body=labelled, params={"dryRun": "All"})
             except ApiError as error:
                 return name in error.message
@@ -144,10 +143,13 @@ class TrialNamespace:
             self.crds_settled_at = time.monotonic() + CRD_LAG
         for made in installation.webhooks:
             name = f"{made['kind'].lower()}.probe.tenure.dev"
-            rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"]}
+            rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"]}
             webhook = made["webhooks"][0] | {
                 "name": name,
                 "clientConfig": installation.address("/probe"),
+                "failurePolicy": "Fail",
+                "matchConditions": [],
+                "namespaceSelector": {},
             }
             webhook["rules"] = [rule | {"operations": ["CREATE"]}]
             webhook["objectSelector"] = {"matchLabels": marks}

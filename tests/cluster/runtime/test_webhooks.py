@@ -5,6 +5,7 @@ import http.client
 import itertools
 import json
 import ssl
+import subprocess
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -128,7 +129,7 @@ def test_neither_a_label_nor_a_scale_gets_past_a_webhook(tenure_sandbox):
     def cap(obj, old):
         obj["spec"]["replicas"] = min(obj["spec"]["replicas"], 0)
 
-    with Trial(manager, tenure_sandbox) as trial:
+    with Trial(manager, tenure_sandbox, restricted=True) as trial:
 
         def scale(what, replicas):
             kubectl = partial(tenure_sandbox.kubectl, "-n", trial.namespace)
@@ -175,6 +176,32 @@ def test_only_the_operators_own_objects_pass_while_no_replica_runs(tenure_sandbo
         trial.apply(own)
         kubectl("-n", home, "scale", "deployment/op", "--replicas=2")
         until(lambda: kubectl("-n", home, "get", "pods", "-lapp=op", "-oname").count("pod/") == 2)
+
+
+def test_a_webhook_knows_its_sender_warns_and_may_be_skipped(tenure_sandbox, caplog):
+    (manager, things), seen = declare(), []
+    manager.mutate(things, name="broken", failure_policy="Ignore")(lambda obj, old: 1 / 0)
+
+    @manager.validate(things)
+    def note(obj, old, ctx):
+        seen.append(ctx.request)
+        ctx.warn("size is\nobsolete")
+
+    with Trial(manager, tenure_sandbox) as trial:
+        trial.apply(thing())
+        command = [
+            tenure_sandbox.directory / "bin" / "kubectl",
+            f"--kubeconfig={tenure_sandbox.kubeconfig}",
+        ]
+        command += ["-n", trial.namespace, "--as=ann", "--as-group=system:masters"]
+        command += ["label", f"things.{GROUP}/a", "a=b", "--dry-run=server"]
+        said = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "Warning: size is obsolete" in said
+    assert "the webhook broken was skipped: it raised ZeroDivisionError" in said
+    last = seen[-1]
+    assert (last.user, last.operation, last.dry_run) == ("ann", "UPDATE", True)
+    assert "system:masters" in last.groups
+    assert f"kubectl delete validatingwebhookconfiguration/things.{trial.namespace}" in caplog.text
 
 
 def registered(sandbox, trial):

@@ -87,6 +87,8 @@ def test_a_chain_of_conversions_loses_nothing():
 def test_a_stored_object_that_cannot_be_converted_says_so_and_comes_back_whole(spec, version):
     shown = convert(disk("v1", **spec), version)
     assert shown["spec"] == {} and UNCONVERTED in shown["metadata"]["annotations"]
+    with pytest.raises(msgspec.ValidationError, match=UNCONVERTED):
+        msgspec.convert(shown | {"status": None}, tenure.CustomResource)
     back = convert(shown, "v1")
     assert back["spec"] == spec and UNCONVERTED not in back["metadata"].get("annotations", {})
 

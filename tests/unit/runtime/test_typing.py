@@ -36,12 +36,23 @@ async def good(obj: Thing, ctx: tenure.Context) -> None:
     print(obj.spec.sise)  # wrong
     print(obj.metadata.nmae)  # wrong
     ctx.requeue([])  # wrong
+    print((await ctx.kube.list(things))[0].spec.size, (await ctx.kube.list("pods"))[0]["kind"])
+    print((await ctx.kube.list(things))[0].spec.sise)  # wrong
+    if (one := await ctx.kube.get(things, "a")) and (two := await ctx.kube.fresh(obj, things)):
+        print(one.spec.sise)  # wrong
+        print(two.spec.sise)  # wrong
 
 @manager.controller("secrets")
 def plain(obj: dict[str, Any], ctx: tenure.SyncContext) -> None:
     print(ctx.kube.apply(obj)["kind"], others.list()[0].name)
     print(others.list()[0].size)  # wrong
     ctx.kube.scale(obj, "3")  # wrong
+    print(ctx.kube.list(things)[0].spec.size, ctx.kube.list("pods")[0]["kind"])
+    print(ctx.kube.token("a").upper(), ctx.kube.token("a", with_expiry=True)[1].year)
+    print(ctx.kube.list(things)[0].spec.sise)  # wrong
+    if (one := ctx.kube.get(things, "a")) and (two := ctx.kube.fresh(obj, things)):
+        print(one.spec.sise)  # wrong
+        print(two.spec.sise)  # wrong
 
 @manager.controller(others)  # wrong
 async def unlike_its_cache(obj: Thing, ctx: tenure.Context) -> None: ...

@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass, field
 from datetime import datetime
 from math import inf
-from typing import Any
+from typing import Any, get_origin
 
 import msgspec
 
@@ -164,10 +164,13 @@ class Call:
         stores = [each for each in self.reads.stores if each.informers]
         specs = [each.spec for each in stores if each.resource.name == target.resource.name]
         declared = {View(spec.type, spec.metadata_only) for spec in specs}
+        declared |= self.readings.views[target.resource.name]
         if not isinstance(copy, dict):
-            return {each for each in declared if each.type is type(copy)} or {View(type(copy))}
+            same = {each for each in declared if (get_origin(each.type) or each.type) is type(copy)}
+            return same or {View(type(copy))}
         if is_metadata_only(copy):
-            return {View(None, metadata_only=True)}
+            marked = {each for each in declared if each.metadata_only}
+            return marked or {View(None, metadata_only=True)}
         typed = {each for each in declared if each.type}
         if not typed or self.readings.is_whole(copy):
             return {WHOLE}

@@ -1,17 +1,22 @@
 """The `ctx` of a plain `def`, which runs in a thread and whose calls block."""
 
 import asyncio
+import builtins
 import contextvars
 import sys
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import CancelledError
+from datetime import datetime
 from functools import partial, wraps
 from types import FrameType
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, overload
 
+from tenure.durations import Duration
 from tenure.errors import LeadershipLost
 from tenure.inprocess.term import Term, TermState
+from tenure.kube.resources import Object
+from tenure.runtime.cache.handle import Cache
 from tenure.runtime.client.call import Call
 from tenure.runtime.client.kube import Kube
 from tenure.runtime.context.context import BaseContext, Context
@@ -109,12 +114,68 @@ class _ToLoop:
 class SyncKube(_ToLoop):
     """`ctx.kube` of a plain function. It has the methods of `Kube`, and each of them blocks."""
 
-    get, fresh, list = blocking(Kube.get), blocking(Kube.fresh), blocking(Kube.list)
+    # `blocking` cannot carry overloads over, so these four repeat those of `Kube`.
+    @overload
+    def get(self, resource: Cache[T], name: str, namespace: str | None = None) -> T | None: ...
+    @overload
+    def get(
+        self, resource: Cache[Any], name: str, namespace: str | None = None, *, subresource: str
+    ) -> Object | None: ...
+    @overload
+    def get(
+        self,
+        resource: str,
+        name: str,
+        namespace: str | None = None,
+        *,
+        subresource: str | None = None,
+    ) -> Object | None: ...
+    def get(self, *args: Any, **options: Any) -> Any:
+        return self._wait_for(lambda kube: kube.get(*args, **options))
+
+    @overload
+    def fresh(self, obj: object, cache: Cache[T]) -> T | None: ...
+    @overload
+    def fresh(self, obj: object, *, subresource: str | None = None) -> Object | None: ...
+    def fresh(self, *args: Any, **options: Any) -> Any:
+        return self._wait_for(lambda kube: kube.fresh(*args, **options))
+
+    @overload
+    def list(
+        self,
+        resource: Cache[T],
+        namespace: str | None = None,
+        *,
+        labels: str = "",
+        fields: str = "",
+    ) -> builtins.list[T]: ...
+    @overload
+    def list(
+        self, resource: str, namespace: str | None = None, *, labels: str = "", fields: str = ""
+    ) -> builtins.list[Object]: ...
+    def list(self, *args: Any, **options: Any) -> Any:
+        return self._wait_for(lambda kube: kube.list(*args, **options))
+
+    @overload
+    def token(
+        self, account: object, *, audiences: Sequence[str] = (), expires: Duration = "1h"
+    ) -> str: ...
+    @overload
+    def token(
+        self,
+        account: object,
+        *,
+        audiences: Sequence[str] = (),
+        expires: Duration = "1h",
+        with_expiry: Literal[True],
+    ) -> tuple[str, datetime]: ...
+    def token(self, *args: Any, **options: Any) -> Any:
+        return self._wait_for(lambda kube: kube.token(*args, **options))
+
     create, apply, replace = blocking(Kube.create), blocking(Kube.apply), blocking(Kube.replace)
     patch, set_status = blocking(Kube.patch), blocking(Kube.set_status)
     delete, evict, scale = blocking(Kube.delete), blocking(Kube.evict), blocking(Kube.scale)
-    logs, exec, token = blocking(Kube.logs), blocking(Kube.exec), blocking(Kube.token)
-    request = blocking(Kube.request)
+    logs, exec, request = blocking(Kube.logs), blocking(Kube.exec), blocking(Kube.request)
 
 
 class SyncContext(BaseContext, _ToLoop):

@@ -106,7 +106,7 @@ class Controller:
 
     def _changed(self, key: str, old: Object | None, new: Object | None) -> None:
         if self.workers.scheduler.covers(key) and (
-            not (old and new) or passes(self.spec, old, new)
+            not (old and new) or passes(self.spec, old, new, self._report)
         ):
             self.workers.observe(key, old, new, itself=True)
 

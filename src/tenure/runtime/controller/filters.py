@@ -5,17 +5,12 @@ import msgspec
 from tenure.errors import TenureError
 from tenure.kube.objects import finalizers_of, key_of
 from tenure.kube.resources import Object, Resource
-from tenure.log import log
 from tenure.runtime.cache.store import Report
 from tenure.runtime.spec.declarations import ControllerSpec
 from tenure.runtime.types.convert import to_type
 
 
-def _log(what: str, error: BaseException) -> None:
-    log.error("%s", what, exc_info=error)
-
-
-def passes(spec: ControllerSpec, old: Object, new: Object, report: Report = _log) -> bool:
+def passes(spec: ControllerSpec, old: Object, new: Object, report: Report) -> bool:
     """Whether a filter lets an update through. It never hides a deletion or a lost finalizer."""
     when, finalizer, shape = spec.when, spec.finalizer, spec.primary.type
     was, now = old["metadata"], new["metadata"]

@@ -84,6 +84,11 @@ def _to_serve(declarations: Declarations, home: str, app: str, mounted: bool) ->
     if not mounted:
         yield Need.parse("secrets", "get create patch", [configurations.service_name(app)], home)
     for admission in declarations.admissions:
+        if "scale" in configurations.subresources(admission):
+            # A Scale lacks the object, and only a CRD says where that has its replicas.
+            yield (need := Need.parse(admission.cache.resource, "get"))
+            if configurations.is_custom(need.group) and not admission.has_schema:
+                yield Need.parse(CRDS.name, "get", [f"{need.plural}.{need.group}"])
         resource = MUTATING if admission.mutates else VALIDATING
         yield Need.parse(resource.name, "get patch", [configurations.configuration_name(app, home)])
     for name in declarations.converted:

@@ -16,7 +16,6 @@ from tenure.errors import LeadershipLost, TenureError
 from tenure.inprocess.buckets import bucket_guards
 from tenure.inprocess.guard import TermGuard
 from tenure.kube.client import Client
-from tenure.log import log
 from tenure.runtime.cache.store import Store
 from tenure.runtime.client.access import Access, Taps
 from tenure.runtime.client.call import Call
@@ -147,12 +146,10 @@ class Replica:
             ).inc()
             if not client.config.in_cluster:
                 await client.request("GET", "/version", timeout=15)
-            if declarations.has_webhooks and (options.webhook_listen or client.config.in_cluster):
+            if declarations.has_webhooks:
                 from tenure.runtime.webhooks.server import WebhookServer
 
                 self.webhooks = WebhookServer(declarations, options, self.access)
-            elif declarations.has_webhooks:
-                log.warning("webhooks are not served; give --webhook-listen, as in 127.0.0.1:9443")
             if options.listen:
                 from tenure.election.status import application, parse_address, serve
 

@@ -24,6 +24,8 @@ WORD = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 API_VERSION = re.compile(r"([-a-z0-9]+(?:\.[-a-z0-9]+)+)/(v[a-z0-9]+)")
 # A list's filter or index, a map's key or a field, in a column's JSONPath.
 PATH_STEP = re.compile(r"\[[^\]]*\]|(?:\\\.|[^.\[])+")
+# The annotation that says why an object could not be converted into the version that it is in.
+UNCONVERTED = "conversion.tenure.dev/failed"
 
 
 class Metadata(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -50,6 +52,11 @@ class CustomResource(msgspec.Struct, Generic[Spec, Status], rename="camel", kw_o
     metadata: Metadata
     spec: Spec
     status: Status
+
+    def __post_init__(self) -> None:
+        # Its spec is only a stand-in, which must not be taken for what its owner wants.
+        if why := self.metadata.annotations.get(UNCONVERTED):
+            raise ValueError(f"{why} (from the annotation {UNCONVERTED})")
 
 
 @dataclass(frozen=True)

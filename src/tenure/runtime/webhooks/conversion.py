@@ -19,10 +19,10 @@ from tenure.runtime.client.access import Failure
 from tenure.runtime.client.call import Call
 from tenure.runtime.spec.declarations import Conversion, Declarations, name_of
 from tenure.runtime.types.convert import to_plain, to_type
-from tenure.runtime.types.custom import Definition
+from tenure.runtime.types.custom import UNCONVERTED, Definition
 from tenure.runtime.types.merging import ABSENT, Path, at, differences
 from tenure.runtime.webhooks import keeping, schemas
-from tenure.runtime.webhooks.keeping import UNCONVERTED, annotated, sections, with_sections
+from tenure.runtime.webhooks.keeping import annotated, sections, with_sections
 from tenure.runtime.webhooks.nesting import Folds
 
 CONVERTIBLE = {"spec", "status", "metadata"}

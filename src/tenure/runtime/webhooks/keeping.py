@@ -12,6 +12,7 @@ import msgspec
 
 from tenure.kube.objects import annotations_of
 from tenure.kube.resources import Object
+from tenure.runtime.types.custom import UNCONVERTED
 from tenure.runtime.types.merging import ABSENT, Clash, Path, at, differences, restore
 from tenure.runtime.webhooks.nesting import Folds, depth
 from tenure.runtime.webhooks.schemas import replaced
@@ -19,7 +20,6 @@ from tenure.runtime.webhooks.schemas import replaced
 T = TypeVar("T")
 PREFIX = "conversion.tenure.dev/"
 ORIGINAL = f"{PREFIX}original"
-UNCONVERTED = f"{PREFIX}failed"
 SECTIONS = ("spec", "status")
 # What the API server allows: the bytes of all annotations, and the depth of a review's object.
 ROOM, SERVERS_DEPTH = 256 * 2**10, 9990
