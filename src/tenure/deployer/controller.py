@@ -40,9 +40,11 @@ class Deployer:
         manager.controller(f"{names.CONFIGS.name}/v1", watches=watches)(self.reconcile)
 
     async def reconcile(self, config: Object, ctx: Context) -> None:
-        key = key_of(config)
+        key, home = key_of(config), config["metadata"]["namespace"]
         state = _snapshot(
-            config, self._rollouts.list("config", key), self._pods.list("config", key)
+            config,
+            self._rollouts.list("config", key, namespace=home),
+            self._pods.list("config", key, namespace=home),
         )
         state = await _with_application_pods(state, ctx)
         while next_step(state, self._options):

@@ -183,10 +183,10 @@ class Probe(Taps):
         known = ", ".join(each.spec.name for each in schedules) or "none"
         raise TenureError(f"there is no schedule {name!r}; the manager has: {known}")
 
-    def cached(self) -> dict[Selection, dict[str, int]]:
+    def cached(self) -> dict[Selection, dict[str, str]]:
         """The version of each object in each cache."""
         running = self._manager.replica.access.informers.running if self._manager.replica else {}
         return {
-            selection: {key: entry.version for key, entry in informer.entries.items()}
+            selection: {key: entry.resource_version for key, entry in informer.entries.items()}
             for selection, informer in running.items()
         }

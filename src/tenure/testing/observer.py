@@ -13,7 +13,7 @@ import msgspec
 from tenure import Manager
 from tenure.kube.client import JSON, Client
 from tenure.kube.errors import ApiError, Unreachable
-from tenure.kube.listwatch import Change, Selection, lively_changes, pages
+from tenure.kube.listwatch import Change, Selection, pages
 from tenure.kube.objects import key_of
 from tenure.kube.resources import Object
 from tenure.runtime.probe import Failure, Options, Probe, resends
@@ -88,7 +88,7 @@ class Observer(Probe):
         self, client: Client, selection: Selection, on_watching: Callable[[bool], None]
     ) -> AsyncIterator[Change]:
         faults = self._faults
-        relists, stream = faults.relists, lively_changes(client, selection, on_watching)
+        relists, stream = faults.relists, super().changes(client, selection, on_watching)
         async with aclosing(stream):  # type: ignore[type-var]
             async for change in stream:
                 if change[0] in ("changed", "deleted"):
@@ -173,9 +173,9 @@ class Observer(Probe):
         return ""
 
 
-async def _versions(client: Client, selection: Selection) -> dict[str, int]:
+async def _versions(client: Client, selection: Selection) -> dict[str, str]:
     items: list[Any] = [item async for page, _ in pages(client, selection) for item in page]
-    return {key_of(item): int(item["metadata"]["resourceVersion"]) for item in items}
+    return {key_of(item): item["metadata"]["resourceVersion"] for item in items}
 
 
 def _content(body: Any) -> object:

@@ -12,6 +12,7 @@ import tenure
 from tenure.kube import client as kube_client
 from tenure.kube import listwatch
 from tenure.kube.errors import Unreachable
+from tenure.runtime.cache import barrier
 from tenure.runtime.client.access import Taps
 from tenure.runtime.manager import run_manager
 from tenure.runtime.spec.options import Options
@@ -184,7 +185,8 @@ async def test_a_new_leader_whose_watch_trails_sees_all_that_the_last_one_wrote(
     ]
 
 
-async def test_a_clean_handover_lists_nothing(running, stored, relay):
+async def test_a_clean_handover_lists_nothing(running, stored, relay, monkeypatch):
+    monkeypatch.setattr(barrier, "HEAD_START", 60)
     orders = []
     async with (
         running(ordering(orders, "a"), Network()) as first,

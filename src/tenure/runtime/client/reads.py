@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from tenure.kube.decoding import unread
 from tenure.kube.discovery import NotServed
 from tenure.kube.objects import key_of
 from tenure.kube.resources import Object, Resource
@@ -35,6 +36,8 @@ def hand_out(call: Call, spec: CacheSpec, resource: Resource, whole: Object) -> 
         status = msgspec.json.encode({"status": whole.get("status")})
         call.readings.note_status(metadata["uid"], metadata["resourceVersion"], status)
     try:
+        if spec.type and (why := unread(json)):
+            raise msgspec.ValidationError(why)
         return msgspec.json.decode(json, type=spec.type or Any, dec_hook=load)
     except msgspec.ValidationError as error:
         # The reason can quote a value.

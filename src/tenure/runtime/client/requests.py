@@ -78,7 +78,7 @@ class Requests:
 
     def known(self, target: Target) -> list[Object]:
         """What this replica has seen of the object since the caller's copy, the newest first."""
-        found = [entry.decode() for entry in self._entries(target)]
+        found = [entry.partial() for entry in self._entries(target)]
         found += filter(None, [self.call.readings.latest(target.resource, target.key)])
         if target.version:
             found.append({"metadata": {"uid": target.uid, "resourceVersion": target.version}})
@@ -213,7 +213,7 @@ class Requests:
             target.resource, target.key, REMOVED if step and not after else answer, after
         )
         for entry in self._entries(target, whole=True):
-            self.call.readings.note_status(entry.uid, str(entry.version), entry.json)
+            self.call.readings.note_status(entry.uid, entry.resource_version, entry.json)
         for informer in informers:
             if step and not after:
                 informer.deleted(target.key, step.uid)

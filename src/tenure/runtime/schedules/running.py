@@ -80,7 +80,7 @@ class Schedule:
         while not draining.is_set():
             self.wake.clear()
             self.resting, call = False, Call(task.access, task.name, task.term, task.reads)
-            if self._store:
+            if self._store and not self._store.lost:
                 await self._memory(call).records.sweep(self._store)
             wait = SWEEP_PERIOD if self._store else await self._advance(call, None, None)
             self.resting = bool(wait)
@@ -88,7 +88,7 @@ class Schedule:
 
     async def _reconcile(self, call: Call, obj: Any) -> None:
         entry = self._store.entries.get(call.key) if self._store else None
-        metadata = entry.decode()["metadata"] if entry else None
+        metadata = entry.identity()["metadata"] if entry else None
         is_record = call.identity["kind"] == "ConfigMap" and LABEL in (
             (metadata or {}).get("labels") or {}
         )
