@@ -1,7 +1,9 @@
 """The one way in for the test kit: running a manager under its eyes, and asking what it does."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
 from math import inf
 from pathlib import Path
@@ -24,7 +26,7 @@ from tenure.runtime.controller import finalizers
 from tenure.runtime.controller.controller import Controller
 from tenure.runtime.controller.stacks import where
 from tenure.runtime.manager import Manager, T, run_manager
-from tenure.runtime.program import installing, rights
+from tenure.runtime.program import command, installing, rights
 from tenure.runtime.spec.declarations import name_of
 from tenure.runtime.spec.options import Options
 from tenure.runtime.webhooks import configurations
@@ -37,6 +39,7 @@ __all__ = [
     "T",
     "admin_kube",
     "blocking",
+    "flags_set",
     "resends",
     "waiting_frame",
 ]
@@ -54,20 +57,45 @@ def admin_kube(client: Client, namespace: str) -> Kube:
     )
 
 
+@contextmanager
+def flags_set(manager: Manager, argv: Sequence[str]) -> Iterator[None]:
+    """Give `manager.flags` the values that `main` would, and put the earlier ones back after."""
+    before, parser = dict(vars(manager.flags)), manager._parser  # noqa: SLF001
+    try:
+        parsed = vars(parser.parse_args(argv, copy(manager.flags)))
+    except TenureError as error:
+        cause = str(error).removesuffix(f"; see '{parser.prog} --help'")
+        raise TenureError(f"{cause}; give the trial the manager's flags as flags=[...]") from None
+    for name, default in vars(command.new_parser().parse_args([])).items():
+        if name not in before and parsed[name] != default:
+            raise TenureError(f"a trial sets --{name.replace('_', '-')} itself; leave it out")
+    vars(manager.flags).update({name: parsed[name] for name in before})
+    try:
+        yield
+    finally:
+        vars(manager.flags).update(before)
+
+
 class Installation:
     """What a manager needs in a cluster in order to run in `namespace`, with webhooks at `url`."""
 
     def __init__(self, manager: Manager, namespace: str, url: str) -> None:
         manager.declarations.check()
-        self._declarations = declared = replace(manager.declarations, namespaces=(namespace,))
+        # Empty for all. If the manager names just one, `namespace` stands in for it.
+        named = manager.declarations.namespaces
+        self.watched = (namespace, *named) if named[1:] else (namespace,) * len(named)
+        self._declarations = declared = replace(manager.declarations, namespaces=self.watched)
         self._namespace, self._url, self._lock = namespace, url, split_lock(declared.lock)[1]
         self.app, self.converts = app_name(self._lock), bool(declared.converted)
-        self.crds = installing.crds(declared, self.address)
-        made = configurations.configurations(
-            declared.admissions, self.app, namespace, [namespace], self.address
-        )
         self.secret = configurations.service_name(self.app)
-        self.webhooks = [configuration for _, configuration in made]
+        self.crds = installing.crds(declared, self.address)
+
+    def webhooks(self, reviewed: Sequence[str]) -> list[Object]:
+        """The configurations that have the writes in the `reviewed` namespaces sent here."""
+        made = configurations.configurations(
+            self._declarations.admissions, self.app, self._namespace, reviewed, self.address
+        )
+        return [configuration for _, configuration in made]
 
     def address(self, path: str) -> Object:
         return {"url": self._url + path}
@@ -83,7 +111,7 @@ class Installation:
             lease_duration="24h",
             renew_deadline="1h",
             grace=0,
-            watch_namespace=self._namespace,
+            watch_namespace=self.watched,
             kubeconfig=kubeconfig,
             webhook_listen=self._url.removeprefix("https://"),
         )
@@ -121,7 +149,8 @@ class Probe(Taps):
         """Why the replica will never work, if that is known."""
         for store in self._manager.replica.stores.values() if self._manager.replica else ():
             if store.failure or "forbidden" in store.problem:
-                return store.failure or store.problem
+                hint = "" if store.informers else ", as with Trial(..., crds=[PATH])"
+                return (store.failure or store.problem) + hint
         return ""
 
     def unstarted(self) -> str:
@@ -182,6 +211,11 @@ class Probe(Taps):
                 return
         known = ", ".join(each.spec.name for each in schedules) or "none"
         raise TenureError(f"there is no schedule {name!r}; the manager has: {known}")
+
+    def absent(self) -> list[str]:
+        """The resources of the optional caches that follow nothing."""
+        stores = self._manager.replica.stores if self._manager.replica else {}
+        return [spec.resource for spec, store in stores.items() if not store.informers]
 
     def cached(self) -> dict[Selection, dict[str, str]]:
         """The version of each object in each cache."""

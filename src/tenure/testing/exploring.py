@@ -14,6 +14,7 @@ from tenure.testing.outcomes import Difference, Expectation
 from tenure.testing.progress import show
 from tenure.testing.runs import Run, Story, Telling
 from tenure.testing.session import Cluster, Session, Source
+from tenure.testing.setting import Crds, Flags, Setting
 
 CLEAN_RUNS = 3
 MOST_CASES_SHOWN, MOST_DIFFERENCES_SHOWN = 5, 6
@@ -51,15 +52,19 @@ def explore(
     accept: Iterable[str] = (),
     only: str | None = None,
     restricted: bool = False,
+    flags: Flags = (),
+    crds: Crds = (),
 ) -> Exploration:
     """Run `story(trial)` cleanly, then once with each fault, and raise if any run ends otherwise.
 
     `accept` has shell patterns for the names of cases, or the places of differences, that are
-    known. `only`, or else the variable TENURE_CASE, is such a pattern for the cases to run.
+    known. `only`, or else the variable TENURE_CASE, is such a pattern for the cases to run. The
+    other arguments are those of `Trial`.
     """
     __tracebackhide__ = True
     accepted = [accept] if isinstance(accept, str) else list(accept)
-    started, explorer = time.monotonic(), _Explorer(manager, sandbox, story, restricted, accepted)
+    setting = Setting.of(restricted, flags, crds)
+    started, explorer = time.monotonic(), _Explorer(manager, sandbox, story, setting, accepted)
     wanted = only or os.environ.get(VARIABLE) or "*"
     cases = [case for case in explorer.cases() if _matches(case.name, [wanted])]
     if not cases:
@@ -93,16 +98,16 @@ class _Explorer:
     """The clean runs of one story, and the comparison of other runs with them."""
 
     def __init__(
-        self, source: Source, sandbox: Cluster, story: Story, restricted: bool, accepted: list[str]
+        self, source: Source, sandbox: Cluster, story: Story, setting: Setting, accepted: list[str]
     ) -> None:
         self._source, self._sandbox, self._story = source, sandbox, story
-        self._restricted, self._accepted = restricted, accepted
+        self._setting, self._accepted = setting, accepted
         # The clean runs of the story as it is, and of the story followed by namesakes.
         self._clean: dict[bool, list[Run]] = {}
 
     def _run(self, fault: Fault | None, namesakes: bool) -> Run:
         __tracebackhide__ = True
-        session = Session(self._source, self._sandbox, restricted=self._restricted, fault=fault)
+        session = Session(self._source, self._sandbox, self._setting, fault)
         return Telling(session).tell(self._story, namesakes=namesakes)
 
     def _clean_runs(self, namesakes: bool) -> list[Run]:

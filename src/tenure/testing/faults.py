@@ -57,7 +57,7 @@ class FaultInjector:
         self.points: dict[str, Write] = {}
         # By uid, the last answer about each object that the operator or the test has written.
         self.objects: dict[str, Object] = {}
-        # The uids of those that were there before the trial, outside its namespace.
+        # The uids of those that were there before the trial, outside the namespaces that it named.
         self.existing: set[str] = set()
         self.injected: list[Exception] = []
         # Watch events reach the manager only while this is set.
@@ -99,7 +99,7 @@ class FaultInjector:
     async def deliver(self, method: str, path: str, options: Object) -> None:
         """Let a write that was held back arrive. Its sender no longer waits for the answer."""
         before = None if method == "POST" else await self.namespace.read(path)
-        with suppress(ApiError):
+        with suppress(ApiError), self.namespace.scope.writing():
             self.saw(await self.namespace.admin.request(method, path, **options), before)
 
     def saw(self, answer: Object, before: Object | None, *, of_status: bool = False) -> bool:
@@ -108,7 +108,8 @@ class FaultInjector:
         # Neither a token nor a Scale is an object of its own.
         uid = metadata.get("uid")
         if uid and metadata.get("resourceVersion") and answer.get("kind") != "Scale":
-            outside = metadata.get("namespace") != self.namespace.name
+            self.namespace.scope.claim(answer, existed=bool(before))
+            outside = not (metadata.get("namespace") or "").startswith(self.namespace.name)
             if before and outside and uid not in self.objects:
                 self.existing.add(uid)
             self.objects[uid] = msgspec.to_builtins(answer)

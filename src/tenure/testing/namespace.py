@@ -19,6 +19,7 @@ from tenure.kube.resources import CRDS, NAMESPACES, SECRETS, Object
 from tenure.manifests import access
 from tenure.runtime.probe import Installation, admin_kube
 from tenure.sandbox.ports import free_urls
+from tenure.testing.scope import Scope
 
 T = TypeVar("T")
 PATIENCE = 30.0
@@ -46,7 +47,10 @@ class TrialNamespace:
 
     def __init__(self, admin: Client) -> None:
         self.admin, self.name = admin, f"trial-{secrets.token_hex(4)}"
-        self.discovery = Discovery(admin)
+        self.discovery, self.scope = Discovery(admin), Scope(self.name)
+        # Where the manager's webhooks apply. The manager registers them from this very list.
+        self.reviewed = [self.name]
+        self._extending = asyncio.Lock()
         self.kube = admin_kube(admin, self.name)
         # It stays the same across restarts, so that the registration does.
         (self.webhook_url,) = free_urls(1)
@@ -54,11 +58,36 @@ class TrialNamespace:
         # What must be deleted at the end, though it is no part of the outcome.
         self._fixtures: list[Object] = []
 
-    async def set_up(self, installation: Installation) -> None:
-        await self.admin.request("POST", NAMESPACES.path(), body={"metadata": {"name": self.name}})
-        for crd in installation.crds:
-            await eventually(partial(self._install, crd), f"the CRD {crd['metadata']['name']}")
-        self._fixtures += installation.webhooks
+    async def set_up(self, installation: Installation, crds: list[Object]) -> None:
+        self._installation = installation
+        for name in dict.fromkeys([self.name, *installation.watched]):
+            await self.kube.apply(namespace_called(name))
+        # The manager's own definition replaces one that a folder of CRDs has too.
+        wanted = {crd["metadata"]["name"]: crd for crd in (*crds, *installation.crds)}
+        for name, crd in wanted.items():
+            await eventually(partial(self._install, crd), f"the CRD {name}")
+        self._fixtures += self._webhooks
+
+    @property
+    def _webhooks(self) -> list[Object]:
+        return self._installation.webhooks(self.reviewed)
+
+    async def extend_webhooks(self) -> None:
+        """Have the webhooks apply in the namespaces that the trial has gained."""
+        watched = self._installation.watched
+        async with self._extending:
+            wanted = [each for each in self.scope.namespaces if not watched or each in watched]
+            if wanted == self.reviewed:
+                return
+            self.reviewed[:] = wanted
+            for made in self._webhooks:
+                steps = [
+                    {"op": "add", "path": f"/webhooks/{index}/{key}", "value": webhook[key]}
+                    for index, webhook in enumerate(made["webhooks"])
+                    for key in webhook.keys() & {"namespaceSelector"}
+                ]
+                await self.kube.patch(made, steps)
+            await self.await_webhooks()
 
     async def _install(self, crd: Object) -> bool:
         """Store `crd`, unless this process has already. Return whether it is served yet."""
@@ -66,35 +95,36 @@ class TrialNamespace:
         key, found = (self.admin.config.server, name), await self.kube.get(f"{CRDS.name}/v1", name)
         try:
             if not found:
-                _applied[key] = wanted, _generation(await self.kube.create(crd))
+                found = await self.kube.create(crd)
+                _applied[key] = wanted, _generation(found)
             elif _applied.get(key) != (wanted, _generation(found)):
                 version = {"resourceVersion": found["metadata"]["resourceVersion"]}
                 stored = await self.kube.replace(crd | {"metadata": crd["metadata"] | version})
                 _applied[key] = wanted, _generation(stored)
                 if _generation(stored) != _generation(found):
                     self.crds_settled_at = time.monotonic() + CRD_LAG
-            for each in crd["spec"]["versions"]:
-                if each["served"]:
-                    await self.discovery.named(f"{name}/{each['name']}")
-        except NotServed:
-            return False
+            self.scope.claim(found, existed=False)
         except ApiError as error:
             # The API server's own controllers write a CRD too, as may another test's process.
             if not error.is_conflict():
                 raise
             return False
-        return True
+        return await self.serves(crd)
 
-    async def restricted_kubeconfig(
-        self, installation: Installation, ca_file: Path, folder: Path
-    ) -> Path:
+    async def serves(self, crd: Object) -> bool:
+        with suppress(NotServed):
+            for each in crd["spec"]["versions"]:
+                if each["served"]:
+                    await self.discovery.named(f"{crd['metadata']['name']}/{each['name']}")
+            return True
+        return False
+
+    async def restricted_kubeconfig(self, ca_file: Path, folder: Path) -> Path:
         """Grant what the manifests would, and return credentials that have nothing else."""
-        home, app, grants = self.name, installation.app, installation.grants()
+        home, app, grants = self.name, self._installation.app, self._installation.grants()
         for place in {grant.namespace for grant in grants} - {None, home, "default"}:
-            await self.kube.apply(
-                {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": place}}
-            )
-        for obj in (*installation.webhooks, *access.rights(home, app, grants)):
+            await self.kube.apply(namespace_called(str(place)))
+        for obj in (*self._webhooks, *access.rights(home, app, grants)):
             self._fixtures.append(await self.kube.apply(obj))
         user = f"system:serviceaccount:{home}:{app}"
         for grant in {each.namespace: each for each in grants}.values():
@@ -122,11 +152,12 @@ class TrialNamespace:
         path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
         return bool((await self.admin.request("POST", path, body=body))["status"]["allowed"])
 
-    async def await_webhooks(self, installation: Installation) -> None:
+    async def await_webhooks(self) -> None:
         """Wait until the API server calls the webhooks, a moment after it has stored them.
 
         It loads configurations in order, so it has the manager's once a later one takes effect.
         """
+        installation = self._installation
         # The manager's own webhooks pass over the Secret with their certificate.
         marks = {PROBE: self.name}
         labelled = {"metadata": {"name": installation.secret, "labels": marks}}
@@ -141,7 +172,7 @@ class TrialNamespace:
 
         if installation.converts:
             self.crds_settled_at = time.monotonic() + CRD_LAG
-        for made in installation.webhooks:
+        for made in self._webhooks:
             name = f"{made['kind'].lower()}.probe.tenure.dev"
             rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"]}
             webhook = made["webhooks"][0] | {
@@ -178,6 +209,10 @@ class TrialNamespace:
         with suppress(ApiError):
             return await self.admin.request("GET", path)
         return None
+
+
+def namespace_called(name: str, **metadata: object) -> Object:
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, **metadata}}
 
 
 def _generation(obj: Object) -> tuple[str, int]:

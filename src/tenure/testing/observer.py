@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, suppress
 from contextvars import ContextVar, copy_context
@@ -10,8 +11,9 @@ from typing import Any
 
 import msgspec
 
-from tenure import Manager
+from tenure import Manager, TemporaryError
 from tenure.kube.client import JSON, Client
+from tenure.kube.discovery import NotServed
 from tenure.kube.errors import ApiError, Unreachable
 from tenure.kube.listwatch import Change, Selection, pages
 from tenure.kube.objects import key_of
@@ -19,6 +21,7 @@ from tenure.kube.resources import Object
 from tenure.runtime.probe import Failure, Options, Probe, resends
 from tenure.testing.deadline import Deadline
 from tenure.testing.faults import Crash, FaultInjector, Kind
+from tenure.testing.scope import is_namespace
 from tenure.testing.writes import Write, describe
 
 # A requeue sooner than this is on its way, and a later one must be fired.
@@ -38,10 +41,13 @@ class Observer(Probe):
         self.forced, self.dead = faults.forced, False
         # The requests that have been sent, those that are under way, and the writes among them.
         self.sent = self._under_way = self._writing = 0
-        self._faults = faults
+        self._faults, self._scope = faults, faults.namespace.scope
+        self.reviewed = faults.namespace.reviewed
         self._last_sent: dict[str, object] = {}
         # By controller and key, the last error. Any other failure is under None.
         self._errors: dict[tuple[str, str] | None, Failure] = {}
+        # The failures since the last `TemporaryError`, which counts as a requeue.
+        self._streaks: Counter[tuple[str, str]] = Counter()
         self._hurried: set[tuple[str, str]] = set()
         # For the place of a write that is a task of its own, as under `asyncio.gather`.
         sys.set_coroutine_origin_tracking_depth(1)
@@ -74,10 +80,13 @@ class Observer(Probe):
             raise faults.strike(Unreachable("explore has held this write back"))
         self._writing += 1
         try:
-            answer = await client.request(method, path, **options)
+            with self._scope.writing():
+                answer = await client.request(method, path, **options)
+                write.changed = faults.saw(answer, before, of_status=path.endswith("/status"))
+            if is_namespace(answer):
+                await faults.namespace.extend_webhooks()
         finally:
             self._writing -= 1
-        write.changed = faults.saw(answer, before, of_status=path.endswith("/status"))
         write.name = write.name or (answer.get("metadata") or {}).get("name", "")
         faults.landed(
             write, self.crash, Unreachable("explore has dropped the answer to this write")
@@ -90,13 +99,17 @@ class Observer(Probe):
         faults = self._faults
         relists, stream = faults.relists, super().changes(client, selection, on_watching)
         async with aclosing(stream):  # type: ignore[type-var]
-            async for change in stream:
+            async for change in self._scope.filtered(stream):
                 if change[0] in ("changed", "deleted"):
                     await faults.flowing.wait()
                     if faults.relists != relists:
                         # The informer starts again, with a list.
                         return
                 yield change
+        await faults.flowing.wait()
+
+    def shows(self, obj: Object) -> bool:
+        return self._scope.holds(obj)
 
     def admits(self, event: Object) -> bool:
         self._faults.events += [] if self.dead else [event]
@@ -107,7 +120,10 @@ class Observer(Probe):
         while error and error not in self._faults.injected:
             error = error.__cause__ or error.__context__
         expected = bool(error or self.dead)
-        if failure.reconcile or not expected:
+        temporary = isinstance(failure.error, TemporaryError)
+        if place := failure.reconcile:
+            self._streaks[place] = 0 if temporary else self._streaks[place] + 1
+        if place or not (expected or temporary):
             self._errors[failure.reconcile] = failure
         return expected
 
@@ -149,14 +165,15 @@ class Observer(Probe):
             return waiting
         for each in self.pending():
             name, key = place = each.controller, each.key
-            if each.failures >= MOST_FAILURES:
+            failures = min(each.failures, self._streaks[place])
+            if failures >= MOST_FAILURES:
                 error = self._errors[place].error
-                why = f"{name} failed {each.failures} times in a row on {key}: {error}"
+                why = f"{name} failed {failures} times in a row on {key}: {error}"
                 raise AssertionError(why) from error
-            if each.failures == 1 and place not in self._hurried:
+            if failures == 1 and place not in self._hurried:
                 self._hurried.add(place)
                 self.force(each)
-            if each.failures:
+            if failures or (each.failures and each.wait < SOON):
                 return f"{name} is to retry {key}, after: {self._errors[place].error}"
             if each.wait < SOON:
                 return f"{name} keeps requeueing {key} after {each.wait:g}s"
@@ -164,18 +181,25 @@ class Observer(Probe):
 
     async def behind(self, admin: Client) -> str:
         """Which cache does not yet show what the API server has."""
+        for name in self.absent():
+            with suppress(NotServed):
+                await self._faults.namespace.discovery.named(name)
+                return f"the optional cache of {name} has not found its CRD"
         selections = list(self.cached())
-        listed = await asyncio.gather(*(_versions(admin, each) for each in selections))
+        listed = await asyncio.gather(*(self._stored(admin, each) for each in selections))
         cached = self.cached()
         for selection, stored in zip(selections, listed, strict=True):
             if differing := {key for key, _ in stored.items() ^ cached.get(selection, {}).items()}:
                 return f"the {selection.resource.kind} {min(differing)} keeps changing"
         return ""
 
-
-async def _versions(client: Client, selection: Selection) -> dict[str, str]:
-    items: list[Any] = [item async for page, _ in pages(client, selection) for item in page]
-    return {key_of(item): item["metadata"]["resourceVersion"] for item in items}
+    async def _stored(self, admin: Client, selection: Selection) -> dict[str, str]:
+        return {
+            key_of(item): item["metadata"]["resourceVersion"]
+            for part in self._scope.narrowed(selection)
+            async for page, _ in pages(admin, part)
+            for item in filter(self.shows, page)
+        }
 
 
 def _content(body: Any) -> object:

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 from pathlib import Path
 from typing import Protocol
 
@@ -12,13 +12,14 @@ from tenure.kube.client import Client
 from tenure.kube.config import load_config
 from tenure.kube.resources import Object
 from tenure.log import log
-from tenure.runtime.probe import Installation
+from tenure.runtime.probe import Installation, flags_set
 from tenure.testing import cluster
 from tenure.testing.deadline import Deadline
 from tenure.testing.faults import Fault, FaultInjector
 from tenure.testing.namespace import TrialNamespace
 from tenure.testing.observer import Observer
 from tenure.testing.outside import Fake
+from tenure.testing.setting import Setting
 
 Source = Manager | Callable[[], Manager]
 
@@ -34,33 +35,33 @@ class Session:
     """What a trial is made of. `explore` gives it a fault, and `AsyncTrial` is its public face."""
 
     def __init__(
-        self, source: Source, sandbox: Cluster, *, restricted: bool, fault: Fault | None = None
+        self, source: Source, sandbox: Cluster, setting: Setting, fault: Fault | None = None
     ) -> None:
         if not (isinstance(source, Manager) or callable(source)):
             raise TenureError("give a tenure.Manager, or a function that returns one")
         self.fakes: list[Fake] = []
         self._source, self._sandbox = source, sandbox
-        self._restricted, self._fault = restricted, fault
+        self._setting, self._fault = setting, fault
         self._kubeconfig = sandbox.kubeconfig
-        self._stack = AsyncExitStack()
+        self._stack, self._flags = AsyncExitStack(), ExitStack()
 
     async def open(self) -> None:
         async with AsyncExitStack() as stack:
             log.addFilter(quiet := lambda record: record.msg != UNPROTECTED)
             stack.callback(log.removeFilter, quiet)
+            stack.callback(self._flags.close)
             admin = await stack.enter_async_context(Client(load_config(self._sandbox.kubeconfig)))
             self.namespace, manager = TrialNamespace(admin), self._build()
             self.faults = FaultInjector(self.namespace, self._fault)
-            installation = self._installation(manager)
             stack.push_async_callback(self._take_down)
-            await self.namespace.set_up(installation)
-            if self._restricted:
+            await self.namespace.set_up(self._installation(manager), self._setting.crds)
+            if self._setting.restricted:
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
                 self._kubeconfig = await self.namespace.restricted_kubeconfig(
-                    installation, self._sandbox.ca_file, folder
+                    self._sandbox.ca_file, folder
                 )
             await self._start(manager)
-            await self.namespace.await_webhooks(installation)
+            await self.namespace.await_webhooks()
             self._stack = stack.pop_all()
 
     async def close(self) -> None:
@@ -84,6 +85,8 @@ class Session:
         manager = self._source if isinstance(self._source, Manager) else self._source()
         if not isinstance(manager, Manager):
             raise TenureError(f"the function returned {manager!r}; have it return its Manager")
+        self._flags.close()
+        self._flags.enter_context(flags_set(manager, self._setting.flags))
         return manager
 
     def _installation(self, manager: Manager) -> Installation:

@@ -3,8 +3,9 @@
 import asyncio
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import closing
+from functools import partial
 from math import inf
 from typing import Any, Self, TypeVar, cast
 
@@ -13,15 +14,17 @@ import yaml
 from tenure import Cache, TenureError
 from tenure.durations import Duration, seconds
 from tenure.kube.errors import ApiError
-from tenure.kube.objects import key_of, without_nulls
-from tenure.kube.resources import Object
+from tenure.kube.objects import key_of
+from tenure.kube.resources import CRDS, Object
 from tenure.runtime.probe import T, blocking
-from tenure.runtime.types.convert import to_plain, to_type
+from tenure.runtime.types.convert import to_type, to_written
 from tenure.testing import cluster
-from tenure.testing.namespace import eventually
+from tenure.testing.namespace import eventually, namespace_called
 from tenure.testing.observer import STOP_LIMIT
 from tenure.testing.outside import Fake, StandIn
+from tenure.testing.scope import is_namespace
 from tenure.testing.session import Cluster, Session, Source
+from tenure.testing.setting import Crds, Flags, Setting
 from tenure.testing.writes import Write
 
 R = TypeVar("R")
@@ -63,14 +66,28 @@ class AsyncTrial:
         self._session.fakes.append(watched := Fake(fake, self._session.faults))
         return cast(R, StandIn(watched, fake))
 
+    async def add_namespace(self, name: str, labels: Mapping[str, str] | None = None) -> str:
+        """Make a further namespace, and return its full name, which no other trial has."""
+        home, name = self._session.namespace, f"{self.namespace}-{name}"
+        await self._step(None)
+        home.scope.add_namespace(name, existed=False)
+        await home.kube.apply(namespace_called(name, labels=dict(labels or {})))
+        await home.extend_webhooks()
+        return name
+
     async def apply(self, obj: object) -> Object:
-        """Apply an object, or its YAML, in the trial's namespace."""
-        plain, kube = self._placed(obj), self._session.namespace.kube
+        """Apply an object, or its YAML. Unless it names a namespace of the trial's, it is moved."""
+        plain, home = self._placed(obj), self._session.namespace
         if "uid" in (metadata := plain["metadata"]):
             plain["metadata"] = {key: metadata[key] for key in metadata if key not in AS_READ}
-        plain = plain if isinstance(obj, dict | str) else without_nulls(plain)
         await self._step(plain)
-        return await self._write(plain, lambda: kube.apply(plain))
+        stored = await self._write(plain, lambda: home.kube.apply(plain))
+        if is_namespace(stored):
+            home.scope.add_namespace(stored["metadata"]["name"], existed=True)
+            await home.extend_webhooks()
+        elif stored["kind"] == CRDS.kind:
+            await eventually(partial(home.serves, stored), "the CRD to be served")
+        return stored
 
     async def patch(self, obj: object, patch: object, *, subresource: str | None = None) -> Object:
         plain, kube = self._placed(obj), self._session.namespace.kube
@@ -85,18 +102,21 @@ class AsyncTrial:
         self._deleting(plain)
         await self._session.namespace.kube.delete(plain)
 
-    async def get(self, resource: str | Cache[T], name: str) -> T | None:
+    async def get(
+        self, resource: str | Cache[T], name: str, namespace: str | None = None
+    ) -> T | None:
         """Read an object from the API server. Given a typed cache, it has that type."""
         await self._look()
-        found = await self._session.namespace.kube.get(_name_of(resource), name)
+        found = await self._session.namespace.kube.get(_name_of(resource), name, namespace)
         return cast(T, _shaped(resource, found)) if found else None
 
-    async def list(self, resource: str | Cache[T], *, labels: str = "") -> list[T]:
+    async def list(
+        self, resource: str | Cache[T], namespace: str | None = None, *, labels: str = ""
+    ) -> list[T]:
         await self._look()
-        found = await self._session.namespace.kube.list(
-            _name_of(resource), self.namespace, labels=labels
-        )
-        return [_shaped(resource, each) for each in found]
+        home = self._session.namespace
+        found = await home.kube.list(_name_of(resource), namespace or home.name, labels=labels)
+        return [_shaped(resource, each) for each in found if namespace or home.scope.holds(each)]
 
     async def settle(self, timeout: Duration | None = "30s") -> None:
         """Wait until nothing is queued, running or on its way, or fail and say why."""
@@ -112,14 +132,14 @@ class AsyncTrial:
         else:
             self._session.fire_requeues(key_of(self._placed(what)) if what else None)
 
-    async def mark_ready(self, resource: str, name: str) -> None:
+    async def mark_ready(self, resource: str, name: str, namespace: str | None = None) -> None:
         """Make a Pod, or a workload's pods, ready where no node runs. A Job completes."""
         kube = self._session.namespace.kube
         await self._look()
         await self._step(None)
 
         async def ready() -> bool:
-            if not (workload := await kube.get(resource, name)):
+            if not (workload := await kube.get(resource, name, namespace)):
                 raise TenureError(f"there is no {name} among the {resource}; call settle() first")
             return await cluster.make_ready(kube, workload)
 
@@ -131,19 +151,27 @@ class AsyncTrial:
 
     def _placed(self, obj: object) -> Object:
         try:
-            plain = to_plain(yaml.safe_load(obj) if isinstance(obj, str) else obj)
+            plain = to_written(yaml.safe_load(obj) if isinstance(obj, str) else obj)
         except yaml.YAMLError as error:
             raise TenureError(f"this is not one YAML document: {error}") from None
         if not isinstance(plain, dict) or not isinstance(plain.get("metadata"), dict):
             raise TenureError("give an object with apiVersion, kind and metadata, or its YAML")
-        plain["metadata"]["namespace"] = self.namespace
+        named, session = plain["metadata"].get("namespace"), self._session
+        written = (each["metadata"] for each in session.faults.objects.values())
+        place = {"namespace": named, "name": plain["metadata"].get("name")}
+        if not named or not (
+            named in session.namespace.scope.namespaces
+            or any(place.items() <= each.items() for each in written)
+        ):
+            plain["metadata"]["namespace"] = self.namespace
         return plain
 
     async def _write(self, obj: Object, send: Callable[[], Awaitable[Object]]) -> Object:
         while True:
             try:
                 before = await self._session.namespace.kube.fresh(obj)
-                self._session.faults.saw(answer := await send(), before)
+                with self._session.namespace.scope.writing():
+                    self._session.faults.saw(answer := await send(), before)
                 return answer
             except ApiError:
                 if time.monotonic() > self._session.namespace.crds_settled_at:
@@ -196,12 +224,22 @@ class TrialThread:
 class Trial:
     """Runs a manager, or one that a function builds anew for each start, in a namespace of its own.
 
-    With `restricted`, the manager has only the rights that its manifests grant. In a `with` block,
-    it runs in a thread, and the methods block. `async with` gives an `AsyncTrial`.
+    With `restricted`, the manager has only the rights that its manifests grant. `flags` are the
+    manager's own, as on its command line. `crds` are other projects' CRDs, or files or folders with
+    them. In a `with` block, the manager runs in a thread, and the methods block. `async with` gives
+    an `AsyncTrial`.
     """
 
-    def __init__(self, manager: Source, sandbox: Cluster, *, restricted: bool = False) -> None:
-        self._session = Session(manager, sandbox, restricted=restricted)
+    def __init__(
+        self,
+        manager: Source,
+        sandbox: Cluster,
+        *,
+        restricted: bool = False,
+        flags: Flags = (),
+        crds: Crds = (),
+    ) -> None:
+        self._session = Session(manager, sandbox, Setting.of(restricted, flags, crds))
         self._target = AsyncTrial(self._session)
         self._thread: TrialThread | None = None
 
@@ -250,16 +288,18 @@ class Trial:
     def outside(self, fake: R) -> R:
         return self._target.outside(fake)
 
-    def get(self, resource: str | Cache[T], name: str) -> T | None:
-        return self._wait_for(lambda _: self._target.get(resource, name))
+    def get(self, resource: str | Cache[T], name: str, namespace: str | None = None) -> T | None:
+        return self._wait_for(lambda _: self._target.get(resource, name, namespace))
 
-    def list(self, resource: str | Cache[T], *, labels: str = "") -> list[T]:
-        return self._wait_for(lambda _: self._target.list(resource, labels=labels))
+    def list(
+        self, resource: str | Cache[T], namespace: str | None = None, *, labels: str = ""
+    ) -> list[T]:
+        return self._wait_for(lambda _: self._target.list(resource, namespace, labels=labels))
 
     apply, patch = blocking(AsyncTrial.apply), blocking(AsyncTrial.patch)
     delete, settle = blocking(AsyncTrial.delete), blocking(AsyncTrial.settle)
     fire, mark_ready = blocking(AsyncTrial.fire), blocking(AsyncTrial.mark_ready)
-    restart = blocking(AsyncTrial.restart)
+    restart, add_namespace = blocking(AsyncTrial.restart), blocking(AsyncTrial.add_namespace)
 
 
 def _name_of(resource: str | Cache[Any]) -> str:

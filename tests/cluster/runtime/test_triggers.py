@@ -126,7 +126,7 @@ def test_as_many_threads_run_as_there_are_workers(tenure_sandbox):
 
 
 def test_a_key_is_completed_or_refused(tenure_sandbox, caplog):
-    (manager, things), seen = declare(), []
+    (manager, things), seen = declare(namespace="only"), []
 
     @manager.controller(
         things, watches={"configmaps": lambda c: [c.get("data", {}).get("of", "x")]}
@@ -135,8 +135,11 @@ def test_a_key_is_completed_or_refused(tenure_sandbox, caplog):
         seen.append(obj.metadata.name)
 
     with Trial(manager, tenure_sandbox) as trial:
-        for obj in (thing(), config("bare", of="a"), config("wrong", of="a/b/c")):
+        for obj in (thing(), config("bare", of="a")):
             trial.apply(obj)
+            trial.settle()
+        trial.apply(config("wrong", of="a/b/c"))
+        with pytest.raises(AssertionError, match="'a/b/c' is not a key"):
             trial.settle()
         assert (manager.enqueue("a"), manager.enqueue("missing")) == (True, False)
         trial.settle()

@@ -2,7 +2,9 @@
 
 import asyncio
 import time
+from typing import Any
 
+import msgspec
 import pytest
 from support.things import config, declare, thing
 
@@ -143,3 +145,47 @@ def test_what_was_there_before_the_trial_stays(tenure_sandbox, namespace):
         trial.settle()
         assert trial.writes
     assert "shared" in tenure_sandbox.kubectl("-n", namespace, "get", "configmaps")
+
+
+@pytest.mark.parametrize("where", ["watches", "index", "when"])
+def test_a_function_that_raises_outside_a_reconcile_fails_the_trial(tenure_sandbox, where):
+    def broken(*_):
+        return {}["misspelt"]
+
+    options = {"watches": {"watches": {"configmaps": broken}}, "when": {"when": broken}}
+    manager = operator(make_child, **options.get(where, {}))
+    if where == "index":
+        manager.cache("configmaps", indexes={"by-nothing": broken})
+    with pytest.raises(AssertionError) as raised, Trial(manager, tenure_sandbox) as trial:
+        for size in (1, 2):
+            trial.apply(thing(size=size))
+            trial.settle()
+    assert isinstance(raised.value.__cause__, KeyError)
+
+
+def test_a_temporary_error_waits_to_be_fired_however_often_it_comes(tenure_sandbox):
+    calls = []
+
+    async def reconcile(obj, ctx):
+        calls.append(obj)
+        raise tenure.TemporaryError("the database is starting", delay="1h")
+
+    with Trial(operator(reconcile), tenure_sandbox) as trial:
+        trial.apply(thing())
+        for count in range(1, 7):
+            trial.settle()
+            assert len(calls) == count
+            trial.fire()
+
+
+def test_a_typed_object_keeps_the_nulls_that_are_data(tenure_sandbox):
+    class Spec(msgspec.Struct):
+        values: dict[str, Any] = {}
+
+    manager = tenure.Manager("releases")
+    releases = manager.crd("Release", "helm.tenure.test/v1", spec=Spec)
+    with Trial(manager, tenure_sandbox) as trial:
+        trial.apply("{apiVersion: helm.tenure.test/v1, kind: Release, metadata: {name: a}}")
+        release = trial.get(releases, "a")
+        release.spec.values["limits"] = None
+        assert trial.apply(release)["spec"] == {"values": {"limits": None}}
