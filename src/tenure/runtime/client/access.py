@@ -39,6 +39,8 @@ class Taps:
     def __init__(self) -> None:
         # By schedule, the keys whose next slot is due now. The manager's own key is empty.
         self.forced: defaultdict[str, set[str]] = defaultdict(set)
+        # If not empty, the namespaces in which the webhooks apply, in place of the watched ones.
+        self.reviewed: list[str] = []
 
     async def request(self, client: Client, method: str, path: str, **options: Any) -> Object:
         """Send a request of `ctx.kube`."""
@@ -49,6 +51,10 @@ class Taps:
     ) -> AsyncIterator[Change]:
         """Follow the objects of a cache."""
         return cache_changes(client, selection, on_watching)
+
+    def shows(self, obj: Object) -> bool:
+        """Whether a list of the whole cluster includes an object."""
+        return True
 
     def admits(self, event: Object) -> bool:
         """Whether to post an Event."""

@@ -141,7 +141,9 @@ class Kube:
         fields = ",".join(filter(None, (spec.fields, fields)))
         listing = pages(call.access.client, Selection(found, namespace, labels, fields))
         async with call.access.slots.take():
-            return [hand_out(call, spec, found, o) async for items, _ in listing for o in items]
+            listed = [item async for items, _ in listing for item in items]
+        shown = listed if namespace and found.namespaced else filter(call.access.taps.shows, listed)
+        return [hand_out(call, spec, found, each) for each in shown]
 
     async def create(
         self,

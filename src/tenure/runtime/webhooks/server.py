@@ -105,7 +105,7 @@ class WebhookServer:
             self._client,
             app,
             home,
-            self._watched,
+            self._access.taps.reviewed or self._watched,
             declared.admissions,
             declared.converted,
             host,
