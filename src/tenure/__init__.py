@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from tenure.errors import LeadershipLost, PermanentError, TemporaryError, TenureError
+from tenure.errors import LeadershipLost, PermanentError, TenureError
 
 if TYPE_CHECKING:
     from tenure.inprocess.following import follow
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tenure.runtime.context.context import Context
     from tenure.runtime.context.threaded import SyncContext
     from tenure.runtime.manager import Manager
+    from tenure.runtime.spec.errors import TemporaryError
     from tenure.runtime.types.conditions import Condition, get_condition, set_condition
     from tenure.runtime.types.convert import key_of
     from tenure.runtime.types.custom import CustomResource
@@ -60,6 +61,7 @@ _HOMES = {
     "NotServed": "kube.discovery",
     "Object": "kube.resources",
     "SyncContext": "runtime.context.threaded",
+    "TemporaryError": "runtime.spec.errors",
     "Term": "inprocess.term",
     "follow": "inprocess.following",
     "get_condition": "runtime.types.conditions",

@@ -5,7 +5,7 @@ from math import inf
 
 import msgspec
 
-from tenure.errors import PermanentError, TemporaryError
+from tenure.errors import PermanentError
 from tenure.kube import troubles
 from tenure.kube.decoding import shallow, unread
 from tenure.kube.errors import ApiError
@@ -24,6 +24,7 @@ from tenure.runtime.controller.departures import Whereabouts
 from tenure.runtime.controller.misfits import explain, readable_part, salvage
 from tenure.runtime.controller.scheduler import Outcome
 from tenure.runtime.spec.declarations import ControllerSpec, Function
+from tenure.runtime.spec.errors import TemporaryError
 from tenure.runtime.types.convert import to_type
 
 # How long somebody else gets to remove a finalizer before the owner is told, and how often after.

@@ -4,11 +4,12 @@ More people can read an event than the operator's log or a Secret, and any error
 credential. So only a message that was written for the owner is passed on.
 """
 
-from tenure.errors import PermanentError, TemporaryError
+from tenure.errors import PermanentError
 from tenure.kube import troubles
 from tenure.kube.errors import ApiError
 from tenure.kube.resources import Object
 from tenure.runtime.client.events import Recorder
+from tenure.runtime.spec.errors import TemporaryError
 
 # Fewer failures in a row, which take under a second, are a hiccup.
 PERSISTENT = 4

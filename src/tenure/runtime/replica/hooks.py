@@ -8,12 +8,13 @@ from typing import Any
 from tenure.backoff import Backoff
 from tenure.concurrency import first_of
 from tenure.election import clock
-from tenure.errors import LeadershipLost, TemporaryError, TenureError
+from tenure.errors import LeadershipLost, TenureError
 from tenure.runtime.cache.store import reader
 from tenure.runtime.client.access import Failure
 from tenure.runtime.client.call import Call
 from tenure.runtime.context.context import Context
 from tenure.runtime.spec.declarations import Function
+from tenure.runtime.spec.errors import TemporaryError
 
 RESTARTS = Backoff(0.1, 60.0, jitter=0.25)
 _RETURNED = object()
