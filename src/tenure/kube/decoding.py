@@ -68,14 +68,15 @@ def decode_event(json: bytes, *, raw: bool) -> tuple[str, Object]:
 
 
 def raw_object(json: bytes) -> Object:
-    """Decode the metadata, less its managedFields. Every other field stays a `msgspec.Raw`."""
+    """Decode the metadata, but for its managedFields. Those and all else stay `msgspec.Raw`."""
     return _with_metadata(_skimmed(_fields, json, MAX_DEPTH))
 
 
 def _with_metadata(fields: Object) -> Object:
     metadata = _fields(fields.get("metadata", b"{}"))
-    metadata.pop("managedFields", None)
-    fields["metadata"] = {key: _any(value) for key, value in metadata.items()}
+    fields["metadata"] = {
+        key: value if key == "managedFields" else _any(value) for key, value in metadata.items()
+    }
     return fields
 
 

@@ -12,6 +12,7 @@ from typing import Literal
 from tenure.backoff import Backoff
 from tenure.kube.client import JSON, METADATA, METADATA_LIST, Client
 from tenure.kube.errors import ApiError, KubeError
+from tenure.kube.objects import owners_of
 from tenure.kube.resources import Object, Resource
 
 PAGE_TIMEOUT = 60.0
@@ -35,6 +36,14 @@ class Selection:
     fields: str = ""
     metadata_only: bool = False
     page_size: int = 500
+    # The group and kind of an owner, for only the objects that have one. No server selects by it.
+    owned_by: tuple[str, str] | None = None
+
+    def keeps(self, obj: Object) -> bool:
+        return not self.owned_by or any(
+            (owner["apiVersion"].rpartition("/")[0], owner["kind"]) == self.owned_by
+            for owner in owners_of(obj)
+        )
 
     @property
     def path(self) -> str:
@@ -65,8 +74,8 @@ async def pages(
             continue
         limit = max(1, min(limit * PAGE_BYTES // (2 * size), 4 * limit, selection.page_size))
         metadata = page.get("metadata") or {}
-        items = [selection.typed(item) for item in page.pop("items", None) or []]
-        yield items, metadata.get("resourceVersion", "")
+        items = filter(selection.keeps, page.pop("items", None) or [])
+        yield list(map(selection.typed, items)), metadata.get("resourceVersion", "")
         if not metadata.get("continue"):
             return
         params["continue"] = metadata["continue"]
@@ -133,7 +142,7 @@ async def changes(
                 on_watching(True)
                 async for kind, obj in events:
                     version, failures, opened_at = obj["metadata"]["resourceVersion"], 0, -inf
-                    if kind == "DELETED":
+                    if kind == "DELETED" or (kind != "BOOKMARK" and not selection.keeps(obj)):
                         yield "deleted", selection.typed(obj)
                     elif kind != "BOOKMARK":
                         yield "changed", selection.typed(obj)

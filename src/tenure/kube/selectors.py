@@ -19,7 +19,7 @@ FIELD = re.compile(r"(?P<path>[\w.]+)(?P<operator>==?|!=)(?P<value>[^\\]*)")
 def surely_selects(selection: Selection, obj: Object) -> bool:
     """Whether a list of `selection` would hold `obj`. False when only the server could tell."""
     metadata = obj["metadata"]
-    if selection.namespace not in (None, metadata.get("namespace")):
+    if selection.namespace not in (None, metadata.get("namespace")) or not selection.keeps(obj):
         return False
     try:
         expressions = label_selector(selection.labels) if selection.labels else ()
@@ -38,7 +38,8 @@ def surely_excludes(selection: Selection, obj: Object) -> bool:
     except TenureError:
         expressions = ()
     labelled = all(_has_label(each, metadata.get("labels") or {}) for each in expressions)
-    return not labelled or selection.namespace not in (None, metadata.get("namespace"))
+    inside = selection.namespace in (None, metadata.get("namespace"))
+    return not (labelled and inside and selection.keeps(obj))
 
 
 def _has_label(expression: Object, labels: dict[str, str]) -> bool:

@@ -235,7 +235,7 @@ class Manager:
                 checked(reconcile, "obj", "ctx"),
                 finalizer[0] if finalizer else "",
                 checked(finalizer[1], "obj", "ctx") if finalizer else None,
-                tuple(spec_of(each, metadata_only=True) for each in owns),
+                tuple(spec_of(each, owned_by=primary.resource) for each in owns),
                 tuple((spec_of(each), keys) for each, keys in (watches or {}).items()),
                 workers,
                 *limits,

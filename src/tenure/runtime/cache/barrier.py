@@ -123,4 +123,6 @@ REMOVED: Object = {}
 def _name(selection: Selection) -> str:
     """What a note calls a cache. This is a stored format."""
     parts = selection.resource.name, selection.namespace or "", selection.labels, selection.fields
-    return blake2b("\n".join(parts).encode(), digest_size=6).hexdigest()
+    return blake2b(
+        "\n".join([*parts, *(selection.owned_by or ())]).encode(), digest_size=6
+    ).hexdigest()

@@ -25,19 +25,18 @@ class Entry(msgspec.Struct, gc=False):
     resource_version: str
     # As JSON, an object is several times smaller, and every reader gets a copy of its own.
     json: bytes
+    # As JSON, the entries of managedFields that our own applies have made.
+    applied: bytes = b""
 
     @classmethod
-    def of(cls, obj: Object, *, metadata_only: bool) -> "Entry":
-        """The answer to a write is the writer's too, so `obj` is not edited."""
+    def of(cls, obj: Object, *, metadata_only: bool, applier: str = "") -> "Entry":
+        """`applier` begins the names of our field managers. `obj` may be a writer's answer too."""
         kept = as_metadata(obj) if metadata_only else obj | {"metadata": dict(obj["metadata"])}
-        kept["metadata"].pop("managedFields", None)
-        return cls.holding(kept)
-
-    @classmethod
-    def holding(cls, obj: Object) -> "Entry":
-        # Copied, because the encoder's own result keeps up to half as much again in spare room.
-        encoded = bytes(memoryview(msgspec.json.encode(obj)))
-        return cls(obj["metadata"]["uid"], obj["metadata"]["resourceVersion"], encoded)
+        managed = kept["metadata"].pop("managedFields", None)
+        applied = _applies(managed, applier) if managed and applier and not metadata_only else b""
+        return cls(
+            kept["metadata"]["uid"], kept["metadata"]["resourceVersion"], _json(kept), applied
+        )
 
     @property
     def version(self) -> int:
@@ -58,6 +57,32 @@ class Entry(msgspec.Struct, gc=False):
         fields = raw_object(self.json)
         known = {key: fields[key] for key in IDENTITY if key in fields}
         return decode_object(msgspec.json.encode(known))
+
+
+class _Managed(msgspec.Struct, rename="camel", omit_defaults=True):
+    """One entry of managedFields."""
+
+    manager: str = ""
+    operation: str = ""
+    api_version: str = ""
+    subresource: str = ""
+    fields_v1: msgspec.Raw = msgspec.Raw(b"{}")
+
+
+_managed = msgspec.json.Decoder(list[_Managed]).decode
+
+
+def _applies(managed: object, applier: str) -> bytes:
+    json = msgspec.json.encode(managed)
+    entries = _managed(shallow(json)) if b'"Apply"' in json and applier.encode() in json else ()
+    applies = (each for each in entries if each.operation == "Apply" and not each.subresource)
+    ours = [each for each in applies if each.manager.startswith(applier)]
+    return _json(ours) if ours else b""
+
+
+def _json(value: object) -> bytes:
+    # Copied, because the encoder's own result keeps up to half as much again in spare room.
+    return bytes(memoryview(msgspec.json.encode(value)))
 
 
 @dataclass

@@ -76,7 +76,7 @@ def _read(store: Store, entry: Entry) -> Any:
     return entry.decode(store.decode) if store.spec.type else entry.partial()
 
 
-def spec_of(resource: object, *, metadata_only: bool = False, type: object = None) -> CacheSpec:
+def spec_of(resource: object, *, owned_by: str = "", type: object = None) -> CacheSpec:
     """Return what a cache stands for, or a new cache for a resource's name."""
     if isinstance(resource, Cache):
         return resource.spec
@@ -85,4 +85,4 @@ def spec_of(resource: object, *, metadata_only: bool = False, type: object = Non
             f"{name_of(resource)} is not a resource; give a name such as secrets, or what "
             "manager.crd or manager.cache returned"
         )
-    return CacheSpec(resource, metadata_only=metadata_only, type=type)
+    return CacheSpec(resource, type=type, owned_by=owned_by)

@@ -41,9 +41,13 @@ class Informer:
     """The objects of one selection, kept current by a list and a watch."""
 
     def __init__(
-        self, client: Client, selection: Selection, now: Callable[[], float] = clock.now
+        self,
+        client: Client,
+        selection: Selection,
+        now: Callable[[], float] = clock.now,
+        applier: str = "",
     ) -> None:
-        self.selection = selection
+        self.selection, self._applier = selection, applier
         # Reconcilers in threads read this too, so an entry is replaced in a single step.
         self.entries: dict[str, Entry] = {}
         # Clear whenever the entries may be behind, which includes the reopening of the watch.
@@ -280,7 +284,7 @@ class Informer:
         same = old and old.resource_version == metadata["resourceVersion"]
         if metadata["uid"] in self.deleting or (old and same and not unread(old.json)):
             return
-        new = Entry.of(obj, metadata_only=self.selection.metadata_only)
+        new = Entry.of(obj, metadata_only=self.selection.metadata_only, applier=self._applier)
         if new != old:
             self.entries[key] = new
             self._tell(Update(key, old, new))
@@ -304,8 +308,8 @@ class Informer:
 class Informers:
     """A replica's informers. Caches with equal selections share one informer, and so one watch."""
 
-    def __init__(self, client: Client, tasks: Tasks, source: Source) -> None:
-        self.client, self._tasks, self._source = client, tasks, source
+    def __init__(self, client: Client, tasks: Tasks, source: Source, applier: str) -> None:
+        self.client, self._tasks, self._source, self._applier = client, tasks, source, applier
         self.running: dict[Selection, Informer] = {}
         self._by_name: dict[str, list[Informer]] = {}
         self._runs: dict[Selection, asyncio.Task[None]] = {}
@@ -313,7 +317,9 @@ class Informers:
 
     def shared(self, selection: Selection) -> Informer:
         if selection not in self.running:
-            self.running[selection] = informer = Informer(self.client, selection)
+            self.running[selection] = informer = Informer(
+                self.client, selection, applier=self._applier
+            )
             self._by_name.setdefault(selection.resource.name, []).append(informer)
             self._runs[selection] = self._tasks.spawn(informer.run(self._source))
         self._users[selection] += 1

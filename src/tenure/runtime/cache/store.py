@@ -175,13 +175,12 @@ class Store:
     ) -> None:
         """Follow the objects in `namespaces`, or in all of them, in whichever version is served."""
         while True:
-            resource = await self._discover(discovery, informers)
+            resource, owner = await self._discover(discovery, informers)
             self._let_go(informers)
             spec, self.resource = self.spec, resource
+            selectors = spec.labels, spec.fields, spec.metadata_only
             self.informers = [
-                informers.shared(
-                    Selection(resource, place, spec.labels, spec.fields, spec.metadata_only)
-                )
+                informers.shared(Selection(resource, place, *selectors, owned_by=owner))
                 for place in (namespaces if namespaces and resource.namespaced else [None])
             ]
             self._unlisted = dict.fromkeys(self.informers, clock.now())
@@ -233,12 +232,17 @@ class Store:
             and await discovery.is_absent(self.spec.resource)
         )
 
-    async def _discover(self, discovery: Discovery, informers: Informers) -> Resource:
+    async def _discover(
+        self, discovery: Discovery, informers: Informers
+    ) -> tuple[Resource, tuple[str, str] | None]:
+        """Return the resource, and the group and kind of the owner that its objects must have."""
         warnings, since = RepeatFilter(), inf
         while True:
             try:
                 if not await self._is_absent(discovery, informers):
-                    return await discovery.named(self.spec.resource)
+                    owner = await discovery.named(name) if (name := self.spec.owned_by) else None
+                    resource = await discovery.named(self.spec.resource)
+                    return resource, (owner.group, owner.kind) if owner else None
                 for key in list(self.entries):
                     self._take(Update(key, None, None))()
                 self._let_go(informers)

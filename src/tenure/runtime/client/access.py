@@ -20,6 +20,7 @@ from tenure.log import RepeatFilter, log
 from tenure.runtime.cache.barrier import Barrier
 from tenure.runtime.cache.informer import Informers
 from tenure.runtime.client.events import Recorder
+from tenure.runtime.client.ownership import Writer
 
 REFUSAL_MEMORY = 600.0
 
@@ -72,7 +73,7 @@ class Access:
         self.client, self.lock, self.taps = client, lock, taps
         self.home, _, self.name = lock.partition("/")
         self.discovery, self.slots = Discovery(client), Slots()
-        self.informers = Informers(client, tasks, taps.changes)
+        self.informers = Informers(client, tasks, taps.changes, Writer(self.name, "").prefix)
         self.recorder = Recorder(client, self.name, taps.admits)
         # By object, the turn to write it. This replica's writers would only refuse one another.
         self.turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()

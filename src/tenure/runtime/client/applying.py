@@ -3,17 +3,21 @@
 import base64
 from collections.abc import Awaitable, Callable
 
+import msgspec
+
 from tenure.errors import TenureError
 from tenure.kube.client import MERGE_PATCH
+from tenure.kube.decoding import shallow, unread
 from tenure.kube.errors import ApiError
 from tenure.kube.objects import owners_of
 from tenure.kube.resources import Object, Resource
 from tenure.log import log
 from tenure.runtime.client.access import Access
 from tenure.runtime.client.adoption import handed_over
-from tenure.runtime.client.call import Target
+from tenure.runtime.client.call import Call, Target
 from tenure.runtime.client.ownership import check_claim, omitted, reference_to
 from tenure.runtime.client.requests import Requests, conditional, version_of
+from tenure.runtime.client.unchanged import would_change
 from tenure.runtime.client.upgrade import apply_and_prune
 from tenure.runtime.types.views import WHOLE, bare
 
@@ -62,19 +66,17 @@ class Owner:
         self.uid, self._access, self._resource = uid, access, resource
         self._reference = {"apiVersion": owner["apiVersion"], "kind": owner["kind"]}
         self._reference |= {"name": name, "uid": uid, "controller": True}
+        self._right = f"block the deletion of a {owner['kind']} with a {resource.kind}"
 
     async def write(
         self, send: Callable[[Object], Awaitable[Object]], body: Object, old: Object | None
     ) -> Object:
         """Send `body` with the owner reference. `old` is the child as it is stored."""
         access, kind = self._access, self._reference["kind"]
-        right = f"block the deletion of a {kind} with a {self._resource.kind}"
-        others = [each for each in owners_of(body) if each["uid"] != self.uid]
-        blocks = old and (reference_to(self.uid, old) or {}).get("blockOwnerDeletion")
-        if blocks or not access.lacks(right):
-            blocking = self._reference | {"blockOwnerDeletion": True}
+        right = self._right
+        if self._blocks(old):
             try:
-                return await send(with_metadata(body, {"ownerReferences": [*others, blocking]}))
+                return await send(self._with_reference(body, blocking=True))
             except ApiError as error:
                 if error.status != 403 or not any(t in error.message for t in BLOCKING_REFUSALS):
                     raise
@@ -85,13 +87,33 @@ class Owner:
                     f"{self._resource.name}; grant update on its finalizers subresource, and "
                     f"delete on {self._resource.name}"
                 )
-        return await send(with_metadata(body, {"ownerReferences": [*others, self._reference]}))
+        return await send(self._with_reference(body, blocking=False))
+
+    def referred_to(self, body: Object, old: Object) -> Object:
+        """Return what `write` would send first."""
+        return self._with_reference(body, blocking=self._blocks(old))
+
+    def _blocks(self, old: Object | None) -> bool:
+        blocks = old and (reference_to(self.uid, old) or {}).get("blockOwnerDeletion")
+        return bool(blocks) or not self._access.lacks(self._right)
+
+    def _with_reference(self, body: Object, *, blocking: bool) -> Object:
+        others = [each for each in owners_of(body) if each["uid"] != self.uid]
+        reference = self._reference | ({"blockOwnerDeletion": True} if blocking else {})
+        return with_metadata(body, {"ownerReferences": [*others, reference]})
 
 
 async def apply(
     requests: Requests, target: Target, body: Object, owner: Owner | None, *, adopt: bool
 ) -> Object:
-    writer = requests.call.writer
+    call, writer = requests.call, requests.call.writer
+    applied = None
+    if owner and (child := _cached_child(call, target, owner)):
+        stored, applied = child
+        if not would_change(owner.referred_to(body, stored), stored, applied):
+            call.leading().check()
+            return call.readings.note(target.resource, stored)
+    adopt = adopt and not applied
 
     async def write(old: Object | None) -> Object:
         async def send(body: Object) -> Object:
@@ -112,11 +134,34 @@ async def apply(
             send, with_metadata(body, {"resourceVersion": version_of(old)}), old
         )
 
-    # A cache has no managedFields. It can confirm that a child has its owner, but not that its
-    # fields have been taken over.
+    # A cache has no other writers' managedFields, so it can only confirm a child that is ours.
     enough = (lambda old: not adopt and reference_to(owner.uid, old)) if owner else None
     again = not target.version
-    return await requests.at_latest(target, write, enough=enough, creates=True, again=again)
+    # A cache of children knows nothing of an object that has no owner.
+    watched = call.access.informers.of(target.resource)
+    creates = bool(owner) or any(not each.selection.owned_by for each in watched)
+    return await requests.at_latest(target, write, enough=enough, creates=creates, again=again)
+
+
+def _cached_child(call: Call, target: Target, owner: Owner) -> tuple[Object, Object] | None:
+    """Return a child of the reconciled object, and what this controller has applied to it.
+
+    The cache may trail. But only a cache of `owns` is asked, so whatever it has yet to show will
+    bring the owner back, and no drift is missed.
+    """
+    if not call.identity or call.identity["metadata"]["uid"] != owner.uid:
+        return None
+    for store in call.children:
+        entry = store.entries.get(target.key)
+        if entry and entry.applied and store.resource == target.resource:
+            ours = call.writer.applied(
+                {"metadata": {"managedFields": msgspec.json.decode(entry.applied)}}
+            )
+            stored = entry.partial()
+            current = [each["manager"] for each in ours] == [call.writer.name]
+            if current and reference_to(owner.uid, stored) and not unread(shallow(entry.json)):
+                return stored, ours[0]
+    return None
 
 
 async def refuse_pruning_unseen(

@@ -1,6 +1,7 @@
 """One call of a user's function, and from the objects that it holds to what they stand for."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from math import inf
@@ -14,7 +15,7 @@ from tenure.kube.objects import join_key, key_of
 from tenure.kube.resources import Object, Resource
 from tenure.log import log
 from tenure.runtime.cache.barrier import Barrier
-from tenure.runtime.cache.store import Reads
+from tenure.runtime.cache.store import Reads, Store
 from tenure.runtime.client.access import Access, Failure
 from tenure.runtime.client.ownership import Writer
 from tenure.runtime.client.readings import Readings
@@ -70,6 +71,8 @@ class Call:
     version: str | None = None
     # That object, as the reconciler was given it.
     subject: object = None
+    # The caches of the controller's `owns`, in which a child's change brings its owner back.
+    children: Sequence[Store] = ()
     # Whether these requests are Tenure's own, and no part of what the operator does.
     bookkeeping: bool = False
     # Empty for a hook, which may go on writing for a whole term.

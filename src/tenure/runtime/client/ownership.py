@@ -20,16 +20,21 @@ class Writer:
     controller: str
 
     @property
+    def prefix(self) -> str:
+        """How the names of all this manager's controllers begin."""
+        return self.lock[:80]
+
+    @property
     def name(self) -> str:
         # The server allows 128 bytes.
-        return f"{self.lock[:80]}/{self.controller}".encode()[:128].decode(errors="ignore")
+        return f"{self.prefix}/{self.controller}".encode()[:128].decode(errors="ignore")
 
     def is_me(self, entry: Object) -> bool:
         return entry.get("manager") in (self.name, self.lock)
 
     def is_kin(self, entry: Object) -> bool:
         """Whether any controller of this manager wrote the entry."""
-        return self.is_me(entry) or entry.get("manager", "").startswith(f"{self.lock[:80]}/")
+        return self.is_me(entry) or entry.get("manager", "").startswith(f"{self.prefix}/")
 
     def applied(self, obj: Object, *, legacy: bool = False) -> list[Object]:
         """Our apply entries, or with `legacy`, only those of the first release."""

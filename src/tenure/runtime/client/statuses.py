@@ -10,6 +10,7 @@ from tenure.kube.resources import Object, Resource
 from tenure.runtime.client.call import Target
 from tenure.runtime.client.ownership import manages
 from tenure.runtime.client.requests import Requests, conditional, version_of
+from tenure.runtime.client.unchanged import equal
 from tenure.runtime.types.convert import to_plain
 from tenure.runtime.types.merging import ABSENT, Clash, at, merge, restore, seen_as
 from tenure.runtime.types.views import WHOLE, View, agreed, is_metadata_only
@@ -90,8 +91,14 @@ class StatusWrite:
             merged = merge(self._base, ours, now.get("status") or {}, STATUS)
         except Clash as clash:
             raise self._refusal(409, "Conflict", f"somebody else has changed {clash} too") from None
-        patch = conditional(self._patch(merged), now)
-        answer = await requests.write_once(target, "PATCH", patch, JSON_PATCH)
+        if "kind" in now and equal(merged, now.get("status", {})):
+            # Whatever has been stored since would be kept by the merge, so nothing is to be sent.
+            requests.call.leading().check()
+            now["metadata"].pop("managedFields", None)
+            answer = self._readings.note(target.resource, now)
+        else:
+            patch = conditional(self._patch(merged), now)
+            answer = await requests.write_once(target, "PATCH", patch, JSON_PATCH)
         self._readings.rebase(target.uid, target.version, ours)
         return answer
 

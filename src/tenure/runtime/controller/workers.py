@@ -71,6 +71,7 @@ class Workers:
         )
         self._notices = Notices(access.recorder, spec.name)
         self._warned_of_kopf = False
+        self._children = [each for each in reads.stores if each.spec in spec.owns]
         self._hot_loops = HotLoops()
         self._loop = asyncio.get_running_loop()
         self._soon = False
@@ -185,7 +186,7 @@ class Workers:
         self.jobs[key] = job = Job(bucket, now)
         self.metrics.wait.observe(now - since)
         self._hot_loops.started(key, now)
-        call = Call(self._access, self._spec.name, shift.term, self._reads)
+        call = Call(self._access, self._spec.name, shift.term, self._reads, children=self._children)
         call.attempt = self.scheduler.failures(key) + 1
         attempt = Attempt(self._spec, self._store, call, entry, where)
 

@@ -34,6 +34,8 @@ class CacheSpec:
     indexes: Mapping[str, Keys] = field(default_factory=dict)
     type: Any = None
     optional: bool = False
+    # The resource of an owner, for only the objects that have such an owner.
+    owned_by: str = ""
 
     def __post_init__(self) -> None:
         split_resource(self.resource)
