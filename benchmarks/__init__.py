@@ -12,9 +12,19 @@ BENCHMARKS = [
     "handover",
     "leaders",
     "doctor",
+    "cost",
     "operators",
     "sharding",
     "exploring",
     "catalog",
     "migration",
 ]
+# The functions of `cost.parts`, and their default sizes. The size of `idle` is in seconds.
+COST_PARTS = {
+    "objects": 1000,
+    "patch": 1000,
+    "pods": 10_000,
+    "idle": 20,
+    "namespaces": 200,
+    "start": 5,
+}

@@ -16,7 +16,8 @@ def create(kubeconfig, resource: Resource, objects: Iterable[Object], namespace=
 
     async def work(client: Client) -> None:
         for body in pending:
-            await client.request("POST", resource.path(namespace), body=kind | body)
+            path = resource.path(body["metadata"].get("namespace", namespace))
+            await client.request("POST", path, body=kind | body)
 
     async def main() -> None:
         async with Client(load_config(kubeconfig)) as client:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -63,8 +63,8 @@ class Operator:
         return self._log.read_text()
 
     def cpu(self) -> float:
-        times = self.process.cpu_times()
-        return times.user + times.system
+        # Linux's id for a process's CPU clock. It counts nanoseconds, where /proc counts 10 ms.
+        return time.clock_gettime(~self.process.pid << 3 | 2)
 
     def peak_mebibytes(self) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
@@ -75,23 +75,26 @@ class Operator:
         time.sleep(0.5)
         return self.cpu() - before < 0.015
 
-    def first_reconcile(self) -> float:
-        pattern = re.compile(r"first reconcile at ([\d.]+)\n")
-        return float(until(lambda: pattern.search(self.log()), "a first reconcile")[1])
+    def said(self, what: str) -> float:
+        """Wait for the line `WHAT at TIME`, and return that time."""
+        pattern = re.compile(rf"{what} at ([\d.]+)\n")
+        return float(until(lambda: pattern.search(self.log()), f"the line {what!r}", pause=0.1)[1])
 
 
-@contextmanager
-def start(sandbox: Sandbox, namespace: str, handlers: str = "") -> Iterator[Operator]:
+def start(sandbox: Sandbox, namespace: str, handlers: str = "") -> AbstractContextManager[Operator]:
     argv = [HERE / "operator_tenure.py", namespace]
     if handlers:
         argv = ["-c", LEAN_KOPF, "run", "--standalone", "--quiet", "--namespace", namespace]
         argv += [HERE / "operator_kopf.py"]
-    env = os.environ | {"KUBECONFIG": str(sandbox.kubeconfig), "HANDLERS": handlers}
+    return launch(sandbox, [sys.executable, *argv], HANDLERS=handlers)
+
+
+@contextmanager
+def launch(sandbox: Sandbox, argv: list[object], **variables: str) -> Iterator[Operator]:
+    env = os.environ | {"KUBECONFIG": str(sandbox.kubeconfig)} | variables
     log = sandbox.directory / f"operator-{time.monotonic_ns()}.log"
     with log.open("w") as output:
-        process = psutil.Popen(
-            [sys.executable, *argv], env=env, stdout=output, stderr=subprocess.STDOUT
-        )
+        process = psutil.Popen(argv, env=env, stdout=output, stderr=subprocess.STDOUT)
     try:
         yield Operator(process, log)
     finally:
@@ -148,14 +151,14 @@ def takeovers(sandbox: Sandbox, namespace: str) -> Iterator[tuple[float, float]]
     """Yield the times to a standby's first reconcile: from its acquisition, and from SIGTERM."""
     with ExitStack() as stack:
         leader = stack.enter_context(start(sandbox, namespace))
-        leader.first_reconcile()
+        leader.said("first reconcile")
         for _ in range(TAKEOVERS):
             standby = stack.enter_context(start(sandbox, namespace))
             until(lambda new=standby: "is led by" in new.log(), "a standby")
             until(leader.idle, "the leader to rest", pause=0)
             signalled = time.time()
             leader.process.terminate()
-            first = standby.first_reconcile()
+            first = standby.said("first reconcile")
             lease = json.loads(sandbox.kubectl("-n", namespace, "get", "lease/operator", "-ojson"))
             acquired = datetime.fromisoformat(lease["spec"]["acquireTime"]).timestamp()
             yield first - acquired, first - signalled

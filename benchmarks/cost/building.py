@@ -1,0 +1,77 @@
+"""Building the Go peer, with conda-forge's Go and Debian's client-go in the sandbox's cache."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from benchmarks.report import progress
+from tenure.errors import TenureError
+from tenure.sandbox.binaries import cache_folder, install
+
+GO = "go-nocgo 1.26.*"
+# Debian 12 has no client-go, so the packages come from this release whatever the machine runs.
+SUITE, PACKAGE = "trixie", "golang-k8s-client-go-dev"
+KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+SOURCE = Path(__file__).with_name("peer")
+ROOT = cache_folder() / f"client-go-{SUITE}"
+
+
+def _run(*argv: object, **options) -> str:
+    done = subprocess.run(list(map(str, argv)), capture_output=True, text=True, **options)
+    if done.returncode:
+        raise TenureError(f"cannot build the Go peer, since {argv[0]} said:\n{done.stderr[-2000:]}")
+    return done.stdout
+
+
+def _mirror() -> str:
+    """The Debian mirror that this machine's apt uses."""
+    ask = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
+    if shutil.which("apt-get") and (mirrors := _run(*ask).split()):
+        return mirrors[0]
+    raise TenureError("client-go comes from Debian; run this there, after `apt-get update`")
+
+
+def client_go() -> str:
+    """Unpack client-go and what it needs, installing nothing, and return its version."""
+    # Written last: a folder without it is what an interrupted download left.
+    if (version := ROOT / "version").exists():
+        return version.read_text()
+    progress(f"unpacking {PACKAGE} into {ROOT}")
+    state = ROOT / "apt"
+    for folder in ("lists/partial", "archives/partial", "empty"):
+        (state / folder).mkdir(parents=True, exist_ok=True)
+    (state / "status").touch()
+    (state / "sources.list").write_text(f"deb [signed-by={KEYRING}] {_mirror()} {SUITE} main\n")
+    (state / "apt.conf").write_text(f"""
+        Dir::State "{state}"; Dir::State::status "{state}/status"; Dir::Cache "{state}";
+        Dir::Etc::sourcelist "{state}/sources.list"; Dir::Etc::sourceparts "{state}/empty";
+        Acquire::Languages "none"; APT::Install-Recommends "false";
+        #clear APT::Update; #clear Acquire::IndexTargets::deb::DEP-11;
+    """)
+    apt = ["apt-get", "--config-file", state / "apt.conf", "--yes"]
+    _run(*apt, "update", "--error-on=any")
+    _run(*apt, "install", "--download-only", PACKAGE)
+    for package in state.glob("archives/golang-*.deb"):
+        _run("dpkg", "--extract", package, ROOT)
+    (package,) = state.glob(f"archives/{PACKAGE}_*.deb")
+    number = _run("dpkg-deb", "--field", package, "Version").partition("-")[0]
+    shutil.rmtree(state)
+    version.write_text(number)
+    return number
+
+
+def peer() -> Path:
+    """Return the Go program, which is built again whenever its source has changed."""
+    files = sorted(SOURCE.glob("*.go"))
+    digest = hashlib.sha256(GO.encode() + b"".join(map(Path.read_bytes, files))).hexdigest()[:8]
+    if not (program := ROOT / f"peer-{digest}").exists():
+        go = install(GO) / "go"
+        client_go()
+        progress("building the Go peer, which takes a few minutes the first time")
+        env = os.environ | {"GO111MODULE": "off", "GOTOOLCHAIN": "local", "CGO_ENABLED": "0"}
+        env |= {"GOPATH": str(ROOT / "usr/share/gocode"), "GOCACHE": str(ROOT / "compiled")}
+        _run(go, "build", "-o", partial := program.with_suffix(".partial"), *files, env=env)
+        partial.rename(program)
+    return program
