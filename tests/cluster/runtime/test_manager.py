@@ -127,14 +127,17 @@ def test_a_standby_is_warm_ready_and_idle_and_takes_over(fleet, start, relay):
         assert series in metrics
     assert "did" not in second.log
 
-    lists = relay.requests.count(("GET", f"/apis/{GROUP}/v1/namespaces/{fleet.namespace}/widgets"))
+    path = f"/apis/{GROUP}/v1/namespaces/{fleet.namespace}/widgets"
+    assert relay.requests.count(("GET", path)) == 1
+    # Only a standby that saw the last renewal may trust the note that comes with the release.
+    until(lambda: any(sent == "WATCH" and "leases" in path for sent, path in relay.requests))
+    fleet.renewals(1)
     assert first.stop() == 0
     second.logs("did finish w")
     assert second.leader()["isLeader"]
-    assert lists == 1
-    assert (
-        relay.requests.count(("GET", f"/apis/{GROUP}/v1/namespaces/{fleet.namespace}/widgets")) == 1
-    )
+    # The cache is not listed again. A leader only adds a search for objects that left the selector.
+    until(lambda: relay.requests.count(("WATCH", path)) > 1)
+    assert relay.requests.count(("GET", path)) <= 2
 
 
 @pytest.mark.parametrize("how", ["SIGTERM", "handover"])

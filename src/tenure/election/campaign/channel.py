@@ -71,7 +71,8 @@ class Channel:
                         changes = await self.part.changes_until(reservation.version, self._timeout)
                     self._elector.recalled(self._now(), self._index, reservation, changes)
         except (KubeError, TimeoutError) as error:
-            self._report.recall_failed(self.part, error)
+            if self._elector.views[self._index].snapshot is reservation:
+                self._report.recall_failed(self.part, error)
         self._recalling = None
         self._advance()
 

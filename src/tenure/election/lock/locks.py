@@ -53,10 +53,10 @@ class LockObject:
             except ApiError as error:
                 if error.status != 410 or not (oldest := OLDEST.search(error.message)):
                     raise
-                # A busy server forgets while we ask, so aim ahead by what it forgot last time.
-                start = int(oldest[1]) + (2 * (int(oldest[1]) - start) if attempt else 0)
-                if start >= version:
+                if (kept := int(oldest[1])) >= version:
                     break
+                # A busy server forgets while we ask, so aim ahead by what it forgot last time.
+                start = kept + (min(2 * (kept - start), (version - kept) // 2) if attempt else 0)
         raise KubeError("the API server no longer remembers them")
 
     async def _replay(self, start: int, version: int, timeout: float) -> list[Change]:

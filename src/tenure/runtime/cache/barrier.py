@@ -18,6 +18,7 @@ from tenure.kube.errors import ApiError
 from tenure.kube.listwatch import Selection
 from tenure.kube.resources import Object, Resource
 from tenure.kube.selectors import surely_excludes
+from tenure.runtime.cache.entry import rank
 from tenure.runtime.cache.informer import POLL, Informer, Informers
 from tenure.runtime.cache.store import Store
 
@@ -84,13 +85,20 @@ class Barrier:
         self._unanswered[name] -= bool(resource)
 
     def wrote(self, resource: Resource, key: str, answer: Object, version: str | None) -> None:
-        """Take in the answer to a write, before the caches do. A removal has no `version`."""
+        """Take in the answer to a write, before the caches do."""
         for informer in self._informers.named(resource.name):
-            cached = key in informer.entries
-            if version and version.isdecimal():
-                if cached or not surely_excludes(informer.selection, answer):
-                    self._mark(informer, int(version))
-            elif not (cached and informer.selection.resource == resource and answer is REMOVED):
+            if not rank(version):
+                self._doubted.add(informer)
+            elif key in informer.entries or not surely_excludes(informer.selection, answer):
+                self._mark(informer, rank(version))
+
+    def removed(self, resource: Resource, key: str, last: str | None) -> None:
+        """Take in that an object was removed at its `last` version, before the caches do."""
+        for informer in self._informers.named(resource.name):
+            # The watch will give the deletion's version, or has done so already.
+            awaited = key in informer.entries and informer.selection.resource == resource
+            passed = key not in informer.entries and 0 < rank(last) <= informer.position
+            if not (awaited or passed):
                 self._doubted.add(informer)
 
     async def note(self) -> str:
@@ -114,10 +122,6 @@ class Barrier:
 
     def _mark(self, informer: Informer, version: int) -> None:
         self._marks[informer] = max(self._marks[informer], version)
-
-
-# Stands for the answer to a deletion.
-REMOVED: Object = {}
 
 
 def _name(selection: Selection) -> str:

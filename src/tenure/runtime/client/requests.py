@@ -20,8 +20,7 @@ from tenure.kube.client import APPLY_PATCH, JSON, MERGE_PATCH
 from tenure.kube.errors import ApiError
 from tenure.kube.objects import finalizers_of
 from tenure.kube.resources import NAMESPACES, Object, Resource
-from tenure.runtime.cache.barrier import REMOVED
-from tenure.runtime.cache.informer import Entry
+from tenure.runtime.cache.entry import Entry, rank
 from tenure.runtime.client.call import Call, Target
 from tenure.runtime.client.writes import Step, Write
 
@@ -84,7 +83,7 @@ class Requests:
             found.append({"metadata": {"uid": target.uid, "resourceVersion": target.version}})
         recent = [each for each in found if _is_since(target.version, version_of(each))]
         same = [each for each in recent if target.uid in (None, each["metadata"]["uid"])]
-        return sorted(same, key=lambda each: _rank(version_of(each)), reverse=True)
+        return sorted(same, key=lambda each: rank(version_of(each)), reverse=True)
 
     async def at_latest(
         self,
@@ -209,9 +208,10 @@ class Requests:
         name = metadata.get("name") or target.name or ""
         if self.call.identity:
             self.call.writes.append(Write(target.resource, name, method, target.path, body, step))
-        self.call.barrier.wrote(
-            target.resource, target.key, REMOVED if step and not after else answer, after
-        )
+        if step and not after:
+            self.call.barrier.removed(target.resource, target.key, before)
+        else:
+            self.call.barrier.wrote(target.resource, target.key, answer, after)
         for entry in self._entries(target, whole=True):
             self.call.readings.note_status(entry.uid, entry.resource_version, entry.json)
         for informer in informers:
@@ -254,13 +254,9 @@ def _precondition(body: Any) -> str | None:
     return version_of(body) if body and isinstance(body, dict) else None
 
 
-def _rank(version: str | None) -> int:
-    return int(version) if version and version.isdecimal() else 0
-
-
 def _is_since(oldest: str | None, version: str | None) -> bool:
     """An aggregated API's versions need not be numbers, and then they have no order."""
-    return oldest in (None, version) or 0 < _rank(oldest) <= _rank(version)
+    return oldest in (None, version) or 0 < rank(oldest) <= rank(version)
 
 
 def _has_gone(obj: Object) -> bool:
