@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
@@ -23,7 +23,7 @@ from tenure.runtime.controller import metrics
 from tenure.runtime.controller.controller import Controller
 from tenure.runtime.replica.hooks import enter_lifespan
 from tenure.runtime.replica.leadership import Leadership
-from tenure.runtime.replica.phases import Phases
+from tenure.runtime.replica.phases import Ability, Phase, Phases
 from tenure.runtime.replica.readiness import Readiness
 from tenure.runtime.replica.term_work import Duties
 from tenure.runtime.schedules.running import Schedule
@@ -200,18 +200,21 @@ class Replica:
         checks: asyncio.Task[None] | None = None
         while True:
             self._wake.clear()
-            self._readiness.assess(self._now())
+            before = self._readiness.ability
+            steady = self._readiness.assess(self._now()) is before is Ability.ALL
             for each in self._leaderships:
-                each.wake.set()
+                # An able leader has nothing to decide until its election interrupts it.
+                if not steady or each.phases.phase is not Phase.LEADING:
+                    each.wake.set()
             working = any(each.working for each in self._leaderships)
             if working and not checks:
                 checks = tasks.spawn(self.access.client.check_backends())
             elif checks and not working:
                 checks.cancel()
                 checks = None
-            with suppress(TimeoutError):
-                async with asyncio.timeout(REVIEW_PERIOD):
-                    await self._wake.wait()
+            timer = self.loop.call_later(REVIEW_PERIOD, self._wake.set)
+            await self._wake.wait()
+            timer.cancel()
 
     async def _take_part(self, leadership: Leadership) -> None:
         def on_term(leading: bool) -> None:
