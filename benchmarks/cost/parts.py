@@ -21,7 +21,7 @@ CHILDREN = [
     Resource("", "v1", "configmaps", "ConfigMap"),
     Resource("apps", "v1", "deployments", "Deployment"),
 ]
-SETTLE = 3
+SETTLE, AT_REST = 3, 10
 
 
 def _stop(operator: Operator) -> None:
@@ -149,7 +149,7 @@ def idle(cluster: Cluster, seconds: int) -> Figures:
         }
         for leader in leaders.values():
             leader.said("leading")
-        time.sleep(SETTLE)
+        time.sleep(AT_REST)
         before = {side: leader.cpu() for side, leader in leaders.items()}
         time.sleep(seconds)
         for side, leader in leaders.items():

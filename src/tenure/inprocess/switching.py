@@ -8,7 +8,7 @@ threads stretch it to seconds. The interval is therefore shortened for as long a
 import asyncio
 import sys
 
-PERIOD = 0.25
+PERIOD, CALM_PERIOD = 0.25, 1.0
 # A timer that is later than the first has waited behind several threads. One that is within the
 # second has hardly waited at all.
 STARVED, PROMPT = 0.01, 0.002
@@ -39,7 +39,7 @@ class Switching:
         if self._share == 1:
             self._usual = sys.getswitchinterval()
         self._use(next_share(self._share, self._loop.time() - self._timer.when(), self._usual))
-        self._timer = self._loop.call_later(PERIOD, self._adapt)
+        self._timer = self._loop.call_later(PERIOD if self._share < 1 else CALM_PERIOD, self._adapt)
 
     def _use(self, share: float) -> None:
         if share != self._share:

@@ -16,7 +16,7 @@ from urllib.parse import urlencode
 import aiohttp
 import msgspec
 
-from tenure.concurrency import FairTimer
+from tenure.concurrency import FairTimer, Slots
 from tenure.kube.config.settings import Config
 from tenure.kube.connection.endpoints import keep_learning
 from tenure.kube.connection.failures import explain, unreachable
@@ -71,6 +71,8 @@ class Client:
         self._transport = Transport(config, self.servers)
         self.check_backends = self._transport.check_backends
         self.websocket = self._transport.websocket
+        # Each list that is under way needs a connection, beside those that the watches hold.
+        self._listing = Slots()
         self._retrier = Retrier(self.is_ready)
         self._date: tuple[str, float] | None = None
         self._learning: asyncio.Task[None] | None = None
@@ -161,7 +163,8 @@ class Client:
                 return decode_page(bytes(content), raw=raw), len(content)
 
         request = Request("GET", path, _query(params), {"Accept": accept}, None, receive)
-        return await self._send(request, timeout)
+        async with self._listing.take():
+            return await self._send(request, timeout)
 
     async def read_bytes(self, path: str, params: Params, timeout: float, most_bytes: int) -> bytes:
         """Return the first `most_bytes` of an answer that is not JSON, such as a log."""

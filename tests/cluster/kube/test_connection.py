@@ -18,10 +18,12 @@ from support.balancer import Balancer
 from support.fleet import error_line, tenure
 from support.proxies import Gateway, Tunnel
 from support.waiting import eventually
+from yarl import URL
 
 from tenure.kube.client import Client
 from tenure.kube.config import load_config
 from tenure.kube.config.settings import Source
+from tenure.kube.connection import backends
 from tenure.kube.connection.endpoints import addresses_in
 from tenure.kube.errors import ApiError, Unreachable
 from tenure.kube.resources import CONFIGMAPS
@@ -109,6 +111,21 @@ async def test_behind_one_address_a_silent_backend_is_found_with_no_request_to_h
             checks = asyncio.create_task(client.check_backends())
             assert [event async for event in events] == []
             checks.cancel()
+
+
+@pytest.mark.parametrize("count", [1, 2], ids=["one server", "two servers"])
+async def test_only_an_address_with_one_server_behind_it_is_checked_less_often(config, count):
+    tls, checked = ssl.create_default_context(), backends.Backends()
+    tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    other_tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    trustme.CA().issue_cert("other").configure_cert(other_tls)
+    serving = asyncio.start_server(lambda _, writer: writer.close(), "127.0.0.1", ssl=other_tls)
+    async with await serving as other:
+        servers = [config.server, f"https://127.0.0.1:{other.sockets[0].getsockname()[1]}"]
+        with Balancer(servers[:count]) as balancer:
+            for _ in range(2 * backends.FIRST_PROOF + 2):
+                assert await checked.answer(URL(balancer.url), tls, 60)
+    assert checked.period == (backends.ONE_SERVER_PERIOD if count == 1 else backends.PERIOD)
 
 
 @pytest.mark.parametrize("count", [1, 2], ids=["one address", "two addresses"])

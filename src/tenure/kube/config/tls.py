@@ -6,9 +6,13 @@ import ssl
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from tenure.kube.errors import KubeError
+
+# The session that this task's next connection offers to resume. asyncio has no option for it.
+resumed_session: ContextVar[ssl.SSLSession | None] = ContextVar("tenure_session", default=None)
 
 
 class _Context(ssl.SSLContext):
@@ -20,7 +24,7 @@ class _Context(ssl.SSLContext):
     def wrap_bio(self, *args: Any, **options: Any) -> ssl.SSLObject:
         if self.server_name:
             options["server_hostname"] = self.server_name
-        return super().wrap_bio(*args, **options)
+        return super().wrap_bio(*args, **options | {"session": resumed_session.get()})
 
 
 def tls_context(

@@ -2,6 +2,7 @@
 
 import socket
 import time
+from asyncio.sslproto import SSLProtocol
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -17,6 +18,9 @@ from tenure.concurrency import fair_timeout
 TCP_OPTIONS = {"TCP_KEEPIDLE": 2, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 4, "TCP_USER_TIMEOUT": 6000}
 FIRST_DIAL_LIMIT, SHORTEST_DIAL_LIMIT = 1.0, 0.5
 _NO_LIMIT = aiohttp.ClientTimeout()
+# asyncio gives each TLS connection a buffer of 256 KiB, and each watch has a connection. The size
+# only sets how much one system call reads, and there is no setting for one connection.
+SSLProtocol.max_size = 2**13  # type: ignore[misc]
 
 
 class NotSent(Exception):

@@ -14,6 +14,7 @@ from yarl import URL
 from tenure.concurrency import fair_timeout
 from tenure.kube.config.credentials import Credential, Credentials
 from tenure.kube.config.settings import Config
+from tenure.kube.connection.backends import Backends
 from tenure.kube.connection.failures import causes, explain, unreachable
 from tenure.kube.connection.hangs import READY, Exchange, Hangs
 from tenure.kube.connection.pool import NotSent, allow_pauses, new_pool
@@ -26,7 +27,6 @@ T = TypeVar("T")
 # Every API server's certificate has this name, while not every one has the server's own address.
 SERVICE_NAME = "kubernetes.default.svc"
 PROBE_TIMEOUT = 3.0
-BACKEND_CHECK_PERIOD = 1.0
 
 
 class Reopen(Exception):
@@ -142,23 +142,16 @@ class Transport:
         return False
 
     async def check_backends(self) -> None:
-        """Behind one address, keep opening connections in order to find a silent backend.
-
-        A load balancer may have sent only a watch to that backend, and then no request hangs.
-        """
+        """Behind one address, keep opening connections in order to find a silent backend."""
+        backends = Backends()
         while True:
-            await asyncio.sleep(BACKEND_CHECK_PERIOD)
+            await asyncio.sleep(backends.period)
             url = URL(server := self._servers.current)
             if len(self._servers.addresses) > 1 or self._config.proxy or url.scheme != "https":
                 continue
-            # Any other failure closes a connection, and so is noticed by whoever uses it.
-            with suppress(KubeError, OSError):
+            with suppress(KubeError):
                 tls = (await self._credentials.current()).tls
-                try:
-                    async with fair_timeout(self._pool.dial_limit):
-                        _, writer = await asyncio.open_connection(url.host, url.port, ssl=tls)
-                    writer.close()
-                except TimeoutError:
+                if not await backends.answer(url, tls, self._pool.dial_limit):
                     self._hangs.doubt(server)
 
     async def _send(self, request: Request[T]) -> T:

@@ -1,6 +1,7 @@
 """Status conditions, in any form that a reconciler may hold a status in."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, get_type_hints
 
 from tenure.errors import TenureError
@@ -61,6 +62,7 @@ def set_condition(
     status.conditions = to_type(plain["conditions"], _type_of_conditions(type(status)))
 
 
+@cache
 def _type_of_conditions(shape: type) -> object:
     if is_model(shape):
         return shape.model_fields["conditions"].annotation  # type: ignore[attr-defined]
