@@ -16,6 +16,8 @@ class Connection:
     client_port: int
     backend: int
     open: bool = True
+    # Whether its bytes are dropped, as by a backend that has frozen.
+    silent: bool = False
 
 
 class Balancer:
@@ -70,7 +72,7 @@ class Balancer:
             with suppress(OSError, asyncio.CancelledError):
                 replies, requests = await asyncio.open_connection(server.hostname, server.port)
                 writers.append(requests)
-                copies = [_copy(reader, requests), _copy(replies, writer)]
+                copies = [_copy(reader, requests, connection), _copy(replies, writer, connection)]
                 tasks = [asyncio.create_task(copy) for copy in copies]
                 await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
                 for task in tasks:
@@ -81,8 +83,8 @@ class Balancer:
                 each.close()
 
 
-async def _copy(reader, writer):
+async def _copy(reader, writer, connection):
     with suppress(OSError):
         while data := await reader.read(65536):
-            writer.write(data)
+            writer.write(b"" if connection.silent else data)
             await writer.drain()

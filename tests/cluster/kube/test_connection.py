@@ -23,6 +23,7 @@ from yarl import URL
 from tenure.kube.client import Client
 from tenure.kube.config import load_config
 from tenure.kube.config.settings import Source
+from tenure.kube.config.tls import tls_context
 from tenure.kube.connection import backends
 from tenure.kube.connection.endpoints import addresses_in
 from tenure.kube.errors import ApiError, Unreachable
@@ -113,10 +114,21 @@ async def test_behind_one_address_a_silent_backend_is_found_with_no_request_to_h
             checks.cancel()
 
 
+async def test_behind_one_address_a_write_to_a_silent_backend_is_given_up(config, silent):
+    with Balancer([config.server, silent]) as balancer:
+        async with Client(replace(config, servers=(balancer.url,))) as client:
+            await client.request("GET", "/api")
+            balancer.connections[0].silent = True
+            checks = asyncio.create_task(client.check_backends())
+            with pytest.raises(Unreachable, match="it fell silent"):
+                await client.request("POST", ALL, body={}, timeout=100)
+            checks.cancel()
+
+
 @pytest.mark.parametrize("count", [1, 2], ids=["one server", "two servers"])
 async def test_only_an_address_with_one_server_behind_it_is_checked_less_often(config, count):
-    tls, checked = ssl.create_default_context(), backends.Backends()
-    tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    tls = tls_context(ca="", insecure=True, server_name="", certificate="", key="")
+    checked = backends.Backends()
     other_tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     trustme.CA().issue_cert("other").configure_cert(other_tls)
     serving = asyncio.start_server(lambda _, writer: writer.close(), "127.0.0.1", ssl=other_tls)

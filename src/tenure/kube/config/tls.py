@@ -24,7 +24,8 @@ class _Context(ssl.SSLContext):
     def wrap_bio(self, *args: Any, **options: Any) -> ssl.SSLObject:
         if self.server_name:
             options["server_hostname"] = self.server_name
-        return super().wrap_bio(*args, **options | {"session": resumed_session.get()})
+        options["session"] = resumed_session.get()
+        return super().wrap_bio(*args, **options)
 
 
 def tls_context(

@@ -30,7 +30,7 @@ class Backends:
 
     @property
     def period(self) -> float:
-        """How long to wait before the next check. A lone server's silence shows in every request."""
+        """The wait before the next check. A lone server's silence shows in every request."""
         return PERIOD if self._unproven else ONE_SERVER_PERIOD
 
     async def answer(self, url: URL, tls: ssl.SSLContext, limit: float) -> bool:

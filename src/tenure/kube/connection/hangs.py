@@ -66,7 +66,7 @@ class Hangs:
         self._examined: Exchange | None = None
         # Recent latency of requests for locks. Without it, a slow etcd would raise alarm on alarm.
         self._slowest = 0.0
-        self._calm_until = -inf
+        self._calm_until = self._silent_backend_at = -inf
 
     def sent(self, exchange: Exchange) -> None:
         self._waiting.add(exchange)
@@ -103,6 +103,21 @@ class Hangs:
                 hung = each.watch and each.examined and each.server == server
                 if hung and each.limit.when() is None:
                     each.limit.reschedule(at)
+
+    def met_silent_backend(self, server: str) -> None:
+        """One of the servers behind the address `server` is silent, and any connection may be its.
+
+        No later connection can be, so only the first of a run of such findings ends a request.
+        """
+        now, loop_now = time.monotonic(), asyncio.get_running_loop().time()
+        self.doubt(server)
+        if now > self._silent_backend_at + WARY_FOR:
+            self._retire()
+            for each in self._waiting:
+                if each.server == server and not each.prompt and each.limit.when() is None:
+                    patience = max(each.sent_at + each.excused + USUAL_LIMIT - now, LAST_CHANCE)
+                    each.limit.reschedule(loop_now + patience)
+        self._silent_backend_at = now
 
     def refused(self, server: str, status: int) -> None:
         """Look for a ready server when `server` is too busy, is starting, or has lost etcd."""

@@ -20,7 +20,7 @@ FIRST_DIAL_LIMIT, SHORTEST_DIAL_LIMIT = 1.0, 0.5
 _NO_LIMIT = aiohttp.ClientTimeout()
 # asyncio gives each TLS connection a buffer of 256 KiB, and each watch has a connection. The size
 # only sets how much one system call reads, and there is no setting for one connection.
-SSLProtocol.max_size = 2**13  # type: ignore[misc]
+SSLProtocol.max_size = 2**13
 
 
 class NotSent(Exception):

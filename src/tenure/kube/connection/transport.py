@@ -152,7 +152,7 @@ class Transport:
             with suppress(KubeError):
                 tls = (await self._credentials.current()).tls
                 if not await backends.answer(url, tls, self._pool.dial_limit):
-                    self._hangs.doubt(server)
+                    self._hangs.met_silent_backend(server)
 
     async def _send(self, request: Request[T]) -> T:
         dial_limit, refusing = self._pool.dial_limit, dict[str, str]()

@@ -59,7 +59,8 @@ def set_condition(
         )
     plain = {"conditions": to_plain(status.conditions or [])}
     objects.set_condition(plain, kind, value, reason, message, generation=generation)
-    status.conditions = to_type(plain["conditions"], _type_of_conditions(type(status)))
+    shape: type = type(status)
+    status.conditions = to_type(plain["conditions"], _type_of_conditions(shape))
 
 
 @cache
