@@ -41,6 +41,9 @@ lint: $(READY)
 soak: compiled
 	PYTHONPATH=tests $(BIN)/python -m simulation --histories 100000
 	PYTHONPATH=tests $(BIN)/python -m simulation --sharded --histories 5000
+	PYTHONPATH=tests $(BIN)/python -m simulation --peers --histories 5000
+	PYTHONPATH=tests $(BIN)/python -m simulation --peers --sharded --histories 500
+	PYTHONPATH=tests $(BIN)/python -m model
 	PYTHONPATH=tests $(BIN)/python -m simulation.catalog --histories 5000
 	PYTHONPATH=tests $(BIN)/python -m soak
 

@@ -4,6 +4,7 @@
 BENCHMARKS = [
     "failover",
     "lost_master",
+    "deputies",
     "pods",
     "fast_preset",
     "footprint",

@@ -15,6 +15,7 @@ from benchmarks.report import duration, median_and_worst, progress, ratio, table
 from benchmarks.teams import (
     PATIENCE,
     WORKLOADS,
+    Fault,
     Outcome,
     Route,
     Team,
@@ -74,11 +75,12 @@ def _trial(sandbox: Sandbox, trial: int, whole: bool) -> dict[tuple[Case, str], 
     workloads = iter(WORKLOADS)
     for case in CASES:
         if case.whole == whole:
-            teams[case, OURS] = Team(case.route, dies=case.dies, turn=trial)
+            fault = Fault.LEADER_DIES if case.dies else Fault.NONE
+            teams[case, OURS] = Team(case.route, fault=fault, turn=trial)
             # client-go sends everything over one HTTP/2 connection, which cannot be spread.
             if case.route is not Route.SPREAD:
                 kind = next(workloads)
-                teams[case, THEIRS] = Team(case.route, workload=kind, dies=case.dies, turn=trial)
+                teams[case, THEIRS] = Team(case.route, workload=kind, fault=fault, turn=trial)
     outcomes = asyncio.run(freeze(sandbox, list(teams.values()), whole=whole))
     return dict(zip(teams, outcomes, strict=True))
 

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from enum import Enum
+from enum import Enum, auto
 from pathlib import Path
 
-from benchmarks.candidates import CANDIDATES, Contest, few_at_once, kill, kubeconfig_for
+from benchmarks.candidates import CANDIDATES, Contest, few_at_once, kubeconfig_for
 from benchmarks.locks import NAMESPACE
 from benchmarks.operators import HERE, WIDGETS, install_crd
 from benchmarks.peers import VERSION, Peer, Seat, go_program
@@ -44,6 +44,15 @@ class Route(Enum):
     SPREAD = "one address, connections spread"
 
 
+class Fault(Enum):
+    """What happens to a team's own processes at the freeze."""
+
+    NONE = auto()
+    LEADER_DIES = auto()
+    LEADER_FREEZES = auto()
+    STANDBY_FREEZES = auto()
+
+
 @dataclass
 class Outcome:
     """What one freeze did to one team. The times are seconds from the freeze."""
@@ -66,11 +75,14 @@ class Team:
         route: Route,
         *,
         workload: Resource | None = None,
-        dies: bool = False,
+        fault: Fault = Fault.NONE,
         preset: str = "kubernetes",
         turn: int = 0,
+        size: int = CANDIDATES,
+        peers: bool = False,
     ) -> None:
-        self.route, self.dies, self.timings = route, dies, PRESETS[preset]
+        self.route, self.fault, self.timings = route, fault, PRESETS[preset]
+        self._size, self._peers = size, peers
         self._kind, self._preset, self._turn = workload or WIDGETS, preset, turn
         self._namespace = f"team-{secrets.token_hex(4)}"
 
@@ -88,7 +100,7 @@ class Team:
             balancer = stack.enter_context(Balancer(order, pinned))
         peer = self._peer([] if balancer else servers)
         self._contest = await stack.enter_async_context(Contest(peer, sandbox.kubeconfig))
-        for rank in range(CANDIDATES):
+        for rank in range(self._size):
             server = balancer.url if balancer else servers[rank]
             await self._contest.add(kubeconfig_for(sandbox, f"{self._namespace}-{rank}", server))
             if rank == 0:
@@ -101,21 +113,30 @@ class Team:
     async def before_freeze(self) -> None:
         self._contest.check_undisturbed()
         self._term = _term(await self._lease())
+        victim = self._contest.candidates[-1 if self.fault is Fault.STANDBY_FREEZES else 0]
+        self._victims = [] if self.fault is Fault.NONE else victim.family()
+
+    def strike(self) -> None:
+        for process in self._victims:
+            process.kill() if self.fault is Fault.LEADER_DIES else process.suspend()
 
     async def suffer(self, frozen_at: float) -> Outcome:
-        leader = self._contest.leader
-        if self.dies:
-            kill(leader.family())
+        leader, same = self._contest.leader, False
         created_at, reconciled_at = await self._reconcile("after")
-        # A term has survived once it is renewed later than it could have lasted unrenewed.
-        safe_at = frozen_at + self.timings.renew
-        await asyncio.sleep(safe_at + 2 * self.timings.retry - time.time())
-        lease = await self._lease()
-        renewed_at = datetime.fromisoformat(lease["spec"]["renewTime"]).timestamp()
-        same = _term(lease) == self._term and renewed_at > safe_at and len(leader.spans()) == 1
+        if self.fault in (Fault.NONE, Fault.STANDBY_FREEZES):
+            # A term has survived once it is renewed later than it could have lasted unrenewed.
+            safe_at = frozen_at + self.timings.renew
+            await asyncio.sleep(safe_at + 2 * self.timings.retry - time.time())
+            same = await self.kept_term(safe_at)
         others = [each.lines for each in self._contest.candidates if each is not leader]
         times = (reconciled_at - frozen_at, created_at - frozen_at)
         return Outcome(*times, same, leader.lines, others)
+
+    async def kept_term(self, renewed_after: float) -> bool:
+        lease, leader = await self._lease(), self._contest.leader
+        renewed_at = datetime.fromisoformat(lease["spec"]["renewTime"]).timestamp()
+        unbroken = _term(lease) == self._term and len(leader.spans()) == 1
+        return unbroken and renewed_at > renewed_after and leader.process.returncode is None
 
     def _peer(self, servers: Sequence[str]) -> Peer:
         if self._kind is not WIDGETS:
@@ -125,6 +146,7 @@ class Team:
 
         def command(_: Seat) -> list[str]:
             flags = [f"--preset={self._preset}", *(f"--server={server}" for server in servers)]
+            flags += ["--peer-listen=127.0.0.1:0"] if self._peers else []
             return [sys.executable, str(HERE / "operator_tenure.py"), self._namespace, *flags]
 
         return Peer("Tenure", command, working="successfully acquired")
@@ -169,12 +191,15 @@ def three_masters() -> Iterator[Sandbox]:
         yield sandbox
 
 
-async def freeze(sandbox: Sandbox, teams: Sequence[Team], *, whole: bool) -> list[Outcome]:
-    """Start the teams, and freeze under all of them one API server, or etcd's leader's master."""
+async def freeze(sandbox: Sandbox, teams: Sequence[Team], *, whole: bool | None) -> list[Outcome]:
+    """Start the teams, and freeze under all of them one API server, or etcd's leader's master.
+
+    With None for `whole`, only the teams' own faults strike.
+    """
     async with Probe(sandbox, WITNESS) as probe, AsyncExitStack() as stack:
         sandbox._move_etcd_leader(VICTIM if whole else WITNESS)
         await few_at_once(team.start(sandbox, probe, stack) for team in teams)
-        retry = max(team.timings.retry for team in teams)
+        retry = min(team.timings.retry for team in teams)
         await asyncio.sleep(retry)
         for team in teams:
             await team.before_freeze()
@@ -184,7 +209,10 @@ async def freeze(sandbox: Sandbox, teams: Sequence[Team], *, whole: bool) -> lis
         # This puts the freeze at a uniform phase of each leader's renewals.
         await asyncio.sleep(random.uniform(0, retry))
         frozen_at = time.time()
-        (sandbox.freeze_master if whole else sandbox._freeze_api_server)(VICTIM)
+        for team in teams:
+            team.strike()
+        if whole is not None:
+            (sandbox.freeze_master if whole else sandbox._freeze_api_server)(VICTIM)
         outcomes = await asyncio.gather(*(team.suffer(frozen_at) for team in teams))
     sandbox.thaw_master(VICTIM)
     for outcome in outcomes:

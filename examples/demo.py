@@ -22,8 +22,9 @@ NAMES = ("ada", "bob", "cyd")
 PROGRAM = 'echo "$TENURE_IDENTITY $TENURE_TOKEN $$"; exec sleep 600'
 INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 PATIENCE = 60
-# A killed manager cannot release its lock, so the standby waits out this preset's lease of 8 s.
-TIMINGS = "--preset=fast"
+# A killed manager cannot release its lock. Its deputy takes over without waiting out this lease.
+TIMINGS = "--preset=openshift"
+PEERS = "--peer-listen=127.0.0.1:0"
 # The managers try this master first. The sandbox's controller manager uses master 0.
 FIRST_CHOICE = 1
 
@@ -121,7 +122,14 @@ def catalog(folder: Path, cleanup: ExitStack, servers: list[str]) -> None:
     run("kubectl", "create", "-f", "-", given=run("tenure", "manifests", "--crds"))
     run("kubectl", "wait", "--for=condition=Established", "crd", "--all")
     order = servers[FIRST_CHOICE:] + servers[:FIRST_CHOICE]
-    manager = ("tenure", "manager", TIMINGS, *(f"--server={url}" for url in order), "--identity")
+    manager = (
+        "tenure",
+        "manager",
+        TIMINGS,
+        PEERS,
+        *(f"--server={url}" for url in order),
+        "--identity",
+    )
     leader = Service(folder / "dee.log", cleanup, *manager, "dee")
     leader.says("successfully acquired lease")
     standby = Service(folder / "eve.log", cleanup, *manager, "eve")
@@ -136,15 +144,20 @@ def catalog(folder: Path, cleanup: ExitStack, servers: list[str]) -> None:
     print(run("kubectl", "create", "-f", "-", given=json.dumps(registration)), end="")
     show("tenure", "catalog", "sync", "broker", "sample")
     show("tenure", "catalog", "marketplace")
-    standby.says("is led by")
+    leader.says("are now: eve")
+    show("tenure", "leaders", "tenure-controller-manager")
 
     print("\n8. Order a database, and kill dee with SIGKILL while the broker creates it")
     order = ("provision", "orders", "--class", "sample-db", "--plan", "slow", "--no-wait")
     show("tenure", "catalog", *order)
     broker.says("provision")
+    killed_at = time.monotonic()
     leader.process.kill()
+    standby.says("successfully acquired lease")
+    gap = time.monotonic() - killed_at
+    print(f"dee released nothing, and its lease is 137 s. Its deputy eve leads after {gap:.1f} s.")
 
-    print("\n9. Bind to it. eve carries on when dee's lease has run out")
+    print("\n9. Bind to it. eve carries on with the order")
     show("tenure", "catalog", "bind", "orders", "--timeout", f"{PATIENCE}s")
     show("kubectl", "get", "serviceinstances,servicebindings,secrets")
     show("kubectl", "get", "lease", "tenure-controller-manager")

@@ -6,6 +6,7 @@ import time
 from functools import partial
 from multiprocessing import Pool
 
+from simulation.deputies import history as deputies
 from simulation.history import replay, run_history
 from simulation.sharding import history as sharded
 
@@ -38,8 +39,11 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the seed of the first")
     parser.add_argument("--seed", type=int, help="print the transcript of this one history")
     parser.add_argument("--sharded", action="store_true", help="fleets that mix layouts")
+    parser.add_argument("--peers", action="store_true", help="replicas that name deputies")
     options = parser.parse_args()
     run = sharded.run_history if options.sharded else run_history
+    if options.peers:
+        run = deputies.run_sharded_history if options.sharded else deputies.run_history
     if options.seed is not None:
         print(replay(options.seed, run))
         return bool(run(options.seed).violation)

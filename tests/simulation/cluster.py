@@ -15,7 +15,7 @@ class Cluster:
         self.referee = Referee(world, go_is_tame=go_is_tame)
         self.stale_watches = stale_watches
         self.processes = []
-        self.replicas = {}
+        self.replicas, self.aides = {}, {}
 
     def start(self, identity, *args, go=False, **options):
         name = f"{identity}_{len(self.processes)}"

@@ -42,6 +42,7 @@ class Mischief:
                 "may_watch": chance(0.85),
                 "state_directory": chance(0.3),
                 "stubborn": chance(0.6),
+                "liaison": self._liaison(),
             }
         else:
             options = {"go": True, "own_lease": chance(0.5), "blanks": plan.go == "wild"}
@@ -51,6 +52,11 @@ class Mischief:
         # One replica always comes back, so that there is somebody to lead.
         if identity == "a" or chance(0.8):
             process.on_exit = partial(self._restart, identity)
+
+    def _liaison(self, *, commands=True):
+        if self._plan.peers and self._world.chance(self._plan.peers):
+            return {"lethal": not commands or self._world.chance(0.5)}
+        return None
 
     def _tame_kind(self, kind):
         """Go's dual lock overwrites a lone Lease, and creates one without the ConfigMap."""
@@ -71,7 +77,7 @@ class Mischief:
             self._snapshots.append(self._cluster.store.snapshot())
         accepted = new.handover and new.handover != old.handover and new.handover.accepted_by
         offered = new.holder_mark and new.mark.state == State.OFFERED
-        moved = accepted or new.record.holder != old.record.holder
+        moved = accepted or (new.record.holder, new.deputies) != (old.record.holder, old.deputies)
         if moved and self._world.chance(0.5 if accepted or offered else 0.3):
             victim = new.record.holder if offered else who
             self._world.after(0.02 * self._random.random() ** 2, self._strike, victim)
@@ -127,6 +133,58 @@ class Mischief:
     def _terminate(self, victim):
         victim.note("is asked to stop")
         victim.later(0, victim.terminate)
+
+    def _vanish(self, victim):
+        victim.vanish()
+
+    def _freeze(self, victim):
+        self._pause(victim)
+        if victim.aide:
+            victim.aide.stalled_until = victim.paused_until
+
+    def _briefly(self, victim, *what):
+        until = self._world.now + self._world.before_calm(self._random.uniform(0.2, 4))
+        victim.note(*what, "until", until)
+        return until
+
+    def _stall_liaison(self, victim):
+        if victim.aide:
+            victim.aide.stalled_until = self._briefly(victim, "has its liaison stall")
+
+    def _rough_peers(self, victim):
+        if victim.aide:
+            victim.aide.rough_until = self._until(victim, "has heartbeats delayed and lost")
+
+    def _cut(self, sender, recipient, until):
+        if sender.aide:
+            sender.aide.cut_until[recipient.name] = until
+
+    def _isolate(self, victim):
+        victim.mute_until = victim.deaf_until = until = self._until(victim, "is isolated")
+        for other in self._cluster.living():
+            self._cut(victim, other, until)
+            self._cut(other, victim, until)
+
+    def _flicker(self, victim):
+        """Short partitions, each in one direction, among the peers and towards the API."""
+        for _ in range(self._random.randint(3, 9)):
+            self._world.after(
+                self._world.before_calm(8 * self._random.random()), self._blink, victim
+            )
+
+    def _blink(self, victim):
+        other = self._random.choice(self._cluster.living() or [victim])
+        match self._random.choice(("mute", "deaf", "to", "to", "from", "other")):
+            case "mute":
+                victim.mute_until = self._briefly(victim, "is mute")
+            case "deaf":
+                victim.deaf_until = self._briefly(victim, "is deaf")
+            case "to":
+                self._cut(victim, other, self._briefly(victim, "cannot reach", other.name))
+            case "from":
+                self._cut(other, victim, self._briefly(other, "cannot reach", victim.name))
+            case "other":
+                other.mute_until = self._briefly(other, "is mute")
 
     def _spoil_watch(self, victim):
         if victim.is_go or not victim.watches:

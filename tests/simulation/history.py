@@ -68,5 +68,6 @@ def replay(seed, run=run_history, **fixed):
     outcome = run(seed, recording=True, **fixed)
     verdict = f"seed {seed}: {outcome.violation or 'every check held'}"
     command = f"replay: PYTHONPATH=tests python -m simulation --seed {seed}"
-    command += " --sharded" * (run is not run_history)
+    where = f"{run.__module__}.{run.__name__}"
+    command += " --sharded" * ("shard" in where) + " --peers" * ("deputies" in where)
     return "\n".join([*outcome.transcript, verdict, *([] if fixed else [command])])

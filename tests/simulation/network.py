@@ -67,7 +67,8 @@ class Lock(LockObject):
         replica, base = self._replica, write.base
         kept = isinstance(write, Accept)
         content = (base.record, base.mark) if kept else (write.record, write.term)
-        swap = partial(replica.store.swap, replica.name, self._key, base, *content, write.handover)
+        content += (write.handover, write.roster)
+        swap = partial(replica.store.swap, replica.name, self._key, base, *content)
         return await ask(replica, swap, timeout, self._part)
 
     async def changes_until(self, version, timeout):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from simulation.store import ELSEWHERE
+from tenure.election.core.liaison import GIVE_UP, PROMISE, STOP
 from tenure.election.core.timings import PRESETS, Timings
 
 SUBSECOND = Timings(3, 2.6, 0.45)
@@ -51,6 +52,8 @@ class Plan:
     wait_after_create: bool
     # For a bare lock name, the namespaces that the replicas' contexts may have.
     homes: tuple[str, ...]
+    # The chance that a replica exchanges heartbeats.
+    peers: float
 
     @property
     def lease(self):
@@ -59,7 +62,8 @@ class Plan:
     @property
     def drift(self):
         """How much slower than the fastest clock the slowest may run."""
-        return 0.999 * min((each.lease - each.renew) / (2 * each.lease) for each in self.timings)
+        drift = min((each.lease - each.renew) / (2 * each.lease) for each in self.timings)
+        return 0.999 * (min(drift, 1 - (PROMISE + STOP) / GIVE_UP) if self.peers else drift)
 
     @property
     def recovery_bound(self):
@@ -86,6 +90,7 @@ def draw_plan(random, **fixed):
         "replicas": random.choice((2, 2, 3)),
         "go": go,
         "homes": (),
+        "peers": 0,
         "wait_after_create": random.random() < 0.25,
     }
     return Plan(**drawn | fixed)

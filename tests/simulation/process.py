@@ -21,6 +21,8 @@ class Process:
         self.objects = OBJECTS[kind]
         self.alive = True
         self.on_exit = lambda: None
+        # Its liaison, and the last deadline of its deputies that its watchdog was given.
+        self.aide, self.limit = None, inf
         self.paused_until = self.rough_until = self.refused_until = -inf
         self.mute_until = self.deaf_until = -inf
         self._offset = self.world.random.uniform(0, 1e5)
@@ -57,7 +59,20 @@ class Process:
         if self.alive:
             self.alive = False
             self.note(how)
+            if self.aide:
+                self.aide.exit(farewell=True)
             self.on_exit()
+
+    def vanish(self):
+        """Die with every process at once, as on a lost node."""
+        if self.aide:
+            self.aide.exit(farewell=False)
+        self.crash()
+
+    def set_limit(self, deadline):
+        self.limit = deadline
+        for work in self.works:
+            work.watchdog()
 
     def travel(self, cut_until):
         """How long a message takes one way. A partition loses it, or holds it until it heals."""

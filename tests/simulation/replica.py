@@ -1,9 +1,11 @@
 """A Tenure replica: the shipped `Campaign` on a simulated loop, and the checks on its conduct."""
 
 from dataclasses import replace
+from functools import partial
 from math import inf
 
 from simulation import network
+from simulation.aide import Aide
 from simulation.loop import Loop
 from simulation.process import Process
 from simulation.store import ELSEWHERE
@@ -35,6 +37,7 @@ class Replica(Process):
         state_directory=False,
         stubborn=True,
         home=None,
+        liaison=None,
     ):
         super().__init__(cluster, name, kind, timings, rate)
         # With a `home`, the lock's name is bare, and that namespace is the context's.
@@ -66,7 +69,9 @@ class Replica(Process):
         if home:
             settings = replace(settings, namespace=home, bare=True, scope=(EVERYWHERE,))
         directory = network.StateDirectory(self) if state_directory else None
-        self.campaign = self.loop.run(Campaign, shared, settings, self, directory)
+        self.aide = liaison and Aide(self, settings, **liaison)
+        campaign = partial(Campaign, link=self.aide and self.aide.link)
+        self.campaign = self.loop.run(campaign, shared, settings, self, directory)
         self.elector = self.campaign.elector
         self.elector.advance = self._checked_advance
         self.loop.run(self.loop.create_task, self._live())
@@ -83,6 +88,10 @@ class Replica(Process):
     def provably_dead(self):
         return not self.alive and not (self.work and self.work.running)
 
+    @property
+    def works(self):
+        return [self.work] if self.work else []
+
     def terminate(self):
         if self.work and self.work.running:
             self.work.drain()
@@ -97,7 +106,7 @@ class Replica(Process):
 
     def crash(self):
         if self.work:
-            self.work.orphan()
+            self.work.lose_its_process()
         self.exit("crashes")
         self.loop.close()
 
@@ -161,6 +170,8 @@ class Replica(Process):
                     self._renewals.add(mark)
                 elif mark.state == State.HELD:
                     self._must_be_eligible("campaigns")
+            case actions.Accept() if action.handover is action.base.handover:
+                self.note("enlists")
             case actions.Accept():
                 self.note("accepts the handover")
                 self._must_be_eligible("accepts a handover")

@@ -53,7 +53,7 @@ class Store:
     def matches(self, base, current):
         return (base.uid, base.version) == (current.uid, current.version)
 
-    def swap(self, who, name, base, record, mark, handover):
+    def swap(self, who, name, base, record, mark, handover, roster=None):
         current = self.get(name)
         if not self.matches(base, current):
             self._world.note(name, "refuses a write by", who)
@@ -61,13 +61,15 @@ class Store:
         if name == "configmap" and record != BLANK:
             record = record.in_whole_seconds()
         # An update that changes nothing gets no new version, and no watch hears of it.
-        if (record, mark, handover) == (current.record, current.mark, current.handover):
+        same = (record, mark, handover) == (current.record, current.mark, current.handover)
+        if same and roster in (None, current.roster):
             return current
-        stored = self.put(who, name, record, mark, handover)
+        stored = self.put(who, name, record, mark, handover, roster=roster)
         self.on_write(who, current, stored)
         return stored
 
-    def put(self, who, name, record=BLANK, mark=None, handover=None, copied_by=""):
+    def put(self, who, name, record=BLANK, mark=None, handover=None, copied_by="", roster=None):
+        """With no `roster`, the stored one stays."""
         self._revision += STEP
         current = self.get(name)
         uid = current.uid or f"uid{self._revision}"
@@ -76,13 +78,13 @@ class Store:
             copied_by = current.copied_by
         fingerprint = "" if record == BLANK else repr(record)
         stored = Snapshot(uid, self._revision, record, fingerprint, mark, "", BODY, handover)
-        return self._publish(
-            who, name, structs.replace(stored, copied_by=copied_by if mark else "")
-        )
+        roster = current.roster if roster is None else roster
+        stored = structs.replace(stored, copied_by=copied_by if mark else "", roster=roster)
+        return self._publish(who, name, stored)
 
     def put_back(self, name, copy, manager="kubectl"):
         """Do as `kubectl replace` does with an earlier state. The manager may go unrecorded."""
-        self.put("an older copy", name, copy.record, copy.mark, copy.handover, manager)
+        self.put("an older copy", name, copy.record, copy.mark, copy.handover, manager, copy.roster)
 
     def snapshot(self):
         return self._revision, {name: list(states) for name, states in self.history.items()}
@@ -112,7 +114,7 @@ class Store:
 
     def wipe(self, name):
         """Replace the object with a blank one, or create it blank."""
-        self.put("a wipe", name)
+        self.put("a wipe", name, roster=())
 
     def delete(self, name):
         if self.get(name).uid:

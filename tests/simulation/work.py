@@ -1,5 +1,9 @@
 """One term's work, under a watchdog that outlives a paused or killed replica."""
 
+from math import inf
+
+from tenure.election.core.liaison import STOP
+
 
 class Work:
     """What a replica runs during a term. It may be slow to stop, or ignore the request."""
@@ -10,8 +14,9 @@ class Work:
         self.token = token
         self.running = True
         self.stopping = False
+        self._looks_at = -inf
         replica.cluster.referee.began(replica, token)
-        self._watchdog()
+        self.watchdog()
 
     def extend(self, deadline):
         replica = self._replica
@@ -27,7 +32,7 @@ class Work:
 
     def end(self):
         self._deadline = min(self._deadline, self._replica.clock())
-        self._watchdog()
+        self.watchdog()
         self.orphan()
 
     def orphan(self):
@@ -36,16 +41,25 @@ class Work:
         if not self._replica.stubborn:
             self._stop_within(self._replica.timings.stop_allowance)
 
+    def lose_its_process(self):
+        """Work in Python dies with its replica, and a command lives on under the watchdog."""
+        aide = self._replica.aide
+        self._stop() if aide and aide.lethal else self.orphan()
+
     def _stop_within(self, longest):
         self.stopping = True
         self._world.after(longest * self._world.random.random() ** 3, self._stop)
 
-    def _watchdog(self):
-        kill_at = self._replica.when(self._deadline + self._replica.timings.stop_allowance)
+    def watchdog(self):
+        replica = self._replica
+        kill_at = replica.when(
+            min(self._deadline + replica.timings.stop_allowance, replica.limit + STOP)
+        )
         if kill_at <= self._world.now:
             self._stop()
-        elif self.running:
-            self._world.at(kill_at, self._watchdog)
+        elif self.running and not self._world.now < self._looks_at <= kill_at:
+            self._looks_at = kill_at
+            self._world.at(kill_at, self.watchdog)
 
     def _stop(self):
         if self.running:

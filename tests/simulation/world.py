@@ -6,8 +6,8 @@ from math import inf
 from random import Random
 from random import seed as seed_global_random
 
-# A history takes a few thousand steps at most. A history that takes this many is spinning.
-MOST_STEPS = 50_000
+# A history takes some thousands of steps. A history that takes this many is spinning.
+MOST_STEPS = 200_000
 
 
 class Violation(Exception):
@@ -90,6 +90,8 @@ def _show(word):
     text = f"{word.uid} v{word.version} holder={word.record.holder or '-'}"
     if mark := word.mark:
         text += f" mark={mark.holder}/{mark.state}#{mark.serial}"
+    if word.deputies:
+        text += f" deputies={','.join(f'{each.holder}#{each.session}' for each in word.deputies)}"
     if word.copied_by:
         text += " copied"
     if request := word.handover:

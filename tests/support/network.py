@@ -50,6 +50,12 @@ class Network:
 
         The client's own packets leave without an error, as they do towards a host with no power.
         """
-        rule = f"pref 1 ipproto tcp sport {self._port} dport {client_port} blackhole"
-        command = f"PATH=$PATH:/usr/sbin:/sbin; ip rule add {rule}"
+        self._rule("add", f"tcp sport {self._port} dport {client_port}")
+
+    def lose_datagrams_to(self, port, verb="add"):
+        """With `del`, let them through again."""
+        self._rule(verb, f"udp dport {port}")
+
+    def _rule(self, verb, packets):
+        command = f"PATH=$PATH:/usr/sbin:/sbin; ip rule {verb} pref 1 ipproto {packets} blackhole"
         subprocess.run([*self.enter, "sh", "-c", command], check=True)

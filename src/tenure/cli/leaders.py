@@ -9,6 +9,7 @@ import asyncio
 from tenure.cli.cluster import connect
 from tenure.cli.gathering import add_source_flags, gather, report_gaps
 from tenure.cli.output import Table, add_output_flag, print_document, warn
+from tenure.election.core.record import identity_of
 from tenure.errors import TenureError
 from tenure.inspection.analysis.elections import elections
 from tenure.inspection.analysis.summary import Election
@@ -18,6 +19,7 @@ from tenure.inspection.sources.live.watch import follow
 from tenure.inspection.times import format_span, format_time
 
 HEADER = ("NAMESPACE", "NAME", "STATE", "LEADER", "NODE")
+EXTRAS = ("DEPUTIES",)
 WIDE = ("KIND", "HOLDER", "TRANSITIONS", "LEASE", "ACQUIRED", "RENEWED", "SOURCES")
 COLOURS = {"active": "green", "expired": "red", "split": "red", "released": "yellow"}
 
@@ -57,11 +59,17 @@ class View:
 
     def __init__(self, args: argparse.Namespace) -> None:
         self._args = args
-        self._table = Table(HEADER + WIDE if args.output == "wide" else HEADER, 2, COLOURS)
         self._shown: dict[str, Election] = {}
 
     def show_all(self, evidence: Evidence) -> None:
         self._shown = self._select(evidence)
+        # A column that only some electors fill is left out where it would be empty.
+        used = {
+            name for each in self._shown.values() for name, text in _extras(each).items() if text
+        }
+        self._extras = [name for name in EXTRAS if name in used]
+        wide = WIDE if self._args.output == "wide" else ()
+        self._table = Table((*HEADER, *self._extras, *wide), 2, COLOURS)
         report_gaps(evidence, found=bool(self._shown))
         if not self._shown:
             named = f" named like {self._args.name!r}" if self._args.name else ""
@@ -101,7 +109,9 @@ class View:
         if style in ("json", "yaml"):
             print_document(list(map(_document, found)), style, stream=self._args.watch)
         elif found:
-            self._table.print([_row(e) + (_wide(e) if style == "wide" else []) for e in found])
+            rows = [_row(e) + [_extras(e)[name] for name in self._extras] for e in found]
+            wide = [_wide(e) if style == "wide" else [] for e in found]
+            self._table.print([row + more for row, more in zip(rows, wide, strict=True)])
         for election in found:
             claims = " and ".join(f"{who} (in {where})" for who, where in election.rivals)
             for note in [f"split between {claims}"] * bool(claims) + election.notes:
@@ -110,7 +120,7 @@ class View:
 
 def _gist(election: Election) -> tuple[object, ...]:
     holders = election.holder, election.pod_name, election.rivals, election.shares
-    return election.state, election.kind, *holders
+    return election.state, election.kind, election.deputies, *holders
 
 
 def _document(election: Election) -> dict[str, object]:
@@ -128,6 +138,7 @@ def _document(election: Election) -> dict[str, object]:
         "leaseDurationSeconds": int(duration) if duration and not duration % 1 else duration,
         "acquireTime": format_time(election.acquire_time),
         "renewTime": format_time(record.renew_time) if record else None,
+        "deputies": election.deputies,
     } | (_shares(election) if election.shards > 1 else {})
 
 
@@ -154,6 +165,10 @@ def _row(election: Election) -> list[str | None]:
         leader = f"{pod.namespace}/{pod.name}"
     rivals = ",".join(who for who, _ in election.rivals)
     return [election.namespace, election.name, election.state, rivals or leader, election.node]
+
+
+def _extras(election: Election) -> dict[str, str | None]:
+    return {"DEPUTIES": ",".join(map(identity_of, election.deputies)) or None}
 
 
 def _wide(election: Election) -> list[str | None]:

@@ -64,7 +64,7 @@ def _installation(declarations: Declarations, args: argparse.Namespace) -> list[
     for each in built_ins:
         words += each.manager_flags(args)
         declarations = declarations.adding("included", *each.extras(namespace, LOCK))
-    program = Program(LOCK, args.image, ["tenure"], words)
+    program = Program(LOCK, args.image, ["tenure"], words, args.peers)
     described = installing.describe(declarations, program, namespace, namespace, LOCK)
     return operator.installation(described, args.replicas, args)
 

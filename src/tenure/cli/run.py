@@ -19,6 +19,7 @@ from tenure.election.campaign.state_directory import StateDirectory
 from tenure.election.flags import add_election_flags
 from tenure.election.options import ElectionOptions
 from tenure.election.roles import Candidate, Work
+from tenure.election.settings import parse_address
 from tenure.errors import TenureError
 from tenure.kube.client import Client
 from tenure.log import log_to_stderr
@@ -48,25 +49,34 @@ async def _run(args: argparse.Namespace, argv: list[str]) -> int:
     settings = options.settings(config)
     async with AsyncExitStack() as stack:
         candidacy: Callable[[Work], Candidate] = partial(Solo, settings)
-        state_directory = None
+        state_directory = link = None
         if config:
             client = await stack.enter_async_context(Client(config))
             if state_directory := StateDirectory.of(settings):
                 stack.callback(state_directory.close)
                 # The watchdog and the command hold its lock too, for as long as any of them lives.
                 os.set_inheritable(state_directory.fd, True)
+            if settings.peer_listen:
+                from tenure.election.peers.launch import peer_link
+
+                # The watchdog ends the command, so the liaison need not.
+                link = await stack.enter_async_context(
+                    peer_link(settings, config.server, lethal=False)
+                )
             candidacy = partial(
-                Campaign, SharedClient(client), settings, state_directory=state_directory
+                Campaign, SharedClient(client), settings, state_directory=state_directory, link=link
             )
         log_to_stderr(args.log_format, args.log_level)
         replica = CommandRunner(
             candidacy, argv, options.grace_seconds, rejoin=args.on_loss == "rejoin"
         )
+        if link:
+            link.on_deadline = replica.limit
         if state_directory:
             replica.promises.record = state_directory.promise
         if args.listen:
             # Loaded only when asked for: the server costs every replica memory and start-up time.
-            from tenure.election.status import application, parse_address, serve
+            from tenure.election.status import application, serve
 
             address = parse_address(args.listen)
             app = application(replica.campaign, promise=replica.promise)

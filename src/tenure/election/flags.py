@@ -70,6 +70,11 @@ def add_election_flags(parser: argparse.ArgumentParser) -> None:
         default="rejoin",
         help="after a lost term, stand by again (the default) or exit with status 1",
     )
+    add(
+        "--peer-listen",
+        metavar="HOST:PORT",
+        help="send heartbeats on this UDP port, or 0 for any, to replace a vanished leader in 2s",
+    )
     add("--state-dir", metavar="DIR", help="a local folder that lets a restart lead at once")
     add("--label-pod", metavar="KEY=VALUE", help="keep this label on the leader's pod alone")
     add(

@@ -15,6 +15,7 @@ from tenure.election.settings import (
     check_kind,
     default_scope,
     new_holder,
+    peer_address,
     split_label,
     split_lock,
 )
@@ -42,6 +43,7 @@ class ElectionOptions:
     label_pod: str | None = None
     leader_elect: bool = True
     listen: str | None = None
+    peer_listen: str | None = None
     kubeconfig: str | os.PathLike[str] | None = None
     context: str | None = None
     servers: Sequence[str] | None = None
@@ -104,6 +106,7 @@ class ElectionOptions:
             pod_label=label,
             bare=not named,
             scope=default_scope(named, in_cluster=bool(config and config.in_cluster)),
+            peer_listen=peer_address(self.peer_listen),
         )
 
 

@@ -31,6 +31,7 @@ class ReplicaStatus:
     remaining: float
     ready: bool = True
     healthy: bool = True
+    deputies: tuple[str, ...] = ()
 
 
 class Reporting(Protocol):

@@ -3,6 +3,7 @@
 import re
 import secrets
 import socket
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,8 @@ from tenure.errors import TenureError
 LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 WORD = r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
 LONGEST_IDENTITY = 253
+
+Address = tuple[str | None, int]
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Settings:
     bare: bool = False
     # The namespaces in which the work acts. Empty for the lock's own.
     scope: tuple[str, ...] = ()
+    peer_listen: Address | None = None
 
     @property
     def lock(self) -> str:
@@ -71,6 +75,22 @@ def split_lock(lock: str) -> tuple[str | None, str]:
             "digits and '-' (at most 63 and 253 of them), as in billing/invoicer"
         )
     return namespace or None, name
+
+
+def parse_address(text: str) -> Address:
+    """Read `HOST:PORT`, `[IPV6]:PORT`, or `:PORT` for every interface."""
+    host, colon, port = text.rpartition(":")
+    if not colon or not port.isdecimal() or len(port) > 5 or int(port) > 65535:
+        raise TenureError(f"cannot listen on {text!r}; give HOST:PORT, as in 127.0.0.1:8080")
+    return host.strip("[]") or None, int(port)
+
+
+def peer_address(text: str | None) -> Address | None:
+    if text is None:
+        return None
+    if sys.platform != "linux":
+        raise TenureError("deputies need Linux; leave out --peer-listen")
+    return parse_address(str(text))
 
 
 def new_holder(identity: str | None) -> str:

@@ -11,18 +11,9 @@ from prometheus_client import generate_latest
 
 from tenure.election.core.record import identity_of
 from tenure.election.roles import ReplicaStatus, Reporting
+from tenure.election.settings import Address
 from tenure.errors import TenureError
 from tenure.text import printable
-
-Address = tuple[str | None, int]
-
-
-def parse_address(text: str) -> Address:
-    """Read `HOST:PORT`, `[IPV6]:PORT`, or `:PORT` for every interface."""
-    host, colon, port = text.rpartition(":")
-    if not colon or not port.isdecimal() or len(port) > 5 or int(port) > 65535:
-        raise TenureError(f"cannot listen on {text!r}; give HOST:PORT, as in 127.0.0.1:8080")
-    return host.strip("[]") or None, int(port)
 
 
 def describe(candidate: Reporting, status: ReplicaStatus) -> dict[str, Any]:
@@ -34,6 +25,7 @@ def describe(candidate: Reporting, status: ReplicaStatus) -> dict[str, Any]:
         "isLeader": status.token is not None,
         "token": status.token,
         "remainingSeconds": round(status.remaining, 3) if 0 < status.remaining < inf else None,
+        "deputies": status.deputies,
     }
 
 

@@ -21,7 +21,9 @@ from concurrent.futures import Future
 from contextlib import AsyncExitStack, suppress
 from typing import NoReturn
 
+from tenure.election.backstop import Backstop
 from tenure.election.campaign.driver import Campaign
+from tenure.election.campaign.peer_link import PeerLink
 from tenure.election.campaign.solo import Solo
 from tenure.election.campaign.state_directory import StateDirectory
 from tenure.election.clock import SYSTEM, Clock
@@ -29,7 +31,6 @@ from tenure.election.core.notes import Notes
 from tenure.election.roles import Candidate, ReplicaStatus
 from tenure.election.settings import Settings
 from tenure.inprocess.background import background
-from tenure.inprocess.backstop import Backstop
 from tenure.inprocess.term import EXPIRED, TermState
 from tenure.inprocess.threads import Threads
 from tenure.kube.config import Config
@@ -70,6 +71,7 @@ class TermGuard:
         self._await_a_term()
         self._candidate: Candidate | None = None
         self._failure: Exception | None = None
+        self._link: PeerLink | None = None
         self._pulse: asyncio.Task[None] | None = None
         self._drains = False
         self._eligible = True
@@ -181,33 +183,45 @@ class TermGuard:
 
     async def _run(self) -> None:
         release = asyncio.create_task(self._release_when_finished())
-        try:
-            async with AsyncExitStack() as stack:
-                self._candidate = candidate = await self._new_candidate(stack)
-                candidate.set_eligible(self._eligible)
-                await candidate.run()
-                if isinstance(candidate, Campaign) and candidate.unreleased:
-                    log.warning(
-                        "%s was not released, so it passes on only when its lease runs out",
-                        self.settings.lock,
-                    )
-        except Exception as error:
-            self._failure = error
-            if self.won.done():
-                log.exception("the election for %s failed", self.settings.lock)
-            else:
-                self.won.set_exception(error)
-        # Closing the state directory tells successors that this replica's work is dead. So wait
-        # for the body to stop, even if the campaign failed.
-        await release
-        if self._state_directory:
-            self._state_directory.close()
+        # Closing the liaison or the state directory tells successors that this replica's work is
+        # dead. So wait for the body to stop, even if the campaign failed.
+        async with AsyncExitStack() as stack:
+            if self._state_directory:
+                stack.callback(self._state_directory.close)
+            try:
+                await self._campaign(await self._new_candidate(stack))
+            except Exception as error:
+                self._failure = error
+                if self.won.done():
+                    log.exception("the election for %s failed", self.settings.lock)
+                else:
+                    self.won.set_exception(error)
+            await release
+
+    async def _campaign(self, candidate: Candidate) -> None:
+        self._candidate = candidate
+        candidate.set_eligible(self._eligible)
+        await candidate.run()
+        if isinstance(candidate, Campaign) and candidate.unreleased:
+            log.warning(
+                "%s was not released, so it passes on only when its lease runs out",
+                self.settings.lock,
+            )
 
     async def _new_candidate(self, stack: AsyncExitStack) -> Candidate:
         if not self._config:
             return Solo(self.settings, self)
         shared_client = await stack.enter_async_context(background().shared_client(self._config))
-        return Campaign(shared_client, self.settings, self, self._state_directory)
+        link = await self._new_link(stack, self.settings)
+        return Campaign(shared_client, self.settings, self, self._state_directory, link=link)
+
+    async def _new_link(self, stack: AsyncExitStack, settings: Settings) -> PeerLink | None:
+        if self._config and settings.peer_listen:
+            from tenure.election.peers.launch import peer_link
+
+            opening = peer_link(settings, self._config.server, lethal=self._exit_on_overrun)
+            self._link = await stack.enter_async_context(opening)
+        return self._link
 
     async def _release_when_finished(self) -> None:
         await self._finished.wait()
@@ -263,6 +277,7 @@ class TermGuard:
                 self._body_loop.call_soon_threadsafe(callback, *args)
 
     def begin(self, token: int, deadline: float) -> None:
+        self.term_state.limit = self._link.peering.deadline if self._link else None
         self.extend(deadline)
         self._pulse = asyncio.create_task(self._take_pulse())
         self.won.set_result(token)

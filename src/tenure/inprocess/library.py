@@ -8,7 +8,14 @@ from types import TracebackType
 
 from tenure.durations import Duration, seconds
 from tenure.election.core.timings import choose_timings
-from tenure.election.settings import Settings, check_kind, default_scope, new_holder, split_lock
+from tenure.election.settings import (
+    Settings,
+    check_kind,
+    default_scope,
+    new_holder,
+    peer_address,
+    split_lock,
+)
 from tenure.errors import LeadershipLost, TenureError
 from tenure.inprocess.guard import TermGuard
 from tenure.inprocess.term import AsyncTerm, Term
@@ -149,6 +156,7 @@ def lead(
     retry_period: Duration | None = None,
     wait_after_create: bool = False,
     state_dir: str | os.PathLike[str] | None = None,
+    peer_listen: str | None = None,
     hang_limit: Duration = 60,
     exit_on_overrun: bool = True,
     kubeconfig: str | os.PathLike[str] | None = None,
@@ -163,6 +171,9 @@ def lead(
     false. An event loop that stays blocked for `hang_limit` ends the term. The threads that an
     async body starts with `asyncio.to_thread` or `run_in_executor` count as part of the body, and
     so do its subprocesses, which are stopped with it.
+
+    With `peer_listen="HOST:PORT"`, replicas exchange heartbeats, and one that vanishes is replaced
+    in 2 s. A body that loses touch with its deputies then has 0.3 s to stop.
 
     Durations are seconds, `timedelta`s or Go durations. Raises `TenureError` for settings,
     credentials or rights that cannot work.
@@ -181,5 +192,6 @@ def lead(
         state_dir=None if state_dir is None else os.fspath(state_dir),
         bare=not namespace,
         scope=default_scope(namespace, in_cluster=config.in_cluster),
+        peer_listen=peer_address(peer_listen),
     )
     return Leadership(config, settings, identity, limit, exit_on_overrun)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from math import inf
 
 from tenure.election.clock import SYSTEM, Clock
+from tenure.election.core.liaison import CERTAIN
 from tenure.errors import LeadershipLost
 
 EXPIRED = "it was not renewed in time"
@@ -31,6 +32,8 @@ class TermState:
     ) -> None:
         self.now = clock.now
         self.deadline = -inf
+        # With peers, gives the deadline that the deputies set, which can also move closer.
+        self.limit: Callable[[], float] | None = None
         self.over = threading.Event()
         # Whether the body has been given a `LeadershipLost`.
         self.told = False
@@ -50,7 +53,10 @@ class TermState:
     def remaining(self) -> float:
         if self.forked or self._reason:
             return 0.0
-        remaining = self.deadline - self.now()
+        now = self.now()
+        remaining = self.deadline - now
+        if self.limit:
+            remaining = min(remaining, self.limit() - now, CERTAIN)
         if remaining <= 0:
             # Record the expiry, so that a renewal confirmed a moment later cannot undo it.
             self.end(EXPIRED)

@@ -94,6 +94,8 @@ class Lock:
     # How far the holder's clock is behind the API server's, if the managed fields show that.
     lag: float | None = None
     resource_version: str = ""
+    # The standbys that may take it early. None unless its holder is Tenure.
+    deputies: tuple[str, ...] | None = None
 
     @property
     def renewed(self) -> float | None:

@@ -94,6 +94,7 @@ def add_flags(
         type=_replicas,
         help=f"run this many on ordinary nodes (default: {replicas})",
     )
+    add("--peers", action="store_true", help="name deputies, to replace a vanished leader in 2s")
     add("--alerts", action="store_true", help="add alerts; needs the Prometheus operator")
     add("--crds", action="store_true", help="print only the CRDs and their policies; no image")
 

@@ -8,6 +8,7 @@ from tenure.manifests.objects import labels, manifest
 
 PORT, PORT_NAME = 8080, "status"
 WEBHOOK_PORT, WEBHOOK_PORT_NAME = 9443, "webhooks"
+PEER_PORT, PEER_PORT_NAME = 8081, "peers"
 STATE_DIR, CERTIFICATE_DIR = "/var/lib/tenure", "/var/run/tenure/certificate"
 # Longer than a replica takes to find that its caches cannot fill.
 MIN_READY = 15
@@ -24,6 +25,7 @@ class Program:
     image: str
     command: Sequence[str]
     args: Sequence[str]
+    peers: bool = False
     webhooks: bool = False
     # The Secret with the webhooks' certificate, unless the manager makes its own.
     certificate: str | None = None
@@ -94,6 +96,11 @@ def _pod(program: Program, **placement: object) -> Object:
         "containers": [container],
         "volumes": [{"name": "state", "emptyDir": {}}, {"name": "tmp", "emptyDir": {}}],
     }
+    if program.peers:
+        container["args"].append(f"--peer-listen=:{PEER_PORT}")
+        container["env"].append(_from_field("POD_IP", "status.podIP"))
+        port = {"name": PEER_PORT_NAME, "containerPort": PEER_PORT, "protocol": "UDP"}
+        container["ports"].append(port)
     if program.webhooks:
         container["ports"].append({"name": WEBHOOK_PORT_NAME, "containerPort": WEBHOOK_PORT})
         container["readinessProbe"]["httpGet"]["path"] = "/readyz/webhooks"
@@ -103,6 +110,10 @@ def _pod(program: Program, **placement: object) -> Object:
         secret = {"secretName": program.certificate}
         spec["volumes"].append({"name": "certificate", "secret": secret})
     return {"metadata": {"labels": labels(app)}, "spec": spec}
+
+
+def _from_field(name: str, path: str) -> Object:
+    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
 
 
 def _container(program: Program) -> Object:
@@ -121,7 +132,7 @@ def _container(program: Program) -> Object:
             f"--state-dir={STATE_DIR}",
             f"--grace={GRACE}s",
         ],
-        "env": [{"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
+        "env": [_from_field("POD_NAME", "metadata.name")],
         "ports": [{"name": PORT_NAME, "containerPort": PORT}],
         "startupProbe": probe("/healthz", 5, 60),
         "livenessProbe": probe("/healthz", 10, 3),

@@ -499,6 +499,7 @@ class Manager:
         label_pod: str | None = None,
         leader_elect: bool = True,
         listen: str | None = None,
+        peer_listen: str | None = None,
         kubeconfig: str | os.PathLike[str] | None = None,
         context: str | None = None,
         servers: Sequence[str] | None = None,

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 from math import inf
 
 from tenure.election.clock import SYSTEM, Clock
+from tenure.election.core.liaison import STOP
 from tenure.election.roles import Candidate, ReplicaStatus, Work
 from tenure.errors import TenureError
 from tenure.log import log
@@ -49,7 +50,7 @@ class CommandRunner:
         self._kept: asyncio.TimerHandle | None = None
         self._status = 0
         self._stopping = self._lost = self._yielding = False
-        self._deadline = self._grace_ends = inf
+        self._deadline = self._grace_ends = self._limit = inf
 
     async def run(self) -> int:
         for number in SHUTDOWN:
@@ -83,10 +84,15 @@ class CommandRunner:
         self._lost = self._yielding = False
         self._deadline, self._grace_ends = deadline, inf
         if self._command:
-            self._command.start(token, deadline, self._kill_at())
+            self._command.start(token, min(deadline, self._limit), self._kill_at())
 
     def extend(self, deadline: float) -> None:
         self._deadline = deadline
+        self._set_times()
+
+    def limit(self, deadline: float) -> None:
+        """The deputies let the command run until `deadline`, which may be sooner than before."""
+        self._limit = deadline
         self._set_times()
 
     def drain(self, successor: str) -> None:
@@ -115,11 +121,13 @@ class CommandRunner:
         self._kept = self._loop.call_later(wait, self._exited, 0, False)
 
     def _kill_at(self) -> float:
-        return min(self._deadline + min(self._allowance, self._grace), self._grace_ends)
+        overrun_at = self._deadline + min(self._allowance, self._grace)
+        return min(overrun_at, self._grace_ends, self._limit + STOP)
 
     def _set_times(self) -> None:
         if self._command:
-            self._command.set_times(0 if self._lost else self._deadline, self._kill_at())
+            term_at = 0 if self._lost else min(self._deadline, self._limit)
+            self._command.set_times(term_at, self._kill_at())
 
     def _start_grace(self) -> None:
         self._grace_ends = min(self._grace_ends, self._now() + self._grace)

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from simulation import network
+from simulation.aide import Aide
 from simulation.loop import Loop
 from simulation.process import Process, Watch
 from simulation.store import Store
@@ -29,6 +30,7 @@ class Fleet:
         self.leases = [GATE, *(bucket_name(GATE, index) for index in range(most_shards))]
         self.store = Store(world, self.leases)
         self.at_work, self.tokens, self.terms = {}, {}, 0
+        self.aides = {}
 
     def start(self, identity, *args, **options):
         self.members.append(Member(self, f"{identity}_{len(self.members)}", *args, **options))
@@ -119,7 +121,7 @@ class Member(Process):
     is_go = False
     gate_barred_until = 0
 
-    def __init__(self, fleet, name, shards, timings, rate=1.0, *, stubborn=True):
+    def __init__(self, fleet, name, shards, timings, rate=1.0, *, stubborn=True, liaison=None):
         super().__init__(fleet, name, "leases", timings, rate)
         self.note("has", shards, "shards")
         self.shards, self.stubborn, self.leaving = shards, stubborn, False
@@ -130,14 +132,19 @@ class Member(Process):
         shared.lock_object = Lock
         settings = Settings(GATE, GATE, timings, name, shards=shards)
         self.seats = [Seat(self, index) for index in range(shards)]
-        self.loop.run(self._join, shared, settings)
+        self.aide = liaison and Aide(self, settings, **liaison)
+        self.loop.run(self._join, shared, settings, self.aide and self.aide.link)
 
-    def _join(self, shared, settings):
+    @property
+    def works(self):
+        return [seat.work for seat in self.seats if seat.work]
+
+    def _join(self, shared, settings, link):
         if self.shards == 1:
-            campaigns = [Campaign(shared, settings, self.seats[0])]
+            campaigns = [Campaign(shared, settings, self.seats[0], link=link)]
             self.electors = [campaigns[0].elector]
         else:
-            whole = Membership(shared, settings)
+            whole = Membership(shared, settings, link)
             campaigns = [BucketCampaign(whole, seat.index, seat, None) for seat in self.seats]
             self.electors = [whole.gate, *whole.gate.buckets]
         for seat, campaign in zip(self.seats, campaigns, strict=True):
@@ -168,9 +175,8 @@ class Member(Process):
             self.loop.run(seat.campaign.stop)
 
     def crash(self):
-        for seat in self.seats:
-            if seat.work:
-                seat.work.orphan()
+        for work in self.works:
+            work.lose_its_process()
         self.exit("crashes")
         self.loop.close()
 

@@ -32,7 +32,7 @@ def draw_plan(random, **fixed):
         timings = MIXED_TIMINGS
     drawn = {"timings": timings, "faults": faults, "layouts": random.choice(LAYOUTS)}
     drawn |= {"kinds": ("leases",), "go": "", "replicas": 3, "wait_after_create": False}
-    drawn["homes"] = ()
+    drawn |= {"homes": (), "peers": 0}
     return ShardedPlan(**drawn | fixed)
 
 
@@ -50,7 +50,8 @@ class FleetMischief(Mischief):
             return
         rate = 1 - plan.drift * random.choice((0, 1, random.random()))
         shards, timings = random.choice(plan.layouts), random.choice(plan.timings)
-        member = self._cluster.start(identity, shards, timings, rate, stubborn=world.chance(0.6))
+        options = {"stubborn": world.chance(0.6), "liaison": self._liaison(commands=shards == 1)}
+        member = self._cluster.start(identity, shards, timings, rate, **options)
         if identity == "a" or world.chance(0.8):
             member.on_exit = partial(self._restart, identity)
 

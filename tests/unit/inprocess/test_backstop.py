@@ -7,7 +7,7 @@ import pytest
 
 PROGRAM = """
 import os, time
-from tenure.inprocess.backstop import Backstop
+from tenure.election.backstop import Backstop
 timer = Backstop("ns/op")
 if {full}:
     os.set_blocking(2, False)

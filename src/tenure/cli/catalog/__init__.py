@@ -13,8 +13,7 @@ from tenure.cli.cluster import connect
 from tenure.cli.output import add_output_flag, warn
 from tenure.durations import seconds
 from tenure.election.flags import add_cluster_flags
-from tenure.election.settings import check_namespace
-from tenure.election.status import parse_address
+from tenure.election.settings import check_namespace, parse_address
 from tenure.errors import TenureError
 from tenure.orders.lookup import CatalogLookup, check_name
 

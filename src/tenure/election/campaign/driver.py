@@ -7,13 +7,16 @@ from math import inf
 from typing import Any
 
 from tenure.election.campaign.channel import Channel
+from tenure.election.campaign.peer_link import PeerLink
 from tenure.election.campaign.pod_label import Labeller
 from tenure.election.campaign.report import Report, Subject, explain
 from tenure.election.campaign.shared_client import SharedClient
 from tenure.election.campaign.state_directory import StateDirectory
 from tenure.election.core import actions
 from tenure.election.core.layout import bucket_name
+from tenure.election.core.liaison import CERTAIN
 from tenure.election.core.machine import Elector, Phase
+from tenure.election.core.peering import Seat
 from tenure.election.core.record import identity_of
 from tenure.election.core.rivals import Rivals
 from tenure.election.lock.formats import KINDS
@@ -44,6 +47,7 @@ class Campaign:
         on_leader: Callable[[str | None], None] = lambda holder: None,
         elector: Elector | None = None,
         subject: Subject = Subject.LOCK,
+        link: PeerLink | None = None,
     ) -> None:
         self.settings, client = settings, shared_client.client
         forms = KINDS[settings.kind]
@@ -61,6 +65,10 @@ class Campaign:
             self.elector.rivals = Rivals(
                 settings.namespace, settings.scope, settings.timings, vigilant=outside
             )
+        self._link = link
+        if link:
+            self.elector.seat = Seat(link.peering, self.elector.views)
+            link.campaigns.append(self)
         self.notes, self._token = self.elector.notes, 0
         self._state_directory = state_directory
         label = settings.pod_label
@@ -152,14 +160,19 @@ class Campaign:
     def replica_status(self) -> ReplicaStatus:
         elector, timings = self.elector, self.settings.timings
         remaining = elector.deadline - self._clock.now()
+        healthy = elector.phase is not Phase.LOST or remaining > timings.renew - timings.lease
+        if self._link:
+            remaining = min(remaining, self._link.peering.deadline() - self._clock.now(), CERTAIN)
         leading = elector.phase is Phase.LEADING and remaining > 0
+        deputies = elector.views[-1].snapshot.deputies if elector.leader else ()
         return ReplicaStatus(
             leader=elector.leader if leading or elector.leader != elector.holder else None,
             token=self._token if leading else None,
             remaining=remaining if leading else 0,
             # An API outage leaves a replica ready: all would fail together, and empty the Service.
             ready=all(view.seen for view in elector.views),
-            healthy=elector.phase is not Phase.LOST or remaining > timings.renew - timings.lease,
+            healthy=healthy,
+            deputies=tuple(each.holder for each in deputies),
         )
 
     async def _start(self) -> None:
@@ -206,6 +219,8 @@ class Campaign:
             self._timer.cancel()
         if (delay := self.elector.wake_at - self._clock.now()) < inf:
             self._timer = self._loop.call_later(delay, self.advance)
+        if self._link:
+            self._link.advanced()
         self.on_advance()
 
     def _carry_out(self, action: actions.Action) -> None:

@@ -26,6 +26,7 @@ SLOW_PATH = Counter("leader_election_slowpath", "Renewals that needed a fresh re
 RESTORES = Counter(
     "tenure_election_restores", "Times that a lock object showed etcd to be restored.", ["name"]
 )
+DEPUTIES = Gauge("tenure_election_deputies", "The deputies that the lock names.", ["name"])
 WAITING = Gauge("tenure_layout_waiting", "1 while a replica with other shards leads.", ["name"])
 
 # An event waits this long, so as not to compete with the takeover that it reports.
@@ -157,7 +158,9 @@ class Report:
             STATUS.labels(bucket[1]).inc(change)
 
     def seen(self, snapshots: Sequence[Snapshot]) -> None:
-        """Explain a lock that nobody leads and nobody may take."""
+        """Count the deputies, and explain a lock that nobody leads and nobody may take."""
+        if self._settings.peer_listen and self._subject is not Subject.GATE:
+            DEPUTIES.labels(self._settings.name).set(len(snapshots[-1].deputies))
         if obstacle := next(filter(None, map(self._obstacle, snapshots)), None):
             self._blocked.warn(obstacle)
         else:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from prometheus_client import Gauge
 
 from tenure.election.campaign.driver import Campaign
+from tenure.election.campaign.peer_link import PeerLink
 from tenure.election.campaign.report import Subject
 from tenure.election.campaign.shared_client import SharedClient
 from tenure.election.campaign.state_directory import StateDirectory
@@ -28,8 +29,10 @@ UNOWNED = Gauge("tenure_buckets_unowned", "The buckets that it sees nobody hold.
 class Membership:
     """One replica's part in a sharded manager. It keeps the gate while any bucket campaigns."""
 
-    def __init__(self, shared_client: SharedClient, settings: Settings) -> None:
-        self.settings, self.shared_client = settings, shared_client
+    def __init__(
+        self, shared_client: SharedClient, settings: Settings, link: PeerLink | None = None
+    ) -> None:
+        self.settings, self.shared_client, self.link = settings, shared_client, link
         self.gate = gate = Gate(
             settings.shards,
             settings.holder,
@@ -38,7 +41,7 @@ class Membership:
         )
         unlabelled = replace(settings, pod_label=None)
         self._campaign = Campaign(
-            shared_client, unlabelled, None, elector=gate, subject=Subject.GATE
+            shared_client, unlabelled, None, elector=gate, subject=Subject.GATE, link=link
         )
         self._campaign.on_advance = lambda: self.advanced(gate)
         self._running: list[BucketCampaign] = []
@@ -105,6 +108,7 @@ class BucketCampaign(Campaign):
             state_directory,
             elector=bucket,
             subject=Subject.BUCKET,
+            link=membership.link,
         )
         self._membership = membership
         self.on_advance = lambda: membership.advanced(bucket)

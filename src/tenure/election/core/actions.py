@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from tenure.election.core.record import Handover, Record, Snapshot, TermAnnotation
+from tenure.election.core.record import Handover, Peer, Record, Snapshot, TermAnnotation
 
 
 class Read(Struct, frozen=True):
@@ -19,14 +19,16 @@ class Write(Struct, frozen=True):
     record: Record
     term: TermAnnotation
     handover: Handover | None = None
+    roster: tuple[Peer, ...] = ()
 
 
 class Accept(Struct, frozen=True):
-    """Store only this answered request, if the object is still exactly `base`."""
+    """Store only what a standby may, if the object is still exactly `base`."""
 
     part: int
     base: Snapshot
-    handover: Handover
+    handover: Handover | None
+    roster: tuple[Peer, ...]
 
 
 class Rewatch(Struct, frozen=True):

@@ -7,7 +7,15 @@ from math import inf
 from msgspec import Struct
 
 from tenure.election.core.past import Change, unfinished
-from tenure.election.core.record import ABSENT, Handover, Record, Snapshot, State, TermAnnotation
+from tenure.election.core.record import (
+    ABSENT,
+    Deputy,
+    Handover,
+    Record,
+    Snapshot,
+    State,
+    TermAnnotation,
+)
 from tenure.election.core.timings import Timings
 
 # A backup does not show the terms that came after it, so tokens leap over them.
@@ -43,6 +51,8 @@ class LockView:
         self._holder = holder
         # Holders whose records need no waiting out: this candidate, and those proved dead.
         self.harmless = {holder}
+        # The deputies' sessions that are known to be over.
+        self.gone: frozenset[Deputy] = frozenset()
         self._timings = timings
         self._wait_after_create = wait_after_create
         # The newest known state. It means nothing until a first answer has set `seen`.
@@ -273,12 +283,17 @@ class LockView:
         return self.heard_at + self._lease_of(self.snapshot)
 
     @property
+    def is_deserted(self) -> bool:
+        """Whether the holder's work has stopped, because all of its deputies have given up."""
+        return bool(self.snapshot.deputies) and self.gone.issuperset(self.snapshot.deputies)
+
+    @property
     def free_at(self) -> float:
         """When a write conditional on the present snapshot may take the object."""
         if not self.seen or self.snapshot.problem or self.needs_reserving:
             return inf
         free_at, term = self.barrier, self.snapshot.mark
-        if self._is_vouched:
+        if self._is_vouched or self.is_deserted:
             return free_at
         if term and term.state != State.RELEASED and not self._is_ours(term):
             free_at = max(free_at, self._term_changed_at + term.duration_seconds)

@@ -23,9 +23,11 @@ from tenure.election.core.actions import Accept, Action, Write
 from tenure.election.core.lock_view import LockView, Rewind, SentWrite
 from tenure.election.core.notes import Notes
 from tenure.election.core.past import Change
+from tenure.election.core.peering import Seat
 from tenure.election.core.record import (
     ABSENT,
     Handover,
+    Peer,
     Record,
     Snapshot,
     State,
@@ -81,6 +83,8 @@ class Elector:
         # The namespaces in which the work acts, and for a bare lock name, who else acts there.
         self.scope: tuple[str, ...] = ()
         self.rivals: Rivals | None = None
+        # Set if the replica exchanges heartbeats with its peers.
+        self.seat: Seat | None = None
         self._announced = False
         self._serial = 0
         # Writes up to this serial number belong to earlier terms, and cannot start a new term.
@@ -164,6 +168,8 @@ class Elector:
         """Nothing that the term started is running. Only now may the lock be released."""
         if self.phase in (Phase.LEADING, Phase.LOST):
             self.phase, self._spent, self._abandoned = Phase.STANDBY, self._serial, ""
+            if self.seat and self.seat.oldest is not None:
+                self.seat.stopped()
             for schedule in self._schedules:
                 schedule.next_write_at = schedule.throttled_until = -inf
 
@@ -186,7 +192,7 @@ class Elector:
     def advance(self, now: float, wall: float) -> list[Action]:
         """Return what to do at `now`. The time of day, `wall`, is only written, never compared."""
         self.wake_at = inf
-        todo = list(self._rewinds())
+        todo = [*self._rewinds(), *self._hear_peers()]
         if self.phase is Phase.STANDBY and self.candidate:
             todo += self._leave(now, wall) if self._stopping else self._campaign(now, wall)
         elif self.phase is Phase.STANDBY and self._stopping:
@@ -217,6 +223,25 @@ class Elector:
                 yield actions.Copied(part, view.snapshot.copied_by)
             view.rewind = None
 
+    def _hear_peers(self) -> Iterator[Action]:
+        if self.seat:
+            for view in self.views:
+                view.gone = self.seat.peering.news.gone
+            if self.seat.fell_quiet():
+                # The API server may have gone with the holder. Find out before it is needed.
+                for schedule in self._schedules:
+                    schedule.must_read = True
+                yield actions.Silent()
+
+    def _patience(self, now: float, *, urgent: bool) -> float:
+        """The pause between writes. One that becomes `urgent` waits for no earlier attempt."""
+        if not self.seat:
+            return self.timings.retry
+        if self.seat.becomes(now, urgent=urgent):
+            for schedule in self._schedules:
+                schedule.next_write_at = -inf
+        return min(self.timings.retry, self.seat.patience(now))
+
     def _campaign(self, now: float, wall: float) -> Iterator[Action]:
         if self._due(now, self._silence.due_at()):
             self._silence.reported()
@@ -230,22 +255,28 @@ class Elector:
                 yield actions.Refuse(rivals.live.namespace, rivals.live.snapshot.record.holder)
         if rivals:
             free_at = max(free_at, rivals.free_at)
+        if self.seat and self.seat.peering.holds_back(now):
+            free_at = inf
+        patience = self._patience(now, urgent=any(view.is_deserted for view in self.views))
         if not self._eligible:
             yield from self._release(now, wall, self.timings.retry)
         elif self._successor or not self._due(now, free_at):
             # Half of a dual lock is of no use to us, and would hold up the others.
             yield from self._release(now, wall, self.timings.retry)
             yield from self.seek_handover(now)
+            yield from self.enlist(now)
         elif any(view.unproven for view in self.views):
             yield from self._reserve(now, wall, first=True)
         elif not self.may_begin(now):
-            yield from self.claim(now, wall, self._stalest(), self.timings.retry)
+            yield from self.claim(now, wall, self._stalest(), patience)
         elif rivals and not rivals.cleared(now, self.confirmed_until()):
             self._due(now, self.confirmed_until())
         else:
             self.phase, self.deadline = Phase.LEADING, self.confirmed_until()
             for schedule in self._schedules:
                 schedule.throttled_until = -inf
+            if self.seat:
+                self.join_the_crew(self.seat)
             # Versions come from etcd's revision, so they keep rising when the lock is deleted.
             version = max(view.version for view in self.views)
             yield actions.Begin(version + self.token_offset(), self.deadline)
@@ -280,11 +311,14 @@ class Elector:
             if request and request.accepted_by and not self._successor:
                 self._successor = request.accepted_by
                 yield actions.Drain(self._successor)
-        part = self._stalest()
-        if self._due(now, self._renewed_at(part) + self.timings.renewal_interval):
-            # Attempts do not wait for one another, and come faster as the deadline nears.
-            patience = min(self.timings.retry, (self.deadline - now) / 3)
-            yield from self.claim(now, wall, part, max(patience, self.timings.shortest_retry))
+        outdated = self.seat.outdated() if self.seat and self.seat.oldest is not None else None
+        part = self._stalest() if outdated is None else outdated
+        # Attempts do not wait for one another, and come faster as the deadline nears.
+        patience = max((self.deadline - now) / 3, self.timings.shortest_retry)
+        patience = min(patience, self._patience(now, urgent=outdated is not None))
+        renew_at = self._renewed_at(part) + self.timings.renewal_interval
+        if outdated is not None or self._due(now, renew_at):
+            yield from self.claim(now, wall, part, patience)
 
     def _leave(self, now: float, wall: float) -> Iterator[Action]:
         allowance = min(self.timings.request_timeout, LONGEST_RELEASE)
@@ -345,6 +379,23 @@ class Elector:
         fresh = self.confirmed_until() > now + self.timings.shortest_retry
         return fresh and offsets == {self.token_offset()}
 
+    def join_the_crew(self, seat: Seat) -> None:
+        """From the start of a term, its work depends on the replica's deputies."""
+        seat.began()
+
+    def roster(self, base: Snapshot, state: State) -> tuple[Peer, ...]:
+        """The roster that a write of ours stores. Each term starts its own."""
+        if not self.seat or state != State.HELD:
+            return ()
+        return self.seat.roster(base if self.phase is Phase.LEADING else ABSENT)
+
+    def enlist(self, now: float) -> Iterator[Action]:
+        """What a standby does to become a deputy."""
+        for part, view in enumerate(self.views):
+            seat, base = self.seat, view.snapshot
+            if seat and seat.unlisted(part) and self._may_write(now, part, self.timings.retry):
+                yield Accept(part, base, base.handover, seat.roster(base))
+
     def token_offset(self) -> int:
         """What a token adds to a version, so that tokens rise across a restore of etcd."""
         return max(view.token_offset for view in self.views)
@@ -353,6 +404,8 @@ class Elector:
         """Why the running term is over, or an empty string if it goes on."""
         if self._due(now, self.deadline):
             return "timed out waiting for the condition"
+        if self.seat and self._due(now, self.seat.deadline()):
+            return "no deputy has answered, and the lock could not be changed in time"
         for view in self.views:
             if not view.snapshot.uid:
                 return "the lock was deleted"
@@ -398,7 +451,8 @@ class Elector:
                 for other in self.views
             )
             if wanted and able and self._may_write(now, part, self.timings.retry):
-                yield Accept(part, view.snapshot, structs.replace(request, accepted_by=self.holder))
+                answered = structs.replace(request, accepted_by=self.holder)
+                yield Accept(part, view.snapshot, answered, view.snapshot.roster)
 
     # Our own writes
 
@@ -463,8 +517,11 @@ class Elector:
                 holder, state, duration, serial, base.version, offset, writer, note
             )
             term = structs.replace(term, first=first, uid=base.uid, scope=self.scope)
+            if self.seat and self.phase is Phase.LEADING and state == State.HELD:
+                epoch, deputies = self.seat.peering.crew
+                term = structs.replace(term, deputies=deputies, epoch=epoch)
             self.views[part].sending(now, record, term)
-            yield Write(part, base, record, term, request)
+            yield Write(part, base, record, term, request, self.roster(base, state))
 
     def _may_write(self, now: float, part: int, patience: float) -> bool:
         """Whether to write now. A write against an unchanged snapshot waits out `patience`."""

@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct, structs
+from msgspec import Meta, Struct, structs
 
 # In a scope, every namespace.
 EVERYWHERE = "*"
@@ -42,6 +42,22 @@ class State(StrEnum):
     SHARED = "shared"
 
 
+class Peer(Struct, frozen=True):
+    """A replica in the lock's roster: where its heartbeats go, and the key that signs its own."""
+
+    holder: Annotated[str, Meta(max_length=300)]
+    host: Annotated[str, Meta(max_length=64)]
+    port: Annotated[int, Meta(ge=1, le=65535)]
+    key: Annotated[str, Meta(max_length=64)]
+
+
+class Deputy(Struct, frozen=True):
+    """A standby, and the session in which it answers the leader's heartbeats."""
+
+    holder: str
+    session: int
+
+
 class TermAnnotation(Struct, frozen=True, rename="camel", omit_defaults=True):
     """Tenure's own lease, stored beside the record and changed by every write of ours.
 
@@ -69,6 +85,9 @@ class TermAnnotation(Struct, frozen=True, rename="camel", omit_defaults=True):
     uid: str = ""
     # The namespaces in which the holder acts. Empty for the lock's own.
     scope: tuple[str, ...] = ()
+    # The standbys without whom the holder does not work, and the number of that crew.
+    deputies: tuple[Deputy, ...] = ()
+    epoch: int = 0
 
 
 def identity_of(holder: str) -> str:
@@ -108,11 +127,22 @@ class Snapshot(Struct, frozen=True):
     # The field manager that stored the annotation, if that was not Tenure. Such an annotation is an
     # old copy.
     copied_by: str = ""
+    # The annotation `tenure.dev/peers`.
+    roster: tuple[Peer, ...] = ()
 
     @property
     def holder_mark(self) -> TermAnnotation | None:
         """The annotation, if it speaks of the record's present holder."""
         return self.mark if self.mark and self.mark.holder == self.record.holder else None
+
+    @property
+    def is_held(self) -> bool:
+        """Whether the record names a replica of Tenure's that leads alone."""
+        return bool(self.holder_mark and self.holder_mark.state == State.HELD)
+
+    @property
+    def deputies(self) -> tuple[Deputy, ...]:
+        return self.mark.deputies if self.mark and self.is_held else ()
 
     @property
     def moved(self) -> bool:

@@ -10,6 +10,7 @@ on it. The gate is the unsharded lock, which every release respects, held in the
 4. A bucket is won only by a write that was sent during that hold, so tokens rise across layouts.
 5. No member releases the gate or shortens its lease, since others may be at work.
 6. The gate and the buckets share one token offset, which the gate stores before any term uses it.
+7. The gate has the roster of peers, to which each member adds itself. Each bucket has deputies.
 """
 
 from collections import Counter
@@ -20,7 +21,8 @@ from tenure.election.core.actions import Accept, Action
 from tenure.election.core.layout import layout_name
 from tenure.election.core.lock_view import LockView, SentWrite
 from tenure.election.core.machine import Elector, Phase
-from tenure.election.core.record import Handover, Record, Snapshot, State, timestamp
+from tenure.election.core.peering import Seat
+from tenure.election.core.record import Handover, Peer, Record, Snapshot, State, timestamp
 from tenure.election.core.timings import Timings
 
 # A bucket that was asked for in vain is left alone for this many times an offer's length.
@@ -101,6 +103,12 @@ class Gate(Elector):
 
     def token_offset(self) -> int:
         return max(each.views[0].token_offset for each in (self, *self.buckets))
+
+    def join_the_crew(self, seat: Seat) -> None:
+        """Nobody takes the gate early, so it needs no deputies."""
+
+    def roster(self, base: Snapshot, state: State) -> tuple[Peer, ...]:
+        return self.seat.roster(base, prune=True) if self.seat else base.roster
 
     def releasable(self, now: float, view: LockView) -> bool:
         return False
@@ -184,6 +192,9 @@ class Bucket(Elector):
     def token_offset(self) -> int:
         return self._gate.token_offset()
 
+    def roster(self, base: Snapshot, state: State) -> tuple[Peer, ...]:
+        return ()
+
     def seek_handover(self, now: float) -> Iterator[Action]:
         yield from super().seek_handover(now)
         buckets, snapshot = self._gate.buckets, self.views[0].snapshot
@@ -201,7 +212,7 @@ class Bucket(Elector):
             me, nonce = self.holder, f"{self.holder}@{snapshot.version}"
             request = Handover(nonce, snapshot.record.holder, self.timings.offer, me, me)
             self._gate.asked = self.views[0], snapshot, now + self.timings.retry
-            yield Accept(0, snapshot, request)
+            yield Accept(0, snapshot, request, snapshot.roster)
 
     def _askable(self, now: float) -> bool:
         snapshot = self.views[0].snapshot

@@ -7,7 +7,8 @@ import msgspec
 
 from tenure.election.core.actions import Accept, Write
 from tenure.election.core.past import Change
-from tenure.election.core.record import ABSENT, Handover, Snapshot, TermAnnotation
+from tenure.election.core.peering import LONGEST_ROSTER
+from tenure.election.core.record import ABSENT, Handover, Peer, Snapshot, TermAnnotation
 from tenure.election.lock.formats import Format, annotate, annotations_of
 from tenure.kube.client import Client
 from tenure.kube.errors import ApiError, KubeError, Unreachable
@@ -15,6 +16,7 @@ from tenure.kube.resources import LEASES, Object
 
 MARK = "tenure.dev/term"
 HANDOVER = "tenure.dev/handover"
+ROSTER = "tenure.dev/peers"
 # Also what the API server calls a writer that names no manager and has our User-Agent.
 FIELD_MANAGER = "tenure"
 # How a watch cache's 410 names the oldest version from which it can start a watch.
@@ -81,11 +83,10 @@ class LockObject:
 
     async def write(self, write: Write | Accept, timeout: float) -> Snapshot:
         """The base's uid and resourceVersion go with the body, and make the write conditional."""
-        if isinstance(write, Accept):
-            return await self.set_handover(write.base, write.handover, timeout)
-        base = write.base.body or {"metadata": {"name": self.name, "namespace": self.namespace}}
-        body = annotate(self._format.encode(base, write.record), MARK, write.term)
-        body = annotate(body, HANDOVER, write.handover)
+        body = write.base.body or {"metadata": {"name": self.name, "namespace": self.namespace}}
+        if isinstance(write, Write):
+            body = annotate(self._format.encode(body, write.record), MARK, write.term)
+        body = annotate(annotate(body, HANDOVER, write.handover), ROSTER, write.roster or None)
         body |= {"apiVersion": self.resource.api_version, "kind": self.resource.kind}
         # PUT creates a Lease and never overwrites one, and unlike POST, RBAC can limit it by name.
         if write.base.uid or self.resource == LEASES:
@@ -137,7 +138,10 @@ class LockObject:
         # Without a readable annotation the holder counts as foreign, which is the longer wait.
         term, handover = mark_of(body), _read(body, HANDOVER, Handover)
         copied_by = _copier(metadata) if term else ""
-        return Snapshot(uid, version, record, fingerprint, term, problem, body, handover, copied_by)
+        roster = (_read(body, ROSTER, tuple[Peer, ...]) or ())[:LONGEST_ROSTER]
+        return Snapshot(
+            uid, version, record, fingerprint, term, problem, body, handover, copied_by, roster
+        )
 
 
 def mark_of(body: Object) -> TermAnnotation | None:

@@ -66,6 +66,12 @@ class Election:
     def lock(self) -> str:
         return join_key(self.namespace, self.name)
 
+    @property
+    def deputies(self) -> list[str]:
+        """For a sharded manager, those of all its buckets."""
+        records = [each.record for each in (self, *self.buckets.values()) if each.record]
+        return list(dict.fromkeys(name for record in records for name in record.deputies or ()))
+
     def credit_holder(self, facts: Iterable[Lock | ElectionEvent | Gauge]) -> None:
         """Record which sources named the holder."""
         self.sources["holder"] = ", ".join(dict.fromkeys(fact.source.name for fact in facts))

@@ -39,6 +39,7 @@ RULES: tuple[Callable[[Case], Iterable[Finding]], ...] = (
     replicas.flags_disagree,
     shards.waiting_for_layout,
     replicas.one_node,
+    replicas.no_deputies,
     version.dead_webhook,
     version.removed_api,
     version.removed_lock,

@@ -7,6 +7,7 @@ from itertools import combinations
 from tenure.election.core.timings import PRESETS
 from tenure.election.lock.formats import KINDS
 from tenure.inspection.analysis.quotes import cite
+from tenure.inspection.analysis.summary import State
 from tenure.inspection.doctor.candidates import Candidate, Contest
 from tenure.inspection.doctor.case import Case
 from tenure.inspection.doctor.finding import Finding, fix
@@ -14,6 +15,7 @@ from tenure.inspection.doctor.flags import DURATIONS, by_flag
 
 # client-go's jitter on the retry period.
 JITTER = 1.2
+LONG_LEASE = 60
 
 
 def flags_disagree(case: Case) -> Iterator[Finding]:
@@ -79,6 +81,25 @@ def one_node(case: Case) -> Iterator[Finding]:
                 fix(
                     "Give the pod template a podAntiAffinity or a topologySpreadConstraints "
                     "entry with topologyKey kubernetes.io/hostname."
+                ),
+            )
+
+
+def no_deputies(case: Case) -> Iterator[Finding]:
+    for contest in case.contests:
+        election, record = contest.election, contest.election.record
+        if not record or record.deputies is None or (record.duration or 0) < LONG_LEASE:
+            continue
+        alone = len(contest.candidates) == 1 or election.whole
+        if election.state is State.ACTIVE and not election.deputies and not alone:
+            yield Finding(
+                "no-deputies",
+                election.lock,
+                f"If the leader's node vanishes, its work stops for {record.duration:g}s.",
+                [cite(f"held by {record.holder}, with no deputies", record.source.name)],
+                fix(
+                    "Run two or three replicas with --peer-listen, as manifests --peers does. If "
+                    "they have that flag, let UDP pass between them on its port."
                 ),
             )
 

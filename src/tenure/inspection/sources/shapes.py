@@ -110,6 +110,8 @@ def _qualified(lock: Lock, obj: Object, field: str) -> Lock:
     mark = mark_of(obj)
     if mark and mark.holder == lock.holder and mark.state in NOT_LEADING:
         lock.holder, lock.note = "", NOT_LEADING[State(mark.state)]
+    elif mark and mark.holder == lock.holder:
+        lock.deputies = tuple(each.holder for each in mark.deputies)
     written_at = _written_at(obj, field, lock)
     if written_at and lock.renew_time:
         lag = written_at - lock.renew_time

@@ -24,12 +24,12 @@ from tenure.runtime.spec.options import Options
 from tenure.runtime.webhooks.configurations import in_manifests
 
 DEFAULT_REPLICAS = 2
-MANIFESTS_FLAGS = {"--image", "-n", "--namespace", "--replicas", "--alerts", "--crds"}
+MANIFESTS_FLAGS = {"--image", "-n", "--namespace", "--replicas", "--alerts", "--crds", "--peers"}
 MANIFESTS_FLAGS |= {"--on-masters", "--command", "--webhook-secret", "--create-namespace"}
 # The pod sets these itself, or has no use for them.
 NOT_FOR_PODS = (
     *("kubeconfig", "context", "identity", "listen", "state_dir", "grace", "label_pod"),
-    *("webhook_listen", "webhook_cert_dir", "leader_elect", "lock_kind"),
+    *("webhook_listen", "webhook_cert_dir", "leader_elect", "lock_kind", "peer_listen"),
 )
 
 
@@ -107,7 +107,7 @@ def print_manifests(declarations: Declarations, flags: Parser, argv: Sequence[st
     command = _own_command() if args.command is None else shlex.split(args.command)
     # Kubernetes would expand $(NAME) in an argument.
     literal = [word.replace("$", "$$") for word in passed]
-    program = Program(app_name(lock), args.image, command, literal)
+    program = Program(app_name(lock), args.image, command, literal, args.peers)
     program.webhooks, program.certificate = declarations.has_webhooks, args.webhook_secret
     objects = installing.crds(declarations, in_manifests(program.app, namespace))
     for name in (each["metadata"]["name"] for each in objects if not can_be_applied(each)):

@@ -11,7 +11,7 @@ from tenure.election import clock
 from tenure.election.campaign.report import STATUS
 from tenure.election.core.record import EVERYWHERE
 from tenure.election.roles import ReplicaStatus
-from tenure.election.settings import Settings
+from tenure.election.settings import Settings, parse_address
 from tenure.errors import LeadershipLost, TenureError
 from tenure.inprocess.buckets import bucket_guards
 from tenure.inprocess.guard import TermGuard
@@ -93,9 +93,6 @@ class Replica:
         """Read the credentials, and return a replica that has not sent anything yet."""
         declarations.check()
         if options.listen:
-            # Imported late, because a manager without endpoints need not load the web server.
-            from tenure.election.status import parse_address
-
             parse_address(options.listen)
         config, election = options.config(), options.leader_elect
         settings = replace(options.settings(config), shards=options.buckets)
@@ -151,7 +148,8 @@ class Replica:
 
                 self.webhooks = WebhookServer(declarations, options, self.access)
             if options.listen:
-                from tenure.election.status import application, parse_address, serve
+                # Imported late, because a manager without endpoints need not load the web server.
+                from tenure.election.status import application, serve
 
                 app = application(self, self.problem, self.webhook_problem)
                 await stack.enter_async_context(serve(app, parse_address(options.listen)))

@@ -9,7 +9,8 @@ from math import inf
 from pathlib import Path
 
 from tenure.concurrency import Tasks, first_of
-from tenure.election.status import parse_address, serve
+from tenure.election.settings import parse_address
+from tenure.election.status import serve
 from tenure.errors import TenureError
 from tenure.kube.errors import ApiError
 from tenure.kube.resources import Object

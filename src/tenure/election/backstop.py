@@ -6,6 +6,7 @@ import signal
 import stat
 import sys
 from contextlib import suppress
+from math import inf
 
 from tenure.election import clock
 
@@ -88,7 +89,9 @@ class Backstop:
 
     def set(self, at: float) -> None:
         if self._rt:
-            when = (ctypes.c_long * 4)(0, 0, int(at), int(at % 1 * 1e9))
+            # A time of zero stops the timer.
+            seconds, part = divmod(at, 1) if at < inf else (0, 0)
+            when = (ctypes.c_long * 4)(0, 0, int(seconds), int(part * 1e9))
             self._rt.timer_settime(self._timer, TIMER_ABSTIME, when, None)
 
     def close(self) -> None:

@@ -1,0 +1,1 @@
+"""Histories of replicas that name deputies."""
