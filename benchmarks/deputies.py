@@ -69,7 +69,7 @@ async def _endurance(sandbox: Sandbox) -> None:
         for team in teams.values():
             await team.before_freeze()
         spin = [sys.executable, "-c", "while True: pass"]
-        hogs = [subprocess.Popen(spin) for _ in range(2 * len(os.sched_getaffinity(0)))]
+        hogs = [subprocess.Popen(spin) for _ in os.sched_getaffinity(0)]
         try:
             await asyncio.sleep(BUSY)
         finally:

@@ -1,11 +1,11 @@
-"""Ways to break each rule of the deputies."""
+"""Ways to break each rule of the deputies. A late farewell is left to the model."""
 
 from functools import partial
 from math import inf
 
 from simulation import mutations
 from simulation.process import Process
-from tenure.election.core.liaison import Farewell, Liaison
+from tenure.election.core.liaison import Liaison
 from tenure.election.core.lock_view import LockView
 from tenure.election.core.peering import Seat
 from tenure.election.core.timings import PRESETS
@@ -51,14 +51,9 @@ def answering_again_after_giving_up(real, liaison, now, contact):
     return bool(contact.our_session)
 
 
-@breaks(Liaison, "farewell", "overlap", "flicker", "terminate", replicas=3)
-def saying_farewell_to_a_session_that_is_over(real, liaison, now):
-    return [(each.peer, Farewell(each.our_session)) for each in liaison.contacts.values()]
-
-
-@breaks(LockView, "free_at", "overlap", "flicker", "put_back")
-def taking_an_older_copy_early(real, view):
-    return -inf if view.is_deserted else real(view)
+@breaks(LockView, "_rewind", "overlap", "flicker", "put_back")
+def taking_an_older_crew_at_its_word(real, view, old, new):
+    return None if new.deputies else real(view, old, new)
 
 
 @breaks(Process, "set_limit", "overlap", "isolate")

@@ -6,10 +6,19 @@ from simulation.history import replay
 from simulation.scene import Scene
 from simulation.sharding.fleet import Fleet
 from simulation.world import World
+from tenure.election.core.liaison import GIVE_UP, Answer, Beat, Farewell, Liaison, Orders
+from tenure.election.core.record import Deputy, Peer
 from tenure.election.core.timings import PRESETS
 
 # The first seed that catches each mutation. A stale seed only costs a search.
-FIRST_SEEDS = {}
+FIRST_SEEDS = {
+    "accepting_the_end_of_an_earlier_session": 6,
+    "ignoring_a_crew_whose_write_is_unanswered": 17,
+    "counting_from_the_answer": 38,
+    "taking_an_older_crew_at_its_word": 18,
+    "answering_again_after_giving_up": 22,
+    "leaving_the_watchdog_its_ordinary_deadline": 4,
+}
 STYLES = pytest.mark.parametrize("lethal", [False, True], ids=["a command", "work in Python"])
 
 
@@ -28,9 +37,18 @@ def test_the_simulator_catches(name, monkeypatch):
     mutation = MUTATIONS[name]
     with monkeypatch.context() as patch:
         mutation.apply(patch)
-        seed, _ = mutation.first_catch(run_history, [FIRST_SEEDS.get(name, 0), *range(3000)])
+        seed, _ = mutation.first_catch(run_history, [FIRST_SEEDS.get(name, 0), *range(400)])
         print(f"caught by seed {seed}, which belongs in FIRST_SEEDS")
     assert not run_history(seed, **mutation.plan).violation
+
+
+def test_a_repeated_heartbeat_keeps_no_session_alive_and_an_ended_one_gets_no_farewell():
+    liaison, leader = Liaison("b"), Peer("a", "", 1, "")
+    liaison.ordered(0, Orders((leader,), crews=((session := Deputy("b", 1),),)))
+    assert list(liaison.received(0, "a", Beat(7))) == [(leader, Answer(7, 1))]
+    assert not list(liaison.received(1, "a", Beat(7)))
+    assert list(liaison.farewell(1)) == [(leader, Farewell(1))]
+    assert liaison.news(GIVE_UP).gone == {session} and not list(liaison.farewell(GIVE_UP))
 
 
 @pytest.fixture
