@@ -71,7 +71,7 @@ async def _run(args: argparse.Namespace, argv: list[str]) -> int:
             candidacy, argv, options.grace_seconds, rejoin=args.on_loss == "rejoin"
         )
         if link:
-            link.on_deadline = replica.limit
+            replica.heed(link)
         if state_directory:
             replica.promises.record = state_directory.promise
         if args.listen:

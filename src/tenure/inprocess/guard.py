@@ -19,6 +19,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, suppress
+from contextvars import Context
 from typing import NoReturn
 
 from tenure.election.backstop import Backstop
@@ -115,7 +116,8 @@ class TermGuard:
         self._body_loop, self._interrupt, self._hang_limit = loop, interrupt, hang_limit
 
     def start(self) -> None:
-        self._running = asyncio.run_coroutine_threadsafe(self._run(), self._loop)
+        # In a context of its own, the election is no part of any work that the caller is in.
+        self._running = Context().run(asyncio.run_coroutine_threadsafe, self._run(), self._loop)
 
     def enter(self) -> None:
         """Say that the body is about to run. From here on, overrunning ends the process."""
@@ -201,6 +203,9 @@ class TermGuard:
     async def _campaign(self, candidate: Candidate) -> None:
         self._candidate = candidate
         candidate.set_eligible(self._eligible)
+        if self._finished.is_set():
+            # The caller gave up while the candidate was being made.
+            candidate.work_stopped(stop=True)
         await candidate.run()
         if isinstance(candidate, Campaign) and candidate.unreleased:
             log.warning(

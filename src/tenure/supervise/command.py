@@ -53,6 +53,8 @@ class Command:
 
     def __init__(self, argv: Sequence[str], env: Mapping[str, str], on_exit: OnExit) -> None:
         self.running = False
+        # A child of this process that is no part of the command.
+        self.spared = 0
         self._argv = argv
         self._env = tree.original_environment() | dict(env)
         self._on_exit = on_exit
@@ -154,7 +156,7 @@ class Command:
 
     def _overdue(self) -> None:
         self._expired = True
-        tree.kill_descendants()
+        tree.kill_descendants(self.spared)
 
     def _child_changed(self) -> None:
         statuses = self._reap()
@@ -180,8 +182,8 @@ class Command:
         return tree.reap()[0]
 
     def _sweep(self) -> None:
-        tree.kill_descendants()
-        if tree.reap()[1]:
+        if tree.kill_descendants(self.spared):
+            tree.reap()
             self._loop.call_later(SWEEP_INTERVAL, self._guard, self._sweep)
         else:
             self._exited(128 + signal.SIGKILL, self._expired)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from math import inf
 
+from tenure.election.campaign.peer_link import PeerLink
 from tenure.election.clock import SYSTEM, Clock
 from tenure.election.core.liaison import STOP
 from tenure.election.roles import Candidate, ReplicaStatus, Work
@@ -90,7 +91,13 @@ class CommandRunner:
         self._deadline = deadline
         self._set_times()
 
-    def limit(self, deadline: float) -> None:
+    def heed(self, link: PeerLink) -> None:
+        """Stop the command by its deputies' deadline too."""
+        link.on_deadline = self._set_limit
+        if self._command:
+            self._command.spared = link.pid
+
+    def _set_limit(self, deadline: float) -> None:
         """The deputies let the command run until `deadline`, which may be sooner than before."""
         self._limit = deadline
         self._set_times()

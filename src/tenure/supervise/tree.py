@@ -30,19 +30,23 @@ def original_environment() -> dict[str, str]:
     return dict(entry.split("=", 1) for entry in entries if entry.find("=") > 0)
 
 
-def kill_descendants() -> None:
-    """Send SIGKILL to every descendant. Some may fork meanwhile, so repeat until none is left."""
+def kill_descendants(spared: int = 0) -> bool:
+    """Send SIGKILL to every descendant but the child `spared`, and return whether there was any.
+
+    Some may fork meanwhile, so reap and repeat until none is left.
+    """
     children: dict[int, list[int]] = {}
     for entry in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{entry}/stat", "rb") as stat:
             # The name in parentheses may hold anything; the state and the parent follow it.
             parent = int(stat.read().rpartition(b")")[2].split()[1])
             children.setdefault(parent, []).append(int(entry))
-    doomed = children.pop(os.getpid(), [])
+    doomed = [pid for pid in children.pop(os.getpid(), []) if pid != spared]
     for pid in doomed:
         doomed += children.pop(pid, [])
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, signal.SIGKILL)
+    return bool(doomed)
 
 
 def is_dead(child: int) -> bool:

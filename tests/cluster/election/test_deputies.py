@@ -1,5 +1,6 @@
 """Deputies. No lease here can run out, so every takeover is an early one."""
 
+import asyncio
 import json
 import signal
 import socket
@@ -16,6 +17,7 @@ from support.fleet import error_line, tenure
 from support.relay import write_kubeconfig
 from support.waiting import until
 
+from tenure import lead
 from tenure.election.core.liaison import Beat
 from tenure.election.core.record import Peer
 from tenure.election.peers.wire import Wire
@@ -189,6 +191,23 @@ def test_a_vanished_members_buckets_move(fleet):
     assert until(lambda: crew.workers() == {"b", "c"})
     assert [each.stop() for each in members[1:]] == [0, 0]
     crew.check()
+
+
+@pytest.mark.full
+def test_a_killed_watchdog_does_not_take_the_liaison_with_it(fleet):
+    first = fleet.lead("a", PEERS)
+    psutil.Process(fleet.stint(1).pids["work"]).parent().kill()
+    assert first.wait() == 137 and not fleet.get()["spec"]["holderIdentity"]
+
+
+async def test_giving_up_while_the_liaison_starts_leaves_nothing_behind(fleet):
+    before = set(psutil.Process().children())
+    leading = lead(fleet.lock, kubeconfig=fleet.sandbox.kubeconfig, peer_listen="127.0.0.1:0")
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(0), leading:
+            pass
+    assert set(psutil.Process().children()) <= before
+    assert not fleet.kubectl("get", "leases", "-oname")
 
 
 def test_an_address_that_is_taken_is_refused(fleet):

@@ -111,6 +111,16 @@ def test_losing_the_only_deputy_during_an_outage_costs_the_term(team):
     assert not scene.leaders()
 
 
+def test_a_leader_that_has_stood_aside_is_no_deputy_of_the_next(team):
+    scene, first, *_ = team(3)
+    first.set_eligible(False)
+    first.work.end()
+    scene.wait(20)
+    scene.leaders()[0].vanish()
+    scene.wait(2)
+    assert len(scene.referee.terms) == 3
+
+
 def test_a_blocked_leader_keeps_its_term(team):
     scene, leader, _ = team(2, "kubernetes")
     leader.paused_until = scene.world.now + 5

@@ -28,6 +28,8 @@ class PeerLink:
         self, peering: Peering, send: Callable[[Orders], None], settings: Settings
     ) -> None:
         self.peering, self._send, self._lock = peering, send, settings.lock
+        # The liaison's process.
+        self.pid = 0
         self.campaigns: list[_Campaign] = []
         # Hears of each deadline before any election acts on the crew that sets it.
         self.on_deadline: Callable[[float], None] = lambda deadline: None

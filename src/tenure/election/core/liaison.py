@@ -252,7 +252,9 @@ class Liaison:
         kept = [each for each in self._crews[self._epoch] if ages.get(each, inf) < GIVE_UP]
         if all(ages[each] >= MISSED for each in kept):
             kept = []
-        trusted = (each for each in ages if now >= self.contacts[each.holder].trusted_from)
+        # Two deputies can hear from each other only if the roster has both.
+        listed = (each for each in ages if self.contacts[each.holder].peer in self._orders.peers)
+        trusted = (each for each in listed if now >= self.contacts[each.holder].trusted_from)
         added = [each for each in trusted if ages[each] < MISSED and each not in kept]
         return tuple(kept + added)[:MOST_DEPUTIES]
 

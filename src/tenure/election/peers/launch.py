@@ -78,6 +78,7 @@ async def peer_link(settings: Settings, server: str, *, lethal: bool) -> AsyncIt
                 link.crash(TenureError("the process that speaks to the peers has been killed"))
 
         link = PeerLink(Peering(me, lambda: deadline[0]), send, settings)
+        link.pid = process.pid
         if lethal:
             stack.enter_context(_dying_with(lifeline))
         loop.add_reader(channel, take_news)
@@ -133,6 +134,7 @@ async def _greeting(channel: socket.socket) -> tuple[str, int]:
             await asyncio.wait_for(readable.wait(), START_TIMEOUT)
             key, pipes, _, _ = socket.recv_fds(channel, LONGEST_LINE, 1)
             if pipes:
+                os.set_inheritable(pipes[0], False)
                 return key.decode(), pipes[0]
     finally:
         loop.remove_reader(channel)

@@ -104,8 +104,8 @@ class Process:
 
 if __name__ == "__main__":
     # A service manager sends these to every process, and the replica then still has to drain.
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, signal.SIG_IGN)
+    for name in ("TERM", "INT", "QUIT", "HUP", "USR1", "USR2"):
+        signal.signal(signal.Signals[f"SIG{name}"], signal.SIG_IGN)
     Process(msgspec.json.decode(sys.argv[1], type=Start)).run()
     # The kernel's timer is still running, and tidying up would only delay the replica's end.
     os._exit(0)
