@@ -8,7 +8,9 @@ import argparse
 import re
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import zip_longest
+from math import inf
 from pathlib import Path
 
 from tenure.admin.content import some_of
@@ -23,17 +25,19 @@ from tenure.cli.output import (
     width,
     wrap,
 )
+from tenure.durations import seconds
 from tenure.errors import TenureError
 from tenure.inspection.analysis.summary import State
 from tenure.inspection.doctor import Case, Finding, diagnose, objects, version, wanted_logs
 from tenure.inspection.doctor.groups import grouped
 from tenure.inspection.doctor.reviews import questions
-from tenure.inspection.evidence import Scope
+from tenure.inspection.evidence import Evidence, Scope
 from tenure.inspection.sources.live.access import review_access
 from tenure.inspection.sources.live.cluster import Cluster
 from tenure.inspection.sources.live.logs import read_logs
 from tenure.inspection.sources.live.troubles import read_troubles
 from tenure.inspection.sources.live.upgrade import read_upgrade_facts
+from tenure.inspection.times import parse_time
 from tenure.text import clip
 
 WIDTH = 80
@@ -57,7 +61,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--report", metavar="FILE.html", type=_report_path, help="also write a page with a timeline"
     )
+    for flag, usual in (("--since", "the last hour"), ("--until", "the evidence's end")):
+        text = f"judge losses {flag[2:]} this time, or this long before the end (default: {usual})"
+        add(flag, metavar="TIME", type=_moment, help=text)
     add_source_flags(parser)
+
+
+def _moment(text: str) -> float:
+    """Return a time, or for a duration, minus its seconds."""
+    with suppress(TenureError):
+        return parse_time(text, assume_utc=True) or -max(seconds(text, "time", inf), 1e-3)
+    raise TenureError(f"{text[:40]!r} is no time; write it like 2024-03-01T09:00Z, or 3h for ago")
 
 
 def _report_path(text: str) -> Path:
@@ -69,10 +83,15 @@ def _report_path(text: str) -> Path:
 
 
 def execute(args: argparse.Namespace) -> int:
+    def case_of(evidence: Evidence) -> Case:
+        return Case(evidence, args.namespace, args.upgrade_to, args.since, args.until)
+
     async def more(cluster: Cluster) -> None:
         for choose in (wanted_logs.of_candidates, wanted_logs.of_neighbours):
-            await read_logs(cluster, choose(Case(cluster.evidence, args.namespace)))
-        await review_access(cluster, questions(Case(cluster.evidence, args.namespace)))
+            await read_logs(cluster, choose(case_of(cluster.evidence)))
+        if any((so_far := case_of(cluster.evidence)).losses.values()):
+            await cluster.read_background()
+        await review_access(cluster, questions(so_far))
         await read_troubles(cluster, args.namespace, objects.current)
         await read_upgrade_facts(cluster, args.namespace)
 
@@ -81,7 +100,10 @@ def execute(args: argparse.Namespace) -> int:
     if args.upgrade_to:
         for message in version.unchecked(evidence, args.upgrade_to, live=wants_cluster(args)):
             evidence.gap(message)
-    case = Case(evidence, args.namespace, args.upgrade_to)
+        evidence.gaps += version.extent(evidence, args.upgrade_to)
+    case = case_of(evidence)
+    if case.window and case.window[0] >= case.window[1]:
+        raise TenureError("--since is not before --until; swap them")
     findings = diagnose(case)
     report_gaps(evidence, found=bool(findings or case.contests or args.upgrade_to))
     doubts = _doubts(case, findings)
@@ -89,7 +111,7 @@ def execute(args: argparse.Namespace) -> int:
         warn(doubt)
     if not findings:
         _require_a_basis(args, case)
-    checked = sum(not election.whole for election in case.troubled)
+    checked = sum(election.is_listed for election in case.elections)
     verdict = f"Checked {_count(checked, 'election')}: {_count(len(findings), 'finding')}."
     if args.output == "text":
         for group in grouped(findings):
@@ -113,7 +135,8 @@ def _doubts(case: Case, findings: list[Finding]) -> list[str]:
             "tenure leaders shows each as unknown"
         )
     if old := [lock for lock, losses in case.losses.items() if losses and lock not in named]:
-        doubts.append(f"{some_of(old, 3)} lost a lease earlier; tenure history shows when and why")
+        other = "at another time" if case.window else "earlier"
+        doubts.append(f"{some_of(old, 3)} lost a lease {other}; tenure history shows when and why")
     return doubts
 
 

@@ -2,7 +2,9 @@
 
 import argparse
 import asyncio
+import os
 from collections.abc import Awaitable, Callable
+from urllib.parse import urlsplit
 
 from tenure.cli.cluster import add_namespace_flags, connect
 from tenure.cli.output import warn
@@ -49,6 +51,7 @@ def gather(
     async def from_cluster() -> None:
         async with connect(args) as client:
             cluster = Cluster(client, args.namespace, evidence)
+            evidence.cluster = urlsplit(client.config.server).hostname or ""
             await cluster.read(events=scope.clues)
             if more:
                 await more(cluster)
@@ -64,6 +67,7 @@ def gather(
         from tenure.inspection.sources.files.reader import read_paths
 
         read_paths(evidence, args.paths)
+        evidence.cluster = evidence.cluster or os.path.basename(os.path.abspath(args.paths[0]))
     return evidence
 
 

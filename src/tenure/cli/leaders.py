@@ -19,7 +19,7 @@ from tenure.inspection.sources.live.watch import follow
 from tenure.inspection.times import format_span, format_time
 
 HEADER = ("NAMESPACE", "NAME", "STATE", "LEADER", "NODE")
-EXTRAS = ("DEPUTIES",)
+EXTRAS = ("DEPUTIES", "STRATEGY", "PREFERRED")
 WIDE = ("KIND", "HOLDER", "TRANSITIONS", "LEASE", "ACQUIRED", "RENEWED", "SOURCES")
 COLOURS = {"active": "green", "expired": "red", "split": "red", "released": "yellow"}
 
@@ -101,7 +101,7 @@ class View:
             for election in elections(evidence)
             if part in (election.lock if "/" in part else election.name).lower()
             and namespace in (None, election.namespace)
-            and not election.whole
+            and election.is_listed
         }
 
     def _print(self, found: list[Election]) -> None:
@@ -120,7 +120,7 @@ class View:
 
 def _gist(election: Election) -> tuple[object, ...]:
     holders = election.holder, election.pod_name, election.rivals, election.shares
-    return election.state, election.kind, election.deputies, *holders
+    return election.state, election.kind, _extras(election), *holders
 
 
 def _document(election: Election) -> dict[str, object]:
@@ -139,6 +139,8 @@ def _document(election: Election) -> dict[str, object]:
         "acquireTime": format_time(election.acquire_time),
         "renewTime": format_time(record.renew_time) if record else None,
         "deputies": election.deputies,
+        "strategy": record.strategy if record else None,
+        "preferredHolder": record.preferred_holder if record else None,
     } | (_shares(election) if election.shards > 1 else {})
 
 
@@ -168,7 +170,9 @@ def _row(election: Election) -> list[str | None]:
 
 
 def _extras(election: Election) -> dict[str, str | None]:
-    return {"DEPUTIES": ",".join(map(identity_of, election.deputies)) or None}
+    record, deputies = election.record, ",".join(map(identity_of, election.deputies)) or None
+    chosen = (record.strategy, record.preferred_holder) if record else (None, None)
+    return dict(zip(EXTRAS, (deputies, *chosen), strict=True))
 
 
 def _wide(election: Election) -> list[str | None]:

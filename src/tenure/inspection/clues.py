@@ -7,6 +7,8 @@ class RootCause(StrEnum):
     """The values of `rootCause`. docs/causes.md says what proves each."""
 
     ETCD_SLOW = "etcd-slow"
+    ETCD_DOWN = "etcd-down"
+    ETCD_FULL = "etcd-full"
     API_UNREACHABLE = "api-unreachable"
     API_OVERLOADED = "api-overloaded"
     CLIENT_THROTTLED = "client-throttled"
@@ -39,6 +41,7 @@ class Hint(StrEnum):
     # Lines and statuses of the neighbours.
     CLOCK_STEP = "the clock was stepped"
     API_SERVER_ENDED = "an API server's container ended"
+    API_SERVER_UNREADY = "an API server failed a probe, or was stopped"
     WATCH_CUT = "the connection under a watch broke"
     SIGNAL = "the process was asked to stop"
     CONTEXT = "worth quoting, and proves nothing"
@@ -46,3 +49,8 @@ class Hint(StrEnum):
 
 
 Symptom = RootCause | Hint
+# One outage looks like any of these, depending on the node from which it is seen.
+OUTAGE = {
+    *(RootCause.API_UNREACHABLE, RootCause.API_OVERLOADED, RootCause.PROCESS_STALLED),
+    *(RootCause.ETCD_SLOW, RootCause.ETCD_DOWN, RootCause.ETCD_FULL, RootCause.UNKNOWN),
+}

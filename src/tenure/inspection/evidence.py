@@ -96,11 +96,19 @@ class Lock:
     resource_version: str = ""
     # The standbys that may take it early. None unless its holder is Tenure.
     deputies: tuple[str, ...] | None = None
+    # In a coordinated election: how the API server chooses, and whom it wants next.
+    strategy: str | None = None
+    preferred_holder: str | None = None
 
     @property
     def renewed(self) -> float | None:
         """`renew_time` by the API server's clock, as far as that is known."""
         return self.renew_time and self.renew_time + (self.lag or 0)
+
+    @property
+    def skewed(self) -> bool:
+        """Whether the holder's clock is off by more than the lease, and a write's usual delay."""
+        return bool(self.holder) and abs(self.lag or 0) > (self.duration or 0) + 2
 
     @property
     def acquired(self) -> float | None:
@@ -228,7 +236,7 @@ class Clue(_Run):
     count: int = 1
     # The delay, or the step of the clock, that the line reports.
     seconds: float = 0
-    # The API server that a failed request was for, and whether a slow request was for a Lease.
+    # The server that a failed request was for, and whether a slow request was for a Lease.
     server: str = ""
     about_a_lock: bool = False
     # The program that logged the line, in a node's journal.
@@ -336,13 +344,33 @@ class Access:
 
 @dataclass
 class Terminating:
-    """A namespace that has been Terminating from the time `since`."""
+    """A namespace that has been Terminating from the time `since`, if that is known."""
 
     source: Source
     name: str
-    since: float
+    since: float | None
     # The messages of the conditions that report a failure or remaining finalizers.
     complaints: list[str]
+
+
+@dataclass
+class Change:
+    """Planned work on the control plane. `what` completes "during"."""
+
+    what: str
+    start: float
+    end: float
+    # The causes that it can lead to. Empty for any outage.
+    causes: tuple[Symptom, ...] = ()
+
+
+@dataclass
+class Refusal:
+    """An object that a pasted command names as the one that it could not get past."""
+
+    source: Source
+    namespace: str | None
+    name: str
 
 
 @dataclass
@@ -437,6 +465,14 @@ class Evidence:
     mixed_storage: list[MixedStorage] = field(default_factory=list)
     orphans: list[Item] = field(default_factory=list)
     master_addresses: list[MasterAddress] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    # By name, the pods that a drain could not evict and the objects that a migration left.
+    unevicted: dict[str, Refusal] = field(default_factory=dict)
+    unmigrated: dict[str, Refusal] = field(default_factory=dict)
+    spent_budgets: list[Refusal] = field(default_factory=list)
+    # The cluster's name, and the minor release of its control plane with the source of that.
+    cluster: str = ""
+    release: tuple[int, str] | None = None
     gaps: list[Gap] = field(default_factory=list)
     # Namespaces whose pods were all listed, so a missing pod is gone. None stands for all.
     pods_listed: set[str | None] = field(default_factory=set)

@@ -24,6 +24,9 @@ ERRORS = {
     "etcd-slow": [
         "etcdserver: request timed out",
         "etcdserver: leader changed",
+    ],
+    "etcd-full": ["etcdserver: mvcc: database space exceeded"],
+    "etcd-down": [
         "rpc error: code = Unavailable desc = dial tcp 192.0.2.2:2379: connect: connection refused",
     ],
     "api-unreachable": [
@@ -90,7 +93,7 @@ def verdict(tenure, *files):
 
 
 def test_every_cause_has_advice_of_its_own():
-    assert len({ADVICE[cause][1] for cause in RootCause}) == 14
+    assert len({ADVICE[cause][1] for cause in RootCause}) == len(RootCause)
 
 
 @pytest.mark.parametrize(("cause", "error"), [(c, e) for c, each in ERRORS.items() for e in each])

@@ -46,7 +46,14 @@ CASES = {
 def test_the_state_follows_the_servers_clock(tenure, objects, state):
     rows = tenure("leaders", [*objects, NOW]).json
     assert {row["name"]: row["state"] for row in rows} == {"job": state, "other": "active"}
-    assert bool(tenure("doctor", [*objects, NOW]).json) == (state != "active")
+    rules = {each["rule"] for each in tenure("doctor", [*objects, NOW]).json}
+    assert bool(rules - {"skewed-clock"}) == (state != "active")
+
+
+def test_a_live_holder_whose_clock_is_off_by_more_than_its_lease_is_a_finding(tenure):
+    (finding,) = tenure("doctor", [*CASES["slow and alive"][0], NOW]).json
+    assert (finding["rule"], finding["rootCause"]) == ("skewed-clock", "clock-skew")
+    assert tenure("doctor", [*CASES["slow by less than a lease"][0], NOW]).json == []
 
 
 def test_without_the_servers_time_the_doctor_says_so_and_changes_nothing(tenure):

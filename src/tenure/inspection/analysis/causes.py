@@ -1,11 +1,11 @@
 """Why a replica could not keep or get its lock. A cause is named only with lines that show it."""
 
 import re
-from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf
 
+from tenure.inspection.analysis.health import NODE, SLOW, STATES, Episode, Surroundings
 from tenure.inspection.analysis.summary import USUAL_LEASE
 from tenure.inspection.clues import Hint, RootCause, Symptom
 from tenure.inspection.evidence import (
@@ -13,24 +13,23 @@ from tenure.inspection.evidence import (
     REFUSED,
     Clue,
     ElectionEvent,
-    Evidence,
-    Source,
     What,
 )
+from tenure.inspection.times import format_span
 
 Fact = ElectionEvent | Clue
 
 # A slow request is logged when it ends, which may be after the loss.
 AFTERWARDS = 30
-# Shorter delays are everyday noise, and cannot use up a renew deadline.
-SLOW = 3
 THROTTLED = 5
 # A wrong clock shows in every handshake from then on.
 AFTER_A_STEP = 3600
 BIG_STEP = 60
-MOST_CLUES = 200
+# A member that went down this long before the renewals began to fail is not why they did.
+JUST_BEFORE = 30
 # An API server that is starting answers 403 once or twice.
 LASTING = 3
+MEMBER = re.compile(r"([\w.-]+|\[[\da-f:.]+\]):2379")
 COARSE = {REFUSED: RootCause.API_UNREACHABLE, FORBIDDEN: RootCause.FORBIDDEN}
 
 
@@ -44,6 +43,9 @@ class Trouble:
     # The replica's last logged success, and its sightings of another holder since.
     success: ElectionEvent | None = None
     sightings: list[ElectionEvent] = field(default_factory=list)
+    # Another replica's acquisition before the stop, and whether that replica's clock is wrong.
+    successor: ElectionEvent | None = None
+    skewed: bool = False
     # The lease duration and the replica's node, where the evidence has them.
     duration: float | None = None
     node: str | None = None
@@ -69,37 +71,8 @@ class Verdict:
 
     cause: RootCause
     proof: list[Fact]
-
-
-class Surroundings:
-    """All the clues, by what they say and when."""
-
-    def __init__(self, evidence: Evidence) -> None:
-        self._clues: dict[Symptom, list[Clue]] = defaultdict(list)
-        self._log_ends: dict[Source, float] = {}
-        for clue in evidence.clues:
-            if clue.symptom is Hint.LOG_END:
-                self._log_ends[clue.source] = clue.end
-            else:
-                self._clues[clue.symptom].append(clue)
-        # What etcd did to one lock's requests, it did to all.
-        for e in evidence.events:
-            if e.symptom is RootCause.ETCD_SLOW:
-                for time in filter(None, {e.time, e.until}):
-                    clue = Clue(e.source, e.symptom, time, e.quote, e.pod, seconds=SLOW)
-                    clue.year_known, clue.zone_known = e.year_known, e.zone_known
-                    self._clues[e.symptom].append(clue)
-        for clues in self._clues.values():
-            clues.sort(key=lambda clue: clue.start)
-
-    def near(self, symptom: Symptom, start: float, end: float) -> list[Clue]:
-        clues = self._clues.get(symptom, [])
-        right = bisect_right(clues, end, key=lambda clue: clue.start)
-        left = bisect_left(clues, start, key=lambda clue: clue.start)
-        return clues[max(left, right - MOST_CLUES) : right]
-
-    def log_end(self, source: Source) -> float | None:
-        return self._log_ends.get(source)
+    # For `etcd-down`, which member.
+    member: str = ""
 
 
 def symptom_of(event: ElectionEvent) -> Symptom | None:
@@ -121,16 +94,16 @@ def judge(trouble: Trouble, around: Surroundings) -> Verdict:
     last_lease = trouble.last.end - (trouble.duration or USUAL_LEASE)
     if named := _named([event for event in own if event.end >= last_lease]) or _named(own):
         deeper = trouble.last.time and _deeper(named.cause, trouble, around)
-        found = Verdict(deeper.cause, [*deeper.proof, *named.proof]) if deeper else named
+        found = replace(deeper, proof=[*deeper.proof, *named.proof]) if deeper else named
     elif trouble.last.time:
-        tests = (_stolen, _stalled, _throttled, _etcd, _no_server)
+        tests = (_stolen, _stalled, _throttled, _overtaken, _hooked, _etcd_down, _etcd, _no_server)
         verdicts = (test(trouble, around) for test in tests)
         found = next(filter(None, verdicts), None) or _unknown(trouble, around)
         found.proof += trouble.errors[-1:]
     else:
         found = Verdict(RootCause.UNKNOWN, [*own])
     proof = {id(fact): fact for fact in (*found.proof, *own[-1:])}
-    return Verdict(found.cause, sorted(proof.values(), key=lambda fact: fact.start))
+    return replace(found, proof=sorted(proof.values(), key=lambda fact: fact.start))
 
 
 def _named(events: list[ElectionEvent]) -> Verdict | None:
@@ -148,11 +121,14 @@ def _named(events: list[ElectionEvent]) -> Verdict | None:
     if not votes:
         return None
     ((cause, _),) = votes.most_common(1)
-    return Verdict(cause, lines[cause][:2])
+    member = cause is RootCause.ETCD_DOWN and MEMBER.search(lines[cause][0].quote)
+    return Verdict(cause, lines[cause][:2], member[1] if member else "")
 
 
 def _deeper(cause: RootCause, trouble: Trouble, around: Surroundings) -> Verdict | None:
-    """A 401 can come from a certificate, and either can come from a clock."""
+    """A 401 can come from a certificate, either from a clock, and slowness from a dead member."""
+    if cause is RootCause.ETCD_SLOW:
+        return _etcd_down(trouble, around)
     if cause not in (RootCause.UNAUTHORIZED, RootCause.CERTIFICATE, RootCause.CLOCK_SKEW):
         return None
     start, end = trouble.span
@@ -215,6 +191,57 @@ def _stalled(trouble: Trouble, around: Surroundings) -> Verdict | None:
     return Verdict(RootCause.PROCESS_STALLED, proof) if proof else None
 
 
+def _overtaken(trouble: Trouble, around: Surroundings) -> Verdict | None:
+    """A running leader stops before its lease ends, so nobody should lead before it has stopped.
+
+    If it runs, it meets the successor at its next renewal. Much later means that it stood still.
+    """
+    successor, lease = trouble.successor, trouble.duration or USUAL_LEASE
+    if not (successor and trouble.stop):
+        return None
+    first = min([*trouble.errors, *trouble.sightings, trouble.stop], key=lambda event: event.start)
+    delay, met = first.start - successor.end, first.symptom is Hint.CONFLICT or first.holder
+    if met and first is not trouble.stop and -1 <= delay <= lease / 5:
+        cause = RootCause.LOCK_STOLEN
+    elif delay > (lease if first is trouble.stop else lease / 3):
+        cause = RootCause.PROCESS_STALLED
+    else:
+        return None
+    return Verdict(RootCause.CLOCK_SKEW if trouble.skewed else cause, [successor, first])
+
+
+def _hooked(trouble: Trouble, around: Surroundings) -> Verdict | None:
+    """A webhook's time counts in the trace of the whole write too, so this outranks a slow etcd."""
+    start, end = trouble.span
+    slow = around.near(RootCause.WEBHOOK, start, end + 1)
+    return Verdict(RootCause.WEBHOOK, [*_worst(slow)]) if slow else None
+
+
+def _etcd_down(trouble: Trouble, around: Surroundings) -> Verdict | None:
+    """A cluster works on without one member, so only a member that has just gone counts."""
+    start, end = trouble.span
+    found = [
+        each
+        for each in around.during(start, end)
+        if each.symptom is RootCause.ETCD_DOWN
+        and each.start >= start - JUST_BEFORE
+        and (each.count >= LASTING or not each.clues[0].server)
+    ]
+    if not found:
+        return None
+    longest = max(found, key=lambda each: min(each.end, end) - max(each.start, start))
+    beside = [each for each in found if abs(each.start - longest.start) <= SLOW]
+    return Verdict(RootCause.ETCD_DOWN, [*map(_summed_up, beside)], longest.member)
+
+
+def _summed_up(episode: Episode) -> Clue:
+    """The first clue of an episode, standing for all of them."""
+    first, lasted = episode.clues[0], episode.end - episode.start
+    words = f"{episode.subject} {STATES[episode.symptom][1]}"
+    words += f" for {format_span(lasted)}" if lasted >= 1 else ""
+    return replace(first, quote=f"{words}: {first.quote}", until=None, count=episode.count)
+
+
 def _throttled(trouble: Trouble, around: Surroundings) -> Verdict | None:
     """The limiter also gives up on a deadline that a slow request has used up."""
     waits = [
@@ -231,6 +258,8 @@ def _throttled(trouble: Trouble, around: Surroundings) -> Verdict | None:
 
 def _etcd(trouble: Trouble, around: Surroundings) -> Verdict | None:
     start, end = trouble.span
+    if full := around.near(RootCause.ETCD_FULL, start, end + 1):
+        return Verdict(RootCause.ETCD_FULL, [full[-1]])
     clues = around.near(RootCause.ETCD_SLOW, start, end + AFTERWARDS)
     # What began after the loss did not cause it.
     clues = [clue for clue in clues if clue.start - clue.seconds <= end + 1]
@@ -276,14 +305,15 @@ def _no_server(trouble: Trouble, around: Surroundings) -> Verdict | None:
 
 
 def _unknown(trouble: Trouble, around: Surroundings) -> Verdict:
-    start, end = trouble.span
+    """Show what else happened in that minute, on the loser's node or in the control plane."""
+    (start, end), node = trouble.span, trouble.last.host or trouble.node
     context = [
-        clue
-        for hint in (Hint.CONTEXT, Hint.CLOCK_STEP)
-        for clue in around.near(hint, start - 60, end + 60)
-        if not clue.host or clue.host == (trouble.last.host or trouble.node)
+        each
+        for each in around.during(start - 60, end + 60)
+        if STATES[each.symptom][0] != NODE or each.place in ("", node)
     ]
-    return Verdict(RootCause.UNKNOWN, [*context[-2:], *trouble.errors[:1]])
+    nearest = sorted(context, key=lambda each: abs(each.start - start))[:4]
+    return Verdict(RootCause.UNKNOWN, [*map(_summed_up, nearest), *trouble.errors[:1]])
 
 
 def _worst(clues: list[Clue]) -> list[Clue]:

@@ -1,13 +1,14 @@
 """Many locks that are lost together, which is one incident with one cause."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import inf
 
 from tenure.inspection.analysis.causes import Verdict
 from tenure.inspection.analysis.losses import Loss
-from tenure.inspection.clues import RootCause
+from tenure.inspection.clues import OUTAGE, RootCause
 
-# Renew deadlines run from 10 s to nearly 2 minutes, so one outage takes its locks in waves.
+# Renew deadlines run from 10 s to nearly 2 minutes, so a loss may come this long into an outage.
 NEXT_WAVE = 120
 LOCKS = 3
 # Two locks make an incident only if they are lost within this many seconds.
@@ -17,11 +18,6 @@ PRIVATE = (
     *(RootCause.FORBIDDEN, RootCause.CLIENT_THROTTLED, RootCause.LOCK_STOLEN),
     *(RootCause.NAMESPACE_TERMINATING, RootCause.UNAUTHORIZED, RootCause.WEBHOOK),
 )
-# One outage looks like any of these, depending on the node from which it is seen.
-OUTAGE = {
-    *(RootCause.API_UNREACHABLE, RootCause.API_OVERLOADED, RootCause.ETCD_SLOW),
-    *(RootCause.PROCESS_STALLED, RootCause.UNKNOWN),
-}
 # The share of the losses that must show a cause before it is given to those that show none.
 CONVINCING = 0.25
 
@@ -44,13 +40,23 @@ class Incident:
 
 def incidents(losses: list[Loss]) -> list[Incident]:
     """Return the incidents, largest first."""
+    dated = [each for each in losses if each.event.time]
+    known = [each.trouble.span for each in dated if each.trouble.duration]
+
+    def began(loss: Loss) -> float:
+        """When the outage must have begun. A lease of unknown length goes with those beside it."""
+        start, end = loss.trouble.span
+        placed = loss.trouble.duration or any(first <= end <= last for first, last in known)
+        return start if placed else end - NEXT_WAVE
+
     waves: list[list[Loss]] = []
-    for loss in sorted(
-        (each for each in losses if each.event.time), key=lambda each: each.event.end
-    ):
-        if not waves or loss.event.end - waves[-1][-1].event.end > NEXT_WAVE:
+    lasted_until = -inf
+    for start, loss in sorted(((began(each), each) for each in dated), key=lambda pair: pair[0]):
+        if start > lasted_until:
             waves.append([])
         waves[-1].append(loss)
+        lasted_until = max(lasted_until, loss.event.end)
+    waves = [sorted(wave, key=lambda each: each.event.end) for wave in waves]
     found = filter(None, map(_incident, waves))
     return sorted(found, key=lambda incident: -len(incident.locks))
 
@@ -71,7 +77,8 @@ def _incident(losses: list[Loss]) -> Incident | None:
     # The best evidence is a line that names the cause, and then a second lock's.
     showing.sort(key=lambda loss: -len(loss.verdict.proof))
     proof = [fact for loss in showing[:2] for fact in loss.verdict.proof]
-    incident = Incident(members, Verdict(cause, list({id(fact): fact for fact in proof}.values())))
+    ((member, _),) = Counter(loss.verdict.member for loss in showing).most_common(1)
+    incident = Incident(members, Verdict(cause, list({id(f): f for f in proof}.values()), member))
     (start, end), locks = incident.span, len(incident.locks)
     return incident if locks >= LOCKS or (locks > 1 and end - start <= AT_ONCE) else None
 
@@ -81,6 +88,6 @@ def share_causes(found: list[Incident]) -> None:
     for incident in found:
         for loss in incident.losses:
             if loss.verdict.cause is RootCause.UNKNOWN is not incident.verdict.cause:
-                loss.verdict = Verdict(
-                    incident.verdict.cause, [*incident.verdict.proof, loss.event]
+                loss.verdict = replace(
+                    incident.verdict, proof=[*incident.verdict.proof, loss.event]
                 )

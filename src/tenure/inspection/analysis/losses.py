@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tenure.inspection.analysis.causes import (
-    Surroundings,
     Trouble,
     Verdict,
     is_own,
     judge,
     symptom_of,
 )
-from tenure.inspection.analysis.places import Places, names_pod
+from tenure.inspection.analysis.health import Surroundings
+from tenure.inspection.analysis.places import names_pod
 from tenure.inspection.analysis.summary import Election
 from tenure.inspection.clues import Hint, RootCause
 from tenure.inspection.evidence import CLEAN_STOP, ElectionEvent, Evidence, What
@@ -23,6 +23,8 @@ UNBROKEN, LONGEST_BREAK = 30, 70
 ECHO = 60
 SAME_MOMENT = 2
 SIGNAL_BEFORE = 30
+# How far before the end of the evidence a lost lease is still a finding.
+WINDOW = 3600
 
 
 @dataclass(eq=False)
@@ -52,9 +54,8 @@ def unnamed_elections(evidence: Evidence) -> list[Election]:
 class Losses:
     """Finds and judges the losses of any election in one body of evidence."""
 
-    def __init__(self, evidence: Evidence, places: Places) -> None:
+    def __init__(self, evidence: Evidence) -> None:
         self.around = Surroundings(evidence)
-        self._nodes = {pod.name: pod.node for pod in places.pods.values()}
 
     def of(self, election: Election) -> list[Loss]:
         """Return the lost leases, oldest first. A log and a status may report the same one."""
@@ -98,7 +99,7 @@ class Losses:
     ) -> Trouble:
         duration = next((lock.duration for lock in election.locks if lock.duration), None)
         last = stop or events[-1]
-        trouble = Trouble([], stop, duration=duration, node=self._nodes.get(last.pod or ""))
+        trouble = Trouble([], stop, duration=duration, node=self.around.nodes.get(last.pod or ""))
         longest = min(max(duration or 0, UNBROKEN), LONGEST_BREAK) if stop else LONGEST_BREAK
         since = stop.start if stop else max(event.end for event in events)
         for event in (events[index] for index in reversed(range(end))):
@@ -116,12 +117,33 @@ class Losses:
         if trouble.success:
             # A run of renewals can go on past an error that began within it.
             trouble.errors = [e for e in trouble.errors if not e.end < trouble.success.end]
+        if stop and stop.time and trouble.success:
+            trouble.successor = _successor(election, stop, trouble.success)
+            trouble.skewed = any(lock.skewed for lock in election.locks)
         return trouble
 
     def _was_told_to(self, trouble: Trouble) -> bool:
         end = trouble.last.end
         signals = self.around.near(Hint.SIGNAL, end - SIGNAL_BEFORE, end)
         return not trouble.errors and any(is_own(clue, trouble.last) for clue in signals)
+
+
+def _successor(
+    election: Election, stop: ElectionEvent, success: ElectionEvent
+) -> ElectionEvent | None:
+    """An acquisition between the loser's last `success` and its `stop` that cannot be its own."""
+    found = [
+        ElectionEvent(k.source, k.namespace, k.name, What.ACQUIRED, k.acquired, k.holder)
+        for k in election.locks
+        if stop.zone_known and k.holder and (k.renewed or 0) > stop.end + SAME_MOMENT
+    ]
+    for event in election.events:
+        another = event.pod != stop.pod if event.pod else event.source is not stop.source
+        if event.what is What.ACQUIRED and another and event.age is None:
+            found += [event] * (event.zone_known == stop.zone_known)
+    since, until = success.end + SAME_MOMENT, stop.start - SAME_MOMENT
+    others = (e for e in found if not (e.holder and stop.pod and names_pod(e.holder, stop.pod)))
+    return next((each for each in others if since < each.start < until), None)
 
 
 def _by_writer(election: Election) -> list[list[ElectionEvent]]:

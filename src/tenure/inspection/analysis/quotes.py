@@ -29,7 +29,7 @@ def quote(fact: Fact) -> str:
     times = f" ({fact.count} times)" if fact.count > 1 else ""
     words = fact.quote
     if not words and isinstance(fact, ElectionEvent):
-        words = f"{fact.what}: {fact.detail or fact.cause}"
+        words = f"{fact.what}: {fact.detail or fact.cause or fact.holder}"
     return cite(f"{when(fact)}{who}{times}: {words}", fact.source.name)
 
 

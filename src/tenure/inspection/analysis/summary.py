@@ -67,6 +67,12 @@ class Election:
         return join_key(self.namespace, self.name)
 
     @property
+    def is_listed(self) -> bool:
+        """Whether it is one of its own, and more than what a live cluster recalls of a lock."""
+        saved = any(each.source.read_at is None for each in self.events)
+        return not self.whole and bool(self.locks or self.gauges or saved)
+
+    @property
     def deputies(self) -> list[str]:
         """For a sharded manager, those of all its buckets."""
         records = [each.record for each in (self, *self.buckets.values()) if each.record]

@@ -13,6 +13,17 @@ ADVICE = {
         "Give etcd a fast disk of its own, and look for what else was using its disk or CPU, such "
         f"as a backup. Its etcd_disk_wal_fsync_duration_seconds should stay under 10ms. {LONGER}",
     ),
+    RootCause.ETCD_DOWN: (
+        "{member} was down, or could not be reached",
+        "See whether that member runs, with etcdctl endpoint health --cluster, and read its log. "
+        f"Restart members one at a time, and move etcd's leadership away first. {LONGER}",
+    ),
+    RootCause.ETCD_FULL: (
+        "etcd had used up its quota of space, and refused every write",
+        "Run etcdctl compact, then etcdctl defrag on one member at a time, then etcdctl alarm "
+        "disarm. See what filled it in apiserver_storage_objects, or raise "
+        "--quota-backend-bytes.",
+    ),
     RootCause.API_UNREACHABLE: (
         "the API server could not be reached",
         "Check the API servers for restarts, and the load balancer or network on the way to them. "
@@ -64,7 +75,7 @@ ADVICE = {
         f"the container. {LONGER}",
     ),
     RootCause.CLOCK_SKEW: (
-        "a clock is wrong, so good credentials look invalid",
+        "a clock is wrong",
         "Correct the clocks of this node and of the masters, and keep them in step with NTP. Do "
         "not replace the certificates unless they were issued by the wrong clock.",
     ),
@@ -82,9 +93,9 @@ ADVICE = {
 }
 
 
-def because(cause: RootCause) -> str:
+def because(cause: RootCause, member: str = "") -> str:
     """Return the end of a sentence that reports a loss."""
-    clause = ADVICE[cause][0]
+    clause = ADVICE[cause][0].format(member=f"etcd's member {member}" if member else "etcd")
     return f", because {clause}." if clause else ". The evidence does not show why."
 
 

@@ -1,19 +1,19 @@
 """The input of the doctor's rules."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from math import inf
 
 from tenure.inspection.analysis.elections import elections
 from tenure.inspection.analysis.incidents import Incident, incidents, share_causes
-from tenure.inspection.analysis.losses import Loss, Losses, unnamed_elections
+from tenure.inspection.analysis.losses import WINDOW, Loss, Losses, unnamed_elections
 from tenure.inspection.analysis.places import Places
 from tenure.inspection.analysis.summary import Election
 from tenure.inspection.doctor.candidates import Contest, contests
 from tenure.inspection.evidence import ElectionEvent, Evidence
+from tenure.inspection.sources.logs.years import in_year
 
-# How far before the end of the evidence a lost lease is still a finding.
-WINDOW = 3600
 # The slowest usual electors try again within this many seconds.
 NEXT_TRY = 180
 
@@ -27,6 +27,17 @@ class Case:
     namespace: str | None = None
     # The minor release of Kubernetes to upgrade to, or 0.
     target: int = 0
+    # The time to judge, in place of the last hour. A negative one counts back from the end.
+    since: float | None = None
+    until: float | None = None
+
+    @cached_property
+    def window(self) -> tuple[float, float] | None:
+        if self.since is None and self.until is None:
+            return None
+        end = max([0, *self._newest.values(), *(each.end for each in self.evidence.lines)])
+        since, until = (t and (t if t > 0 else end + t) for t in (self.since, self.until))
+        return since or (until or end) - WINDOW, until or inf
 
     @cached_property
     def contests(self) -> list[Contest]:
@@ -48,7 +59,7 @@ class Case:
 
     @cached_property
     def finder(self) -> Losses:
-        return Losses(self.evidence, self.places)
+        return Losses(self.evidence)
 
     @cached_property
     def losses(self) -> dict[str, list[Loss]]:
@@ -66,6 +77,10 @@ class Case:
 
         A log that a user chose is judged by its own end. A bundle or a cluster has old logs too.
         """
+        if self.window and event.time:
+            time, near = event.end, datetime.fromtimestamp(self.window[0], UTC).year
+            time = time if event.year_known else in_year(datetime.fromtimestamp(time, UTC), near)
+            return self.window[0] <= time and time - (event.end - event.start) <= self.window[1]
         source, end = event.source, self.finder.around.log_end(event.source)
         taken = source.read_at or source.capture.started_at
         if not taken and end is None:

@@ -1,8 +1,9 @@
 """What a rule reports."""
 
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
+from tenure.inspection.analysis.circumstances import Circumstances
 from tenure.inspection.clues import RootCause
 from tenure.kube.resources import Object
 from tenure.text import printable
@@ -24,6 +25,10 @@ class Finding:
     # Every object that it is about, which for most rules is `object` alone.
     objects: list[str] = field(default_factory=list)
 
+    # For a loss: the member of etcd that was down, and what else there is to say.
+    member: str | None = None
+    circumstances: Circumstances = field(default_factory=Circumstances)
+
     def __post_init__(self) -> None:
         self.objects = self.objects or [self.object]
 
@@ -34,6 +39,8 @@ class Finding:
         return first | {
             "rootCause": self.root_cause and str(self.root_cause),
             "objects": self.objects,
+            "member": self.member,
+            **asdict(self.circumstances),
         }
 
 

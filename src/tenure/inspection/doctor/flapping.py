@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from math import inf
 
+from tenure.inspection.analysis.losses import WINDOW
 from tenure.inspection.analysis.quotes import cite, when
 from tenure.inspection.analysis.summary import Election
 from tenure.inspection.clues import Hint, RootCause
-from tenure.inspection.doctor.case import WINDOW, Case, recent
+from tenure.inspection.doctor.case import Case, recent
 from tenure.inspection.doctor.finding import Finding, fix
 from tenure.inspection.evidence import CLEAN_STOP, ElectionEvent, What
 from tenure.inspection.times import format_span
@@ -42,7 +44,8 @@ class Takeover:
 def flapping(case: Case) -> Iterator[Finding]:
     # A bucket goes back to an earlier holder whenever a replica leaves.
     for election in (each for each in case.elections if not each.whole):
-        events = [each for each in recent(election, WINDOW) if each.time]
+        events = [each for each in recent(election, inf if case.window else WINDOW) if each.time]
+        events = [each for each in events if not case.window or case.is_recent(each)]
         if sum(case.is_recent(loss.event) for loss in case.losses[election.lock]) >= TIMES:
             # The rules on lost leases know more.
             continue

@@ -7,6 +7,8 @@ from tenure.election.lock.annotation import LEADER
 from tenure.election.lock.locks import MARK
 from tenure.inspection.analysis.quotes import cite, when
 from tenure.inspection.analysis.summary import CLIENT_GO, HELD_FOR_LIFE, State
+from tenure.inspection.clues import RootCause
+from tenure.inspection.doctor.advice import advice_for
 from tenure.inspection.doctor.case import Case
 from tenure.inspection.doctor.finding import Finding, fix, kubectl
 from tenure.inspection.evidence import ElectionEvent, Lock
@@ -55,6 +57,16 @@ def expired_lock(case: Case) -> Iterator[Finding]:
         else:
             remedy = fix("Start its members, or read their logs if they are running.")
         yield Finding("expired-lock", election.lock, summary, evidence, remedy)
+
+
+def skewed_clock(case: Case) -> Iterator[Finding]:
+    for election in case.elections:
+        if (record := election.record) and record.skewed and election.state is State.ACTIVE:
+            summary = "The holder's clock is wrong, so an elector that compares times misjudges it."
+            evidence, cause = [cite(record.note, record.source.name)], RootCause.CLOCK_SKEW
+            yield Finding(
+                "skewed-clock", election.lock, summary, evidence, fix(advice_for(cause)), cause
+            )
 
 
 def split_election(case: Case) -> Iterator[Finding]:

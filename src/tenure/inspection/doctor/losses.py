@@ -2,17 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from math import inf
 
 from tenure.inspection.analysis.causes import Verdict
-from tenure.inspection.analysis.losses import UNBROKEN, Loss
+from tenure.inspection.analysis.circumstances import circumstances
+from tenure.inspection.analysis.losses import UNBROKEN, WINDOW, Loss
 from tenure.inspection.analysis.quotes import cite, quotes, when
 from tenure.inspection.analysis.summary import State
 from tenure.inspection.clues import Hint, RootCause
 from tenure.inspection.doctor import access
 from tenure.inspection.doctor.advice import advice_for, because
-from tenure.inspection.doctor.case import NEXT_TRY, WINDOW, Case
+from tenure.inspection.doctor.case import NEXT_TRY, Case
 from tenure.inspection.doctor.finding import Finding, fix
-from tenure.inspection.evidence import Exit, Pod, What
+from tenure.inspection.evidence import WIDEST_ZONE, Exit, Pod, What
 from tenure.inspection.times import format_span
 
 TIMES = 3
@@ -24,8 +26,18 @@ LAST_WORDS = 120
 
 
 def _finding(rule: str, name: str, lead: str, verdict: Verdict, *facts: str) -> Finding:
-    summary, evidence = lead + because(verdict.cause), [*facts, *quotes(verdict)]
-    return Finding(rule, name, summary, evidence, fix(advice_for(verdict.cause)), verdict.cause)
+    summary, evidence = lead + because(verdict.cause, verdict.member), [*facts, *quotes(verdict)]
+    advice = fix(advice_for(verdict.cause))
+    return Finding(
+        rule, name, summary, evidence, advice, verdict.cause, member=verdict.member or None
+    )
+
+
+def _in_context(finding: Finding, case: Case, losses: list[Loss]) -> Finding:
+    cause = finding.root_cause or RootCause.UNKNOWN
+    finding.circumstances = circumstances(losses, cause, case.evidence.changes)
+    finding.summary = f"{finding.summary} {finding.circumstances}".strip()
+    return finding
 
 
 def incident(case: Case) -> Iterator[Finding]:
@@ -37,7 +49,7 @@ def incident(case: Case) -> Iterator[Finding]:
         finding.objects = locks
         if each.verdict.cause is RootCause.UNKNOWN:
             finding.fix = fix(f"Look at what these programs share. {finding.fix}")
-        yield finding
+        yield _in_context(finding, case, each.losses)
 
 
 def lost_leases(case: Case) -> Iterator[Finding]:
@@ -63,7 +75,8 @@ def lost_leases(case: Case) -> Iterator[Finding]:
             lead = f"{last.event.pod or 'The leader'} lost the lease"
             lead += f" at {when(last.event)}" if last.event.time else ""
             earlier = Verdict(RootCause.UNKNOWN, [loss.event for loss in own[:-1]])
-            yield _finding("lost-lease", lock, lead, last.verdict, *quotes(earlier))
+            finding = _finding("lost-lease", lock, lead, last.verdict, *quotes(earlier))
+            yield _in_context(finding, case, [last])
 
 
 def _restart_loop(
@@ -78,6 +91,29 @@ def _restart_loop(
                 fact = cite(f"{pod.name} has restarted {each.restarts} times", pod.source.name)
                 return _finding("restart-loop", loss.election.lock, lead, loss.verdict, fact)
     return None
+
+
+def out_of_memory(case: Case) -> Iterator[Finding]:
+    """A process that is killed logs nothing, so only its pod's status shows the lost terms."""
+    pods = {pod.name: pod for pod in case.places.pods.values()}
+    for contest in case.contests:
+        election = contest.election
+        led = [e.pod for e in election.events if e.what is What.ACQUIRED]
+        names = [election.pod_name, *led, *(each.pod.name for each in contest.candidates)]
+        for pod in filter(None, (pods.pop(name or "", None) for name in names)):
+            for each in pod.exits:
+                recent = pod.source.time - (each.finished or inf) <= STILL_RESTARTING
+                if each.reason == "OOMKilled" and each.restarts >= TIMES and recent:
+                    fact = (
+                        f"{each.container} was OOMKilled, and has restarted {each.restarts} times"
+                    )
+                    yield Finding(
+                        "oom-killed",
+                        election.lock,
+                        f"The pod {pod.name} keeps running out of memory, which ends its terms.",
+                        [cite(fact, pod.source.name)],
+                        fix("Raise the container's memory limit, or have it cache fewer objects."),
+                    )
 
 
 def _last_words(case: Case, loss: Loss, ending: Exit) -> bool:
@@ -111,8 +147,15 @@ def cannot_elect(case: Case) -> Iterator[Finding]:
                 and others
                 and others[-1].what is not What.SEEN_LEADING
             )
-            if count >= TIMES and case.is_current(run.event, NEXT_TRY) and not (quiet or recovered):
-                who = run.event.pod or "a replica"
-                lead = f"Nobody is seen to lead, and {who} has failed {count} times to use the lock"
+            error = 0 if run.event.zone_known else WIDEST_ZONE
+            recovered |= any(
+                k.holder and (k.renewed or 0) > run.event.end + error for k in election.locks
+            )
+            # RBAC gives the same answer every time. `locked_out` reports it for a named lock.
+            denied = run.verdict.cause is RootCause.FORBIDDEN and election not in case.elections
+            lasting = count >= TIMES or denied
+            if lasting and case.is_current(run.event, NEXT_TRY) and not (quiet or recovered):
+                who, times = run.event.pod or "a replica", f" {count} times" * (count > 1)
+                lead = f"Nobody is seen to lead, and {who} has failed{times} to use the lock"
                 yield _finding("cannot-elect", election.lock, lead, run.verdict)
                 break

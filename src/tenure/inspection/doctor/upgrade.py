@@ -2,13 +2,14 @@
 
 import shlex
 from collections.abc import Iterator
-from itertools import groupby
+from math import inf
 
 from tenure.inspection.analysis.quotes import cite
 from tenure.inspection.doctor.case import Case
 from tenure.inspection.doctor.finding import Finding, fix, kubectl
 from tenure.inspection.evidence import MasterAddress
 from tenure.inspection.times import format_span, format_time
+from tenure.kube.objects import join_key
 
 # A stuck pod can leave every condition False, so a deletion this old counts as stuck too.
 USUAL_DELETION = 120
@@ -17,14 +18,14 @@ NAMED = 5
 
 def stuck_namespace(case: Case) -> Iterator[Finding]:
     for each in case.evidence.terminating:
-        age = max(each.source.time, each.source.capture.newest) - each.since
-        if case.namespace in (None, each.name) and (each.complaints or age > USUAL_DELETION):
+        age = max(each.source.time, each.source.capture.newest) - (each.since or -inf)
+        if case.namespace in (None, each.name) and (each.complaints or not age <= USUAL_DELETION):
             since = (
                 f"for {format_span(age)}"
                 if each.source.read_at
                 else f"since {format_time(each.since)}"
             )
-            facts = [f"Terminating {since}", *each.complaints]
+            facts = [f"Terminating {since}" if each.since else "Terminating", *each.complaints]
             yield Finding(
                 "stuck-namespace",
                 each.name,
@@ -51,15 +52,42 @@ def unavailable_api(case: Case) -> Iterator[Finding]:
 
 
 def orphans(case: Case) -> Iterator[Finding]:
-    for namespace, group in groupby(case.evidence.orphans, key=lambda item: item.namespace):
-        items = sorted(group, key=lambda item: not item.finalizers)
+    facts: dict[str, list[str]] = {}
+    for item in sorted(case.evidence.orphans, key=lambda item: not item.finalizers):
+        facts.setdefault(item.namespace, []).append(cite(str(item), "object list"))
+    for each in case.evidence.unmigrated.values():
+        facts.setdefault(each.namespace or "", []).append(cite(each.name, each.source.name))
+    for namespace, found in sorted(facts.items()):
+        remain = f"{len(found)} objects remain" if len(found) > 1 else "an object remains"
         yield Finding(
             "orphans",
             namespace,
-            f"The namespace is gone, but {len(items)} objects remain and cannot be migrated.",
-            [cite(str(item), "object list") for item in items[:NAMED]],
+            f"The namespace is gone, but {remain} and cannot be migrated.",
+            found[:NAMED],
             fix("Read the plan of a repair:", "tenure orphans --repair"),
         )
+
+
+def refused_drain(case: Case) -> Iterator[Finding]:
+    for pod in case.evidence.unevicted.values():
+        home, spent = pod.namespace, case.evidence.spent_budgets
+        budgets = [each for each in spent if each.namespace in (None, home) or not home]
+        words = ["get", "poddisruptionbudgets", *["-A"] * (not home)]
+        if len(budgets) == 1:
+            home, relaxed = home or budgets[0].namespace, '{"minAvailable":null,"maxUnavailable":1}'
+            words = ["patch", "pdb", budgets[0].name, "--type=merge", "-p", f'{{"spec":{relaxed}}}']
+        if case.namespace in (None, home):
+            yield Finding(
+                "blocked-drain",
+                join_key(home, pod.name),
+                "A disruption budget refuses this pod's eviction, so its node cannot be drained.",
+                [cite("its eviction was refused", pod.source.name)]
+                + [cite(f"{e.name} allows no disruption", e.source.name) for e in budgets[:NAMED]],
+                fix(
+                    "Add a replica, or mend unready ones. If the pod may stop, relax the budget:",
+                    kubectl(home, *words),
+                ),
+            )
 
 
 def stored_versions(case: Case) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ from tenure.inspection.analysis.quotes import cite
 from tenure.inspection.analysis.summary import State
 from tenure.inspection.doctor.case import Case
 from tenure.inspection.doctor.finding import Finding, fix, kubectl
-from tenure.inspection.evidence import Evidence, Node, OldApi
+from tenure.inspection.evidence import Evidence, Gap, Node, OldApi
 from tenure.inspection.sources.backends import Backends
 from tenure.inspection.sources.old_apis import KNOWN_UNTIL, minor_of
 from tenure.inspection.sources.scopes import WEBHOOK_KINDS
@@ -47,8 +47,6 @@ def unchecked(evidence: Evidence, target: int, *, live: bool) -> Iterator[str]:
         }
         if absent := ",".join(name for name, is_absent in missing.items() if is_absent):
             yield f"some upgrade rules could not run; collect kubectl get {absent} -A -o yaml"
-        if target > KNOWN_UNTIL and not evidence.old_apis:
-            yield f"removals after 1.{KNOWN_UNTIL} are unknown; collect kubectl get --raw /metrics"
     backends = Backends(evidence)
     hooks = closed_webhooks([obj for _, obj in evidence.objects if obj["kind"] in WEBHOOK_KINDS])
     services = {service_name(hook["clientConfig"]) for _, hook in hooks} - {""}
@@ -56,6 +54,29 @@ def unchecked(evidence: Evidence, target: int, *, live: bool) -> Iterator[str]:
     if unknown:
         names = some_of(unknown, NAMED)
         yield f"cannot tell whether the webhooks at {names} run; collect their endpointslices"
+
+
+def extent(evidence: Evidence, target: int) -> Iterator[Gap]:
+    """Say where these rules' knowledge ends. A target beyond that cannot be called safe."""
+    message = f"the removals of beta APIs are known up to Kubernetes 1.{KNOWN_UNTIL}"
+    advice = "; of later ones, only those that kubectl get --raw /metrics shows in use"
+    yield Gap(message + advice * (target > KNOWN_UNTIL), hides_elections=target > KNOWN_UNTIL)
+    if not evidence.release:
+        yield Gap("the control plane's release is unknown; skip no minor release", False)
+
+
+def skipped_release(case: Case) -> Iterator[Finding]:
+    running, source = case.evidence.release or (case.target, "")
+    if case.target > running + 1:
+        yield Finding(
+            "skipped-release",
+            f"1.{running} to 1.{case.target}",
+            "A control plane must be upgraded to each minor release in turn.",
+            [cite(f"the control plane runs 1.{running}", source)],
+            fix(
+                "Upgrade to the next release first:", f"tenure doctor --upgrade-to 1.{running + 1}"
+            ),
+        )
 
 
 def removed_lock(case: Case) -> Iterator[Finding]:

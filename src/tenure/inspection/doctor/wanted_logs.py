@@ -1,8 +1,9 @@
 """Choosing the logs to fetch from a cluster. `sources/live/logs.py` fetches them."""
 
+from tenure.inspection.analysis.losses import WINDOW
 from tenure.inspection.analysis.summary import State
 from tenure.inspection.clues import RootCause
-from tenure.inspection.doctor.case import WINDOW, Case
+from tenure.inspection.doctor.case import Case
 from tenure.inspection.sources.live.logs import Wanted
 
 NEIGHBOURS = ("etcd", "kube-apiserver")
@@ -37,7 +38,7 @@ def of_candidates(case: Case) -> list[Wanted]:
 
 def of_neighbours(case: Case) -> list[Wanted]:
     """Return etcd's and the API servers' logs, from just before the last unexplained loss."""
-    open_causes = (RootCause.UNKNOWN, RootCause.UNAUTHORIZED)
+    open_causes = (RootCause.UNKNOWN, RootCause.UNAUTHORIZED, RootCause.ETCD_SLOW)
     times = [
         loss.event.end
         for losses in case.losses.values()

@@ -1,21 +1,24 @@
 """Laying the elections out on a time axis. Positions are percentages of its width."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from tenure.inspection.analysis.health import STATES, Episode
 from tenure.inspection.analysis.history import History, PastTerm
 from tenure.inspection.analysis.incidents import Incident
-from tenure.inspection.analysis.losses import Loss
+from tenure.inspection.analysis.losses import WINDOW, Loss
 from tenure.inspection.analysis.quotes import when
-from tenure.inspection.doctor.case import WINDOW
+from tenure.inspection.clues import RootCause
 from tenure.inspection.times import format_span
 from tenure.text import clip
 
 COLOURS = 6
 LONGEST_NAME = 200
 # The most marks of each kind in one lane.
-MOST = 200
+MOST, MOST_PARTS = 200, 16
+DOWN = (RootCause.ETCD_DOWN, RootCause.ETCD_FULL, RootCause.API_UNREACHABLE)
 STEPS = (1, 5, 15, 60, 300, 600, 900, 1800, 3600, 3 * 3600, 6 * 3600, 86400, 7 * 86400, 90 * 86400)
 
 
@@ -33,7 +36,7 @@ class Mark:
 
 @dataclass
 class Lane:
-    """One election's row."""
+    """The row of one election, or of one part of the cluster."""
 
     name: str
     state: str
@@ -54,6 +57,12 @@ class Axis:
         margin = max((self.end - self.start) / 50, 1)
         self.start, self.now, self.end = self.start - margin, self.end, self.end + margin
         self.year_known = all(each.year_known for each in histories)
+
+    def around(self, incident: Incident) -> "Axis":
+        near = copy(self)
+        near.start = min(loss.trouble.span[0] for loss in incident.losses) - 30
+        near.end = incident.span[1] + 90
+        return near
 
     def mark(
         self, style: str, start: float, end: float, title: str, label: str = ""
@@ -79,7 +88,7 @@ class Axis:
 
     def __str__(self) -> str:
         form = "%Y-%m-%d %H:%M" if self.year_known else "%m-%d %H:%M"
-        return f"{_format(self.start, form)} to {_format(self.now, form)} UTC"
+        return f"{_format(self.start, form)} to {_format(min(self.now, self.end), form)} UTC"
 
     def _place(self, time: float) -> float:
         return round(100 * min(max((time - self.start) / (self.end - self.start), 0), 1), 2)
@@ -110,6 +119,20 @@ def lane(history: History, losses: list[Loss], axis: Axis, link: int | None) -> 
             mark.link = link
             made.marks.append(mark)
     return made
+
+
+def health(episodes: list[Episode], axis: Axis) -> list[Lane]:
+    """A lane for each member of etcd, API server and node that had any trouble on the axis."""
+    lanes: dict[str, Lane] = {}
+    for each in episodes:
+        state, name = STATES[each.symptom][1], clip(each.subject, LONGEST_NAME)
+        style = "down" if each.symptom in DOWN else "unwell"
+        for mark in axis.mark(
+            style, each.start, each.end, f"{state}: {each.clues[0].quote}", state
+        ):
+            marks = lanes.setdefault(name, Lane(name, "", None)).marks
+            marks += [mark] * (len(marks) < MOST)
+    return list(lanes.values())[:MOST_PARTS]
 
 
 def _term(

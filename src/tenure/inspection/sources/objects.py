@@ -22,13 +22,14 @@ from tenure.inspection.evidence import (
 )
 from tenure.inspection.sources import scopes, statuses
 from tenure.inspection.sources.backends import readiness
-from tenure.inspection.sources.old_apis import KINDS, old_apis_of
+from tenure.inspection.sources.old_apis import KINDS, minor_of, old_apis_of
 from tenure.inspection.sources.shapes import HIDDEN, LOCK_KINDS, lease_of, locks_in
 from tenure.inspection.sources.workloads import WORKLOAD_KINDS, master_addresses
 from tenure.inspection.times import parse_time
 from tenure.kube.objects import key_of, owners_of
 from tenure.kube.resources import Object
 from tenure.kube.troubles import REPORTER
+from tenure.manifests.workload import MASTER_ROLES
 
 CONTENT_REMAINING = "NamespaceContentRemaining"
 EVENT = re.compile(r"(?P<holder>.+) (?P<what>became leader|stopped leading)")
@@ -73,11 +74,22 @@ def _absorb_election(evidence: Evidence, obj: Object, source: Source) -> bool:
             evidence.master_addresses += found
             return bool(found)
         case "Node":
-            evidence.nodes.append(_node(obj, source))
+            evidence.nodes.append(node := _node(obj, source))
+            labels, minor = obj["metadata"].get("labels") or {}, minor_of(node.kubelet_version)
+            # Any other kubelet may be several releases behind the control plane.
+            if minor and any(role in labels for role in MASTER_ROLES):
+                evidence.release = max(evidence.release or (0, ""), (minor, source.name))
             evidence.clues += statuses.node_clues(obj, source)
         case "Namespace" | "APIService" | "CustomResourceDefinition":
             _absorb_obstacle(evidence, obj, source)
             return evidence.scope.obstacles
+        case "ClusterVersion":
+            evidence.changes[:0] = statuses.changes_of(obj)
+            evidence.cluster = evidence.cluster or str(obj["spec"].get("clusterID") or "")
+            return False
+        case "Infrastructure":
+            evidence.cluster = str(obj["status"].get("infrastructureName") or evidence.cluster)
+            return False
         case "Event":
             return _absorb_event(evidence, obj, source)
         case "Lease" if obj["metadata"].get("namespace") == "kube-node-lease":
@@ -168,7 +180,8 @@ def _absorb_obstacle(evidence: Evidence, obj: Object, source: Source) -> None:
             why = str(condition.get("message"))
             evidence.unavailable_apis.append(UnavailableApi(source, name, service, why))
     elif obj["kind"] == "Namespace" and (
-        since := parse_time(obj["metadata"].get("deletionTimestamp"))
+        (since := parse_time(obj["metadata"].get("deletionTimestamp")))
+        or status.get("phase") == "Terminating"
     ):
         for each in status.get("conditions") or []:
             source.dated(parse_time(each.get("lastTransitionTime")))
@@ -188,7 +201,8 @@ def _absorb_event(evidence: Evidence, obj: Object, source: Source) -> bool:
     last = time_of("lastTimestamp", "deprecatedLastTimestamp") or first
     last = last or parse_time((obj.get("metadata") or {}).get("creationTimestamp"))
     source.dated(last)
-    evidence.clues += statuses.event_clues(obj, last, source)
+    for moment in filter(None, dict.fromkeys([first, last])):
+        statuses.absorb_clues(evidence, obj, moment, source)
     message = EVENT.fullmatch(text := str(obj.get("message") or obj.get("note")))
     if last and REPORTER in (obj.get("reportingComponent"), obj.get("reportingController")):
         about = obj.get("involvedObject") or obj["regarding"]

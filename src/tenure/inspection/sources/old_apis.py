@@ -7,8 +7,8 @@ from tenure.inspection.evidence import OldApi, Source
 from tenure.kube.objects import annotations_of, key_of
 from tenure.kube.resources import Object, plural_of
 
-# The table below is complete up to this minor release. For later ones, the cluster itself tells.
-KNOWN_UNTIL = 34
+# This table has the beta versions up to this minor release. Of others, the cluster itself tells.
+KNOWN_UNTIL = 38
 METRIC = "apiserver_requested_deprecated_apis"
 _FLOW = "FlowSchema PriorityLevelConfiguration"
 _REMOVALS = [
@@ -37,6 +37,16 @@ _REMOVALS = [
     (27, "storage.k8s.io/v1beta1", "CSIStorageCapacity"),
     (29, "flowcontrol.apiserver.k8s.io/v1beta2", _FLOW),
     (32, "flowcontrol.apiserver.k8s.io/v1beta3", _FLOW),
+    (33, "authentication.k8s.io/v1beta1", "SelfSubjectReview"),
+    (34, "admissionregistration.k8s.io/v1beta1", "ValidatingAdmissionPolicy"),
+    (34, "admissionregistration.k8s.io/v1beta1", "ValidatingAdmissionPolicyBinding"),
+    (37, "networking.k8s.io/v1beta1", "IPAddress ServiceCIDR"),
+    (37, "storage.k8s.io/v1beta1", "VolumeAttributesClass"),
+    (
+        38,
+        "resource.k8s.io/v1beta1",
+        "DeviceClass ResourceClaim ResourceClaimTemplate ResourceSlice",
+    ),
 ]
 REMOVED = {(api, kind): minor for minor, api, kinds in _REMOVALS for kind in kinds.split()}
 KINDS = frozenset(kind for _, kind in REMOVED)

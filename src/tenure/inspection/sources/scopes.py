@@ -9,6 +9,8 @@ from tenure.inspection.sources.workloads import WORKLOAD_KINDS
 from tenure.kube.resources import Object, plural_of
 
 ELECTION_KINDS = ("Lease", "ConfigMap", "Endpoints", "Pod", "Node", "Event")
+# What OpenShift says of the cluster's name, installation and upgrades.
+CLUSTER_KINDS = ("ClusterVersion", "Infrastructure")
 PEERINGS = ("KopfPeering", "ClusterKopfPeering")
 OBSTACLE_KINDS = ("Namespace", "APIService", "CustomResourceDefinition", *sorted(WORKLOAD_KINDS))
 WEBHOOK_KINDS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
@@ -32,7 +34,7 @@ def relevant(scope: Scope) -> list[re.Pattern[str]]:
     kinds = [*ELECTION_KINDS, *PEERINGS, "List"]
     words = ["holderIdentity"]
     if scope.obstacles:
-        kinds += ["Namespace", "APIService"]
+        kinds += ["Namespace", "APIService", *CLUSTER_KINDS]
         words += OBSTACLE_WORDS
     if scope.upgrade:
         kinds += UPGRADE_KINDS
@@ -46,7 +48,11 @@ def relevant(scope: Scope) -> list[re.Pattern[str]]:
 @cache
 def resources(scope: Scope) -> frozenset[str]:
     """Return the resources whose files in a bundle are worth opening."""
-    kinds = [*ELECTION_KINDS, *PEERINGS, *(OBSTACLE_KINDS if scope.obstacles else ())]
+    kinds = [
+        *ELECTION_KINDS,
+        *PEERINGS,
+        *(OBSTACLE_KINDS + CLUSTER_KINDS if scope.obstacles else ()),
+    ]
     if scope.upgrade:
         kinds += [*UPGRADE_KINDS, "APIRequestCount", *KINDS]
     return frozenset(map(plural_of, [*kinds, *(AROUND_A_NAMESPACE if scope.namespace else ())]))

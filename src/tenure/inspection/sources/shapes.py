@@ -80,6 +80,8 @@ def lease_of(obj: Object, source: Source) -> Lock:
     lock.acquire_time = parse_time(spec.get("acquireTime"))
     lock.renew_time = parse_time(spec.get("renewTime"))
     lock.transitions = _number(spec.get("leaseTransitions"))
+    lock.strategy = str(spec.get("strategy") or "") or None
+    lock.preferred_holder = str(spec.get("preferredHolder") or "") or None
     return _qualified(lock, obj, "f:renewTime")
 
 
@@ -116,7 +118,7 @@ def _qualified(lock: Lock, obj: Object, field: str) -> Lock:
     if written_at and lock.renew_time:
         lag = written_at - lock.renew_time
         lock.lag = lag if abs(lag) > IN_STEP else 0
-        if lock.holder and abs(lag) > (lock.duration or 0) + IN_STEP:
+        if lock.skewed:
             off = f"{format_span(abs(lag))} {'behind' if lag > 0 else 'ahead of'}"
             lock.note = f"its renewTime was {off} the server's clock when written"
     return lock

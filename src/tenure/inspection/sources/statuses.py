@@ -1,14 +1,24 @@
 """What the statuses of pods and nodes say about the time of a lost lease."""
 
 from collections.abc import Iterator
+from math import inf
 
 from tenure.inspection.clues import Hint, RootCause, Symptom
-from tenure.inspection.evidence import Clue, Exit, Pod, Source
+from tenure.inspection.evidence import Change, Clue, Evidence, Exit, Pod, Source
 from tenure.inspection.times import parse_time
 from tenure.kube.resources import Object
 
 # The kubelet keeps no more of a termination message.
 LONGEST_MESSAGE = 12 * 1024
+# How long a member or a server is taken to be affected after it is told to make way for a new one.
+ROLL_OUT = 240
+ROLL_OUTS = {
+    "etcd": ("a roll-out of etcd", (RootCause.ETCD_DOWN, RootCause.ETCD_SLOW)),
+    "kube-apiserver": (
+        "a roll-out of the API server",
+        (RootCause.API_UNREACHABLE, RootCause.UNKNOWN),
+    ),
+}
 NODE_EVENTS = ("NodeNotReady", "Rebooted", "SystemOOM")
 
 
@@ -26,7 +36,9 @@ def exits_of(status: Object) -> Iterator[Exit]:
 def pod_clues(pod: Pod) -> Iterator[Clue]:
     for each in pod.exits:
         if each.finished and each.container in ("kube-apiserver", "etcd"):
-            symptom = Hint.CONTEXT if each.container == "etcd" else Hint.API_SERVER_ENDED
+            symptom: Symptom = (
+                RootCause.ETCD_DOWN if each.container == "etcd" else Hint.API_SERVER_ENDED
+            )
             quote = f"the container {each.container} ended: {each.reason}"
             yield Clue(pod.source, symptom, each.finished, quote, pod.name)
 
@@ -43,10 +55,34 @@ def node_clues(node: Object, source: Source) -> Iterator[Clue]:
                 yield Clue(source, symptom, time, quote, host=str(node["metadata"]["name"]))
 
 
-def event_clues(event: Object, time: float | None, source: Source) -> Iterator[Clue]:
+def absorb_clues(evidence: Evidence, event: Object, time: float, source: Source) -> None:
     about = event.get("involvedObject") or event.get("regarding") or {}
-    if time and event.get("reason") in NODE_EVENTS and about.get("kind") == "Node":
-        yield Clue(source, Hint.CONTEXT, time, event["reason"], host=str(about.get("name")))
+    reason, name, clues = event.get("reason"), str(about.get("name")), evidence.clues
+    container = str(about.get("fieldPath")).removeprefix("spec.containers{").removesuffix("}")
     # A container that is killed for a failed probe has another message.
-    elif time and str(event.get("message") or event.get("note")).startswith("Stopping container"):
-        yield Clue(source, Hint.SIGNAL, time, pod=str(about.get("name")))
+    stopping = str(event.get("message") or event.get("note")).startswith("Stopping container")
+    if reason in NODE_EVENTS and about.get("kind") == "Node":
+        clues.append(Clue(source, Hint.CONTEXT, time, str(reason), host=name))
+    elif stopping:
+        clues.append(Clue(source, Hint.SIGNAL, time, pod=name))
+    if container == "kube-apiserver" and (stopping or reason == "Unhealthy"):
+        words = "was stopped" if stopping else "failed a probe"
+        clues.append(Clue(source, Hint.API_SERVER_UNREADY, time, f"{container} {words}", name))
+    elif container == "etcd" and stopping:
+        clues.append(Clue(source, RootCause.ETCD_DOWN, time, "etcd was stopped", name))
+    if reason == "StaticPodInstallerCompleted":
+        container, stopping = str(about.get("namespace")).removeprefix("openshift-"), True
+    if stopping and container in ROLL_OUTS:
+        what, causes = ROLL_OUTS[container]
+        evidence.changes.append(Change(what, time, time + ROLL_OUT, causes))
+
+
+def changes_of(cluster_version: Object) -> Iterator[Change]:
+    """OpenShift lists its installation last, after each upgrade."""
+    history = (cluster_version.get("status") or {}).get("history") or []
+    for each in history:
+        what = (
+            "the installation" if each is history[-1] else f"the upgrade to {each.get('version')}"
+        )
+        if start := parse_time(each.get("startedTime")):
+            yield Change(what, start, parse_time(each.get("completionTime")) or inf)

@@ -13,6 +13,7 @@ POD_LOGS = [
         rf"/{NAME}_(?P<pod>{NAME})_[0-9a-f-]+/[^/]+/\d+\.log[^/]*$",
         rf"/(?P<pod>{NAME})_{NAME}_{NAME}-[0-9a-f]{{64}}\.log$",
         rf"/cluster-resources/pods/logs/{NAME}/(?P<pod>{NAME})/[^/]+\.log$",
+        rf"/config/pod/{NAME}/logs/(?P<pod>{NAME})/[^/]+\.log$",
     )
 ]
 DUMPED_LOG = re.compile(rf"/(?P<ns>{NAME})/(?P<pod>{NAME})/logs\.txt$")
@@ -32,6 +33,10 @@ BUNDLED_KINDS = {
     "services": "Service",
     "pod-disruption-budgets": "PodDisruptionBudget",
 }
+# An OpenShift Insights archive has a file for each object, and leaves out its kind.
+INSIGHTS = re.compile(rf"/config/(?P<resource>[a-z]+)(?:/{NAME}){{0,2}}\.json$")
+INSIGHTS_KINDS = {"pod": "Pod", "node": "Node", "pdbs": "PodDisruptionBudget"}
+INSIGHTS_KINDS |= {"version": "ClusterVersion", "infrastructure": "Infrastructure"}
 GATHERED_POD = re.compile(rf"/namespaces/(?P<ns>{NAME})/pods/(?P<pod>{NAME})/(?P=pod)\.yaml$")
 GATHERED_RESOURCE = re.compile(
     r"/(?:namespaces/[^/]+|cluster-scoped-resources)/(?:core|apps|batch|policy|[^/]+\.[^/]+)"
@@ -62,10 +67,12 @@ def pod_of_log(path: str, dumped: set[str]) -> str | None:
 
 
 def is_in_a_bundle(path: str) -> bool:
-    return bool(re.search(r"/(?:cluster-(?:scoped-)?resources|namespaces)/", path))
+    return bool(re.search(r"/(?:cluster-(?:scoped-)?resources|namespaces|config/pod)/", path))
 
 
 def kind_at(path: str) -> str | None:
+    if found := INSIGHTS.search(path):
+        return INSIGHTS_KINDS.get(found["resource"])
     found = BUNDLED_LIST.search(path)
     return BUNDLED_KINDS.get(found["resource"]) if found else None
 

@@ -8,6 +8,7 @@ from tenure.inspection.evidence import Capture, Evidence, Source
 from tenure.inspection.sources.files.commands import Command
 from tenure.inspection.sources.files.orphans import Contents
 from tenure.inspection.sources.files.printed import named_by
+from tenure.inspection.sources.files.refusals import RefusalReader
 from tenure.inspection.sources.logs.reader import LogReader
 from tenure.inspection.sources.metrics.reader import MetricsReader
 from tenure.inspection.sources.objects import absorb
@@ -58,7 +59,7 @@ class Output:
         # The namespaces in each complete PodList. `kubectl get` prints a plain List instead.
         self.pod_lists: list[set[str]] = []
         self._result = result
-        self._readers: list[LogReader | MetricsReader] = []
+        self._readers: list[LogReader | MetricsReader | RefusalReader] = []
         self._partial = ""
 
     def text(self, piece: str) -> None:
@@ -86,6 +87,9 @@ class Output:
                 ),
                 MetricsReader(evidence, self.source, *scraped),
             ]
+            # A bundle's logs have the refusals of drains that ended long ago.
+            if evidence.scope.obstacles and not self.source.bundled:
+                self._readers.append(RefusalReader(evidence, self.source, command.namespace))
         for reader in self._readers:
             reader.feed(lines)
 
@@ -102,8 +106,8 @@ class Output:
         kind = str(value.get("kind") or "")
         if "items" in value and (not kind or kind.endswith("List")):
             self._list(value, kind.removesuffix("List"), whole=whole)
-        elif kind:
-            self.object(value)
+        elif kind or (self.command.kind and not self.command.verb and _metadata(value)):
+            self.object(value | {"kind": kind or self.command.kind})
         else:
             self._fragment(value)
 

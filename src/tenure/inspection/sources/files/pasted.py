@@ -37,7 +37,7 @@ START = re.compile(
     | (?P<export>\[\s*\{{\s*")
     | (?P<annotation>"?{re.escape(LEADER)}"?:[ ])
     | (?P<table>(?:NAMESPACE\s+)?NAME[ \t]+(?:HOLDER[ \t]+AGE|READY)\s)
-    | (?P<description>Name:[ \t]+\S+[\s>]+Namespace:)
+    | (?P<description>Name:[ \t]+\S+[\s>]+(?:Namespace|Labels):)
     | (?P<dumped>====[ ]START[ ]logs[ ])
     | (?P<refusal>Error[ ]from[ ]server)
     | (?P<prompt>(?-x:{PROMPT}))

@@ -24,6 +24,9 @@ TERMINATED = re.compile(
 DESCRIBED_EVENT = re.compile(
     rf"\n +Normal +LeaderElection +({AGE}) .*? (\S+ (?:became leader|stopped leading))"
 )
+DESCRIBED_CONDITION = re.compile(
+    r"\n +(?P<type>Namespace\w+) +(?P<status>True|False) .*?[+-]\d{4} +\w+ +(?P<message>.*)"
+)
 PHASES = {"Running": "Running", "Completed": "Succeeded", "Evicted": "Failed"}
 WHOLE_FIELD = re.compile(r'"\w+":\s*(?:"[^"\\\x00-\x1f]*"|(?:0|[1-9]\d{0,11})(?=[,}]))')
 LEASE_FIELDS = {
@@ -94,6 +97,10 @@ def described(text: str, command: Command) -> tuple[Object | None, bool]:
         pod = _pod(namespace, name, node, field("IP"), field("Status").partition(" ")[0])
         pod["status"]["containerStatuses"] = list(_containers(text))
         return pod, False
+    if field("Status") == "Terminating" and not field("Namespace"):
+        conditions = [found.groupdict() for found in DESCRIBED_CONDITION.finditer(text)]
+        status = {"phase": "Terminating", "conditions": conditions}
+        return _object("Namespace", None, name, status=status), False
     return None, False
 
 

@@ -153,6 +153,7 @@ def _join_captures(evidence: Evidence, captures: list[Capture]) -> None:
 
 def _name_what_is_missing(evidence: Evidence, results: list[PathResult]) -> None:
     has_locks = bool(evidence.locks) or any(result.listed_locks for result in results)
+    stuck = evidence.terminating or evidence.unevicted or evidence.unmigrated
     for result in results:
         if result.is_dump and not has_locks:
             result.gap(
@@ -165,7 +166,7 @@ def _name_what_is_missing(evidence: Evidence, results: list[PathResult]) -> None
                 f"{result.name} holds no lock, election log line or election metric; "
                 f"{COLLECT}, or the replicas' logs"
             )
-        elif not (has_locks or evidence.events or evidence.gauges or evidence.unplaced):
+        elif not (has_locks or evidence.events or evidence.gauges or evidence.unplaced or stuck):
             result.gap(
                 f"{result.name} holds no locks; {COLLECT}",
                 hides_elections=not evidence.scope.upgrade,

@@ -32,6 +32,10 @@ KOPF = (
     Resource("kopf.dev", "v1", "kopfpeerings", "KopfPeering"),
     Resource("kopf.dev", "v1", "clusterkopfpeerings", "ClusterKopfPeering", namespaced=False),
 )
+CLUSTER_VERSIONS = Resource(
+    "config.openshift.io", "v1", "clusterversions", "ClusterVersion", namespaced=False
+)
+CONTROL_PLANE = ("kube-system", "openshift-etcd", "openshift-kube-apiserver")
 AT_ONCE = 8
 NAMED_IN_A_GAP = 5
 
@@ -74,6 +78,11 @@ class Cluster:
         if events:
             settle(self.evidence)
         return self.evidence
+
+    async def read_background(self) -> None:
+        """Add what the control plane has been doing, as far as the cluster has that to show."""
+        events = (Selection(EVENTS, ns, fields="involvedObject.kind=Pod") for ns in CONTROL_PLANE)
+        await asyncio.gather(*map(self._try, [*events, Selection(CLUSTER_VERSIONS)]))
 
     async def collect(self, selection: Selection, *, hides_elections: bool) -> None:
         """Add a collection's facts, by namespace if the user may not list it cluster-wide."""

@@ -6,7 +6,7 @@ from tenure.inspection.evidence import Evidence, Gap, Source
 from tenure.inspection.sources.live.cluster import Cluster, describe_failure
 from tenure.inspection.sources.metrics.reader import MetricsReader
 from tenure.inspection.sources.objects import absorb
-from tenure.inspection.sources.old_apis import KINDS
+from tenure.inspection.sources.old_apis import KINDS, minor_of
 from tenure.inspection.sources.scopes import WEBHOOK_KINDS
 from tenure.inspection.sources.workloads import WORKLOAD_KINDS, WORKLOADS
 from tenure.kube.errors import KubeError
@@ -57,6 +57,8 @@ async def read_upgrade_facts(cluster: Cluster, namespace: str | None) -> None:
 
 async def _read_version_facts(cluster: Cluster, served: Survey, namespace: str | None) -> None:
     client, evidence = cluster.client, cluster.evidence
+    if minor := minor_of((await client.request("GET", "/version")).get("gitVersion")):
+        evidence.release = minor, "the API server"
     try:
         # This comes first, or it could show the requests below.
         text = await client.read_bytes("/metrics", {}, 30, LARGEST_METRICS)

@@ -13,7 +13,9 @@ from tenure.inspection.times import EARLIEST, LATEST, parse_time
 ISO = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:?\d\d)"
 COLOUR = re.compile(r"\x1b\[[\d;]*m")
 PREFIX = re.compile(
-    r"[\s>]*(?:\[pod/(?P<pod>[\w.-]{1,253})/(?P<container>[\w.-]{1,253})\] )?"
+    # A word that is joined to the line's own start is a file's name, a number or a quotation mark.
+    rf"[\s>]*(?:[^\s{{]{{0,300}}?(?<=[-:,`'\"])(?=\[pod/|{ISO}\s))?"
+    r"(?:\[pod/(?P<pod>[\w.-]{1,253})/(?P<container>[\w.-]{1,253})\] )?"
     rf"(?:(?P<time>{ISO})\s(?:std(?:out|err) [FP] )?)?"
 )
 MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
@@ -24,6 +26,8 @@ CLOCK = (
 JOURNAL = re.compile(
     rf"(?:{CLOCK} )?(?P<host>[\w.-]{{1,253}}) (?P<unit>[\w.@/-]{{1,64}})(?P<pid>\[\d+\])?: "
 )
+# The writer in any other form of a journal's prefix, whatever the time before it looks like.
+WRITER = re.compile(r"(?<!\S)(?:(?P<host>[A-Za-z][\w.-]*) )?(?P<unit>[\w.@/-]{1,64})\[\d+\]: ")
 DMESG = re.compile(rf"\[\w{{3}} {CLOCK} \d{{4}}\] ")
 # stern puts the pod and the container, and perhaps the namespace, before each line.
 STERN = re.compile(
@@ -64,7 +68,7 @@ class Line:
     pod: str | None = None
     container: str | None = None
     host: str | None = None
-    # True for the continuation of another line, which may be quoting anything.
+    # True for a quotation, or the continuation of another line, which may be quoting anything.
     continued: bool = False
 
     def text(self, *keys: str) -> str:
@@ -86,7 +90,10 @@ def unwrap(raw: str) -> Line:
         _read_header(line)
     if line.time is None or not line.year_known:
         _set_time(line, next((line.fields[key] for key in TIME_KEYS if key in line.fields), None))
-    line.message = line.text("msg", "message") if fields else line.text("msg") or line.message
+    if fields or line.text("msg"):
+        line.message = line.text("msg", "message")
+        # A logger's own message has no prefix, so words before a header make it a quotation.
+        line.continued |= bool(KLOG.search(line.message, 1))
     return line
 
 
@@ -151,6 +158,20 @@ def _strip_prefix(line: Line) -> None:
             )
             line.time = yearless(month, day, hour, minute, float(parts["s"]))
             line.year_known = line.zone_known = line.time is None
+    elif not text.startswith("{") and (klog := KLOG.search(line.message, 0, 400)) and klog.start():
+        _read_any_prefix(line, line.message[: klog.start()])
+
+
+def _read_any_prefix(line: Line, prefix: str) -> None:
+    """Take what can be known from a prefix of no known form, and undo the quoting that it opens."""
+    if writer := WRITER.search(prefix):
+        line.host, line.container = writer["host"], writer["unit"]
+    if line.time is None and (stamp := re.search(ISO, prefix)):
+        line.time = parse_time(stamp[0])
+    mark, rest = prefix[-1], line.message[len(prefix) :]
+    if mark in "`'\"" and mark in rest and not prefix.endswith('="'):
+        inner = rest.rpartition(mark)[0] if mark != '"' or rest.count(mark) % 2 else rest
+        line.message = prefix + inner.replace(2 * mark, mark)
 
 
 def _json(text: str) -> dict[str, Any]:

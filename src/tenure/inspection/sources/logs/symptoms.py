@@ -9,6 +9,7 @@ import durationpy
 from tenure.inspection.clues import Hint, RootCause, Symptom
 
 HOST = r"(?:[*\w.-]{1,253}|\[[\da-f:.]{2,45}\])(?::\d{1,5})?"
+FULL = r"(?:mvcc: )?database space exceeded|alarm:NOSPACE"
 # What these wordings match is quoted in reports, except under `.*` and `.{1,N}`.
 # The first match counts. An error names each layer that it passed, and the order finds the deepest:
 # a webhook's or a resolver's "connection refused" is not the API server's.
@@ -17,12 +18,14 @@ ERRORS: list[tuple[Symptom, str]] = [
     (RootCause.WEBHOOK, r"failed calling (?:admission )?webhook|admission webhook .{1,300} denied"),
     (RootCause.WEBHOOK, r"ValidatingAdmissionPolicy .{1,600} denied"),
     (RootCause.ETCD_SLOW, r"etcdserver: (?:request timed out|leader changed|no leader|too many)"),
-    (RootCause.ETCD_SLOW, r"rpc error: code = Unavailable .*:2379\b"),
+    (RootCause.ETCD_FULL, FULL),
+    (RootCause.ETCD_DOWN, r"rpc error: code = Unavailable .*:2379\b"),
     (Hint.ANSWERED, r'rpc error: code|Internal Server Error: .*(?:Post|Get) \\*"http'),
     (Hint.ANSWERED, r'exceeded quota|": Forbidden$|a response in the time allotted'),
     (RootCause.DNS, rf"\blookup {HOST}(?: on {HOST})?: |no such host|server misbehaving"),
     (RootCause.DNS, r"Name or service not known|failure in name resolution|UnknownHostException"),
     (RootCause.CLOCK_SKEW, r"current time [\d:.TZ+-]+ is before|certificate is not yet valid"),
+    (RootCause.CLOCK_SKEW, r"[Tt]oken (?:is not valid yet|used before issued)"),
     (RootCause.CERTIFICATE, r"tls: (?:(?:bad|expired|unknown|revoked|unsupported) )?certificate"),
     (RootCause.CERTIFICATE, r"x509: |certificate verify failed"),
     (RootCause.API_OVERLOADED, r"[Tt]oo ?[Mm]any ?[Rr]equests|\(HTTP 429\)"),
@@ -44,6 +47,7 @@ ERRORS: list[tuple[Symptom, str]] = [
         RootCause.API_UNREACHABLE,
         r"apiserver is shutting down|currently unable to handle|sent GOAWAY",
     ),
+    (RootCause.API_UNREACHABLE, r"read: connection timed out"),
     (RootCause.API_UNREACHABLE, r"Bad Gateway|Service Unavailable|\(HTTP 50[23]\)"),
     (Hint.LIMITER, r"rate limiter Wait returned|rate: Wait\(n=\d+\) would exceed"),
     (Hint.CONFLICT, r"the object has been modified"),
@@ -60,6 +64,11 @@ _ERRORS = [(symptom, re.compile(pattern)) for symptom, pattern in ERRORS]
 SPAN = r"(?P<span>(?:[\d.]{1,20}(?:[mµun]?s|[hm]))+)"
 COUNT = r"(?P<count>[+-]?\d{1,12}(?:\.\d+)?)"
 TOO_LONG, THROTTLING, REFUSED = " took too long", "hrottling", "Unable to authenticate"
+TRACE = "total time: "
+NO_MEMBER = (
+    r"dial tcp (?P<server>(?:[\w.-]{1,253}|\[[\da-f:.]{2,45}\]):23(?:79|80)): "
+    r"(?:connect: (?:connection refused|no route to host)|i/o timeout)"
+)
 # Other signals, such as SIGHUP, do not ask a process to end.
 SIGNALLED = (
     r"(?i)^(?!.*(?:SIGHUP|SIGUSR|SIGCHLD|SIGPIPE|hangup|reload)).*?"
@@ -67,7 +76,17 @@ SIGNALLED = (
 )
 # For each symptom: plain text that the line contains, and the wording. The first match counts.
 NEIGHBOURS: dict[Symptom, list[tuple[str, str]]] = {
+    RootCause.ETCD_DOWN: [(needle, NO_MEMBER) for needle in (":2379: ", ":2380: ")],
+    RootCause.ETCD_FULL: [(needle, FULL) for needle in ("space exceeded", "NOSPACE")],
+    RootCause.WEBHOOK: [
+        (TRACE, rf"Call \w+ webhook.*?webhook:[\w.-]+.*?Resource=leases.*?total time: {SPAN}")
+    ],
     RootCause.ETCD_SLOW: [
+        # A list can be slow for its size alone, so only a trace of a write counts.
+        (TRACE, rf"(?:GuaranteedUpdate|Create) etcd3.*?total time: {SPAN}"),
+        ("Txn call ", rf"Txn call (?:completed|failed).*? {SPAN}(?= \()"),
+        ("unary invoker failed", r"retrying of unary invoker failed.*?code = DeadlineExceeded"),
+        ("database is locked", r"error in txn: database is locked"),
         ("slow fdatasync", rf"slow fdatasync.*?took\W+{SPAN}"),
         (TOO_LONG, rf"apply request took too long.*?took\W+{SPAN}"),
         (TOO_LONG, rf"took too long \({SPAN}"),
@@ -89,6 +108,8 @@ NEIGHBOURS: dict[Symptom, list[tuple[str, str]]] = {
         ("soft lockup - CPU#", r"soft lockup - CPU#\d+ stuck for (?P<count>\d{1,12})s"),
         ("detected stall", r"rcu_\w+ (?:self-)?detected stall"),
         ("PM: suspend exit", r"PM: suspend exit"),
+        ("interrupt took ", r"hrtimer: interrupt took (?P<span>\d{1,20} ns)"),
+        ("Long readout interval", r"Long readout interval.*?cs_nsec: \d{10,20}"),
     ],
     Hint.EARLY_CREDENTIAL: [(REFUSED, rf"{REFUSED}.*(?: is before |not valid yet|used before)")],
     Hint.BAD_CERTIFICATE: [(REFUSED, rf"{REFUSED}.*x509: ")],
@@ -96,6 +117,7 @@ NEIGHBOURS: dict[Symptom, list[tuple[str, str]]] = {
     Hint.CLOCK_STEP: [
         ("System clock was stepped by", rf"System clock was stepped by {COUNT}"),
         ("step time server ", rf"step time server [\w.:-]+ offset {COUNT} s"),
+        ("System clock wrong by", rf"System clock wrong by {COUNT}"),
         ("time reset ", rf"time reset {COUNT} s"),
     ],
     Hint.WATCH_CUT: [
@@ -114,8 +136,8 @@ _NEIGHBOURS = [
 ]
 # A line that has none of these is never parsed. The first two mark a failed request.
 NEEDLES = ("connect: ", "x509: ", *dict.fromkeys(needle for _, needle, _ in _NEIGHBOURS))
-# A wait of fewer seconds is routine on a healthy cluster.
-LEAST_WAIT: dict[Symptom, float] = {RootCause.ETCD_SLOW: 1, RootCause.CLIENT_THROTTLED: 3}
+# A wait of fewer seconds than these, or else 3, is routine on a healthy cluster.
+LEAST_WAIT: dict[Symptom, float] = {RootCause.ETCD_SLOW: 1}
 # Other servers have paths under /api/v1 too, so the resource must be one of Kubernetes'.
 API_REQUEST = re.compile(
     r'https://(?:[^\s/@"]*@)?([^\s/"]+)/(?:apis/[\w.-]+/v\d|api/v1/'
@@ -132,7 +154,7 @@ class Sign:
     symptom: Symptom
     at: int
     seconds: float = 0
-    # The API server's address, in a failed request to it.
+    # The address of the API server or of etcd, in a failed request to it.
     server: str = ""
 
 
@@ -143,9 +165,9 @@ def symptom_of(error: str) -> Symptom | None:
 def sign_in(line: str) -> Sign | None:
     for symptom, needle, pattern in _NEIGHBOURS:
         if needle in line and (found := pattern.search(line)):
-            seconds = _seconds(found.groupdict())
-            routine = "span" in found.groupdict() and seconds < LEAST_WAIT[symptom]
-            return None if routine else Sign(symptom, found.start(), seconds)
+            seconds, server = _seconds(found.groupdict()), found.groupdict().get("server", "")
+            routine = "span" in found.groupdict() and seconds < LEAST_WAIT.get(symptom, 3)
+            return None if routine else Sign(symptom, found.start(), seconds, server)
     request = API_REQUEST.search(line) if THROTTLING not in line else None
     if request and (shown := symptom_of(line)) and shown in ON_THE_WAY:
         return Sign(shown, max(request.start() - 5, 0), server=request[1])
@@ -155,6 +177,6 @@ def sign_in(line: str) -> Sign | None:
 def _seconds(groups: dict[str, str]) -> float:
     with suppress(ValueError, OverflowError):
         if "span" in groups:
-            return float(durationpy.from_str(groups["span"]).total_seconds())
+            return float(durationpy.from_str(groups["span"].replace(" ", "")).total_seconds())
         return float(groups.get("count", 0))
     return 0

@@ -87,6 +87,8 @@ QUOTING = re.compile(
     r"""\n|\\n|Degraded: |is terminated: |message changed from|\bMessage: ?\\*["\w]"""
     r"""|\\"message\\":|"(?:lastState|terminated)"|Event\(v1\.|"Event occurred\""""
 )
+# The level in a header of another logger, which then only repeats the klog line after it.
+OTHER_HEADER = re.compile(r'\t[A-Z]{4,5}\t|\b(?:DEBUG|INFO|WARN|WARNING|ERROR)\b.*"')
 QUIET_LEVEL = re.compile(r"\b[IW]\d{4} \d\d:|\t(?:INFO|WARN)\t|\[(?:INFO|WARN)")
 KINDS = {kind.lower(): plural for kind, plural in LOCK_KINDS.items()}
 
@@ -150,7 +152,8 @@ def parse_line(line: Line, namespace: str | None = None) -> ParsedLine | None:
 def is_quoted(message: str, at: int) -> bool:
     """Whether the words at `at` are those of another program, which this line only repeats."""
     headers = [found.start() for found in KLOG.finditer(message, 0, at)]
-    inner = headers and (len(headers) > 1 or re.search(r'[":=] ?$|"', message[: headers[0]]))
+    # Whatever else comes first is a prefix, such as grep's, a journal's or a ticket's.
+    inner = headers and (len(headers) > 1 or OTHER_HEADER.search(message, 0, headers[0]))
     return bool(inner or QUOTING.search(message, 0, at))
 
 
