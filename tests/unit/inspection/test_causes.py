@@ -247,7 +247,10 @@ def ended(name, container, seconds, restarts=1, message=""):
 
 def test_statuses_are_neighbours_too(tenure):
     log = "".join(f"[pod/op-0/main] {each}\n" for each in loss(TIMEOUT).splitlines())
-    assert verdict(tenure, log, [ended("api-a", "kube-apiserver", -9)])[0] == "api-unreachable"
+    server = ended("api-a", "kube-apiserver", -9)
+    assert verdict(tenure, log, [server])[0] == "unknown"
+    server["metadata"]["namespace"] = "kube-system"
+    assert verdict(tenure, log, [server])[0] == "api-unreachable"
     for kind, value, cause in (
         ("NetworkUnavailable", "True", "api-unreachable"),
         ("Ready", "Unknown", "unknown"),

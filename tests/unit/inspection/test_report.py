@@ -46,7 +46,7 @@ def report(tenure, tmp_path):
 def test_the_verdict_comes_first_and_the_evidence_is_a_click_away(firefox, report):
     firefox.open(report)
     (verdict,) = firefox.texts("h1")
-    assert verdict.startswith("5 locks were lost") and verdict.endswith("could not be reached.")
+    assert verdict.startswith("5 locks were lost") and "could not be reached." in verdict
     assert firefox.texts(".chart .why")[:2] == ["api-unreachable"] * 2
     assert firefox.texts("#f0") == [""]
     firefox.click(".lane .loss")

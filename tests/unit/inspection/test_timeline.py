@@ -53,6 +53,21 @@ def test_a_member_that_has_long_been_down_is_shown_and_not_blamed(tenure):
     assert "kube-apiserver failed a probe" in str(found["evidence"])
 
 
+@pytest.mark.parametrize(
+    "other",
+    [
+        refusals(-12, 30, "pd-0.pd.tidb.svc"),
+        [event(-12, "Killing", "Stopping container etcd", "etcd-0", "etcd", "milvus")],
+        "".join(refusals(time, time + 12) for time in range(-372, 0, 120)),
+        refusals(-1, 30),
+    ],
+    ids=["a Service", "an application's pod", "rare retries", "too late"],
+)
+def test_an_etcd_that_is_not_the_clusters_or_did_not_just_go_is_not_blamed(tenure, other):
+    log = won() + failed(-8, TIMEOUT) + lost()
+    assert tenure("doctor", log, other).json[0]["rootCause"] == "unknown"
+
+
 def test_a_stopped_api_server_makes_a_loss_planned_and_an_expired_lock_has_not_recovered(tenure):
     stop = event(-130, "Killing", "Stopping container kube-apiserver", "api-a", "kube-apiserver")
     objects = [stop, lease("op", "a", -125), lease("other", "b")]
@@ -69,6 +84,10 @@ def test_two_outages_a_minute_and_a_half_apart_are_two_incidents(tenure):
 TRACE = 'Trace[1]: "{}" {} (01-Mar-2024 09:59:52.000) (total time: 7100ms):'
 NEIGHBOURS = {
     TRACE.format("GuaranteedUpdate etcd3", "type:*coordination.Lease"): "etcd-slow",
+    TRACE.format("GuaranteedUpdate etcd3", "type:*apps.Deployment"): "unknown",
+    '{"msg":"alarm raised","alarm":"NOSPACE"}': "etcd-full",
+    "clocksource: Long readout interval, cs_nsec: 1012345678": "unknown",
+    "clocksource: Long readout interval, cs_nsec: 21012345678": "process-stalled",
     TRACE.format("List etcd3", "key:/pods"): "unknown",
     TRACE.format("Call validating webhook", "webhook:gate.example.com,Resource=leases"): "webhook",
     TRACE.format("Call validating webhook", "webhook:gate.example.com,Resource=pods"): "unknown",
@@ -118,6 +137,8 @@ FORMS = [
     "    MESSAGE={}",
     "operator-1  | {}",
     "* {}",
+    '"2024-03-01T10:00:00Z","ERROR","op-0","{}"',
+    "2024-03-01 10:00:00.000\tINFO\t{}",
 ]
 
 
@@ -140,19 +161,23 @@ def test_since_and_until_choose_the_losses(tenure):
 
     assert causes("") == causes("--since 10m") == ["unauthorized"]
     assert causes(f"--until {at(-19000)}") == causes("--since 6h --until 5h") == ["api-unreachable"]
-    assert causes("--since 4h --until 3h") == []
+    assert causes("--since 4h --until 3h") == [] != causes("--since 99999999h")
     assert "is no time" in tenure("doctor --since noon", log).err
     assert "swap them" in tenure("doctor --since 1h --until 2h", log).err
 
 
 def test_a_leader_that_keeps_running_out_of_memory_is_a_finding(tenure):
-    def findings(reason):
+    def findings(reason="OOMKilled", acquired=-30, flags="", **place):
         ended = {"terminated": {"reason": reason, "finishedAt": at(-60)}}
         status = {"containerStatuses": [{"name": "main", "restartCount": 9, "lastState": ended}]}
-        found = tenure("doctor", [lease("op", "a"), pod("a") | {"status": status}]).json
-        return [each["rule"] for each in found]
+        killed = pod("a") | {"status": status}
+        killed["metadata"] |= place
+        objects = [lease("op", "a", acquired=acquired), *[pod("a")] * bool(place), killed]
+        return [each["rule"] for each in tenure(f"doctor {flags}", objects).json]
 
-    assert (findings("OOMKilled"), findings("Completed")) == (["oom-killed"], [])
+    assert findings() == ["oom-killed"]
+    assert findings("Completed") == findings(acquired=-3000) == findings(namespace="other") == []
+    assert findings(flags="--until 1h") == []
 
 
 EVICTION = (
@@ -161,7 +186,8 @@ EVICTION = (
 )
 PASTES = {
     "Name:  shop\nLabels:  <none>\nStatus:  Terminating\n": "tenure namespace explain shop",
-    EVICTION: "kubectl -n shop get poddisruptionbudgets",
+    EVICTION: "kubectl -n shop describe poddisruptionbudgets",
+    EVICTION + "$ kubectl -n shop get pdb\nmail  2  N/A  0  9d\n": "kubectl -n shop describe",
     EVICTION + "$ kubectl -n shop get pdb\ndb  2  N/A  0  9d\n": "kubectl -n shop patch pdb db",
     'error: -n shop secrets/a: namespaces "shop" not found\n': "tenure orphans --repair",
 }
@@ -174,7 +200,14 @@ def test_a_pasted_obstacle_gets_its_command(tenure, paste, command):
 
 
 @pytest.mark.parametrize(
-    "paste", [EVICTION + "pod/db-0 evicted\n", 'error when creating: namespaces "shop" not found\n']
+    "paste",
+    [
+        *(
+            EVICTION + end
+            for end in ("pod/db-0 evicted\n", "pod/db-0 deleted\n", "node/a drained\n")
+        ),
+        'error when creating: namespaces "shop" not found\n',
+    ],
 )
 def test_a_refusal_that_ended_or_means_something_else_is_no_finding(tenure, paste):
     assert tenure("doctor", paste + won()).json == []

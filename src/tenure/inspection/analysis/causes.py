@@ -220,11 +220,13 @@ def _hooked(trouble: Trouble, around: Surroundings) -> Verdict | None:
 def _etcd_down(trouble: Trouble, around: Surroundings) -> Verdict | None:
     """A cluster works on without one member, so only a member that has just gone counts."""
     start, end = trouble.span
+    failing = next((e.start for e in trouble.errors if e.start >= start), end)
     found = [
         each
         for each in around.during(start, end)
         if each.symptom is RootCause.ETCD_DOWN
-        and each.start >= start - JUST_BEFORE
+        and start - JUST_BEFORE <= each.start <= failing + SLOW
+        and not around.is_retry(each)
         and (each.count >= LASTING or not each.clues[0].server)
     ]
     if not found:

@@ -13,6 +13,7 @@ SLOW = 3
 MOST_CLUES = 200
 # A client tries a dead server ever more rarely, so an episode outlasts a silence this long.
 SAME_EPISODE = 45
+ONE_TRY, LONGEST_BACKOFF = 10, 150
 ETCD, API_SERVER, NODE = "etcd", "API server", "node"
 # The part of the cluster that a symptom is about, and what it says of that part.
 STATES: dict[Symptom, tuple[str, str]] = {
@@ -97,6 +98,12 @@ class Surroundings:
 
     def during(self, start: float, end: float) -> list[Episode]:
         return [each for each in self.episodes if each.start <= end and each.end >= start]
+
+    def is_retry(self, it: Episode) -> bool:
+        """Whether a brief episode is only gRPC's next try at a member that was down before."""
+        before = self.during(it.start - LONGEST_BACKOFF, it.start - 1)
+        again = any((each.symptom, each.place) == (it.symptom, it.place) for each in before)
+        return again and it.end - it.start <= ONE_TRY
 
     def log_end(self, source: Source) -> float | None:
         return self._log_ends.get(source)

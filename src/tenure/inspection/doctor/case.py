@@ -37,7 +37,7 @@ class Case:
             return None
         end = max([0, *self._newest.values(), *(each.end for each in self.evidence.lines)])
         since, until = (t and (t if t > 0 else end + t) for t in (self.since, self.until))
-        return since or (until or end) - WINDOW, until or inf
+        return max(since or (until or end) - WINDOW, 0), until or inf
 
     @cached_property
     def contests(self) -> list[Contest]:

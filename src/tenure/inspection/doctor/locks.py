@@ -60,8 +60,9 @@ def expired_lock(case: Case) -> Iterator[Finding]:
 
 
 def skewed_clock(case: Case) -> Iterator[Finding]:
+    running = (State.ACTIVE, State.UNKNOWN)
     for election in case.elections:
-        if (record := election.record) and record.skewed and election.state is State.ACTIVE:
+        if (record := election.record) and record.skewed and election.state in running:
             summary = "The holder's clock is wrong, so an elector that compares times misjudges it."
             evidence, cause = [cite(record.note, record.source.name)], RootCause.CLOCK_SKEW
             yield Finding(

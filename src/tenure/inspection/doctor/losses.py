@@ -6,6 +6,7 @@ from math import inf
 
 from tenure.inspection.analysis.causes import Verdict
 from tenure.inspection.analysis.circumstances import circumstances
+from tenure.inspection.analysis.health import SLOW
 from tenure.inspection.analysis.losses import UNBROKEN, WINDOW, Loss
 from tenure.inspection.analysis.quotes import cite, quotes, when
 from tenure.inspection.analysis.summary import State
@@ -95,18 +96,22 @@ def _restart_loop(
 
 def out_of_memory(case: Case) -> Iterator[Finding]:
     """A process that is killed logs nothing, so only its pod's status shows the lost terms."""
-    pods = {pod.name: pod for pod in case.places.pods.values()}
+    pods = {(pod.namespace, pod.name): pod for pod in case.places.pods.values()}
     for contest in case.contests:
-        election = contest.election
-        led = [e.pod for e in election.events if e.what is What.ACQUIRED]
-        names = [election.pod_name, *led, *(each.pod.name for each in contest.candidates)]
-        for pod in filter(None, (pods.pop(name or "", None) for name in names)):
+        election, record = contest.election, contest.election.record
+        led = {e.pod for e in election.events if e.what is What.ACQUIRED} - {election.pod_name}
+        keys = [(c.pod.namespace, c.pod.name) for c in (contest.leader, *contest.candidates) if c]
+        keys += [key for key in pods if key[1] in led]
+        for pod in filter(None, (pods.pop(key, None) for key in keys)):
+            since, until = case.window or (pod.source.time - STILL_RESTARTING, inf)
+            # A kill that the pod's term outlasted was of some other container.
+            held = record if pod.name == election.pod_name else None
+            term = (held.acquired or inf, (held.renewed or 0) - SLOW) if held else (inf, 0)
             for each in pod.exits:
-                recent = pod.source.time - (each.finished or inf) <= STILL_RESTARTING
-                if each.reason == "OOMKilled" and each.restarts >= TIMES and recent:
-                    fact = (
-                        f"{each.container} was OOMKilled, and has restarted {each.restarts} times"
-                    )
+                ended = each.finished or until
+                counts = since <= ended <= until and not term[0] < ended < term[1]
+                if each.reason == "OOMKilled" and each.restarts >= TIMES and counts:
+                    fact = f"{each.container} was OOMKilled, and restarted {each.restarts} times"
                     yield Finding(
                         "oom-killed",
                         election.lock,

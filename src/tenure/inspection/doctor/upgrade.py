@@ -72,7 +72,9 @@ def refused_drain(case: Case) -> Iterator[Finding]:
     for pod in case.evidence.unevicted.values():
         home, spent = pod.namespace, case.evidence.spent_budgets
         budgets = [each for each in spent if each.namespace in (None, home) or not home]
-        words = ["get", "poddisruptionbudgets", *["-A"] * (not home)]
+        words = ["describe", "poddisruptionbudgets", *["-A"] * (not home)]
+        # A table of budgets has no selectors, so only the name ties a budget to the pod.
+        budgets = [e for e in budgets if e.name.split("-")[0] == pod.name.split("-")[0]]
         if len(budgets) == 1:
             home, relaxed = home or budgets[0].namespace, '{"minAvailable":null,"maxUnavailable":1}'
             words = ["patch", "pdb", budgets[0].name, "--type=merge", "-p", f'{{"spec":{relaxed}}}']
@@ -84,7 +86,7 @@ def refused_drain(case: Case) -> Iterator[Finding]:
                 [cite("its eviction was refused", pod.source.name)]
                 + [cite(f"{e.name} allows no disruption", e.source.name) for e in budgets[:NAMED]],
                 fix(
-                    "Add a replica, or mend unready ones. If the pod may stop, relax the budget:",
+                    "Add a replica, or mend unready ones. If the pod may stop, relax its budget:",
                     kubectl(home, *words),
                 ),
             )

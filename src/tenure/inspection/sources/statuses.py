@@ -19,6 +19,8 @@ ROLL_OUTS = {
         (RootCause.API_UNREACHABLE, RootCause.UNKNOWN),
     ),
 }
+# An etcd or an API server in any other namespace is an application's own.
+SYSTEM = ("kube-system", "openshift-")
 NODE_EVENTS = ("NodeNotReady", "Rebooted", "SystemOOM")
 
 
@@ -34,8 +36,8 @@ def exits_of(status: Object) -> Iterator[Exit]:
 
 
 def pod_clues(pod: Pod) -> Iterator[Clue]:
-    for each in pod.exits:
-        if each.finished and each.container in ("kube-apiserver", "etcd"):
+    for each in pod.exits if pod.namespace.startswith(SYSTEM) else ():
+        if each.finished and each.container in ROLL_OUTS:
             symptom: Symptom = (
                 RootCause.ETCD_DOWN if each.container == "etcd" else Hint.API_SERVER_ENDED
             )
@@ -65,6 +67,8 @@ def absorb_clues(evidence: Evidence, event: Object, time: float, source: Source)
         clues.append(Clue(source, Hint.CONTEXT, time, str(reason), host=name))
     elif stopping:
         clues.append(Clue(source, Hint.SIGNAL, time, pod=name))
+    if not str(about.get("namespace")).startswith(SYSTEM):
+        return
     if container == "kube-apiserver" and (stopping or reason == "Unhealthy"):
         words = "was stopped" if stopping else "failed a probe"
         clues.append(Clue(source, Hint.API_SERVER_UNREADY, time, f"{container} {words}", name))

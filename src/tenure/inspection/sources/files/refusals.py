@@ -6,11 +6,20 @@ from tenure.inspection.evidence import Evidence, Refusal, Source
 from tenure.inspection.sources.files.layouts import NAME
 from tenure.inspection.sources.scanning import spans_with
 
-NEEDLES = ("disruption budget", " evicted", '" not found', " N/A ")
+NEEDLES = (
+    "disruption budget",
+    " evicted",
+    " deleted",
+    " drained",
+    "Evicted pod ",
+    '" not found',
+    " N/A ",
+)
 EVICTION = re.compile(
     rf'evicting pods?[/ ]\\?"(?P<name>{NAME})\\?"(?: -n \\?"(?P<ns>{NAME}))?.*disruption budget'
 )
-EVICTED = re.compile(rf"\bpod/({NAME}) evicted")
+EVICTED = re.compile(rf"\bpod/({NAME}) (?:evicted|deleted)|Evicted pod {NAME}/({NAME})")
+DRAINED = re.compile(rf"\bnode/{NAME} drained")
 # Any other command gets this error for an object that does not exist yet.
 ORPHAN = re.compile(
     rf'-n (?P<ns>{NAME}) (?P<name>[\w.-]+/[\w.:-]+): namespaces "(?P=ns)" not found'
@@ -36,7 +45,10 @@ class RefusalReader:
             elif found := ORPHAN.search(line):
                 table = evidence.unmigrated
             elif found := EVICTED.search(line):
-                evidence.unevicted.pop(found[1], None)
+                evidence.unevicted.pop(found[1] or found[2], None)
+            elif DRAINED.search(line):
+                kept = evidence.unevicted.items()
+                evidence.unevicted = {k: v for k, v in kept if v.source is not self._source}
             elif (found := SPENT_BUDGET.match(line)) and len(evidence.spent_budgets) < KEPT:
                 evidence.spent_budgets.append(
                     Refusal(self._source, found[1] or self._namespace, found[2])

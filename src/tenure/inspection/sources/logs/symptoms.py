@@ -9,7 +9,7 @@ import durationpy
 from tenure.inspection.clues import Hint, RootCause, Symptom
 
 HOST = r"(?:[*\w.-]{1,253}|\[[\da-f:.]{2,45}\])(?::\d{1,5})?"
-FULL = r"(?:mvcc: )?database space exceeded|alarm:NOSPACE"
+FULL = r"(?:mvcc: )?database space exceeded|alarm:NOSPACE|alarm raised\W+alarm\W+NOSPACE"
 # What these wordings match is quoted in reports, except under `.*` and `.{1,N}`.
 # The first match counts. An error names each layer that it passed, and the order finds the deepest:
 # a webhook's or a resolver's "connection refused" is not the API server's.
@@ -65,8 +65,9 @@ SPAN = r"(?P<span>(?:[\d.]{1,20}(?:[mµun]?s|[hm]))+)"
 COUNT = r"(?P<count>[+-]?\d{1,12}(?:\.\d+)?)"
 TOO_LONG, THROTTLING, REFUSED = " took too long", "hrottling", "Unable to authenticate"
 TRACE = "total time: "
+# What a Service serves on etcd's ports is an application's store.
 NO_MEMBER = (
-    r"dial tcp (?P<server>(?:[\w.-]{1,253}|\[[\da-f:.]{2,45}\]):23(?:79|80)): "
+    r"dial tcp (?![\w.-]*\.svc\b)(?P<server>(?:[\w.-]{1,253}|\[[\da-f:.]{2,45}\]):23(?:79|80)): "
     r"(?:connect: (?:connection refused|no route to host)|i/o timeout)"
 )
 # Other signals, such as SIGHUP, do not ask a process to end.
@@ -82,8 +83,9 @@ NEIGHBOURS: dict[Symptom, list[tuple[str, str]]] = {
         (TRACE, rf"Call \w+ webhook.*?webhook:[\w.-]+.*?Resource=leases.*?total time: {SPAN}")
     ],
     RootCause.ETCD_SLOW: [
-        # A list can be slow for its size alone, so only a trace of a write counts.
-        (TRACE, rf"(?:GuaranteedUpdate|Create) etcd3.*?total time: {SPAN}"),
+        # A list can be slow for its size alone, and an update's trace includes its webhooks.
+        (TRACE, rf"GuaranteedUpdate etcd3.*?(?i:lease).*?total time: {SPAN}"),
+        (TRACE, rf"Create etcd3.*?total time: {SPAN}"),
         ("Txn call ", rf"Txn call (?:completed|failed).*? {SPAN}(?= \()"),
         ("unary invoker failed", r"retrying of unary invoker failed.*?code = DeadlineExceeded"),
         ("database is locked", r"error in txn: database is locked"),
@@ -109,7 +111,7 @@ NEIGHBOURS: dict[Symptom, list[tuple[str, str]]] = {
         ("detected stall", r"rcu_\w+ (?:self-)?detected stall"),
         ("PM: suspend exit", r"PM: suspend exit"),
         ("interrupt took ", r"hrtimer: interrupt took (?P<span>\d{1,20} ns)"),
-        ("Long readout interval", r"Long readout interval.*?cs_nsec: \d{10,20}"),
+        ("Long readout interval", r"Long readout interval.*?cs_nsec: (?P<nanos>\d{1,20})"),
     ],
     Hint.EARLY_CREDENTIAL: [(REFUSED, rf"{REFUSED}.*(?: is before |not valid yet|used before)")],
     Hint.BAD_CERTIFICATE: [(REFUSED, rf"{REFUSED}.*x509: ")],
@@ -166,7 +168,9 @@ def sign_in(line: str) -> Sign | None:
     for symptom, needle, pattern in _NEIGHBOURS:
         if needle in line and (found := pattern.search(line)):
             seconds, server = _seconds(found.groupdict()), found.groupdict().get("server", "")
-            routine = "span" in found.groupdict() and seconds < LEAST_WAIT.get(symptom, 3)
+            routine = {"span", "nanos"} & set(found.groupdict()) and seconds < LEAST_WAIT.get(
+                symptom, 3
+            )
             return None if routine else Sign(symptom, found.start(), seconds, server)
     request = API_REQUEST.search(line) if THROTTLING not in line else None
     if request and (shown := symptom_of(line)) and shown in ON_THE_WAY:
@@ -178,5 +182,5 @@ def _seconds(groups: dict[str, str]) -> float:
     with suppress(ValueError, OverflowError):
         if "span" in groups:
             return float(durationpy.from_str(groups["span"].replace(" ", "")).total_seconds())
-        return float(groups.get("count", 0))
+        return float(groups.get("count", 0)) + float(groups.get("nanos", 0)) / 1e9
     return 0

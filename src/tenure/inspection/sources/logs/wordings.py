@@ -87,8 +87,8 @@ QUOTING = re.compile(
     r"""\n|\\n|Degraded: |is terminated: |message changed from|\bMessage: ?\\*["\w]"""
     r"""|\\"message\\":|"(?:lastState|terminated)"|Event\(v1\.|"Event occurred\""""
 )
-# The level in a header of another logger, which then only repeats the klog line after it.
-OTHER_HEADER = re.compile(r'\t[A-Z]{4,5}\t|\b(?:DEBUG|INFO|WARN|WARNING|ERROR)\b.*"')
+# Another logger's level and then its words, so that it only repeats the klog line after them.
+OTHER_HEADER = re.compile(r"\b(?:DEBUG|INFO|WARN|WARNING|ERROR)\b.*[A-Za-z]{2} [A-Za-z]{2}")
 QUIET_LEVEL = re.compile(r"\b[IW]\d{4} \d\d:|\t(?:INFO|WARN)\t|\[(?:INFO|WARN)")
 KINDS = {kind.lower(): plural for kind, plural in LOCK_KINDS.items()}
 
