@@ -2,9 +2,10 @@
 
 import hashlib
 import os
-import shutil
 import subprocess
 from pathlib import Path
+
+from support import debian
 
 from benchmarks.report import progress
 from tenure.errors import TenureError
@@ -13,7 +14,6 @@ from tenure.sandbox.binaries import cache_folder, install
 GO = "go-nocgo 1.26.*"
 # Debian 12 has no client-go, so the packages come from this release whatever the machine runs.
 SUITE, PACKAGE = "trixie", "golang-k8s-client-go-dev"
-KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 SOURCE = Path(__file__).with_name("peer")
 ROOT = cache_folder() / f"client-go-{SUITE}"
 
@@ -25,39 +25,13 @@ def _run(*argv: object, **options) -> str:
     return done.stdout
 
 
-def _mirror() -> str:
-    """The Debian mirror that this machine's apt uses."""
-    ask = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
-    if shutil.which("apt-get") and (mirrors := _run(*ask).split()):
-        return mirrors[0]
-    raise TenureError("client-go comes from Debian; run this there, after `apt-get update`")
-
-
 def client_go() -> str:
     """Unpack client-go and what it needs, installing nothing, and return its version."""
     # Written last: a folder without it is what an interrupted download left.
     if (version := ROOT / "version").exists():
         return version.read_text()
     progress(f"unpacking {PACKAGE} into {ROOT}")
-    state = ROOT / "apt"
-    for folder in ("lists/partial", "archives/partial", "empty"):
-        (state / folder).mkdir(parents=True, exist_ok=True)
-    (state / "status").touch()
-    (state / "sources.list").write_text(f"deb [signed-by={KEYRING}] {_mirror()} {SUITE} main\n")
-    (state / "apt.conf").write_text(f"""
-        Dir::State "{state}"; Dir::State::status "{state}/status"; Dir::Cache "{state}";
-        Dir::Etc::sourcelist "{state}/sources.list"; Dir::Etc::sourceparts "{state}/empty";
-        Acquire::Languages "none"; APT::Install-Recommends "false";
-        #clear APT::Update; #clear Acquire::IndexTargets::deb::DEP-11;
-    """)
-    apt = ["apt-get", "--config-file", state / "apt.conf", "--yes"]
-    _run(*apt, "update", "--error-on=any")
-    _run(*apt, "install", "--download-only", PACKAGE)
-    for package in state.glob("archives/golang-*.deb"):
-        _run("dpkg", "--extract", package, ROOT)
-    (package,) = state.glob(f"archives/{PACKAGE}_*.deb")
-    number = _run("dpkg-deb", "--field", package, "Version").partition("-")[0]
-    shutil.rmtree(state)
+    number = debian.unpack_from(SUITE, PACKAGE, ROOT, "golang-*")
     version.write_text(number)
     return number
 

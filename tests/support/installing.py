@@ -71,4 +71,5 @@ def manager_command(kubeconfig, pod="manager-0", port=0):
     # A shared sandbox has several installations, which would otherwise wait for one another.
     if (namespace := workload["metadata"]["namespace"]) != "tenure-system":
         args.append(f"--leader-elect-resource-namespace={namespace}")
-    return [*TENURE, *args, f"--kubeconfig={kubeconfig}"]
+    # No pod exists from which the deployer could read its image.
+    return [*TENURE, *args, f"--deployer-image={container['image']}", f"--kubeconfig={kubeconfig}"]

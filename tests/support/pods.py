@@ -62,6 +62,9 @@ class Masters:
         """Apply the manifests that this image prints, and register the broker."""
         flags = ["--image", image, "--controllers=catalog,deployer"]
         self.kubectl("apply", "-f-", input=self.output_of(image, "tenure", "manifests", *flags))
+        self.register_broker()
+
+    def register_broker(self):
         address = self.kubectl("get", "service", "broker", "-ojsonpath={.spec.clusterIP}")
         brokers, spec = Tenant(self.api, None), {"url": f"http://{address}:8080"}
         until(
@@ -168,16 +171,17 @@ def is_ready(obj):
 
 
 @contextmanager
-def three_masters(folder):
-    """Yield `Masters` on which the first release runs."""
+def three_masters(folder, *, installed=True):
+    """Yield `Masters`, on which the first release runs if it is to be `installed`."""
     with (
         patch.dict(os.environ, PATH=path_with_node_programs()),
         Sandbox(masters=3, nodes=3) as sandbox,
     ):
         masters = Masters(sandbox, folder)
         try:
-            masters.apply(OLD)
-            until(lambda: masters.all_run(OLD), SLOWLY)
+            if installed:
+                masters.apply(OLD)
+                until(lambda: masters.all_run(OLD), SLOWLY)
             yield masters
         finally:
             masters.api.close()

@@ -16,6 +16,7 @@ class RunningSandbox:
             advice = f"start one with: tenure sandbox up --dir {directory}"
             pytest.exit(f"no sandbox is running in {directory}; {advice}", 4)
         self.servers = found.servers
+        self.has_controllers = "controller-manager" in found.processes
         self.kubeconfig = self.directory / "kubeconfig"
         self.ca_file = self.directory / "pki" / "ca.crt"
         self._processes = Processes(self.directory, found)

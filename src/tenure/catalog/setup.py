@@ -11,8 +11,9 @@ from tenure.catalog.api import kinds
 from tenure.catalog.osb.addresses import Network
 from tenure.durations import seconds
 from tenure.kube.retry import Retry
-from tenure.manifests.access import Grant, bound_role
-from tenure.manifests.objects import POLICY_KINDS
+from tenure.manifests.access import RBAC, Grant, bound_role
+from tenure.manifests.objects import POLICY_KINDS, manifest
+from tenure.manifests.users import role_name
 
 DURATIONS = {
     "broker-timeout": ("60s", "how long a broker has to answer"),
@@ -145,7 +146,16 @@ def _declare_rights(manager: Manager) -> None:
 
 
 def extras(namespace: str, account: str) -> list[Object]:
-    """The manager writes the marks of a restored object, for which a policy asks this verb."""
+    # The manager writes the marks of a restored object, for which a policy asks this verb.
     brokered = (kinds.INSTANCES, kinds.BINDINGS)
     grants = [Grant(None, kinds.GROUP, each.plural, ("adopt",)) for each in brokered]
-    return bound_role(namespace, account, None, f"{account}:{namespace}:adopt", grants)
+    objects = bound_role(namespace, account, None, f"{account}:{namespace}:adopt", grants)
+    # No namespace's role reaches what the cluster offers, and whoever orders must see that.
+    everybody = [{"apiGroup": RBAC, "kind": "Group", "name": "system:authenticated"}]
+    for offer in (kinds.CLUSTER.classes, kinds.CLUSTER.plans):
+        role = {"apiGroup": RBAC, "kind": "ClusterRole", "name": role_name(offer.name, "viewer")}
+        kind = (f"{RBAC}/v1", "ClusterRoleBinding")
+        objects.append(
+            manifest(account, *kind, None, role["name"], roleRef=role, subjects=everybody)
+        )
+    return objects

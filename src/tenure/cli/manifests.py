@@ -4,12 +4,10 @@ import argparse
 
 from tenure.controllers import LOCK, add_controller_flags, build, load
 from tenure.errors import TenureError
-from tenure.kube.resources import Object
 from tenure.manifests import access, guard, operator
 from tenure.manifests.objects import to_yaml
 from tenure.manifests.workload import Program
 from tenure.runtime.program import installing
-from tenure.runtime.spec.declarations import Declarations
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,33 +38,29 @@ def execute(args: argparse.Namespace) -> int:
     if args.namespace_controller and not args.namespace_guard:
         raise TenureError("--namespace-controller configures the guard; add --namespace-guard")
     only_guard = args.namespace_guard and not (args.alerts or args.replicas)
-    if not (args.crds or args.image or only_guard):
+    if not (args.crds or args.image or args.helm or only_guard):
         raise operator.no_image()
-    objects: list[Object] = []
-    if args.crds or args.image:
-        # Only a running deployer needs its image, and the CRDs do not depend on it.
-        args.deployer_image = args.deployer_image or args.image or "none"
+    namespace = operator.namespace_for(args, access.OWN_NAMESPACE)
+    objects = guard.guard(args.namespace_controller or guard.CONTROLLERS) * args.namespace_guard
+    if args.crds:
         declarations = build(args).declarations
-        objects += installing.crds(declarations)
-        objects += (
-            installing.policies(declarations) if args.crds else _installation(declarations, args)
-        )
-    if args.namespace_guard:
-        objects += guard.guard(args.namespace_controller or guard.CONTROLLERS)
+        objects = [*installing.crds(declarations), *installing.policies(declarations), *objects]
+    elif args.image or args.helm:
+        operator.publish(_described(namespace, args), args.replicas, args, *objects)
+        return 0
     print(to_yaml(objects), end="")
     return 0
 
 
-def _installation(declarations: Declarations, args: argparse.Namespace) -> list[Object]:
-    namespace, built_ins = args.namespace or access.OWN_NAMESPACE, map(load, args.controllers)
+def _described(namespace: str, args: argparse.Namespace) -> operator.Operator:
+    declarations = build(args).declarations
     words = ["manager", f"--controllers={','.join(args.controllers)}"]
     words += [f"--shards={args.shards}"] if args.shards else []
-    for each in built_ins:
+    for each in map(load, args.controllers):
         words += each.manager_flags(args)
         declarations = declarations.adding("included", *each.extras(namespace, LOCK))
     program = Program(LOCK, args.image, ["tenure"], words, args.peers)
-    described = installing.describe(declarations, program, namespace, namespace, LOCK)
-    return operator.installation(described, args.replicas, args)
+    return installing.describe(declarations, program, namespace, namespace, LOCK)
 
 
 def _username(text: str) -> str:

@@ -90,7 +90,7 @@ def _up(directory: Path, version: str | None, masters: int | None, nodes: int | 
             signal.signal(number, lambda received, _: sys.exit(128 + received))
     sandbox = Sandbox(
         directory,
-        version=DEFAULT_VERSION if version is None else version,
+        version=version,
         masters=1 if masters is None else masters,
         nodes=nodes or 0,
     )

@@ -30,7 +30,7 @@ class Deployer:
     """
 
     def __init__(self, manager: Manager, options: Options) -> None:
-        self._options = options
+        self.options = options
         indexes = {"config": _config_of}
         self._rollouts = manager.cache(
             names.CONTROLLERS.plural, labels=names.CONFIG_NAME, indexes=indexes
@@ -47,11 +47,11 @@ class Deployer:
             self._pods.list("config", key, namespace=home),
         )
         state = await _with_application_pods(state, ctx)
-        while next_step(state, self._options):
+        while next_step(state, self.options):
             if not (fresh := await self._read_fresh(config, ctx)):
                 return
             state = fresh
-            if step := next_step(state, self._options):
+            if step := next_step(state, self.options):
                 await self._take(step, state, ctx)
         await self._report(state, ctx)
         if state.one_to_grow or not all(map(is_over, state.rollouts)):

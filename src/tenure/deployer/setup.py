@@ -1,7 +1,9 @@
 """The deployer as a built-in controller: its flags, its wiring, and what it needs installed."""
 
 import argparse
+import os
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
 from tenure import Context, Kube, Manager, Object, TenureError
 from tenure.deployer.controller import Deployer
@@ -11,6 +13,7 @@ from tenure.deployer.objects import Options
 from tenure.kube.retry import Retry
 from tenure.kube.rights import rule
 from tenure.log import log
+from tenure.manifests.workload import CONTAINER
 
 API_SERVICES = "apiservices.apiregistration.k8s.io"
 API_SERVICE = f"{CONFIGS.version}.{CONFIGS.group}"
@@ -18,7 +21,7 @@ API_SERVICE = f"{CONFIGS.version}.{CONFIGS.group}"
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("deployer").add_argument
-    add("--deployer-image", metavar="IMAGE", help="Tenure's image, for deployer pods")
+    add("--deployer-image", metavar="IMAGE", help="for deployer pods (default: the manager's own)")
     add(
         "--legacy-master-env",
         action="store_true",
@@ -27,16 +30,17 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def manager_flags(args: argparse.Namespace) -> list[str]:
-    legacy = ["--legacy-master-env"] if args.legacy_master_env else []
-    return [f"--deployer-image={args.deployer_image}", *legacy]
+    flags = [f"--deployer-image={args.deployer_image}"] if args.deployer_image else []
+    return flags + ["--legacy-master-env"] * args.legacy_master_env
 
 
 def install(manager: Manager, args: argparse.Namespace) -> None:
-    if not (args.deployer_image or "").strip():
-        raise TenureError("the deployer needs an image for its pods; give --deployer-image")
+    options = Options((args.deployer_image or "").strip(), args.legacy_master_env)
+    deployer = Deployer(manager, options)
 
     @manager.lifespan
     async def check_cluster(ctx: Context) -> AsyncIterator[None]:
+        deployer.options = replace(options, image=options.image or await _own_image(ctx.kube))
         await _refuse_openshift(ctx.kube)
         if args.legacy_master_env:
             log.warning(
@@ -45,12 +49,22 @@ def install(manager: Manager, args: argparse.Namespace) -> None:
             )
         yield
 
-    Deployer(manager, Options(args.deployer_image, args.legacy_master_env))
     manager.include(definition())
     manager.needs(CONFIGS.name, "update patch")
     manager.needs(CONTROLLERS.name, "create patch delete")
     manager.needs("pods", "create delete")
     manager.needs(API_SERVICES, "get", names=[API_SERVICE])
+
+
+async def _own_image(kube: Kube) -> str:
+    """Read the image from this pod, where kustomize, Helm or `kubectl set image` has put it."""
+    name, namespace = os.environ.get("POD_NAME"), os.environ.get("POD_NAMESPACE")
+    if name and namespace:
+        pod = await Retry.STARTING.run(lambda: kube.get("pods", name, namespace))
+        for container in pod["spec"]["containers"] if pod else ():
+            if container["name"] == CONTAINER:
+                return str(container["image"])
+    raise TenureError("the deployer needs an image for its pods; give --deployer-image")
 
 
 async def _refuse_openshift(kube: Kube) -> None:

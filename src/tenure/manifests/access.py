@@ -12,6 +12,7 @@ OWN_NAMESPACE = "tenure-system"
 SYSTEM_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
 RBAC = "rbac.authorization.k8s.io"
 LEASES = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"]}
+ELECTING = LEASES | {"verbs": ["get", "create", "update"]}
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,9 @@ def to_elect(namespace: str, lock: str) -> list[Grant]:
         # Before each term, a replica looks for a second installation in another namespace.
         Grant(None, "coordination.k8s.io", "leases", ("list",), (lock,)),
         Grant(namespace, "", "events", ("create",)),
-        # A replica learns the address of each API server from this EndpointSlice.
-        Grant("default", "discovery.k8s.io", "endpointslices", ("get",), ("kubernetes",)),
+        # A replica learns the address of each API server from this EndpointSlice of `default`.
+        # A Role there would be moved by kustomize.
+        Grant(None, "discovery.k8s.io", "endpointslices", ("get",), ("kubernetes",)),
     ]
 
 
@@ -118,14 +120,30 @@ def _rules(grants: Sequence[Grant]) -> list[Object]:
 def priority(namespace: str, app: str, lock_namespace: str) -> Object:
     """A FlowSchema that keeps renewals from queuing behind the manager's own reconciles."""
     account = {"kind": "ServiceAccount", "serviceAccount": {"namespace": namespace, "name": app}}
-    leases = LEASES | {"verbs": ["get", "create", "update"], "namespaces": [lock_namespace]}
     namesakes = LEASES | {"verbs": ["list"], "clusterScope": True}
+    rules: list[Object] = [ELECTING | {"namespaces": [lock_namespace]}, namesakes]
+    # After Kubernetes' own schemas for elections, and before those for service accounts.
+    return _flow_schema(app, f"{app}.{namespace}", "leader-election", 250, account, rules)
+
+
+def priority_if_moved(namespace: str, app: str) -> Object:
+    """A FlowSchema that does the same once kustomize has moved the ServiceAccount.
+
+    A schema cannot name an account without its namespace. So this one is for any account's Leases,
+    and comes last before `service-accounts`, whose level `workload-low` has all the reconciles.
+    """
+    accounts = {"kind": "Group", "group": {"name": "system:serviceaccounts"}}
+    rules = [ELECTING | {"namespaces": ["*"]}]
+    return _flow_schema(app, f"{app}.{namespace}.moved", "workload-high", 8999, accounts, rules)
+
+
+def _flow_schema(
+    app: str, name: str, level: str, precedence: int, subject: Object, rules: Sequence[Object]
+) -> Object:
     spec = {
-        "priorityLevelConfiguration": {"name": "leader-election"},
-        # After Kubernetes' own schemas for elections, and before those for service accounts.
-        "matchingPrecedence": 250,
+        "priorityLevelConfiguration": {"name": level},
+        "matchingPrecedence": precedence,
         "distinguisherMethod": {"type": "ByUser"},
-        "rules": [{"subjects": [account], "resourceRules": [leases, namesakes]}],
+        "rules": [{"subjects": [subject], "resourceRules": rules}],
     }
-    version = "flowcontrol.apiserver.k8s.io/v1"
-    return manifest(app, version, "FlowSchema", None, f"{app}.{namespace}", spec=spec)
+    return manifest(app, "flowcontrol.apiserver.k8s.io/v1", "FlowSchema", None, name, spec=spec)

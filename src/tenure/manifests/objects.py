@@ -2,9 +2,11 @@
 
 import hashlib
 import re
+import sys
 from collections.abc import Iterable
 
 import yaml
+from yaml import ScalarNode
 
 from tenure.kube.resources import Object
 
@@ -70,5 +72,14 @@ _Dumper.add_implicit_resolver(
 )
 
 
-def to_yaml(objects: Iterable[Object]) -> str:
-    return yaml.dump_all(objects, Dumper=_Dumper, sort_keys=False, explicit_start=True, width=200)
+def to_yaml(objects: Iterable[Object], quoted: str = "") -> str:
+    """A string that contains `quoted` is always written in double quotes, and on one line."""
+
+    class Dumper(_Dumper):
+        """Chooses the style of those strings."""
+
+        def represent_scalar(self, tag: str, value: str, style: str | None = None) -> ScalarNode:
+            return super().represent_scalar(tag, value, '"' if quoted in value else style)
+
+    dumper, width = (Dumper, sys.maxsize) if quoted else (_Dumper, 200)
+    return yaml.dump_all(objects, Dumper=dumper, sort_keys=False, explicit_start=True, width=width)

@@ -5,11 +5,13 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from tenure.election.settings import check_namespace
 from tenure.errors import TenureError
 from tenure.kube.resources import Object
-from tenure.manifests import access, alerts, workload
+from tenure.manifests import access, alerts, helm, network, users, workload
+from tenure.manifests.objects import POLICY_KINDS, to_yaml
 
 IMAGE = re.compile(r"[\w\[][\w.:/@\[\]-]{0,511}", re.ASCII)
 MOST_REPLICAS = 100
@@ -25,33 +27,55 @@ class Operator:
     lock_namespace: str
     lock: str
     grants: Sequence[access.Grant]
+    crds: Sequence[Object]
     # Objects that the pods need, and objects that need the pods.
     before: Sequence[Object]
     after: Sequence[Object]
     shards: int
 
 
-def installation(
-    operator: Operator, replicas: int | None, args: argparse.Namespace
-) -> list[Object]:
-    """Without `replicas`, a pod runs on every master. `args` has the flags of `add_flags`."""
-    namespace, program = operator.namespace, operator.program
+def namespace_for(args: argparse.Namespace, default: str) -> str:
+    """Return the namespace of the pods. `args` has the flags of `add_flags`, here and below."""
+    if not args.helm:
+        return args.namespace or default
+    if args.namespace or args.create_namespace or args.crds:
+        raise TenureError(
+            "a chart has everything, and takes its namespace from the release; with --helm, "
+            "leave out --namespace, --create-namespace and --crds"
+        )
+    return helm.RELEASE_NAMESPACE
+
+
+def publish(
+    operator: Operator, replicas: int | None, args: argparse.Namespace, *more: Object
+) -> None:
+    """Print the manifests, or write their chart. Without `replicas`, every master runs a pod."""
+    namespace, program, home = operator.namespace, operator.program, operator.lock_namespace
+    app = program.app
+    before = [
+        *access.rights(namespace, app, operator.grants),
+        *access.to_share(namespace, app, home, operator.lock, operator.shards),
+        access.priority(namespace, app, home),
+        *([] if args.helm else [access.priority_if_moved(namespace, app)]),
+        *(role for crd in operator.crds for role in users.user_roles(app, crd)),
+        network.network_policy(namespace, program, operator.before),
+        *operator.before,
+    ]
+    monitoring = alerts.monitoring(namespace, app, operator.lock) if args.alerts else []
+    after = [*operator.after, *monitoring, *more]
+    if args.helm:
+        # Kinds that stay are not safe without their policies.
+        kept = [*operator.crds, *(each for each in before if each["kind"] in POLICY_KINDS)]
+        others = [each for each in before if each["kind"] not in POLICY_KINDS] + after
+        helm.write(args.helm, helm.chart(program, replicas, kept, others))
+        print(f"Wrote a chart. Install it with: helm install {app} {args.helm.absolute()} -n NS")
+        return
     if replicas:
         pods = workload.spread(namespace, program, replicas)
     else:
         pods = workload.on_every_master(namespace, program)
-    return [
-        *_namespaces([namespace, operator.lock_namespace], asked=args.create_namespace),
-        *access.rights(namespace, program.app, operator.grants),
-        *access.to_share(
-            namespace, program.app, operator.lock_namespace, operator.lock, operator.shards
-        ),
-        access.priority(namespace, program.app, operator.lock_namespace),
-        *operator.before,
-        *pods,
-        *operator.after,
-        *(alerts.monitoring(namespace, program.app, operator.lock) if args.alerts else []),
-    ]
+    places = _namespaces([namespace, home], asked=args.create_namespace)
+    print(to_yaml([*operator.crds, *places, *before, *pods, *after]), end="")
 
 
 def _namespaces(names: list[str], *, asked: bool) -> list[Object]:
@@ -96,6 +120,7 @@ def add_flags(
     )
     add("--peers", action="store_true", help="name deputies, to replace a vanished leader in 2s")
     add("--alerts", action="store_true", help="add alerts; needs the Prometheus operator")
+    add("--helm", metavar="DIR", type=Path, help="write a Helm chart to this folder instead")
     add("--crds", action="store_true", help="print only the CRDs and their policies; no image")
 
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from tenure.kube.resources import Object
 from tenure.manifests.objects import labels, manifest
 
+CONTAINER = "manager"
 PORT, PORT_NAME = 8080, "status"
 WEBHOOK_PORT, WEBHOOK_PORT_NAME = 9443, "webhooks"
 PEER_PORT, PEER_PORT_NAME = 8081, "peers"
+CONFIGURATION = "TENURE_WEBHOOK_CONFIGURATION"
 STATE_DIR, CERTIFICATE_DIR = "/var/lib/tenure", "/var/run/tenure/certificate"
 # Longer than a replica takes to find that its caches cannot fill.
 MIN_READY = 15
@@ -29,6 +31,9 @@ class Program:
     webhooks: bool = False
     # The Secret with the webhooks' certificate, unless the manager makes its own.
     certificate: str | None = None
+    webhook_port: int = WEBHOOK_PORT
+    # The name of its webhook configurations, which stays when kustomize moves the pods.
+    configuration: str = ""
 
     @property
     def pacing(self) -> Object:
@@ -78,6 +83,8 @@ def spread(namespace: str, program: Program, replicas: int) -> list[Object]:
     )
     spec = {"replicas": replicas, "selector": selector(app), **program.pacing, "template": pod}
     budget = {"maxUnavailable": 1, "selector": selector(app)}
+    # Otherwise pods that crash would keep their nodes from being drained.
+    budget["unhealthyPodEvictionPolicy"] = "AlwaysAllow"
     return [
         manifest(app, "apps/v1", "Deployment", namespace, spec=spec),
         manifest(app, "policy/v1", "PodDisruptionBudget", namespace, spec=budget),
@@ -102,7 +109,11 @@ def _pod(program: Program, **placement: object) -> Object:
         port = {"name": PEER_PORT_NAME, "containerPort": PEER_PORT, "protocol": "UDP"}
         container["ports"].append(port)
     if program.webhooks:
-        container["ports"].append({"name": WEBHOOK_PORT_NAME, "containerPort": WEBHOOK_PORT})
+        container["ports"].append(
+            {"name": WEBHOOK_PORT_NAME, "containerPort": program.webhook_port}
+        )
+        container["args"].append(f"--webhook-listen=:{program.webhook_port}")
+        container["env"].append({"name": CONFIGURATION, "value": program.configuration})
         container["readinessProbe"]["httpGet"]["path"] = "/readyz/webhooks"
     if program.webhooks and program.certificate:
         container["args"].append(f"--webhook-cert-dir={CERTIFICATE_DIR}")
@@ -122,7 +133,7 @@ def _container(program: Program) -> Object:
         return {"httpGet": {"path": path, "port": PORT_NAME}, **timing}
 
     return {
-        "name": "manager",
+        "name": CONTAINER,
         "image": program.image,
         **({"command": list(program.command)} if program.command else {}),
         "args": [
@@ -132,7 +143,10 @@ def _container(program: Program) -> Object:
             f"--state-dir={STATE_DIR}",
             f"--grace={GRACE}s",
         ],
-        "env": [_from_field("POD_NAME", "metadata.name")],
+        "env": [
+            _from_field("POD_NAME", "metadata.name"),
+            _from_field("POD_NAMESPACE", "metadata.namespace"),
+        ],
         "ports": [{"name": PORT_NAME, "containerPort": PORT}],
         "startupProbe": probe("/healthz", 5, 60),
         "livenessProbe": probe("/healthz", 10, 3),

@@ -1,12 +1,12 @@
 """The one way in for the test kit: running a manager under its eyes, and asking what it does."""
 
 import asyncio
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
 from math import inf
-from pathlib import Path
 
 from tenure.concurrency import Tasks
 from tenure.election.settings import split_lock
@@ -87,6 +87,7 @@ class Installation:
         self._declarations = declared = replace(manager.declarations, namespaces=self.watched)
         self._namespace, self._url, self._lock = namespace, url, split_lock(declared.lock)[1]
         self.app, self.converts = app_name(self._lock), bool(declared.converted)
+        self.has_webhooks = declared.has_webhooks
         self.secret = configurations.service_name(self.app)
         self.crds = installing.crds(declared, self.address)
 
@@ -103,7 +104,7 @@ class Installation:
     def grants(self) -> list[Grant]:
         return rights.rights(self._declarations, self._namespace, self._lock, mounted=False)
 
-    def options(self, kubeconfig: Path) -> Options:
+    def options(self, kubeconfig: str | os.PathLike[str] | None, context: str | None) -> Options:
         # There is no election, so the timings only say how long cancelled work may take to stop.
         return Options(
             lock=f"{self._namespace}/{self._lock}",
@@ -113,6 +114,7 @@ class Installation:
             grace=0,
             watch_namespace=self.watched,
             kubeconfig=kubeconfig,
+            context=context,
             webhook_listen=self._url.removeprefix("https://"),
         )
 

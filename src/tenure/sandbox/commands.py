@@ -3,19 +3,28 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from tenure.sandbox.binaries import parse_version
 from tenure.sandbox.masters import Master, Member
 from tenure.sandbox.nodes import layout
+from tenure.sandbox.programs import CONTROLLER_MANAGER, Programs
 
 
 @dataclass(frozen=True)
 class Commands:
-    """The command lines of one sandbox's programs, which are in the folder `bin`."""
+    """The command lines of one sandbox's programs."""
 
-    bin: Path
+    programs: Programs
     directory: Path
-    release: tuple[int, ...]
     members: tuple[Member, ...]
     has_nodes: bool = False
+
+    @property
+    def bin(self) -> Path:
+        return self.programs.folder
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return parse_version(self.programs.version)
 
     @property
     def _pki(self) -> Path:
@@ -95,9 +104,11 @@ class Commands:
                 f"--service-account-signing-key-file={self._pki}/service-account.key",
                 "--service-account-issuer=https://kubernetes.default.svc",
             ]
-        if self.release >= (1, 27):
-            # Streamed lists need progress notifications that this etcd is too old for.
+        if self.release >= (1, 27) and not self.programs.can_stream_lists:
             command.append("--feature-gates=WatchList=false")
+        if not self.programs.has(CONTROLLER_MANAGER):
+            # Nobody would make the account `default`, without which this plugin refuses pods.
+            command.append("--disable-admission-plugins=ServiceAccount")
         return command
 
     def _network(self, master: Master) -> list[str]:
@@ -139,7 +150,7 @@ class Commands:
             controllers += ",-taint-eviction-controller"
         writable = "nodes" if self.has_nodes else "home"
         command = [
-            f"{self.bin}/kube-controller-manager",
+            f"{self.bin}/{CONTROLLER_MANAGER}",
             f"--kubeconfig={self._pki}/controller-manager.kubeconfig",
             f"--controllers={'*' if self.has_nodes else controllers}",
             "--secure-port=0",
@@ -157,6 +168,6 @@ class Commands:
         ]
         if self.release < (1, 22):
             command.append("--port=0")
-        if self.release >= (1, 30):
+        if self.release >= (1, 30) and not self.programs.can_stream_lists:
             command.append("--feature-gates=WatchListClient=false")
         return command

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Self
 
 from tenure.errors import TenureError
-from tenure.sandbox import DEFAULT_VERSION, binaries, state
+from tenure.sandbox import DEFAULT_VERSION, binaries, programs, state
 from tenure.sandbox.commands import Commands
 from tenure.sandbox.credentials import Credentials
 from tenure.sandbox.masters import Master, Member, lay_out
@@ -42,13 +42,20 @@ class Sandbox:
     It consists of etcd, `masters` API servers and a controller manager. With `nodes`, it also has a
     scheduler and that many kubelets, so pods run.
     `directory` must be new, empty or a stopped sandbox's; the default is a temporary one.
+    If `KUBEBUILDER_ASSETS` names a folder, its programs are used, and nothing is downloaded.
+
+    ```python
+    with Sandbox(masters=3) as sandbox:
+        sandbox.freeze_master(0)
+        print(sandbox.kubectl("get", "namespaces"))
+    ```
     """
 
     def __init__(
         self,
         directory: str | os.PathLike[str] | None = None,
         *,
-        version: str = DEFAULT_VERSION,
+        version: str | None = None,
         masters: int = 1,
         nodes: int = 0,
         api_server_flags: Iterable[str] = (),
@@ -57,8 +64,11 @@ class Sandbox:
             raise TenureError(f"cannot start {nodes} nodes; choose from 0 to {layout.MOST_NODES}")
         self.nodes = [layout.node_name(index) for index in range(nodes)]
         self._masters, self._members = lay_out(masters)
-        self._release = binaries.parse_version(version)
+        if version is not None:
+            binaries.parse_version(version)
         self._version = version
+        # envtest's folder has no kube-controller-manager.
+        self.has_controllers = True
         self._flags = list(api_server_flags)
         self._temporary = directory is None
         if directory is None:
@@ -69,7 +79,7 @@ class Sandbox:
         self.servers = [master.url for master in self._masters]
         self._credentials = Credentials()
         self._id = secrets.token_hex(8)
-        self._state = state.State(state.FORMAT, self._id, version, self.servers, False)
+        self._state = state.State(state.FORMAT, self._id, "", self.servers, False)
         self._state.has_nodes = bool(nodes)
         self._processes = Processes(self.directory, self._state)
         self._nodes = Nodes(self.directory, self._state)
@@ -80,12 +90,13 @@ class Sandbox:
         try:
             # Refuse a wrong folder before the download, and a wrong version before any change.
             self._inspect_folder()
-            count = len(self.nodes)
-            starter = NodeStarter(self.directory, count, self._version) if count else None
-            programs = binaries.kubernetes(self._version)
-            self._commands = Commands(
-                programs, self.directory, self._release, self._members, bool(count)
-            )
+            count, release = len(self.nodes), self._version or DEFAULT_VERSION
+            programs.check_nodes(count)
+            starter = NodeStarter(self.directory, count, release) if count else None
+            found = programs.find(self._version)
+            self._state.version = found.version
+            self.has_controllers = found.has(programs.CONTROLLER_MANAGER)
+            self._commands = Commands(found, self.directory, self._members, bool(count))
             created = not self.directory.exists()
             with state.locked(self.directory):
                 self._claim_folder(created)
@@ -256,14 +267,16 @@ class Sandbox:
         if starter:
             starter.start_hub(self._processes, self._credentials, self.servers)
         self._start_servers()
-        self._spawn(_MANAGER, self._commands.controller_manager())
+        if self.has_controllers:
+            self._spawn(_MANAGER, self._commands.controller_manager())
         if starter:
             self._spawn("scheduler", self._commands.scheduler(self._masters[0]))
             starter.start_nodes(self._processes, self._nodes)
             self._await_nodes()
-        # No pod is admitted before this account exists.
-        account = "/api/v1/namespaces/default/serviceaccounts/default"
-        self._await(self._masters[0], account, _MANAGER)
+        self._await(self._masters[0], default := "/api/v1/namespaces/default", "master-0")
+        if self.has_controllers:
+            # No pod is admitted before this account exists.
+            self._await(self._masters[0], f"{default}/serviceaccounts/default", _MANAGER)
         self._state.ready = True
         self._state.save(self.directory)
 
@@ -300,6 +313,8 @@ class Sandbox:
             self._restart_manager(master)
 
     def _restart_manager(self, master: Master) -> None:
+        if not self.has_controllers:
+            return
         # The only controller manager is killed first, so its successor need not wait out its Lease.
         self._processes.kill(_MANAGER)
         command = self._commands.controller_manager()
@@ -330,6 +345,8 @@ class Sandbox:
         return [member for member in self._members if self._processes.working(member.name)]
 
     def _etcdctl_on(self, member: Member, *args: str) -> str:
+        if not self._commands.programs.has("etcdctl"):
+            raise TenureError(f"{self._commands.bin} has no etcdctl; put one there")
         return self._processes.run(self._in_network([*self._commands.etcdctl(member), *args]))
 
     def _await(self, master: Master, path: str, waiting_for: str) -> None:

@@ -74,7 +74,7 @@ class Processes:
         for child in children:
             os.kill(child.pid, signal.SIGSTOP)
         for child in children:
-            os.waitid(os.P_PID, child.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            os.waitpid(child.pid, os.WUNTRACED)
 
     def thaw(self, *names: str) -> None:
         for name in names:

@@ -28,8 +28,9 @@ class Process(msgspec.Struct):
 
     @classmethod
     def identify(cls, pid: int) -> "Process":
-        # Counted from boot, which setting the clock does not change.
-        return cls(pid, round(psutil.Process(pid).create_time() - psutil.boot_time(), 2))
+        # Setting the clock must not change it. Linux counts from boot, and macOS keeps the date.
+        origin = psutil.boot_time() if psutil.LINUX else 0
+        return cls(pid, round(psutil.Process(pid).create_time() - origin, 2))
 
     def running(self) -> bool:
         try:

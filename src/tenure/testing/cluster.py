@@ -13,7 +13,6 @@ from tenure.kube.discovery import NotServed
 from tenure.kube.errors import ApiError
 from tenure.kube.objects import finalizers_of, now, owners_of, set_condition, true_condition
 from tenure.kube.resources import Object
-from tenure.testing.namespace import TrialNamespace
 
 SCALED = ("Deployment", "ReplicaSet", "StatefulSet", "ReplicationController")
 # The kinds whose status kube-controller-manager writes, at its own pace.
@@ -36,14 +35,14 @@ async def present(kube: Kube, objects: Iterable[Object]) -> list[Object]:
 
 
 async def left_by_workloads(
-    namespace: TrialNamespace, known: dict[str, Object], objects: list[Object]
+    kube: Kube, namespace: str, known: dict[str, Object], objects: list[Object]
 ) -> list[Object]:
     """The pods and ReplicaSets that may be left, if a `known` workload is not among `objects`."""
     gone = known.keys() - {obj["metadata"]["uid"] for obj in objects}
     if not any(is_built_in(known[uid], (*SCALED, "Job")) for uid in gone):
         return []
     kinds = ("replicasets.apps", "pods")
-    return [obj for kind in kinds for obj in await namespace.kube.list(kind, namespace.name)]
+    return [obj for kind in kinds for obj in await kube.list(kind, namespace)]
 
 
 async def collect_garbage(kube: Kube, objects: list[Object]) -> list[str]:

@@ -1,6 +1,7 @@
 """A trial's namespace on the sandbox, with the manager's CRDs and rights, set up and taken down."""
 
 import asyncio
+import base64
 import secrets
 import time
 from collections.abc import Awaitable, Callable
@@ -11,21 +12,25 @@ from typing import TypeVar
 
 import msgspec
 import yaml
+from yarl import URL
 
+from tenure.errors import TenureError
 from tenure.kube.client import Client
 from tenure.kube.discovery import Discovery, NotServed
 from tenure.kube.errors import ApiError
 from tenure.kube.resources import CRDS, NAMESPACES, SECRETS, Object
 from tenure.manifests import access
 from tenure.runtime.probe import Installation, admin_kube
+from tenure.sandbox.existing import ExistingCluster
 from tenure.sandbox.ports import free_urls
 from tenure.testing.scope import Scope
+from tenure.testing.stand_in import finalize
 
 T = TypeVar("T")
 PATIENCE = 30.0
 # How long an API server may go on using a CRD's earlier schema or conversion.
 CRD_LAG = 2.0
-PROBE = "tenure.dev/probe"
+PROBE, MADE = "tenure.dev/probe", "tenure.dev/trial"
 
 # By server and name, each CRD that this process has applied, and the generation that resulted.
 _applied: dict[tuple[str, str], tuple[bytes, tuple[str, int]]] = {}
@@ -45,7 +50,10 @@ async def eventually(attempt: Callable[[], Awaitable[T]], what: str) -> T:
 class TrialNamespace:
     """The administrator's side of one trial."""
 
-    def __init__(self, admin: Client) -> None:
+    def __init__(
+        self, admin: Client, existing: ExistingCluster | None = None, has_controllers: bool = True
+    ) -> None:
+        self._existing, self._has_controllers = existing, has_controllers
         self.admin, self.name = admin, f"trial-{secrets.token_hex(4)}"
         self.discovery, self.scope = Discovery(admin), Scope(self.name)
         # Where the manager's webhooks apply. The manager registers them from this very list.
@@ -53,20 +61,30 @@ class TrialNamespace:
         self._extending = asyncio.Lock()
         self.kube = admin_kube(admin, self.name)
         # It stays the same across restarts, so that the registration does.
-        (self.webhook_url,) = free_urls(1)
+        host = (existing and existing.webhook_host) or "127.0.0.1"
+        self.webhook_url = str(URL(free_urls(1)[0]).with_host(host))
         self.crds_settled_at = 0.0
         # What must be deleted at the end, though it is no part of the outcome.
         self._fixtures: list[Object] = []
 
     async def set_up(self, installation: Installation, crds: list[Object]) -> None:
         self._installation = installation
+        if self._existing and installation.has_webhooks and not self._existing.webhook_host:
+            raise TenureError(
+                "the cluster must call this manager's webhooks; give webhook_host= or "
+                "--tenure-webhook-host, an address of this machine that its API server can reach"
+            )
         for name in dict.fromkeys([self.name, *installation.watched]):
-            await self.kube.apply(namespace_called(name))
+            await self._provide(name)
         # The manager's own definition replaces one that a folder of CRDs has too.
         wanted = {crd["metadata"]["name"]: crd for crd in (*crds, *installation.crds)}
         for name, crd in wanted.items():
             await eventually(partial(self._install, crd), f"the CRD {name}")
         self._fixtures += self._webhooks
+
+    async def _provide(self, name: str) -> None:
+        if not await self.kube.get("namespaces", name):
+            await self.kube.apply(namespace_called(name))
 
     @property
     def _webhooks(self) -> list[Object]:
@@ -93,8 +111,12 @@ class TrialNamespace:
         """Store `crd`, unless this process has already. Return whether it is served yet."""
         name, wanted = crd["metadata"]["name"], msgspec.json.encode(crd)
         key, found = (self.admin.config.server, name), await self.kube.get(f"{CRDS.name}/v1", name)
+        marks = (crd["metadata"].get("labels") or {}) | ({MADE: ""} if self._existing else {})
+        crd = crd | {"metadata": crd["metadata"] | ({"labels": marks} if marks else {})}
         try:
-            if not found:
+            if self._existing and found and MADE not in (found["metadata"].get("labels") or {}):
+                await self._require_same(crd, found)
+            elif not found:
                 found = await self.kube.create(crd)
                 _applied[key] = wanted, _generation(found)
             elif _applied.get(key) != (wanted, _generation(found)):
@@ -111,6 +133,26 @@ class TrialNamespace:
             return False
         return await self.serves(crd)
 
+    async def _require_same(self, crd: Object, found: Object) -> None:
+        """A CRD that somebody else has installed has objects that another schema could prune."""
+        path, dry = CRDS.path(None, found["metadata"]["name"]), {"dryRun": "All"}
+        body = found | {"spec": crd["spec"]}
+        if crd["spec"].get("conversion", True) is None:
+            # Another project's own conversion does run here.
+            body["spec"] = crd["spec"] | {"conversion": found["spec"]["conversion"]}
+        try:
+            stored = await self.admin.request("PUT", path, body=body, params=dry)
+        except ApiError as error:
+            if error.status != 422:
+                raise
+        else:
+            if _generation(stored) == _generation(found):
+                return
+        raise TenureError(
+            f"the cluster has another CRD {found['metadata']['name']}, and a trial replaces only "
+            "those that a trial made; delete or update it yourself, or use another cluster"
+        )
+
     async def serves(self, crd: Object) -> bool:
         with suppress(NotServed):
             for each in crd["spec"]["versions"]:
@@ -119,18 +161,26 @@ class TrialNamespace:
             return True
         return False
 
-    async def restricted_kubeconfig(self, ca_file: Path, folder: Path) -> Path:
+    async def restricted_kubeconfig(self, folder: Path) -> Path:
         """Grant what the manifests would, and return credentials that have nothing else."""
         home, app, grants = self.name, self._installation.app, self._installation.grants()
         for place in {grant.namespace for grant in grants} - {None, home, "default"}:
-            await self.kube.apply(namespace_called(str(place)))
+            await self._provide(str(place))
         for obj in (*self._webhooks, *access.rights(home, app, grants)):
             self._fixtures.append(await self.kube.apply(obj))
         user = f"system:serviceaccount:{home}:{app}"
         for grant in {each.namespace: each for each in grants}.values():
             await eventually(partial(self._allows, user, grant), "the rights to take effect")
         token = await self.kube.token(app, expires="24h")
-        cluster = {"server": self.admin.config.server, "certificate-authority": str(ca_file)}
+        config = self.admin.config
+        cluster = {
+            "server": config.server,
+            "certificate-authority": config.ca.path,
+            "certificate-authority-data": base64.b64encode(config.ca.text.encode()).decode(),
+            "insecure-skip-tls-verify": config.insecure,
+            "tls-server-name": config.server_name,
+            "proxy-url": config.proxy,
+        }
         content = {
             "clusters": [{"name": "trial", "cluster": cluster}],
             "users": [{"name": "trial", "user": {"token": token}}],
@@ -192,7 +242,7 @@ class TrialNamespace:
                 await self.kube.delete(probe)
 
     async def take_down(self, objects: list[Object]) -> None:
-        """Delete what the trial has made. The empty namespace stays, since deleting one is slow."""
+        """Delete what the trial has made. A sandbox keeps the empty namespaces, to save time."""
         for obj in (*self._fixtures, *objects):
             with suppress(ApiError, NotServed):
                 await self.kube.delete(obj)
@@ -201,9 +251,14 @@ class TrialNamespace:
         # The next trial may make a namespace of the same name.
         for obj in (each for each in objects if each["kind"] == NAMESPACES.kind):
             await eventually(partial(self._is_gone, obj), "a namespace to be deleted")
+        for name in self.scope.namespaces if self._existing else ():
+            if name.startswith(self.name):
+                await self.kube.delete(namespace_called(name))
 
     async def _is_gone(self, obj: Object) -> bool:
-        return not await self.kube.fresh(obj)
+        if (left := await self.kube.fresh(obj)) and not self._has_controllers:
+            await finalize(self.kube, left)
+        return not left
 
     async def read(self, path: str) -> Object | None:
         with suppress(ApiError):

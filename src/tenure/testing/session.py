@@ -13,6 +13,7 @@ from tenure.kube.config import load_config
 from tenure.kube.resources import Object
 from tenure.log import log
 from tenure.runtime.probe import Installation, flags_set
+from tenure.sandbox.existing import ExistingCluster
 from tenure.testing import cluster
 from tenure.testing.deadline import Deadline
 from tenure.testing.faults import Fault, FaultInjector
@@ -20,15 +21,19 @@ from tenure.testing.namespace import TrialNamespace
 from tenure.testing.observer import Observer
 from tenure.testing.outside import Fake
 from tenure.testing.setting import Setting
+from tenure.testing.stand_in import finish_deletions
 
 Source = Manager | Callable[[], Manager]
 
 
-class Cluster(Protocol):
+class Owned(Protocol):
     """What a trial needs of a `Sandbox`."""
 
     kubeconfig: Path
-    ca_file: Path
+    has_controllers: bool
+
+
+Cluster = Owned | ExistingCluster
 
 
 class Session:
@@ -40,9 +45,11 @@ class Session:
         if not (isinstance(source, Manager) or callable(source)):
             raise TenureError("give a tenure.Manager, or a function that returns one")
         self.fakes: list[Fake] = []
-        self._source, self._sandbox = source, sandbox
+        self._source, self.has_controllers = source, sandbox.has_controllers
+        self._existing = sandbox if isinstance(sandbox, ExistingCluster) else None
         self._setting, self._fault = setting, fault
         self._kubeconfig = sandbox.kubeconfig
+        self._context = self._existing.context if self._existing else None
         self._stack, self._flags = AsyncExitStack(), ExitStack()
 
     async def open(self) -> None:
@@ -50,16 +57,16 @@ class Session:
             log.addFilter(quiet := lambda record: record.msg != UNPROTECTED)
             stack.callback(log.removeFilter, quiet)
             stack.callback(self._flags.close)
-            admin = await stack.enter_async_context(Client(load_config(self._sandbox.kubeconfig)))
-            self.namespace, manager = TrialNamespace(admin), self._build()
+            config = load_config(self._kubeconfig, self._context)
+            admin, manager = await stack.enter_async_context(Client(config)), self._build()
+            self.namespace = TrialNamespace(admin, self._existing, self.has_controllers)
             self.faults = FaultInjector(self.namespace, self._fault)
             stack.push_async_callback(self._take_down)
             await self.namespace.set_up(self._installation(manager), self._setting.crds)
             if self._setting.restricted:
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-                self._kubeconfig = await self.namespace.restricted_kubeconfig(
-                    self._sandbox.ca_file, folder
-                )
+                self._kubeconfig = await self.namespace.restricted_kubeconfig(folder)
+                self._context = None
             await self._start(manager)
             await self.namespace.await_webhooks()
             self._stack = stack.pop_all()
@@ -93,7 +100,7 @@ class Session:
         return Installation(manager, self.namespace.name, self.namespace.webhook_url)
 
     async def _start(self, manager: Manager) -> None:
-        options = self._installation(manager).options(self._kubeconfig)
+        options = self._installation(manager).options(self._kubeconfig, self._context)
         self.replica = Observer(manager, options, self.faults)
         await Deadline(30, "the manager did not start").until(self.replica.starting)
 
@@ -123,10 +130,14 @@ class Session:
     async def _unfinished(self, collect: bool) -> str:
         """What is on its way in the cluster. A later change to an object would show in a cache."""
         objects = await self.objects()
-        below = await cluster.left_by_workloads(self.namespace, self.faults.objects, objects)
+        home = self.namespace
+        below = await cluster.left_by_workloads(home.kube, home.name, self.faults.objects, objects)
         if collect and await cluster.collect_garbage(self.namespace.kube, objects + below):
             return "the garbage collector keeps deleting objects"
-        return cluster.unprocessed(objects) or await self.replica.behind(self.namespace.admin)
+        if not self.has_controllers and await finish_deletions(self.namespace.kube, objects):
+            return "objects keep being deleted"
+        waiting = self.has_controllers and cluster.unprocessed(objects)
+        return waiting or await self.replica.behind(self.namespace.admin)
 
     def fire_requeues(self, key: str | None = None) -> bool:
         due = [each for each in self.replica.pending() if key in (None, each.key)]

@@ -25,6 +25,7 @@ from tenure.testing.outside import Fake, StandIn
 from tenure.testing.scope import is_namespace
 from tenure.testing.session import Cluster, Session, Source
 from tenure.testing.setting import Crds, Flags, Setting
+from tenure.testing.stand_in import report_ready
 from tenure.testing.writes import Write
 
 R = TypeVar("R")
@@ -141,7 +142,10 @@ class AsyncTrial:
         async def ready() -> bool:
             if not (workload := await kube.get(resource, name, namespace)):
                 raise TenureError(f"there is no {name} among the {resource}; call settle() first")
-            return await cluster.make_ready(kube, workload)
+            is_ready = await cluster.make_ready(kube, workload)
+            if not (is_ready or self._session.has_controllers):
+                await report_ready(kube, workload)
+            return is_ready
 
         await eventually(ready, f"{name} to become ready")
 

@@ -55,11 +55,13 @@ def test_a_healthy_control_plane_has_no_findings(doctor):
 
 
 def test_a_legacy_record_is_found_and_its_fix_cures_it(fleet, doctor):
-    fleet.lead("a")
+    # A longer lease with no deputies would be a finding of its own.
+    fleet.lead("a", "--leader-elect-lease-duration=50s", "--leader-elect-renew-deadline=40s")
     old = objects.legacy("job", "old\x1b[2J", 0, fleet.namespace) | {"data": {"keep": "me"}}
     create(fleet, old)
     (finding,) = json.loads(doctor("-o", "json").stdout)
-    assert list(finding) == ["rule", "object", "summary", "evidence", "fix", "rootCause", "objects"]
+    keys = "rule object summary evidence fix rootCause objects member node planned recovered"
+    assert set(finding) == set(keys.split())
     assert (finding["rule"], finding["object"]) == ("legacy-lock", fleet.lock)
     assert yaml.safe_load(doctor("-o", "yaml").stdout)[0]["fix"] == finding["fix"]
 

@@ -15,6 +15,7 @@ from support.ports import free_port
 from support.relay import write_kubeconfig
 from support.waiting import succeeds, until
 
+CHOICES = "deputies strategy preferredHolder"
 KEYS = "namespace name kind holder pod node state transitions leaseDurationSeconds"
 
 
@@ -36,7 +37,7 @@ def test_a_dual_lock_is_one_row_with_its_pod_and_node(fleet, leaders):
     create(fleet, objects.pod("a", fleet.namespace, node="worker-1"))
     fleet.lead("a", "--lock-kind=configmapsleases")
     (row,) = json.loads(leaders("jo", "-n", fleet.namespace, "-o", "json").stdout)
-    assert list(row) == [*KEYS.split(), "acquireTime", "renewTime"]
+    assert list(row) == [*KEYS.split(), "acquireTime", "renewTime", *CHOICES.split()]
     holder = fleet.stint(1).holder
     expected = [
         fleet.namespace,

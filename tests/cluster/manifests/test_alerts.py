@@ -1,6 +1,6 @@
 """The alerts of `tenure manifests --alerts`, evaluated by a real Prometheus.
 
-Each story has a namespace of its own, and gives each replica's gauge as one digit a minute. The
+Each story has its own namespace and lock, and gives each replica's gauge as a digit a minute. The
 samples carry past timestamps, so that one scrape tells every story's ten minutes.
 """
 
@@ -13,9 +13,10 @@ from urllib.parse import urlencode
 from urllib.request import urlopen
 
 import pytest
-from support.installing import ACCOUNT, of_kind, printed
 from support.prometheus import prometheus
 from support.waiting import until
+
+from tenure.manifests.alerts import monitoring
 
 pytestmark = pytest.mark.full
 
@@ -49,7 +50,7 @@ STORIES = {
 
 
 def samples(namespace, gauge, replicas, start):
-    lock = f'namespace="{namespace}",name="{ACCOUNT}"'
+    lock = f'namespace="{namespace}",name="{namespace}"'
     labels = (
         lock
         if gauge in (LEADS, ABLE, UNOWNED, WAITING)
@@ -58,7 +59,9 @@ def samples(namespace, gauge, replicas, start):
     series = {f'{gauge}{{{labels},pod="{pod}"}}': values for pod, values in enumerate(replicas)}
     series[f'{LEADS}{{namespace="{namespace}",name="another-lock"}}'] = ALWAYS
     if gauge != LEADS:
-        series[f"{LEADS}{{{lock}}}"] = ALWAYS
+        series |= {f'{LEADS}{{{lock},pod="0"}}': ALWAYS, f'{LEADS}{{{lock},pod="1"}}': NEVER}
+    # Another operator's controller in the same namespace.
+    series[f'{STUCK}{{namespace="{namespace}",controller="c",pod="other"}}'] = ALWAYS
     for name, values in series.items():
         for minute, value in enumerate(values):
             yield f"{name} {value} {(start + 60 * minute) * 1000}\n"
@@ -73,7 +76,8 @@ def firing(tmp_path_factory):
     with (folder / "metrics").open("w") as metrics:
         for name, (gauge, replicas, _) in STORIES.items():
             metrics.writelines(samples(name, gauge, replicas, end - 600))
-            (rules,) = of_kind(printed("--alerts", "-n", name), "PrometheusRule")
+            # The rules were printed for another namespace, as before kustomize moves them.
+            _, rules = monitoring("elsewhere", "app", name)
             groups += [group | {"name": name} for group in rules["spec"]["groups"]]
 
     def ask(path, **query):
@@ -84,14 +88,13 @@ def firing(tmp_path_factory):
         # An alert fires once a series has been in its result for the whole of its `for`.
         lasting = rule["duration"]
         found = ask("query_range", query=rule["query"], start=end - lasting, end=end, step=60)
-        return any(len(series["values"]) == lasting / 60 + 1 for series in found["result"])
+        lasted = (each for each in found["result"] if len(each["values"]) == lasting / 60 + 1)
+        return [each["metric"].get("namespace") for each in lasted]
 
     def alerts(story):
         (group,) = [group for group in ask("rules")["groups"] if group["name"] == story]
         assert len(group["rules"]) == 8
-        return [
-            (rule["name"], rule["labels"]["namespace"]) for rule in group["rules"] if fires(rule)
-        ]
+        return [(rule["name"], place) for rule in group["rules"] for place in fires(rule)]
 
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as files:
         threading.Thread(target=files.serve_forever, daemon=True).start()
@@ -106,4 +109,5 @@ def firing(tmp_path_factory):
 @pytest.mark.parametrize("story", STORIES)
 def test_an_alert_fires_for_its_fault_alone(firing, story):
     alert = STORIES[story][2]
-    assert firing(story) == ([(alert, story)] if alert else [])
+    place = None if story == "every-replica-gone" else story
+    assert firing(story) == ([(alert, place)] if alert else [])

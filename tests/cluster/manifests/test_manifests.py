@@ -6,12 +6,15 @@ import ssl
 from contextlib import closing
 
 import pytest
+import yaml
+from support import api
 from support.fleet import LONG
-from support.installing import ACCOUNT, install, manager_command, of_kind, printed
+from support.installing import ACCOUNT, IMAGE, install, manager_command, of_kind, printed
 from support.ports import free_port
-from support.waiting import until
+from support.tools import kustomized
+from support.waiting import succeeds, until
 
-from tenure import TenureError
+from tenure import Manager, TenureError
 from tenure.sandbox import Sandbox
 
 ROLE = "node-role.kubernetes.io"
@@ -122,22 +125,95 @@ def test_the_token_reaches_no_other_lease(tenure_sandbox, namespace, tmp_path):
             tenure_sandbox.kubectl("--kubeconfig", kubeconfig, *args, input=body)
 
 
+def get_as(sandbox, token, path):
+    """Return the status of a request, and the priority level that it was given."""
+    trust = ssl.create_default_context(cafile=sandbox.ca_file)
+    address = sandbox.servers[0].removeprefix("https://")
+    with closing(http.client.HTTPSConnection(address, context=trust)) as connection:
+        connection.request("GET", path, headers={"Authorization": f"Bearer {token}"})
+        answer = connection.getresponse()
+    levels = items(sandbox, "default", "prioritylevelconfigurations")
+    names = {each["metadata"]["uid"]: each["metadata"]["name"] for each in levels}
+    return answer.status, names[answer.headers["X-Kubernetes-PF-PriorityLevel-UID"]]
+
+
 def test_the_lock_has_priority_and_the_servers_can_be_found(tenure_sandbox, namespace, tmp_path):
     kubeconfig = install(tenure_sandbox, tmp_path, "-n", namespace, "--controllers=")
     token = json.loads(kubeconfig.read_text())["users"][0]["user"]["token"]
-    trust = ssl.create_default_context(cafile=tenure_sandbox.ca_file)
-    address = tenure_sandbox.servers[0].removeprefix("https://")
-
-    def get(path):
-        with closing(http.client.HTTPSConnection(address, context=trust)) as connection:
-            connection.request("GET", path, headers={"Authorization": f"Bearer {token}"})
-            answer = connection.getresponse()
-            return answer.status, answer.headers["X-Kubernetes-PF-PriorityLevel-UID"]
-
-    uid = "-o=jsonpath={.metadata.uid}"
-    level = tenure_sandbox.kubectl("get", "prioritylevelconfiguration", "leader-election", uid)
     lease = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{ACCOUNT}"
-    until(lambda: get(lease)[1] == level)
+    until(lambda: get_as(tenure_sandbox, token, lease)[1] == "leader-election")
     slices = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
-    until(lambda: get(f"{slices}/kubernetes")[0] != 403)
-    assert get(slices)[0] == 403 and get(slices)[1] != level
+    until(lambda: get_as(tenure_sandbox, token, f"{slices}/kubernetes")[0] != 403)
+    assert get_as(tenure_sandbox, token, slices) == (403, "workload-low")
+
+
+def test_a_manager_that_kustomize_has_moved_keeps_its_rights_and_a_priority(
+    tenure_sandbox, namespace, tmp_path
+):
+    base = printed("-n", f"was-{namespace}", "--controllers=catalog,deployer", "--alerts")
+    moved = kustomized(base, tmp_path, namespace, IMAGE, "example.com/other:2")
+    assert IMAGE not in moved
+    (rules,) = of_kind(moved, "PrometheusRule")
+    assert f"was-{namespace}" not in str(rules)
+    kinds = ["ServiceAccount", "FlowSchema", "Role", "RoleBinding"]
+    objects = of_kind(moved, *kinds, "ClusterRole", "ClusterRoleBinding")
+    tenure_sandbox.kubectl("apply", "-f-", input=yaml.dump_all(objects))
+    token = api.token(tenure_sandbox, namespace, ACCOUNT)
+    slices = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes"
+    until(lambda: get_as(tenure_sandbox, token, slices)[0] != 403)
+    lease = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{ACCOUNT}"
+    until(lambda: get_as(tenure_sandbox, token, lease) == (404, "workload-high"))
+    assert get_as(tenure_sandbox, token, "/api/v1/secrets?limit=1") == (200, "workload-low")
+
+
+def test_a_namespaces_admin_may_order_and_may_neither_adopt_nor_touch_a_broker(
+    tenure_sandbox, namespace, tmp_path
+):
+    install(tenure_sandbox, tmp_path, "-n", namespace)
+    for role in ("admin", "view"):
+        bind = ["create", "rolebinding", role, f"--clusterrole={role}", f"--user={role}"]
+        tenure_sandbox.kubectl("-n", namespace, *bind)
+
+    def may(user, verb, resource, *flags):
+        ask = ["auth", "can-i", verb, f"{resource}.servicecatalog.k8s.io", f"--as={user}"]
+        return succeeds(tenure_sandbox.kubectl, *ask, *(flags or ["-n", namespace]))
+
+    until(lambda: may("admin", "create", "serviceinstances") and may("view", "get", "serviceplans"))
+    assert may("admin", "delete", "servicebindings") and may("view", "list", "servicebindings")
+    assert may("admin", "list", "clusterserviceplans", "-A")
+    assert not may("view", "create", "serviceinstances")
+    assert not may("admin", "update", "serviceinstances", "-n", namespace, "--subresource=status")
+    for verb, resource in [
+        ("adopt", "serviceinstances"),
+        ("get", "servicebrokers"),
+        ("create", "servicebrokers"),
+        ("create", "serviceclasses"),
+    ]:
+        assert not may("admin", verb, resource)
+    tenure_sandbox.kubectl("-n", namespace, "get", "all", "--as=admin")
+
+
+def test_a_confined_operator_may_set_its_webhooks_trust_and_not_widen_them(
+    tenure_sandbox, namespace, capsys
+):
+    manager = Manager("narrow", namespace=namespace)
+    manager.validate("podtemplates", name="check")(lambda obj, old, ctx: None)
+    with pytest.raises(SystemExit, match="0"):
+        manager.main(["manifests", "--image=a", "-n", namespace])
+    tenure_sandbox.kubectl("apply", "-f-", input=(text := capsys.readouterr().out))
+
+    def patch(path, value):
+        change = json.dumps([{"op": "add", "path": f"/webhooks/0/{path}", "value": value}])
+        flags = [f"--as=system:serviceaccount:{namespace}:narrow", "--dry-run=server"]
+        name = f"validatingwebhookconfiguration/narrow.{namespace}"
+        try:
+            return tenure_sandbox.kubectl("patch", name, "--type=json", "-p", change, *flags)
+        except TenureError as error:
+            return str(error)
+
+    until(
+        lambda: "may not change its webhooks' namespaceSelector" in patch("namespaceSelector", {})
+    )
+    assert "may not change its webhooks' rules" in patch("rules/0/resources", ["secrets"])
+    assert "patched" in patch("clientConfig/caBundle", "YQ==")
+    tenure_sandbox.kubectl("delete", "-f-", "--wait=false", input=text)

@@ -18,6 +18,8 @@ from tenure.durations import seconds
         (["--image=a", "-n", "Prod"], "not a namespace"),
         (["--image=a", "--replicas=0"], "1 to 100"),
         (["--image=a", "--replicas=three"], "1 to 100"),
+        (["--helm=chart", "-n", "a"], "takes its namespace from the release"),
+        (["--helm=/dev/null/chart"], "cannot write a chart"),
         (["--image=a", "--controllers=nope"], "no controller 'nope'"),
         (["--image=a", "--allow-broker-network=10.0.0.1/8"], "not a network"),
     ],
@@ -82,7 +84,8 @@ def test_only_controllers_bring_wide_rights():
         assert roles
         return [rule for role in roles for rule in role["rules"]]
 
-    (namesakes,) = granted("")
+    namesakes, servers = granted("")
+    assert (servers["verbs"], servers["resourceNames"]) == (["get"], ["kubernetes"])
     assert (namesakes["verbs"], namesakes["resourceNames"]) == (
         ["list"],
         ["tenure-controller-manager"],
@@ -109,3 +112,49 @@ def test_monitoring_is_optional_and_scrapes_the_pods():
     assert monitor["spec"]["selector"]["matchLabels"] == pod["metadata"]["labels"]
     (port,) = pod["spec"]["containers"][0]["ports"]
     assert [each["port"] for each in monitor["spec"]["podMetricsEndpoints"]] == [port["name"]]
+
+
+def operator_manifests(capsys, manager, *flags):
+    with pytest.raises(SystemExit) as ended:
+        manager.main(["manifests", "--image=a", *flags])
+    out, err = capsys.readouterr()
+    return err if ended.value.code else out
+
+
+def test_the_network_policy_opens_each_port_of_the_pods_and_their_services(capsys):
+    manager = Manager("mine")
+    manager.validate("configmaps", name="check")(lambda obj, old, ctx: None)
+    spec = {"selector": {"app.kubernetes.io/name": "mine"}, "ports": [{"port": 9090}]}
+    manager.include(
+        {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "a"}, "spec": spec}
+    )
+    text = operator_manifests(capsys, manager, "--peers", "--webhook-port=10250")
+    policy, pods, budget = of_kind(text, "NetworkPolicy", "Deployment", "PodDisruptionBudget")
+    (container,) = pods["spec"]["template"]["spec"]["containers"]
+    anybody, peers = policy["spec"]["ingress"]
+    assert [each["port"] for each in anybody["ports"]] == [8080, 10250, 9090]
+    assert [each["containerPort"] for each in container["ports"]] == [8080, 8081, 10250]
+    assert peers["from"] == [{"podSelector": pods["spec"]["selector"]}]
+    assert "--webhook-listen=:10250" in container["args"]
+    assert budget["spec"]["unhealthyPodEvictionPolicy"] == "AlwaysAllow"
+    for port in ("443", "8080", "70000", "x"):
+        assert "such as 10250" in operator_manifests(capsys, manager, f"--webhook-port={port}")
+
+
+def test_a_confined_operator_reads_volume_attributes_classes_in_the_whole_cluster(capsys):
+    manager = Manager("mine", namespace="db")
+    manager.needs("volumeattributesclasses.storage.k8s.io", "get")
+    (role,) = of_kind(operator_manifests(capsys, manager), "ClusterRole")
+    assert ["volumeattributesclasses"] in [rule["resources"] for rule in role["rules"]]
+
+
+def test_a_chart_is_written_anew_unless_it_was_edited(tmp_path):
+    values, own = tmp_path / "values.yaml", tmp_path / "templates" / "own.yaml"
+    assert tenure("manifests", "--helm", tmp_path, "--image=a:1").returncode == 0
+    own.write_text("mine")
+    assert tenure("manifests", "--helm", tmp_path, "--image=b:5000/c:2@sha256:f").returncode == 0
+    image = {"repository": "b:5000/c", "tag": "2@sha256:f"}
+    assert (yaml.safe_load(values.read_text())["image"], own.read_text()) == (image, "mine")
+    values.write_text(edited := values.read_text().replace("128Mi", "1Gi"))
+    assert "would be lost" in error_line(tenure("manifests", "--helm", tmp_path))
+    assert values.read_text() == edited

@@ -4,6 +4,7 @@ from tenure import Object
 from tenure.catalog.api.kinds import BINDINGS, FAMILIES, INSTANCES
 from tenure.catalog.definitions.schemas import bindings, brokers, instances
 from tenure.manifests.crds import ANYTHING, FREE_FORM, columns, crd, described, record
+from tenure.manifests.users import ROLES
 from tenure.objects import Resource
 
 # The API server refuses a CRD in a group under k8s.io unless it has this annotation.
@@ -42,10 +43,13 @@ def _definition(
     # and a refused write would forget that.
     fields = {field: described(ANYTHING, meaning) for field, meaning in status.items()}
     schema = record({"spec": spec, "status": FREE_FORM | {"properties": fields}}, "spec")
-    names = {"singular": resource.kind.lower(), "categories": ["all", "svcat"]}
+    is_broker = any(resource is family.brokers for family in FAMILIES)
+    roles = "edit" if resource in (INSTANCES, BINDINGS) else "none" if is_broker else "view"
+    # `kubectl get all` would fail for everybody who may not read brokers.
+    names = {"singular": resource.kind.lower(), "categories": [*["all"] * (not is_broker), "svcat"]}
     table = columns("string", shown) + columns("date", {"Age": ".metadata.creationTimestamp"})
     made = crd(resource, schema, names, subresources={"status": {}}, additionalPrinterColumns=table)
-    made["metadata"]["annotations"] = dict(_APPROVAL)
+    made["metadata"]["annotations"] = _APPROVAL | {ROLES: roles}
     if resource is BINDINGS:
         made["metadata"]["labels"] = {"servicebinding.io/provisioned-service": "true"}
     return made

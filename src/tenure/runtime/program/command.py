@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import re
 import shlex
 import signal
 import sys
@@ -17,7 +18,7 @@ from tenure.log import log, log_to_stderr
 from tenure.manifests import operator
 from tenure.manifests.crds import can_be_applied
 from tenure.manifests.objects import app_name, to_yaml
-from tenure.manifests.workload import Program
+from tenure.manifests.workload import PORT, WEBHOOK_PORT, Program
 from tenure.runtime.program import installing
 from tenure.runtime.spec.declarations import Declarations
 from tenure.runtime.spec.options import Options
@@ -26,6 +27,7 @@ from tenure.runtime.webhooks.configurations import in_manifests
 DEFAULT_REPLICAS = 2
 MANIFESTS_FLAGS = {"--image", "-n", "--namespace", "--replicas", "--alerts", "--crds", "--peers"}
 MANIFESTS_FLAGS |= {"--on-masters", "--command", "--webhook-secret", "--create-namespace"}
+MANIFESTS_FLAGS |= {"--helm", "--webhook-port"}
 # The pod sets these itself, or has no use for them.
 NOT_FOR_PODS = (
     *("kubeconfig", "context", "identity", "listen", "state_dir", "grace", "label_pod"),
@@ -86,7 +88,7 @@ def print_manifests(declarations: Declarations, flags: Parser, argv: Sequence[st
     """Carry out `manifests`. Whatever it has no flag for goes to the pods, as `flags` allows."""
     args, passed = argparse.ArgumentParser.parse_known_args(_manifests_parser(flags.prog), argv)
     declarations.check()
-    if not (args.image or args.crds):
+    if not (args.image or args.crds or args.helm):
         raise operator.no_image()
     if args.on_masters and args.replicas:
         raise TenureError("--on-masters runs a replica on each master; leave out --replicas")
@@ -103,12 +105,12 @@ def print_manifests(declarations: Declarations, flags: Parser, argv: Sequence[st
     chosen = options_from(options, declarations)
     declarations = replace(declarations, namespaces=tuple(chosen.namespaces), shards=chosen.buckets)
     named, lock = split_lock(chosen.lock)
-    namespace = args.namespace or named or "default"
+    namespace = operator.namespace_for(args, named or "default")
     command = _own_command() if args.command is None else shlex.split(args.command)
     # Kubernetes would expand $(NAME) in an argument.
     literal = [word.replace("$", "$$") for word in passed]
     program = Program(app_name(lock), args.image, command, literal, args.peers)
-    program.webhooks, program.certificate = declarations.has_webhooks, args.webhook_secret
+    program.certificate, program.webhook_port = args.webhook_secret, args.webhook_port
     objects = installing.crds(declarations, in_manifests(program.app, namespace))
     for name in (each["metadata"]["name"] for each in objects if not can_be_applied(each)):
         print(
@@ -116,12 +118,11 @@ def print_manifests(declarations: Declarations, flags: Parser, argv: Sequence[st
             file=sys.stderr,
         )
     if args.crds:
-        objects += installing.policies(declarations)
+        print(to_yaml([*objects, *installing.policies(declarations)]), end="")
     else:
         described = installing.describe(declarations, program, namespace, named or namespace, lock)
         replicas = None if args.on_masters else args.replicas or DEFAULT_REPLICAS
-        objects += operator.installation(described, replicas, args)
-    print(to_yaml(objects), end="")
+        operator.publish(described, replicas, args)
     return 0
 
 
@@ -142,7 +143,23 @@ def _manifests_parser(prog: str) -> Parser:
     add("--on-masters", action="store_true", help="run one replica on each control-plane node")
     add("--command", help="what starts the program; empty for the image's entrypoint")
     add("--webhook-secret", metavar="NAME", help="mount this Secret's certificate, and make none")
+    add(
+        "--webhook-port",
+        metavar="PORT",
+        type=_webhook_port,
+        default=WEBHOOK_PORT,
+        help=f"where the pods serve webhooks (default: {WEBHOOK_PORT}; private GKE allows 10250)",
+    )
     return parser
+
+
+def _webhook_port(text: str) -> int:
+    if not re.fullmatch("[0-9]{4,5}", text) or not 1024 <= int(text) < 2**16 or int(text) == PORT:
+        raise TenureError(
+            f"a pod that is not root cannot serve webhooks on the port {text[:20]!r}; give one "
+            f"from 1024 to 65535 other than {PORT}, such as 10250"
+        )
+    return int(text)
 
 
 def _own_command() -> list[str]:

@@ -1,7 +1,9 @@
 """From what a manager has declared to the objects that install it."""
 
+from dataclasses import replace
+
 from tenure.kube.resources import CRDS, Object
-from tenure.manifests import workload
+from tenure.manifests import helm, workload
 from tenure.manifests.crds import fitted
 from tenure.manifests.objects import POLICY_KINDS
 from tenure.manifests.operator import Operator
@@ -33,12 +35,21 @@ def describe(
 ) -> Operator:
     """The pods run in `namespace`, and the Lease `lock` is in `home`."""
     app, before, after = program.app, list(declarations.included), []
+    # Helm applies on the server, where a null is no way to remove a field.
+    in_chart = namespace == helm.RELEASE_NAMESPACE
+    address = (configurations.behind_service if in_chart else configurations.in_manifests)(
+        app, namespace
+    )
     if declarations.has_webhooks:
-        address = configurations.in_manifests(app, namespace)
+        name = configurations.configuration_name(app, home)
+        program = replace(program, webhooks=True, configuration=name)
         before.append(workload.service(namespace, app, configurations.service_name(app)))
         admissions, watched = declarations.admissions, declarations.namespaces
         made = configurations.configurations(admissions, app, home, watched, address)
         after = [configuration for _, configuration in made]
+        if watched and made:
+            after = [*configurations.confinement(app, name), *after]
     before = [each for each in before if each["kind"] != CRDS.kind]
     granted = rights(declarations, home, lock, mounted=bool(program.certificate))
-    return Operator(program, namespace, home, lock, granted, before, after, declarations.shards)
+    defined, shards = crds(declarations, address), declarations.shards
+    return Operator(program, namespace, home, lock, granted, defined, before, after, shards)

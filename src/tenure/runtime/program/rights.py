@@ -30,7 +30,10 @@ CLUSTER_SCOPED = {
     "resource.k8s.io": {"deviceclasses", "resourceslices"},
     "scheduling.k8s.io": {"priorityclasses"},
     "security.openshift.io": {"securitycontextconstraints"},
-    "storage.k8s.io": {"storageclasses", "csidrivers", "csinodes", "volumeattachments"},
+    "storage.k8s.io": {
+        *("storageclasses", "csidrivers", "csinodes"),
+        *("volumeattachments", "volumeattributesclasses"),
+    },
 }
 
 
@@ -45,11 +48,11 @@ def rights(declarations: Declarations, home: str, lock: str, *, mounted: bool) -
     global_crds = {crd["metadata"]["name"] for crd in crds if crd["spec"]["scope"] == "Cluster"}
     granted = list(grants(needs, declarations.namespaces, global_crds))
     if declarations.controllers or declarations.leader_tasks or declarations.schedules:
-        # The events of a cluster-scoped object go to the namespace `default`.
+        # A cluster-scoped object's events go to `default`, where kustomize would leave no Role.
         places: Sequence[str | None] = declarations.namespaces or [None]
         primaries = [Need.parse(cache.resource, "get") for _, cache in declarations.primaries]
         if any(not each.namespace for each in grants(primaries, ["default"], global_crds)):
-            places = [*places, "default"]
+            places = [None]
         granted += [Grant(place, "", "events", ("create",)) for place in places]
     return [*access.to_elect(home, lock), *granted]
 
@@ -90,7 +93,9 @@ def _to_serve(declarations: Declarations, home: str, app: str, mounted: bool) ->
             if configurations.is_custom(need.group) and not admission.has_schema:
                 yield Need.parse(CRDS.name, "get", [f"{need.plural}.{need.group}"])
         resource = MUTATING if admission.mutates else VALIDATING
-        yield Need.parse(resource.name, "get patch", [configurations.configuration_name(app, home)])
+        name = configurations.configuration_name(app, home)
+        yield Need.parse(resource.name, "get patch", [name])
+        yield Need(*configurations.SERVED, "", (configurations.SERVE,), (name,), "*")
     for name in declarations.converted:
         yield Need.parse(CRDS.name, "get patch", [name])
 

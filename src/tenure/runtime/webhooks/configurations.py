@@ -6,7 +6,7 @@ from tenure.errors import TenureError
 from tenure.kube.discovery import split_resource
 from tenure.kube.resources import Object, Resource
 from tenure.kube.selectors import label_selector
-from tenure.manifests.objects import labels, manifest
+from tenure.manifests.objects import admission_policy, labels, manifest
 from tenure.runtime.spec.declarations import Admission
 
 GROUP = "admissionregistration.k8s.io"
@@ -17,6 +17,8 @@ VALIDATING, MUTATING = (
 CONVERT_PATH = "/convert"
 OPERATIONS = ("CREATE", "UPDATE", "DELETE")
 TIMEOUT = 10
+# A right that only marks the pods' ServiceAccount, so that a rule can find their namespace.
+SERVE, SERVED = "serve", ("tenure.dev", "webhooks")
 # The subresources through which the spec of a built-in resource can be changed.
 SIDE_DOORS = {
     ("", "pods"): ["ephemeralcontainers", "resize"],
@@ -79,6 +81,24 @@ def configurations(
     return found
 
 
+def confinement(app: str, name: str) -> list[Object]:
+    """A policy that keeps the pods, which must write their `caBundle`, from asking for more."""
+    rule = {"apiGroups": [GROUP], "apiVersions": ["*"], "operations": ["UPDATE"]}
+    rule |= {"resources": [VALIDATING.plural, MUTATING.plural], "resourceNames": [name]}
+    account = f"^system:serviceaccount:[^:]+:{app}$"
+    conditions = {"the-operator": f"request.userInfo.username.matches('{account}')"}
+    validations = [
+        {
+            "expression": " == ".join(
+                f"{each}.webhooks.map(hook, hook.?{field})" for each in ("object", "oldObject")
+            ),
+            "message": f"an operator may not change its webhooks' {field}; apply its manifests",
+        }
+        for field in ("rules", "namespaceSelector", "objectSelector", "matchConditions")
+    ]
+    return admission_policy(name, rule, conditions, validations=validations)
+
+
 def is_custom(group: str) -> bool:
     return "." in group and not group.endswith(".k8s.io")
 
@@ -132,13 +152,22 @@ def _own_objects(resource: str, app: str, home: str, namespace: str | None) -> s
     """In CEL, whether a request is about what a replica needs in order to start serving.
 
     `namespace` is that of the pods, if the manager runs in any. Anybody may set a label or choose a
-    name, so those count only in the operator's own namespace.
+    name, so those count only in the operator's own namespace. That is known by the rights of its
+    ServiceAccount, since kustomize would not change a name in an expression.
     """
     ((key, value),) = labels(app).items()
     subject = "(object != null ? object : oldObject)"
 
     def within(place: str, condition: str) -> str:
-        return f"(has(request.namespace) && request.namespace == '{place}' && {condition})"
+        group, plural = SERVED
+        here = (
+            f"authorizer.serviceAccount(request.namespace, '{app}').group('{group}')"
+            f".resource('{plural}').name('{configuration_name(app, home)}')"
+            f".check('{SERVE}').allowed()"
+            if place == namespace
+            else f"request.namespace == '{place}'"
+        )
+        return f"(has(request.namespace) && request.namespace != '' && {condition} && {here})"
 
     def named(name: str) -> str:
         return f"has(request.name) && request.name == '{name}'"

@@ -6,6 +6,7 @@ Each write is conditional on what was read, and all replicas want the same resul
 
 import asyncio
 import base64
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -17,6 +18,7 @@ from tenure.kube.client import APPLY_PATCH, MERGE_PATCH, Client
 from tenure.kube.errors import ApiError
 from tenure.kube.resources import CRDS, SECRETS, Object, Resource
 from tenure.manifests.objects import labels, manifest
+from tenure.manifests.workload import CONFIGURATION
 from tenure.runtime.client.requests import conditional
 from tenure.runtime.spec.declarations import Admission
 from tenure.runtime.webhooks import configurations
@@ -73,7 +75,9 @@ class Registration:
             self.admissions, self.app, self.home, self.watched, self.address
         )
         for resource, configuration in wanted:
-            name = configuration["metadata"]["name"]
+            name = (self.in_pod and os.environ.get(CONFIGURATION)) or configuration["metadata"][
+                "name"
+            ]
             found = await self._read(resource, name)
             if not found and self.in_pod:
                 raise TenureError(f"the {resource.kind} {name} is missing; apply the manifests")
