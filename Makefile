@@ -9,7 +9,7 @@ SUITE = $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 # Without cached bytecode, each worker would compile every test anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run quick test test-full test-nodes lint soak bench compiled clean
+.PHONY: run quick test test-full test-versions test-nodes docs lint soak bench compiled clean
 
 run: compiled
 	PATH="$(CURDIR)/$(BIN):$$PATH" python examples/demo.py
@@ -27,6 +27,16 @@ test: lint compiled
 # Also what is slow by nature. With ONLY=1, just the tests that `make test` leaves out.
 test-full: lint compiled
 	$(SUITE) $(if $(ONLY),-m full)
+	$(MAKE) test-versions docs
+
+# The lowest dependencies that pyproject.toml allows, and then the newest Python.
+test-versions: $(READY)
+	PYTHONPATH=tests $(BIN)/python -m versions
+
+# Any warning fails it, such as one for a broken link.
+docs: $(READY)
+	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements-docs.txt
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs site
 
 # Real pods on real kubelets. It needs more time, and more of the machine, than `make test` may.
 test-nodes: compiled
@@ -56,7 +66,7 @@ compiled: $(READY)
 	$(BIN)/python -m compileall -q src
 
 clean:
-	rm -rf .venv
+	rm -rf .venv site
 
 $(READY): pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 from tenure.commandline import Parser, exit_status
 
 COMMANDS = {
+    "new": "write a new operator's project, with its tests",
     "run": "run a command on exactly one replica at a time",
     "handover": "move leadership to another replica",
     "manager": "run the built-in controllers",

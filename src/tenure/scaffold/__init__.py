@@ -1,0 +1,1 @@
+"""The project that `tenure new` writes."""
