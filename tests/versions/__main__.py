@@ -13,9 +13,28 @@ from tenure.sandbox import binaries
 
 NEWEST = "python 3.15.*"
 # What the tests themselves import. pip chooses releases that suit the others.
-TOOLS = ["fastapi", "hypothesis", "kopf", "kubernetes", "mypy", "pydantic", "pytest", "pytest-asyncio", "pytest-timeout", "pytest-xdist", "uvicorn"]
+TOOLS = [
+    "fastapi",
+    "hypothesis",
+    "kopf",
+    "kubernetes",
+    "mypy",
+    "pydantic",
+    "pytest",
+    "pytest-asyncio",
+    "pytest-timeout",
+    "pytest-xdist",
+    "uvicorn",
+]
 # Every dependency is used by one of these.
-TESTS = ["tests/unit", "tests/cluster/kube", "tests/cluster/testing", "tests/cluster/runtime/test_schedules.py", "tests/cluster/runtime/test_webhooks.py", "tests/cluster/catalog/test_brokers.py"]
+TESTS = [
+    "tests/unit",
+    "tests/cluster/kube",
+    "tests/cluster/testing",
+    "tests/cluster/runtime/test_schedules.py",
+    "tests/cluster/runtime/test_webhooks.py",
+    "tests/cluster/catalog/test_brokers.py",
+]
 
 
 def lowest():
