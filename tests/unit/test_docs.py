@@ -13,7 +13,7 @@ from tenure.cli import COMMANDS, build_parser
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
-FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+FENCE = re.compile(r"^```(\S*)[^\n]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # At the start of a line, a pipe's stage or a substitution, after any prompt or variables.
 COMMAND = re.compile(r"(?:^|\| |\()(?:\$ )?(?:\w+=(?:\$\(.*?\)|\S+) )*tenure ((?:(?! \|)[^)\n])*)")
 PARSER = build_parser(list(COMMANDS))
@@ -89,6 +89,8 @@ def test_the_reference_names_every_command_and_public_name():
     page = (ROOT / "docs" / "reference.md").read_text()
     names = [f"[`tenure {name}" for name in COMMANDS] + [f"`tenure.{n}`" for n in tenure.__all__]
     assert [name for name in names if name not in page] == []
+    api = (ROOT / "docs" / "api.md").read_text()
+    assert [name for name in tenure.__all__ if f":: tenure.{name}" not in api] == []
 
 
 @pytest.mark.parametrize(

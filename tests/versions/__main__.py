@@ -14,17 +14,15 @@ from tenure.sandbox import binaries
 NEWEST = "python 3.15.*"
 # What the tests themselves import. pip chooses releases that suit the others.
 TOOLS = [
-    "fastapi",
     "hypothesis",
-    "kopf",
     "kubernetes",
     "mypy",
+    "psycopg[binary]",
     "pydantic",
     "pytest",
     "pytest-asyncio",
     "pytest-timeout",
     "pytest-xdist",
-    "uvicorn",
 ]
 # Every dependency is used by one of these.
 TESTS = [

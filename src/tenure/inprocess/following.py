@@ -72,6 +72,11 @@ def follow(
     """Iterate, with `for` or `async for`, over who leads `NAMESPACE/NAME`, without campaigning.
 
     Gives the present holder first, then each change. None means that nobody is known to lead.
+
+    ```python
+    for holder in tenure.follow("billing/invoicer"):
+        print(holder or "nobody", "leads")
+    ```
     """
     namespace, name = split_lock(lock)
     timings = choose_timings(preset, None, None, None)

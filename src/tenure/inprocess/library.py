@@ -177,6 +177,11 @@ def lead(
 
     Durations are seconds, `timedelta`s or Go durations. Raises `TenureError` for settings,
     credentials or rights that cannot work.
+
+    ```python
+    async with tenure.lead("billing/invoicer") as term:
+        await send_invoices(token=term.token)
+    ```
     """
     namespace, name = split_lock(lock)
     timings = choose_timings(preset, lease_duration, renew_deadline, retry_period)

@@ -7,6 +7,7 @@ from tenure.kube.resources import Object
 
 
 def now() -> str:
+    """Return the time, as Kubernetes writes it."""
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
@@ -50,6 +51,7 @@ def true_condition(status: Object | None, kind: str) -> Object | None:
 
 
 def remove_condition(status: Object, kind: str) -> None:
+    """Take the condition of type `kind` out of `status`."""
     conditions = status.get("conditions") or []
     status["conditions"] = [each for each in conditions if each.get("type") != kind]
 
@@ -60,14 +62,17 @@ def key_of(obj: Object) -> str:
 
 
 def join_key(namespace: str | None, name: str) -> str:
+    """Return the key that `key_of` gives for an object of this name."""
     return f"{namespace}/{name}" if namespace else name
 
 
 def annotations_of(obj: Object) -> dict[str, str]:
+    """Return an object's annotations, which may be none."""
     return obj["metadata"].get("annotations") or {}
 
 
 def owners_of(obj: Object) -> list[Object]:
+    """Return an object's owner references, which may be none."""
     return obj["metadata"].get("ownerReferences") or []
 
 
@@ -77,10 +82,12 @@ def controller_of(obj: Object) -> Object | None:
 
 
 def is_owned_by(obj: Object, uid: str) -> bool:
+    """Whether an owner of `obj` has this uid."""
     return any(owner["uid"] == uid for owner in owners_of(obj))
 
 
 def finalizers_of(obj: Object) -> list[str]:
+    """Return an object's finalizers, which may be none."""
     return obj["metadata"].get("finalizers") or []
 
 

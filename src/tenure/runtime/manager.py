@@ -91,6 +91,18 @@ class Manager:
     `NAMESPACE/NAME`, or a bare name in the replica's own namespace. With a `namespace`, or a list
     of them, the caches hold only the objects there. With `shards`, every replica reconciles: the
     objects fall into that many buckets, which the replicas share out among themselves.
+
+    ```python
+    manager = tenure.Manager("greeter")
+
+
+    @manager.controller("configmaps")
+    async def reconcile(obj, ctx):
+        ctx.log.info("hello")
+
+
+    manager.main()
+    ```
     """
 
     def __init__(
@@ -122,6 +134,11 @@ class Manager:
         `labels` and `fields` are selectors. Each index maps a plain object to the values that it
         is filed under. With a `type`, which is a msgspec struct, a pydantic model or a dataclass,
         reads return that. An `optional` cache is empty for as long as its CRD is not installed.
+
+        ```python
+        pods = manager.cache("pods", labels="app=db", indexes={"node": nodes_of})
+        pods.list("node", "worker-1")  # in a reconciler
+        ```
         """
         spec = CacheSpec(
             resource, labels, fields, metadata_only, dict(indexes or {}), type, optional
@@ -154,6 +171,10 @@ class Manager:
         `rules` maps CEL expressions about the object to the messages for when they are false.
         `scale` has the paths of the wanted and the present replicas. Declare a further version of
         the kind with `storage=False`.
+
+        ```python
+        databases = manager.crd("Database", "example.com/v1", spec=Spec, status=Status)
+        ```
         """
         resource = custom.new_resource(kind, api_version, plural, namespaced=namespaced)
         definition = custom.define(
@@ -206,6 +227,12 @@ class Manager:
         `when` filters updates: `"generation"`, or a function of the old and the new object. With
         `skip_own_status`, which is the default for a `crd`, the reconciler's own write of the
         status does not bring it back. A plain `def` runs in a thread.
+
+        ```python
+        @manager.controller(databases, owns=["secrets"], finalizer=("example.com/db", drop))
+        async def reconcile(db, ctx):
+            await ctx.kube.apply(secret_for(db), owner=db)
+        ```
         """
         if isinstance(owns, str) or workers < 1:
             raise TenureError("give owns as a list of resources, and at least one worker")
@@ -294,6 +321,12 @@ class Manager:
         replica dies. Slots that were missed within `catch_up` are run late, as is the latest one.
         With `retry`, for a job that is safe to repeat, a failed or interrupted slot runs again.
         With `each`, `cron` may be a function of the object, which returns None for no schedule.
+
+        ```python
+        @manager.schedule("0 3 * * *", each=databases, timezone="Europe/Berlin")
+        async def backup(db, ctx):
+            await cloud.snapshot(db.metadata.uid, name=ctx.slot.isoformat())
+        ```
         """
         if callable(cron) and not each:
             raise TenureError('give the times, as in @manager.schedule("0 3 * * *")')
@@ -326,6 +359,13 @@ class Manager:
         The code before the yield runs before the caches fill, and may raise `TenureError` to refuse
         to start. The code after the yield runs once the work has stopped and the lock is released.
         A lifespan has no term, so its `ctx.kube` only reads.
+
+        ```python
+        @manager.lifespan
+        async def connect(ctx):
+            async with cloud.session():
+                yield
+        ```
         """
         if not inspect.isasyncgenfunction(function):
             raise TenureError(f"the lifespan {name_of(function)} must be an async def with a yield")
@@ -339,6 +379,14 @@ class Manager:
         after the last reconcile has ended, so it can own state that lasts for one term. The lock is
         released after the task and its threads have ended. A task that fails is logged and
         restarted with backoff. A task that returns is not run again until the next term.
+
+        ```python
+        @manager.while_leading
+        async def sweep(ctx):
+            while True:
+                await cloud.delete_expired_backups()
+                await ctx.term.sleep(3600)
+        ```
         """
         if not inspect.iscoroutinefunction(function):
             raise TenureError(f"{function!r} must be an async def, so it can be cancelled")
@@ -357,6 +405,13 @@ class Manager:
 
         `old` is None for a creation, and `obj` for a deletion. A third parameter gets a `ctx` that
         can read. A rule that CEL can express is better given to `crd`, which needs no replica.
+
+        ```python
+        @manager.validate(databases)
+        async def check(db, old):
+            if old and db.spec.size < old.spec.size:
+                raise tenure.PermanentError("a database cannot shrink")
+        ```
         """
         return self._admission(resource, operations, failure_policy, name, mutates=False)
 
@@ -368,7 +423,14 @@ class Manager:
         failure_policy: Literal["Fail", "Ignore"] = "Fail",
         name: str | None = None,
     ) -> Admits[T]:
-        """Decorate a function like that of `validate`, which edits `obj` in place."""
+        """Decorate a function like that of `validate`, which edits `obj` in place.
+
+        ```python
+        @manager.mutate("pods", operations=["CREATE"])
+        async def label(pod, old):
+            pod["metadata"].setdefault("labels", {})["example.com/seen"] = "true"
+        ```
+        """
         return self._admission(resource, operations, failure_policy, name, mutates=True)
 
     def convert(
@@ -377,6 +439,12 @@ class Manager:
         """Decorate `convert(obj)`, which takes one version of a `crd` and returns another's spec.
 
         It may instead return a mapping with `spec`, and a `status` or `metadata` that differ too.
+
+        ```python
+        @manager.convert(v1, v2)
+        def up(disk):
+            return InMegabytes(mb=disk.spec.gb * 1000)
+        ```
         """
         start, end = (self.declarations.definition_of(spec_of(c)) for c in (source, target))
         if not (start and end) or start is end or start.resource.name != end.resource.name:
@@ -425,6 +493,10 @@ class Manager:
         """Have the manifests grant `verbs` on `PLURAL[.GROUP][/SUBRESOURCE]`, or on its `names`.
 
         They are granted wherever the manager watches, or in `namespace`, which is `*` for all.
+
+        ```python
+        manager.needs("configmaps", "get", "patch", names=["settings"])
+        ```
         """
         if namespace not in (None, "*"):
             check_namespace(str(namespace))

@@ -60,6 +60,16 @@ def explore(
     `accept` has shell patterns for the names of cases, or the places of differences, that are
     known. `only`, or else the variable TENURE_CASE, is such a pattern for the cases to run. The
     other arguments are those of `Trial`.
+
+    ```python
+    def story(trial):
+        trial.apply(database)
+        trial.settle()
+        trial.delete(database)
+
+
+    explore(manager, tenure_sandbox, story)
+    ```
     """
     __tracebackhide__ = True
     accepted = [accept] if isinstance(accept, str) else list(accept)

@@ -47,6 +47,7 @@ class AsyncTrial:
 
     @property
     def namespace(self) -> str:
+        """The trial's own namespace, in which its objects are by default."""
         return self._session.namespace.name
 
     @property
@@ -91,6 +92,7 @@ class AsyncTrial:
         return stored
 
     async def patch(self, obj: object, patch: object, *, subresource: str | None = None) -> Object:
+        """Send a merge patch, or a JSON patch for a list, as an administrator."""
         plain, kube = self._placed(obj), self._session.namespace.kube
         await self._step(None)
         return await self._write(plain, lambda: kube.patch(plain, patch, subresource=subresource))
@@ -114,6 +116,7 @@ class AsyncTrial:
     async def list(
         self, resource: str | Cache[T], namespace: str | None = None, *, labels: str = ""
     ) -> list[T]:
+        """List the trial's objects of a resource, from the API server."""
         await self._look()
         home = self._session.namespace
         found = await home.kube.list(_name_of(resource), namespace or home.name, labels=labels)
@@ -230,8 +233,15 @@ class Trial:
 
     With `restricted`, the manager has only the rights that its manifests grant. `flags` are the
     manager's own, as on its command line. `crds` are other projects' CRDs, or files or folders with
-    them. In a `with` block, the manager runs in a thread, and the methods block. `async with` gives
-    an `AsyncTrial`.
+    them. In a `with` block, the manager runs in a thread, and the trial has the methods of
+    `AsyncTrial`, which block. `async with` gives an `AsyncTrial`.
+
+    ```python
+    with Trial(manager, tenure_sandbox, restricted=True) as trial:
+        trial.apply(database)
+        trial.settle()
+        assert trial.get("secrets", "orders")
+    ```
     """
 
     def __init__(

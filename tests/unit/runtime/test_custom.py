@@ -187,15 +187,14 @@ def test_rights_are_granted_only_where_and_as_far_as_declared(capsys):
             name for rule in role["rules"] for name in rule["resources"]
         }
         for role in objects
-        if role["kind"].endswith("Role")
+        if role["kind"].endswith("Role") and not role["metadata"]["name"].startswith("things.")
     }
     watched = {"things", "things/status", "pods/eviction", "events"}
     assert granted == {
         "a": watched,
         "b": watched,
         "ops": {"leases", "events", "secrets"},
-        "default": {"endpointslices"},
-        None: {"nodes", "leases"},
+        None: {"nodes", "leases", "endpointslices"},
     }
 
 
@@ -241,5 +240,5 @@ def test_a_selection_of_a_crd_has_its_plural_and_its_rights(capsys, kind, plural
     manager = tenure.Manager("a")
     manager.crd(kind, "a.test/v1", spec=Spec, status=Status)
     manager.controller(manager.cache(f"{plural}.a.test", labels="x"))(lambda obj, ctx: None)
-    (role,) = (o for o in printed(manager, capsys, "--image=a") if o["kind"] == "ClusterRole")
+    role, _, _ = (o for o in printed(manager, capsys, "--image=a") if o["kind"] == "ClusterRole")
     assert any(f"{plural}/status" in rule["resources"] for rule in role["rules"])

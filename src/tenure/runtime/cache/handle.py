@@ -24,6 +24,7 @@ class Cache(Generic[T]):
         self.spec, self._find = spec, find
 
     def get(self, name: str, namespace: str | None = None) -> T | None:
+        """Return one object, or None if it does not exist."""
         store = self._store(namespace)
         entry = store.entries.get(join_key(namespace, name))
         return _read(store, entry) if entry else None

@@ -187,6 +187,11 @@ class Kube:
 
         With an `owner`, an object that somebody else wrote is refused, unless `adopt` is set.
         That takes over its previous writer's fields too, and so removes those that `obj` omits.
+
+        ```python
+        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}}
+        await ctx.kube.apply(secret | {"stringData": {"user": "ann"}}, owner=db)
+        ```
         """
         if adopt and owner is None:
             raise TenureError("adopt=True needs an owner; give owner= too")
@@ -227,7 +232,12 @@ class Kube:
         return await self._requests.write(target, "PUT", sent)
 
     async def patch(self, obj: object, patch: object, *, subresource: str | None = None) -> Object:
-        """Send a merge patch, or a list as a JSON patch. It fails if the name has a new uid."""
+        """Send a merge patch, or a list as a JSON patch. It fails if the name has a new uid.
+
+        ```python
+        await ctx.kube.patch(config, {"data": {"added": "1", "removed": None}})
+        ```
+        """
         target, body = await self._call.locate(obj, subresource), to_plain(patch)
         if not isinstance(body, dict):
             return await self._requests.write(
@@ -240,6 +250,11 @@ class Kube:
         """Replace the status that `obj` was read with, and keep what others have written since.
 
         If they have changed a field that `status` changes too, raise an `ApiError` of status 409.
+
+        ```python
+        tenure.set_condition(db.status, "Ready", True, "Provisioned")
+        await ctx.kube.set_status(db, db.status)
+        ```
         """
         call, target = self._call, await self._call.locate(obj, "status")
         if call.is_subject(obj, target) and not target.version:
@@ -309,7 +324,13 @@ class Kube:
         stdin: bytes | None = None,
         timeout: Duration = "1m",
     ) -> subprocess.CompletedProcess[bytes]:
-        """Run a command in a container to its end. A failing command is no error."""
+        """Run a command in a container to its end. A failing command is no error.
+
+        ```python
+        done = await ctx.kube.exec("db-0", ["psql", "-c", "checkpoint"])
+        done.check_returncode()
+        ```
+        """
         target = await self._named(PODS, pod, "exec")
         return await pods.run(self._call, target, command, container, stdin, timeout)
 

@@ -11,6 +11,10 @@ class TemporaryError(TenureError):
     """Fails a reconcile with a message for the object's owner, who sees it in an event.
 
     The next try comes after `delay`, or else after the usual backoff. A change brings it forward.
+
+    ```python
+    raise tenure.TemporaryError("the database is still starting", delay="30s")
+    ```
     """
 
     def __init__(self, message: str, delay: float | str | timedelta | None = None) -> None:
