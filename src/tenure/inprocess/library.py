@@ -175,7 +175,7 @@ def lead(
     With `peer_listen="HOST:PORT"`, replicas exchange heartbeats, and one that vanishes is replaced
     in 2 s. A body that loses touch with its deputies then has 0.3 s to stop.
 
-    Durations are seconds, `timedelta`s or Go durations. Raises `TenureError` for settings,
+    A duration is seconds, a `timedelta` or as in Go. Raises `TenureError` for settings,
     credentials or rights that cannot work.
 
     ```python
