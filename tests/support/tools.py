@@ -19,7 +19,9 @@ def helm(chart, *args, kubeconfig=os.devnull, major=4):
         f"HELM_{each}_HOME": str(chart.parent / "helm") for each in ("CACHE", "CONFIG", "DATA")
     }
     program = binaries.install(f"kubernetes-helm {major}.*") / "helm"
-    return _run(program, *args, env=homes | {"KUBECONFIG": str(kubeconfig)})
+    return _run(
+        program, *args, env=homes | {"KUBECONFIG": str(kubeconfig), "HOME": str(chart.parent)}
+    )
 
 
 def kustomized(text, folder, namespace, image, new_image):

@@ -25,6 +25,9 @@ IMAGE = """\
 {{- $image | toJson -}}
 {{- else -}}
 {{- $name := required "no image was named; set image.repository" $image.repository -}}
+{{- if kindIs "float64" $image.tag -}}
+{{- fail "image.tag is a number, so 1.10 would mean 1.1; put it in quotes" -}}
+{{- end -}}
 {{- $tag := $image.tag | default "" | toString -}}
 {{- $joint := ternary "" ":" (or (empty $tag) (hasPrefix "@" $tag)) -}}
 {{- print $name $joint $tag | toJson -}}

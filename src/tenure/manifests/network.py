@@ -26,7 +26,8 @@ def network_policy(namespace: str, program: Program, included: Sequence[Object])
 def _served(app: str, included: Sequence[Object]) -> Iterator[Object]:
     """The ports of the program's own Services, which have numbers as its container names none."""
     for each in included:
-        if each["kind"] == "Service" and each["spec"].get("selector") == labels(app):
+        wanted = each["kind"] == "Service" and each["spec"].get("selector")
+        if wanted and labels(app).items() <= wanted.items():
             for port in each["spec"].get("ports") or ():
                 if isinstance(target := port.get("targetPort", port["port"]), int):
                     yield {"port": target, "protocol": port.get("protocol", "TCP")}

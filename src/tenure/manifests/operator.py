@@ -15,6 +15,8 @@ from tenure.manifests.objects import POLICY_KINDS, to_yaml
 
 IMAGE = re.compile(r"[\w\[][\w.:/@\[\]-]{0,511}", re.ASCII)
 MOST_REPLICAS = 100
+# What Helm leaves beside the CRDs: the policies that make them safe, and whatever holds data.
+KEPT = (*POLICY_KINDS, "Namespace", "PersistentVolumeClaim", "PersistentVolume")
 
 
 @dataclass
@@ -64,9 +66,8 @@ def publish(
     monitoring = alerts.monitoring(namespace, app, operator.lock) if args.alerts else []
     after = [*operator.after, *monitoring, *more]
     if args.helm:
-        # Kinds that stay are not safe without their policies.
-        kept = [*operator.crds, *(each for each in before if each["kind"] in POLICY_KINDS)]
-        others = [each for each in before if each["kind"] not in POLICY_KINDS] + after
+        kept = [*operator.crds, *(each for each in before if each["kind"] in KEPT)]
+        others = [each for each in before if each["kind"] not in KEPT] + after
         helm.write(args.helm, helm.chart(program, replicas, kept, others))
         print(f"Wrote a chart. Install it with: helm install {app} {args.helm.absolute()} -n NS")
         return
@@ -120,7 +121,7 @@ def add_flags(
     )
     add("--peers", action="store_true", help="name deputies, to replace a vanished leader in 2s")
     add("--alerts", action="store_true", help="add alerts; needs the Prometheus operator")
-    add("--helm", metavar="DIR", type=Path, help="write a Helm chart to this folder instead")
+    add("--helm", metavar="DIR", type=_folder, help="write a Helm chart to this folder instead")
     add("--crds", action="store_true", help="print only the CRDs and their policies; no image")
 
 
@@ -132,6 +133,12 @@ def _image(text: str) -> str:
     if not IMAGE.fullmatch(text):
         raise TenureError(f"{text[:80]!r} is not an image; give one such as example.com/tenure:1")
     return text
+
+
+def _folder(text: str) -> Path:
+    if not text:
+        raise TenureError("--helm is empty; name a folder for the chart")
+    return Path(text)
 
 
 def _replicas(text: str) -> int:

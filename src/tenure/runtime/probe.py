@@ -30,8 +30,10 @@ from tenure.runtime.program import command, installing, rights
 from tenure.runtime.spec.declarations import name_of
 from tenure.runtime.spec.options import Options
 from tenure.runtime.webhooks import configurations
+from tenure.runtime.webhooks.server import STAY_REGISTERED
 
 __all__ = [
+    "STAY_REGISTERED",
     "Failure",
     "Installation",
     "Options",

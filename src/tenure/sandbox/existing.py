@@ -27,5 +27,14 @@ class ExistingCluster:
     has_controllers: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
+        # pytest imports this module on every run.
+        from yarl import URL
+
         if not self.context:
             raise TenureError("a trial never uses the current context; name one, as in kind-kind")
+        try:
+            URL.build(host=self.webhook_host or "localhost")
+        except ValueError:
+            raise TenureError(
+                f"{self.webhook_host!r} is not a host; give a name or an address, with no port"
+            ) from None

@@ -9,7 +9,9 @@ from enum import StrEnum
 
 import msgspec
 
+from tenure.errors import TenureError
 from tenure.kube.errors import ApiError
+from tenure.kube.objects import key_of
 from tenure.kube.resources import Object
 from tenure.testing.namespace import TrialNamespace
 from tenure.testing.writes import Write
@@ -57,8 +59,8 @@ class FaultInjector:
         self.points: dict[str, Write] = {}
         # By uid, the last answer about each object that the operator or the test has written.
         self.objects: dict[str, Object] = {}
-        # The uids of those that were there before the trial, outside the namespaces that it named.
-        self.existing: set[str] = set()
+        # Those that were there before the trial, outside its own namespaces, as they were.
+        self.existing: dict[str, Object] = {}
         self.injected: list[Exception] = []
         # Watch events reach the manager only while this is set.
         self.flowing = asyncio.Event()
@@ -102,6 +104,20 @@ class FaultInjector:
         with suppress(ApiError), self.namespace.scope.writing():
             self.saw(await self.namespace.admin.request(method, path, **options), before)
 
+    def require_own(self, before: Object | None) -> None:
+        """Refuse to write what an existing cluster had, unless the test has taken it in."""
+        home = self.namespace
+        if (
+            home.is_borrowed
+            and before
+            and "uid" in before["metadata"]
+            and not home.scope.holds(before)
+        ):
+            raise TenureError(
+                f"the cluster had the {before['kind']} {key_of(before)} before this trial; choose "
+                "another name, or call trial.patch(obj, {}) first if the trial may change it"
+            )
+
     def saw(self, answer: Object, before: Object | None, *, of_status: bool = False) -> bool:
         """Take in the answer to a write. Return whether it differs from the object `before`."""
         metadata = answer.get("metadata") or {}
@@ -111,7 +127,7 @@ class FaultInjector:
             self.namespace.scope.claim(answer, existed=bool(before))
             outside = not (metadata.get("namespace") or "").startswith(self.namespace.name)
             if before and outside and uid not in self.objects:
-                self.existing.add(uid)
+                self.existing[uid] = msgspec.to_builtins(before)
             self.objects[uid] = msgspec.to_builtins(answer)
         return not before or _written(before, of_status) != _written(answer, of_status)
 

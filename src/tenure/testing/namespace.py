@@ -4,7 +4,7 @@ import asyncio
 import base64
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -54,6 +54,7 @@ class TrialNamespace:
         self, admin: Client, existing: ExistingCluster | None = None, has_controllers: bool = True
     ) -> None:
         self._existing, self._has_controllers = existing, has_controllers
+        self.is_borrowed = existing is not None
         self.admin, self.name = admin, f"trial-{secrets.token_hex(4)}"
         self.discovery, self.scope = Discovery(admin), Scope(self.name)
         # Where the manager's webhooks apply. The manager registers them from this very list.
@@ -241,6 +242,21 @@ class TrialNamespace:
             finally:
                 await self.kube.delete(probe)
 
+    async def let_go(self, originals: Iterable[Object]) -> None:
+        """Take the trial's finalizers and owners off the objects that were there before it."""
+        for original in originals:
+            with suppress(ApiError, NotServed):
+                if not (obj := await self.kube.fresh(original)):
+                    continue
+                now, then = obj["metadata"], original["metadata"]
+                kept = {
+                    key: [each for each in now[key] if each in then.get(key, ())]
+                    for key in ("finalizers", "ownerReferences")
+                    if now.get(key)
+                }
+                if any(kept[key] != now[key] for key in kept):
+                    await self.kube.patch(obj, {"metadata": kept})
+
     async def take_down(self, objects: list[Object]) -> None:
         """Delete what the trial has made. A sandbox keeps the empty namespaces, to save time."""
         for obj in (*self._fixtures, *objects):
@@ -253,11 +269,12 @@ class TrialNamespace:
             await eventually(partial(self._is_gone, obj), "a namespace to be deleted")
         for name in self.scope.namespaces if self._existing else ():
             if name.startswith(self.name):
-                await self.kube.delete(namespace_called(name))
+                with suppress(ApiError):
+                    await self.kube.delete(namespace_called(name))
 
     async def _is_gone(self, obj: Object) -> bool:
         if (left := await self.kube.fresh(obj)) and not self._has_controllers:
-            await finalize(self.kube, left)
+            await finalize(self.admin, left)
         return not left
 
     async def read(self, path: str) -> Object | None:

@@ -68,6 +68,7 @@ class Observer(Probe):
         before = None if method == "POST" else await faults.namespace.read(path)
         if self.dead:
             raise Crash
+        faults.require_own(before)
         write = describe(method, path, options.get("content_type", JSON), body)
         write.may_conflict, point = not resends.get(), faults.next_point(write)
         # A write that changes nothing makes no point, and must not take the fault of the next.

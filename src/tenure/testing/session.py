@@ -12,7 +12,7 @@ from tenure.kube.client import Client
 from tenure.kube.config import load_config
 from tenure.kube.resources import Object
 from tenure.log import log
-from tenure.runtime.probe import Installation, flags_set
+from tenure.runtime.probe import STAY_REGISTERED, Installation, flags_set
 from tenure.sandbox.existing import ExistingCluster
 from tenure.testing import cluster
 from tenure.testing.deadline import Deadline
@@ -54,7 +54,8 @@ class Session:
 
     async def open(self) -> None:
         async with AsyncExitStack() as stack:
-            log.addFilter(quiet := lambda record: record.msg != UNPROTECTED)
+            untrue = (UNPROTECTED, STAY_REGISTERED)
+            log.addFilter(quiet := lambda record: not record.getMessage().startswith(untrue))
             stack.callback(log.removeFilter, quiet)
             stack.callback(self._flags.close)
             config = load_config(self._kubeconfig, self._context)
@@ -83,6 +84,7 @@ class Session:
             made = [
                 obj for uid, obj in self.faults.objects.items() if uid not in self.faults.existing
             ]
+            await self.namespace.let_go(self.faults.existing.values())
             await self.namespace.take_down(made)
         finally:
             if replica:
@@ -134,7 +136,7 @@ class Session:
         below = await cluster.left_by_workloads(home.kube, home.name, self.faults.objects, objects)
         if collect and await cluster.collect_garbage(self.namespace.kube, objects + below):
             return "the garbage collector keeps deleting objects"
-        if not self.has_controllers and await finish_deletions(self.namespace.kube, objects):
+        if not self.has_controllers and await finish_deletions(home.admin, home.kube, objects):
             return "objects keep being deleted"
         waiting = self.has_controllers and cluster.unprocessed(objects)
         return waiting or await self.replica.behind(self.namespace.admin)

@@ -1,6 +1,7 @@
 """`Trial`: the real manager in a test's own process, on a real sandbox."""
 
 import asyncio
+import builtins
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
@@ -51,12 +52,12 @@ class AsyncTrial:
         return self._session.namespace.name
 
     @property
-    def writes(self) -> list[Write]:
+    def writes(self) -> builtins.list[Write]:
         """The operator's writes so far, with `verb`, `resource`, `name`, `body` and `changed`."""
         return list(self._session.faults.writes)
 
     @property
-    def events(self) -> list[Object]:
+    def events(self) -> builtins.list[Object]:
         """The Events that the operator has posted."""
         return list(self._session.faults.events)
 
@@ -82,6 +83,7 @@ class AsyncTrial:
         plain, home = self._placed(obj), self._session.namespace
         if "uid" in (metadata := plain["metadata"]):
             plain["metadata"] = {key: metadata[key] for key in metadata if key not in AS_READ}
+        self._session.faults.require_own(await home.kube.fresh(plain) if home.is_borrowed else None)
         await self._step(plain)
         stored = await self._write(plain, lambda: home.kube.apply(plain))
         if is_namespace(stored):
@@ -101,9 +103,14 @@ class AsyncTrial:
         """Ask for the deletion. `settle` waits for finalizers and for the garbage collector."""
         plain = self._placed(obj)
         plain["metadata"].pop("uid", None)
+        faults, kube = self._session.faults, self._session.namespace.kube
+        faults.require_own(before := await kube.fresh(plain))
         await self._step(None)
         self._deleting(plain)
-        await self._session.namespace.kube.delete(plain)
+        if before and is_namespace(before):
+            # `settle` waits only for the objects that it knows of.
+            faults.saw(before, before)
+        await kube.delete(plain)
 
     async def get(
         self, resource: str | Cache[T], name: str, namespace: str | None = None
@@ -115,7 +122,7 @@ class AsyncTrial:
 
     async def list(
         self, resource: str | Cache[T], namespace: str | None = None, *, labels: str = ""
-    ) -> list[T]:
+    ) -> builtins.list[T]:
         """List the trial's objects of a resource, from the API server."""
         await self._look()
         home = self._session.namespace
@@ -292,11 +299,11 @@ class Trial:
         return self._target.namespace
 
     @property
-    def writes(self) -> list[Write]:
+    def writes(self) -> builtins.list[Write]:
         return self._target.writes
 
     @property
-    def events(self) -> list[Object]:
+    def events(self) -> builtins.list[Object]:
         return self._target.events
 
     def outside(self, fake: R) -> R:
@@ -307,7 +314,7 @@ class Trial:
 
     def list(
         self, resource: str | Cache[T], namespace: str | None = None, *, labels: str = ""
-    ) -> list[T]:
+    ) -> builtins.list[T]:
         return self._wait_for(lambda _: self._target.list(resource, namespace, labels=labels))
 
     apply, patch = blocking(AsyncTrial.apply), blocking(AsyncTrial.patch)

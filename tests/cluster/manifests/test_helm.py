@@ -9,6 +9,7 @@ from support import processes
 from support.building import ROOT
 from support.fleet import TENURE
 from support.tools import helm
+from support.waiting import succeeds, until
 
 from tenure import Manager
 
@@ -52,7 +53,7 @@ def test_each_value_reaches_its_place_and_braces_stay_text(tmp_path):
     with pytest.raises(SystemExit, match="0"):
         manager.main(["manifests", "--on-masters", "--helm", str(chart)])
     values = {
-        "image": {"repository": "example.com/mine", "tag": 7},
+        "image": {"repository": "example.com/mine", "tag": "7"},
         "resources": {"limits": {"memory": "2Gi"}},
         "env": [{"name": "A", "value": "no"}],
         "envFrom": [{"secretRef": {"name": "login"}}],
@@ -85,3 +86,30 @@ def test_each_value_reaches_its_place_and_braces_stay_text(tmp_path):
     assert "'image': 'other@sha256:f'" in str(spread["Deployment"])
     with pytest.raises(AssertionError, match=r"set image\.repository"):
         helm(chart, *template)
+    with pytest.raises(AssertionError, match="put it in quotes"):
+        objects("--set-json=image.tag=1.10")
+
+
+def test_a_release_that_never_starts_can_be_upgraded_and_leaves_its_data(
+    tenure_sandbox, namespace, tmp_path
+):
+    manager, chart, data = (
+        Manager("strict", namespace=namespace),
+        tmp_path / "c",
+        f"{namespace}-data",
+    )
+    manager.validate("secrets", name="check")(lambda obj, old: None)
+    manager.include({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": data}})
+    with pytest.raises(SystemExit, match="0"):
+        manager.main(["manifests", "--image=a", "--helm", str(chart)])
+
+    def run(*args):
+        return helm(chart, *args, "-n", namespace, kubeconfig=tenure_sandbox.kubeconfig)
+
+    run("install", "r", chart)
+    probe = ["-n", namespace, "create", "secret", "generic", "a", "--dry-run=server"]
+    until(lambda: not succeeds(tenure_sandbox.kubectl, *probe))
+    run("upgrade", "r", chart, "--set=replicaCount=1")
+    assert [each["status"] for each in json.loads(run("list", "-o=json"))] == ["deployed"]
+    run("uninstall", "r")
+    assert "Active" in tenure_sandbox.kubectl("get", "namespace", data)

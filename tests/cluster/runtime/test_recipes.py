@@ -113,6 +113,7 @@ def test_the_order_of_a_restore(fleet, shell):
     until(lambda: "status" in read(fleet.namespace, "db/orders"))
     secret, database = (read(fleet.namespace, each) for each in ("secret/orders", "db/orders"))
     assert replica.stop() == 0
+    assert f"kubectl delete validatingwebhookconfiguration/{registration}" in replica.log
     with pytest.raises(TenureError, match="failed calling webhook"):
         restore(database, fleet.namespace)
 

@@ -18,6 +18,8 @@ from support.things import GROUP, config, declare, deployment, pod, thing
 from support.waiting import until
 
 import tenure
+from tenure.manifests import access
+from tenure.runtime.probe import Installation
 from tenure.runtime.webhooks import configurations, server
 from tenure.runtime.webhooks.certificates import successor
 from tenure.testing import Trial
@@ -155,7 +157,8 @@ def test_only_the_operators_own_objects_pass_while_no_replica_runs(tenure_sandbo
         manager.validate(resource, name=resource.partition(".")[0])(lambda obj, old: None)
     with Trial(tenure.Manager("idle"), tenure_sandbox) as trial:
         home, admissions = trial.namespace, manager.declarations.admissions
-        trial.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "op"}})
+        for each in access.rights(home, "op", Installation(manager, home, "").grants()):
+            trial.apply(each)
         # The Service does not exist, so every call fails before anything is dialled.
         address = configurations.behind_service("op", home)
         ((_, made),) = configurations.configurations(admissions, "op", home, [home], address)
@@ -173,7 +176,7 @@ def test_only_the_operators_own_objects_pass_while_no_replica_runs(tenure_sandbo
         own = deployment("op")
         own["spec"]["template"]["metadata"]["labels"] |= marks
         own["spec"]["template"]["spec"]["serviceAccountName"] = "op"
-        trial.apply(own)
+        until(lambda: not is_refused(own))
         kubectl("-n", home, "scale", "deployment/op", "--replicas=2")
         until(lambda: kubectl("-n", home, "get", "pods", "-lapp=op", "-oname").count("pod/") == 2)
 
@@ -201,7 +204,7 @@ def test_a_webhook_knows_its_sender_warns_and_may_be_skipped(tenure_sandbox, cap
     last = seen[-1]
     assert (last.user, last.operation, last.dry_run) == ("ann", "UPDATE", True)
     assert "system:masters" in last.groups
-    assert f"kubectl delete validatingwebhookconfiguration/things.{trial.namespace}" in caplog.text
+    assert "stay registered" not in caplog.text
 
 
 def registered(sandbox, trial):

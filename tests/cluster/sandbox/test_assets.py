@@ -87,9 +87,13 @@ def test_a_trial_does_the_missing_controllers_part(newer_etcd):
             {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a", "namespace": "team"}}
         )
         trial.delete(team)
+        added = trial.add_namespace("added")
+        sandbox.kubectl("-n", added, "create", "secret", "generic", "unknown")
+        trial.delete(meta("Namespace", added))
         trial.settle()
         left = sandbox.kubectl("get", "deployments,pvc,secrets", "-A", "-o=json")
         assert json.loads(left)["items"] == [] and not trial.get("namespaces", "team")
+        assert not trial.get("namespaces", added)
         sandbox.freeze_master(0)
         sandbox.thaw_master(0)
 

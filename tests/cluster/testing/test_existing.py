@@ -82,8 +82,36 @@ def test_the_cluster_and_the_webhooks_address_must_be_named(cluster, namespace):
 
     with pytest.raises(TenureError, match="never uses the current context"):
         ExistingCluster("")
+    with pytest.raises(TenureError, match="with no port"):
+        ExistingCluster("master-0", webhook_host="127.0.0.1:9443")
     with pytest.raises(TenureError, match="webhook_host="), Trial(manager, cluster):
         pass
     reachable = ExistingCluster("master-0", webhook_host="127.0.0.2")
     with Trial(manager, reachable) as trial, pytest.raises(TenureError, match="not that one"):
         trial.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "bad"}})
+
+
+def test_what_was_there_is_changed_only_if_taken_in_and_is_let_go(
+    cluster, tenure_sandbox, namespace
+):
+    manager, theirs = Manager("tenants"), {"apiVersion": "v1", "kind": "Namespace"}
+    theirs["metadata"] = {"name": namespace}
+    things = manager.crd("Thing", f"{namespace}.example.com/v1", spec=Small, namespaced=False)
+
+    @manager.controller(things)
+    async def reconcile(thing, ctx):
+        await ctx.kube.apply(theirs, owner=thing, adopt=True)
+
+    with Trial(manager, cluster) as trial:
+        for write in (trial.apply, trial.delete):
+            with pytest.raises(TenureError, match="before this trial"):
+                write(theirs)
+        trial.apply(thing(namespace))
+        with pytest.raises(AssertionError, match="before this trial"):
+            trial.settle()
+        trial.patch(theirs, {})
+        trial.restart()
+        trial.settle()
+        assert trial.get("namespaces", namespace)["metadata"]["ownerReferences"]
+    left = json.loads(tenure_sandbox.kubectl("get", "namespace", namespace, "-o=json"))
+    assert not left["metadata"].keys() & {"ownerReferences", "deletionTimestamp"}

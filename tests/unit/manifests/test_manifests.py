@@ -19,6 +19,7 @@ from tenure.durations import seconds
         (["--image=a", "--replicas=0"], "1 to 100"),
         (["--image=a", "--replicas=three"], "1 to 100"),
         (["--helm=chart", "-n", "a"], "takes its namespace from the release"),
+        (["--helm="], "name a folder"),
         (["--helm=/dev/null/chart"], "cannot write a chart"),
         (["--image=a", "--controllers=nope"], "no controller 'nope'"),
         (["--image=a", "--allow-broker-network=10.0.0.1/8"], "not a network"),

@@ -1,5 +1,6 @@
 """`tenure.Cache`: how a program reads a cache of whichever run is in progress."""
 
+import builtins
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -31,7 +32,7 @@ class Cache(Generic[T]):
 
     def keys(
         self, index: str | None = None, value: str = "", *, namespace: str | None = None
-    ) -> list[str]:
+    ) -> builtins.list[str]:
         """The `namespace/name` of every object, or of those that `index` files under `value`."""
         store = self._store(namespace)
         keys = sorted(store.indexes[index].get(value, ()) if index else store.entries)
@@ -44,7 +45,7 @@ class Cache(Generic[T]):
         *,
         namespace: str | None = None,
         skip_unfit: bool = False,
-    ) -> list[T]:
+    ) -> builtins.list[T]:
         """Every object, or those that `index` files under `value`.
 
         One that does not fit the cache's type raises `msgspec.ValidationError`, unless `skip_unfit`

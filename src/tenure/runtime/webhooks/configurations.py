@@ -173,7 +173,10 @@ def _own_objects(resource: str, app: str, home: str, namespace: str | None) -> s
         return f"has(request.name) && request.name == '{name}'"
 
     if resource == "secrets":
-        return within(home, named(service_name(app)))
+        # Helm must record a release before its pods are ready, and to roll back one that never is.
+        release = f"has({subject}.type) && {subject}.type == 'helm.sh/release.v1'"
+        releases = [within(namespace, release)] if namespace else []
+        return " || ".join([within(home, named(service_name(app))), *releases])
     marks = f"{subject}.metadata.labels"
     conditions = {
         "pods": f"has({subject}.spec.serviceAccountName) "

@@ -32,6 +32,7 @@ PROPAGATION = 1.0
 LINGER = 3.0
 # How long a former authority stays trusted. Kubelets renew a mounted Secret minutes apart.
 OVERLAP = 900.0
+STAY_REGISTERED = "the webhooks stay registered, and fail while no replica runs"
 
 
 class WebhookServer:
@@ -82,10 +83,7 @@ class WebhookServer:
                 yield
             finally:
                 if self._registered.is_set() and not self._in_pod:
-                    log.warning(
-                        "the webhooks stay registered, and fail while no replica runs; %s",
-                        registration.leftovers(),
-                    )
+                    log.warning("%s; %s", STAY_REGISTERED, registration.leftovers())
                 await asyncio.sleep(LINGER if self._in_pod else 0)
 
     def _registration(self, port: int) -> Registration:
