@@ -11,7 +11,7 @@ from support.installing import install
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGE = (DOCS / "library.md").read_text()
-MANIFEST = re.compile(r"(?:```yaml|<<EOF)\n(.*?)^(?:```|EOF)", re.DOTALL | re.MULTILINE)
+MANIFEST = re.compile(r"(?:```yaml|<<EOF)\n(apiVersion:.*?)^(?:```|EOF)", re.DOTALL | re.MULTILINE)
 EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 

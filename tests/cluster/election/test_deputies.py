@@ -62,13 +62,14 @@ def lossy(tenure_sandbox, tmp_path):
 
 def test_a_vanished_leader_is_replaced_with_three_replicas_and_with_two(fleet):
     first = fleet.lead("a", PEERS, listen=True)
-    others = {name: fleet.stand_by(name, "--peer-listen=:0") for name in "bc"}
-    until(lambda: deputies(fleet) == ["b", "c"])
+    # Other tests leave pods called b or c, which the doctor would take for a lone replica.
+    others = {name: fleet.stand_by(name, "--peer-listen=:0") for name in "vw"}
+    until(lambda: deputies(fleet) == ["v", "w"])
     until(lambda: len(first.leader()["deputies"]) == 2 == gauge(first, "tenure_election_deputies"))
     assert first.leader()["remainingSeconds"] <= 0.5
     where = "-n", fleet.namespace, "--kubeconfig", fleet.sandbox.kubeconfig
     (row,) = json.loads(tenure("leaders", "-ojson", *where).stdout)
-    assert sorted(each[0] for each in row["deputies"]) == ["b", "c"]
+    assert sorted(each[0] for each in row["deputies"]) == ["v", "w"]
 
     first.vanish()
     second = others.pop(fleet.stint(2).name)

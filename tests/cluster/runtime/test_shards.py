@@ -38,7 +38,7 @@ def test_buckets_spread_with_only_the_manifests_rights_and_move_at_a_stop(crew, 
     assert (row["name"], row["state"], row["shards"]) == ("job", "active", 6)
     assert [len(share["buckets"]) for share in row["shares"]] == [2, 2, 2]
     assert crew.tenure("leaders").stdout.count("(2)") == 3
-    assert crew.findings() == {"no-deputies"}
+    assert crew.findings() == set()
     assert "it is sharded" in tenure("handover", fleet.lock, f"--kubeconfig={kubeconfig}").stderr
 
     # The lease outlasts the test, so only a release can move these buckets.
