@@ -89,7 +89,7 @@ def test_from_a_failed_deprovision_to_a_finished_migration(sandbox, tenant, run,
     assert run("orphans", "--repair", "--confirm", "--timeout=100s").returncode == 0
     assert not broker.instances
     assert (run(*migrate).returncode, run("orphans").returncode) == (0, 0)
-    assert run("doctor", "-o", "json").stdout == "[]\n"
+    assert [each["rule"] for each in json.loads(run("doctor", "-ojson").stdout)] == ["no-deputies"]
 
 
 def test_a_repair_saves_revives_nothing_and_drops_only_what_is_named(

@@ -8,8 +8,11 @@ import subprocess
 import pytest
 import yaml
 from support import objects
-from support.fleet import error_line, tenure
+from support.fleet import error_line, tenure, timings
 from support.waiting import succeeds, until
+
+# A longer lease with no deputies would be a finding of its own.
+UNDER_A_MINUTE = timings(55, 45, 0.5)
 
 
 @pytest.fixture
@@ -55,8 +58,7 @@ def test_a_healthy_control_plane_has_no_findings(doctor):
 
 
 def test_a_legacy_record_is_found_and_its_fix_cures_it(fleet, doctor):
-    # A longer lease with no deputies would be a finding of its own.
-    fleet.lead("a", "--leader-elect-lease-duration=50s", "--leader-elect-renew-deadline=40s")
+    fleet.lead("a", *UNDER_A_MINUTE)
     old = objects.legacy("job", "old\x1b[2J", 0, fleet.namespace) | {"data": {"keep": "me"}}
     create(fleet, old)
     (finding,) = json.loads(doctor("-o", "json").stdout)
@@ -99,29 +101,33 @@ def test_a_user_who_may_not_review_access_is_told_so(fleet, doctor, account):
 
 def test_a_partial_view_is_never_clean_but_still_gives_its_findings(fleet, doctor, account):
     limited = account("list")
-    fleet.lead("a")
+    fleet.lead("a", *UNDER_A_MINUTE)
     blind = doctor("-o", "json", kubeconfig=limited)
     assert (blind.returncode, blind.stdout) == (2, "")
     assert "cannot list configmaps" in blind.stderr
 
     create(fleet, slow_lease(fleet, "old", duration=1))
-    partial = until(lambda: (run := doctor(kubeconfig=limited)).returncode == 1 and run)
-    assert f"expired-lock: {fleet.namespace}/old" in partial.stdout
+    finding = f"expired-lock: {fleet.namespace}/old"
+    partial = until(lambda: finding in (run := doctor(kubeconfig=limited)).stdout and run)
+    assert partial.returncode == 1
 
 
 def test_a_slow_clock_is_no_death_and_a_late_fix_cannot_unseat_a_leader(fleet, doctor):
+    def expiry():
+        return "expired-lock" in (report := doctor().stdout) and report
+
     create(fleet, slow_lease(fleet, "job", duration=1))
-    report = until(lambda: (run := doctor()).returncode == 1 and run).stdout
-    assert "expired-lock" in report and "delete" not in report
+    report = until(expiry)
+    assert "delete" not in report
 
     create(fleet, slow_lease(fleet, "job", duration=600, renewed=2))
-    assert doctor().stdout == "Checked 1 election: no findings.\n"
+    assert [each["rule"] for each in json.loads(doctor("-ojson").stdout)] == ["skewed-clock"]
     with pytest.raises(Exception, match="has been modified"):
         paste(fleet, report)
     assert fleet.get("lease")["spec"]["holderIdentity"] == "slow"
 
     create(fleet, slow_lease(fleet, "job", duration=1, renewed=4))
-    paste(fleet, until(lambda: (run := doctor()).returncode == 1 and run).stdout)
+    paste(fleet, until(expiry))
     assert doctor().returncode == 0
 
 

@@ -61,7 +61,7 @@ def test_reloading(fleet, shell, tmp_path):
     program = SECTIONS["OpenTelemetry spans"]["python"]
     program = program.replace('"traced")', f'"traced", namespace="{fleet.namespace}")', 1)
     (path := tmp_path / "my_operator.py").write_text(program)
-    watcher = shell(f"exec {SECTIONS['Reloading as you edit']['sh']}")
+    watcher = shell(f"exec env --default-signal=INT {SECTIONS['Reloading as you edit']['sh']}")
     watcher.logs("working")
     path.write_text(program.replace("working", "edited"))
     watcher.logs("edited")
