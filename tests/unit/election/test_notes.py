@@ -27,3 +27,10 @@ def test_a_note_is_inherited_only_if_no_term_came_between(base, now, inherited):
     notes.leaving = "from an earlier term of ours"
     notes.claiming(now, base)
     assert (notes.inherited, notes.leaving) == (inherited, "")
+
+
+def test_a_note_is_left_only_in_the_release_of_our_own_term():
+    notes = Notes(lease=15)
+    notes.leaving = "ours"
+    bases = [lock(10, "a", "held"), lock(10, "b", "held"), lock(10, "a", "reserved")]
+    assert [notes.left_by("a", base) for base in bases] == ["ours", "", ""]

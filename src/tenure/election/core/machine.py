@@ -512,7 +512,8 @@ class Elector:
             duration = self.timings.offer if state == State.OFFERED else record.duration
             holder, base = record.holder or self.holder, self.views[part].snapshot
             serial, offset, writer = self._serial, self.token_offset(), self._writer
-            note = self.notes.leaving if state in (State.RELEASED, State.OFFERED) else ""
+            ends = state in (State.RELEASED, State.OFFERED)
+            note = self.notes.left_by(self.holder, base) if ends else ""
             term = TermAnnotation(
                 holder, state, duration, serial, base.version, offset, writer, note
             )

@@ -22,6 +22,11 @@ class Notes:
         if mark and mark.state == State.HELD and snapshot.version != self._held.version:
             self._held, self._held_at = snapshot, now
 
+    def left_by(self, holder: str, base: Snapshot) -> str:
+        """The note for a release of `base`. A replica that stands aside frees others' locks too."""
+        mark = base.holder_mark
+        return self.leaving if mark and (mark.holder, mark.state) == (holder, State.HELD) else ""
+
     def claiming(self, now: float, base: Snapshot) -> None:
         """A standby is about to take the lock from the state `base`."""
         self.leaving = self.inherited = ""
