@@ -3,6 +3,7 @@
 import argparse
 import logging
 from collections import Counter
+from multiprocessing import get_context
 
 from simulation.catalog.history import run_history
 
@@ -11,9 +12,9 @@ parser.add_argument("--histories", type=int, default=5000)
 parser.add_argument("--first", type=int, default=0, help="the first seed")
 args = parser.parse_args()
 logging.disable()
-seen = sum(
-    (run_history(seed) for seed in range(args.first, args.first + args.histories)), Counter()
-)
+with get_context("fork").Pool() as pool:
+    seeds = range(args.first, args.first + args.histories)
+    seen = sum(pool.imap_unordered(run_history, seeds, 10), Counter())
 print(f"{args.histories} histories broke no invariant")
 for what, count in seen.most_common():
     print(f"{count:8} {what}")

@@ -95,11 +95,14 @@ def _end(live, second):
     if second.all():
         raise Violation(f"the drill does not end: {second.all()}")
     known = {each: o["metadata"]["name"] for o in live.all() for each in all_ids(o)}
+    current = set(map(current_id, live.all()))
     for store in (live.brokers[HOME].instances, live.brokers[HOME].bindings):
         for key in [key for key, held in store.items() if held.get("for") == DRILL]:
-            if key in known:
+            traced = any(key in message for message in second.objects.events)
+            # The first cluster may have unbound a retired id just before the drill bound it anew.
+            if key in current or (key in known and not traced):
                 store[key]["for"] = known[key]
-            elif any(key in message for message in second.objects.events):
+            elif traced:
                 del store[key]
             else:
                 raise Violation(f"the drill has forgotten {key} without a trace")

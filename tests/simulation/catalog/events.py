@@ -133,6 +133,8 @@ def point_elsewhere(world):
 
 def damage_secret(world):
     if (binding := world.pick(BINDINGS)) and (secret := world.secret_of(binding)):
+        # Pods have read what it held, which a rotation may have written a moment ago.
+        world.referee.observe(binding, secret)
         world.objects.patch(secret, {"data": None})
 
 

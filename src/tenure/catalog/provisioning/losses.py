@@ -68,6 +68,7 @@ async def take_over(
         brokered.progress.doubt_contents("yes", brokered.uid)
     elif reply.status == 202 and state != "in progress":
         doubt_request(brokered)
-    elif reply.status == 200 or outcomes.of_creation(reply).effect is Effect.REFUSED:
+    # A malformed 200 may be a proxy's, and does not show that the broker had the instance.
+    elif outcomes.of_creation(reply).effect in (Effect.DONE, Effect.REFUSED):
         clear_request(brokered)
     return reply, endpoint

@@ -8,7 +8,7 @@ from tenure import Object, get_condition, key_of
 from tenure.catalog.osb import outcomes
 from tenure.catalog.osb.client import Endpoint
 from tenure.catalog.osb.outcomes import Effect, Outcome, Reply
-from tenure.catalog.provisioning import deletion, redaction
+from tenure.catalog.provisioning import deletion, records, redaction
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.rules import changes, moves, verdicts
 from tenure.catalog.rules.origins import CLAIMED, Origin, record_of
@@ -220,6 +220,7 @@ class Operations(ABC):
                 await _show_dashboard(brokered, url)
         outcome = await redaction.redacted(brokered, outcome)
         progress.record(outcome, now(), repeated=repeated)
+        await records.record_holding(brokered)
         await brokered.save()
         if outcome.body.get("error") == "MaintenanceInfoConflict":
             await _relist(brokered)

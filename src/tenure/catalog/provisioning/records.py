@@ -1,8 +1,9 @@
 """Writing the record that lets a restored instance or binding take over, and its labels."""
 
+from contextlib import suppress
 from typing import Any
 
-from tenure import Object
+from tenure import ApiError, Object
 from tenure.catalog.api.kinds import PROTECTED, RECORD
 from tenure.catalog.provisioning.brokered_object import BrokeredObject
 from tenure.catalog.rules.origins import Origin, Record, record_of
@@ -42,6 +43,21 @@ async def keep_record(brokered: BrokeredObject) -> None:
             {},
             await _record(brokered, brokered.placement, _accepted_plan(brokered)) if owed else {},
         )
+
+
+async def record_holding(brokered: BrokeredObject) -> None:
+    """Before a chosen id first shows as Ready, put in the record that it is this object's.
+
+    A backup of a moment in between would restore a service in use as one that was never made.
+    """
+    old = record_of(brokered.obj)
+    if old and not old.held and "externalProperties" in brokered.status and not brokered.deleting:
+        marks = {
+            "annotations": await _record(brokered, brokered.placement, _accepted_plan(brokered))
+        }
+        # The broker's answer must be stored whatever becomes of this.
+        with suppress(ApiError):
+            brokered.obj = await brokered.ctx.kube.patch(brokered.obj, {"metadata": marks})
 
 
 async def _mark(
