@@ -48,10 +48,12 @@ async def keep_record(brokered: BrokeredObject) -> None:
 async def record_holding(brokered: BrokeredObject) -> None:
     """Before a chosen id first shows as Ready, put in the record that it is this object's.
 
-    A backup of a moment in between would restore a service in use as one that was never made.
+    A backup of a moment in between would restore a service in use as one that was never made. An
+    import needs none of this, since its restored copy is imported again.
     """
-    old = record_of(brokered.obj)
-    if old and not old.held and "externalProperties" in brokered.status and not brokered.deleting:
+    old, chosen = record_of(brokered.obj), brokered.origin is not Origin.IMPORTED
+    accepted = "externalProperties" in brokered.status and not brokered.deleting
+    if old and not old.held and chosen and accepted:
         marks = {
             "annotations": await _record(brokered, brokered.placement, _accepted_plan(brokered))
         }
