@@ -9,11 +9,11 @@ from contextlib import suppress
 from math import inf
 
 from tenure.election import clock
+from tenure.election.core.actions import STOOD_STILL
 
 SIGEV_SIGNAL, SIGEV_THREAD, TIMER_ABSTIME = 0, 2, 1
 LAST_WORDS = (
-    "failed to renew lease {}: the process stood still until its lease had run out, as when its "
-    "node is paused. Another replica may lead by now, so it exits\n"
+    f"failed to renew lease {{}}: {STOOD_STILL}. Another replica may lead by now, so it exits"
 )
 
 
@@ -70,7 +70,7 @@ class Backstop:
     """A kernel timer. It fires while C code holds the GIL, and while the process is stopped."""
 
     def __init__(self, lock: str) -> None:
-        self._line = LAST_WORDS.format(lock).encode()
+        self._line = f"{LAST_WORDS.format(lock)}\n".encode()
         self._last_words = None
         self._timer = ctypes.c_void_p()
         self._rt = ctypes.CDLL("librt.so.1", use_errno=True) if sys.platform == "linux" else None

@@ -22,7 +22,7 @@ from contextlib import AsyncExitStack, suppress
 from contextvars import Context
 from typing import NoReturn
 
-from tenure.election.backstop import Backstop
+from tenure.election.backstop import LAST_WORDS, Backstop
 from tenure.election.campaign.driver import Campaign
 from tenure.election.campaign.peer_link import PeerLink
 from tenure.election.campaign.solo import Solo
@@ -311,7 +311,12 @@ class TermGuard:
         self._on_body_loop(self._interrupt)
 
     def _exit(self) -> None:
-        if self._backstop:
+        if not self._backstop:
+            return
+        # After a pause both timers are overdue, and either may come first. The work is blameless.
+        if self._clock.now() >= self.term_state.deadline + self.settings.timings.stop_allowance:
+            exit_now(LAST_WORDS.format(self.settings.lock))
+        else:
             exit_now(
                 f"leader election lost: the work under {self.settings.lock} did not stop, so the "
                 f"process exits. {self._advice}"

@@ -48,6 +48,16 @@ def test_a_leader_that_is_cut_off_stops_at_the_renew_deadline(scene, caplog):
     assert "timed out waiting for the condition (last error: no answer)" in caplog.text
 
 
+def test_a_leader_that_was_paused_says_so_in_whatever_order_it_wakes(scene, caplog):
+    leader = scene.join("a")
+    for pauses in range(1, 21):
+        assert scene.leaders() == [leader]
+        leader.paused_until = scene.world.now + TIMINGS.lease
+        scene.wait(3 * TIMINGS.lease)
+        assert caplog.text.count(": the process stood still") == pauses
+    assert "timed out" not in caplog.text
+
+
 def test_a_silent_leader_makes_a_standby_reopen_its_watches(scene):
     leader, standby = scene.join("a"), scene.join("b")
     scene.wait(TIMINGS.lease)

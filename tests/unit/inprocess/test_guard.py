@@ -64,6 +64,13 @@ def test_work_that_outlasts_its_term_ends_the_process_before_the_kernel_does(rig
     assert "ns/job did not stop" in rig.exit.call_args.args[0]
 
 
+def test_a_paused_process_exits_without_blaming_its_work(rig):
+    rig.lead()
+    rig.loop._process.paused_until = rig.scene.world.now + TIMINGS.lease
+    rig.wait(TIMINGS.lease + 1)
+    assert "lease ns/job: the process stood still" in rig.exit.call_args.args[0]
+
+
 def test_work_that_stops_after_a_loss_disarms_both_exits_and_stands_by(rig):
     guard = rig.lead()
     rig.run(guard.end, "the lock was deleted")

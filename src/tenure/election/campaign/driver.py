@@ -131,6 +131,9 @@ class Campaign:
         self.advance()
 
     def work_stopped(self, *, stop: bool = False) -> None:
+        # After a pause, the work's end can arrive before the timer of the term that it outlasted.
+        if self.elector.phase is Phase.LEADING and (loss := self.elector.loss(self._clock.now())):
+            self._report.lost(loss)
         self.elector.work_stopped()
         if stop:
             # Send the release before the event, because a standby is waiting for the release.

@@ -4,6 +4,9 @@ from msgspec import Struct
 
 from tenure.election.core.record import Handover, Peer, Record, Snapshot, TermAnnotation
 
+# A reason for `End`. The doctor knows its first words.
+STOOD_STILL = "the process stood still until its lease had run out, as when its node is paused"
+
 
 class Read(Struct, frozen=True):
     """Read the object, and report the answer to `Elector.replied`."""

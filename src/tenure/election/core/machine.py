@@ -403,7 +403,9 @@ class Elector:
     def loss(self, now: float) -> str:
         """Why the running term is over, or an empty string if it goes on."""
         if self._due(now, self.deadline):
-            return "timed out waiting for the condition"
+            # A running process is woken at the deadline, so it never learns of it this late.
+            paused = now >= self.deadline + self.timings.stop_allowance
+            return actions.STOOD_STILL if paused else "timed out waiting for the condition"
         if self.seat and self._due(now, self.seat.deadline()):
             return "no deputy has answered, and the lock could not be changed in time"
         for view in self.views:
