@@ -66,21 +66,18 @@ def on_every_master(namespace: str, program: Program) -> list[Object]:
 
 def spread(namespace: str, program: Program, replicas: int) -> list[Object]:
     app = program.app
-    # Only a preference, so that a cluster with few nodes or no zones can still roll out.
-    rule = {"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": selector(app)}
-    zones = {"topologyKey": "topology.kubernetes.io/zone", **rule}
-    # The scheduler gives up spreading on nodes that lack a constraint's key, hence anti-affinity.
-    apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": selector(app)}
-    preferred = {
-        "preferredDuringSchedulingIgnoredDuringExecution": [
-            {"weight": 100, "podAffinityTerm": apart}
-        ]
+    # Anti-affinity would count the pods that are being replaced, and so put their successors
+    # together. These rules count only live pods of one revision, on nodes that would take them.
+    rule = {
+        "maxSkew": 1,
+        "labelSelector": selector(app),
+        "matchLabelKeys": ["pod-template-hash"],
+        "nodeTaintsPolicy": "Honor",
     }
-    pod = _pod(
-        program,
-        affinity={"podAntiAffinity": preferred},
-        topologySpreadConstraints=[zones],
-    )
+    # The scheduler drops every preference on a node that lacks the key of one, such as a zone.
+    nodes = {"topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule"}
+    zones = {"topologyKey": "topology.kubernetes.io/zone", "whenUnsatisfiable": "ScheduleAnyway"}
+    pod = _pod(program, topologySpreadConstraints=[nodes | rule, zones | rule])
     spec = {"replicas": replicas, "selector": selector(app), **program.pacing, "template": pod}
     budget = {"maxUnavailable": 1, "selector": selector(app)}
     # Otherwise pods that crash would keep their nodes from being drained.
