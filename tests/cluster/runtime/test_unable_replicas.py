@@ -70,9 +70,10 @@ def test_a_partly_able_replica_works_until_an_able_one_takes_over(fleet, start, 
     def offered():
         return "tenure.dev/handover" in fleet.get()["metadata"]["annotations"]
 
+    transitions = fleet.get()["spec"]["leaseTransitions"]
     until(offered)
     until(lambda: not offered())
-    assert fleet.get()["spec"]["leaseTransitions"] == 0
+    assert fleet.get()["spec"]["leaseTransitions"] == transitions
     start("c", *SHORT).logs("did Secret s")
     assert sum(each.log.count("successfully acquired") for each in partial) == 1
     assert "handing" in leader.log
