@@ -24,11 +24,14 @@ class Referee:
         name, status = obj["metadata"]["name"], obj.get("status", {})
         if "externalProperties" in status:
             self.adopted.add(name)
-        if status.get("lastConditionState") != "Ready":
-            return
+        ready = status.get("lastConditionState") == "Ready"
         if obj["kind"] == "ServiceBinding":
-            if password := (secret or {}).get("data", {}).get("password"):
+            # Pods that use a Secret follow it, whatever its binding's status says by then.
+            password = (secret or {}).get("data", {}).get("password")
+            if password and (ready or name in self._in_use):
                 self._in_use[name] = base64.b64decode(password).decode()
+            return
+        if not ready:
             return
         broker = self._brokers[status["placement"]["brokerURL"]]
         data = broker.instances[status["placement"]["instanceID"]]["data"]

@@ -20,7 +20,7 @@ from tenure.catalog.shared import references
 
 pytestmark = pytest.mark.slow
 # Histories that have shown a fault.
-ONCE_FAILED = [412, 722, 1526, 2043, 2345, 2447, 3708, 4929]
+ONCE_FAILED = [412, 722, 1526, 1992, 2043, 2345, 2447, 3708, 4929]
 
 
 async def nothing(*args):
