@@ -32,8 +32,8 @@ def run(trials: int) -> None:
             masters.rotate_tokens()
             until(lambda token=token: masters.is_refused(token))
             order_after("The token is void, and a new one projected")
-            masters.lead_on_master_0()
             for fault in ("The leader's container is killed", "It is killed again"):
+                masters.lead_on_master_0()
                 masters.kill(0, "tenure manager")
                 order_after(fault)
             masters.replace_manager()

@@ -1,11 +1,13 @@
 """The real image and the real manifests, under real kubelets."""
 
 import json
+from datetime import datetime
 
 from support.pods import HOME, MANAGER, NEW
 from support.waiting import succeeds, until
 
 from tenure.catalog.api.kinds import INSTANCES, NAMESPACED
+from tenure.kube.resources import LEASES
 
 COMMAND = "tenure manager"
 
@@ -69,10 +71,17 @@ def test_a_replica_that_is_cut_off_gives_way_and_logs_little(masters):
 
 def test_a_container_is_killed_once_and_again(masters):
     masters.replace_manager()
-    pod = masters.lead_on_master_0()
+    masters.lead_on_master_0()
+    old = masters.system.get(LEASES, MANAGER)["spec"]
     masters.kill(0, COMMAND)
     masters.order()
-    assert (masters.leader()["pod"], masters.restarts()["node-0"]) == (pod, 1)
+    # The restart takes the lock or frees it, so nobody waits out the lease.
+    new = masters.system.get(LEASES, MANAGER)["spec"]
+    waited = datetime.fromisoformat(new["acquireTime"]) - datetime.fromisoformat(old["renewTime"])
+    assert new["holderIdentity"] != old["holderIdentity"]
+    assert waited.total_seconds() < old["leaseDurationSeconds"]
+    masters.lead_on_master_0()
+    assert masters.restarts()["node-0"] == 1
     masters.kill(0, COMMAND)
     masters.order()
     until(lambda: masters.restarts()["node-0"] == 2)
