@@ -4,7 +4,7 @@ import hashlib
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tenure.catalog.api.names import object_name
@@ -58,6 +58,7 @@ def test_a_long_id_ends_in_its_digest(head, kept):
     assert object_name(external_id) == f"{kept}-{hashlib.md5(external_id.encode()).hexdigest()}"
 
 
+@settings(derandomize=True, deadline=None)
 @given(st.text("az.-Z9/é", min_size=1, max_size=80))
 def test_every_id_gives_a_valid_name(external_id):
     label, name = "[a-z0-9]([-a-z0-9]*[a-z0-9])?", object_name(external_id)

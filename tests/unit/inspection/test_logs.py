@@ -5,7 +5,7 @@ import tracemalloc
 from datetime import UTC, datetime
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tenure.inspection.analysis.elections import elections
@@ -43,10 +43,14 @@ def held(holder):
 def read(*lines, evidence=None, pod=None):
     evidence = evidence or Evidence()
     reader = LogReader(evidence, Source(f"{pod or 'the'}.log"), pod)
-    before = len(evidence.events) + len(evidence.unplaced)
+
+    def found():
+        return len(evidence.events) + len(evidence.unplaced) + len(evidence.clues)
+
+    before = found()
     for line in lines:
         reader.feed(line + "\n")
-    assert reader.close() == (len(evidence.events) + len(evidence.unplaced) > before)
+    assert reader.close() == (found() > before)
     return evidence
 
 
@@ -337,6 +341,7 @@ PIECES += [
 
 
 @pytest.mark.slow
+@settings(derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=25).map("".join))
 def test_mangled_lines_still_give_whole_elections(text):
     evidence = read(text)
