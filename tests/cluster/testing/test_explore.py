@@ -144,7 +144,8 @@ def test_a_service_that_a_retry_orphans_is_found(tenure_sandbox):
 
 async def test_a_password_that_parts_from_its_copy_is_found_by_an_async_story(tenure_sandbox):
     async def reconcile(obj, ctx, cloud):
-        if not obj.status.size:
+        # After a write whose answer was lost, the retry can come before the cache shows it.
+        if not (await ctx.kube.fresh(obj)).get("status", {}).get("size"):
             password = cloud.reset(obj.metadata.uid)
             if not await ctx.kube.get("configmaps", "login"):
                 await ctx.kube.apply(config("login", password=password), owner=obj)
