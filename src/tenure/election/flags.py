@@ -75,7 +75,7 @@ def add_election_flags(parser: argparse.ArgumentParser) -> None:
         metavar="HOST:PORT",
         help="send heartbeats on this UDP port, or 0 for any, to replace a vanished leader in 2s",
     )
-    add("--state-dir", metavar="DIR", help="a local folder that lets a restart lead at once")
+    add("--state-dir", metavar="DIR", help="a local folder that lets a restart skip the lease")
     add("--label-pod", metavar="KEY=VALUE", help="keep this label on the leader's pod alone")
     add(
         "--leader-elect",
